@@ -1,0 +1,1 @@
+"""Review and qualification for stacked pull requests."""

@@ -1,0 +1,1 @@
+"""A sample repository whose pulls show each verdict."""

@@ -1,0 +1,1 @@
+"""The words and rules of the product. Nothing here does I/O."""

@@ -1,0 +1,62 @@
+"""Pull requests, as the stack resolver sees them."""
+
+from collections.abc import Collection, Sequence
+from typing import Literal, Protocol
+
+from stackqual.domain.records import Record
+
+PullState = Literal["open", "closed", "merged"]
+
+
+def pull_name(repo: str, key: int | str) -> str:
+    """``owner/name#N`` for a pull, ``owner/name@branch`` for a local branch that stands for one."""
+    return f"{repo}#{key}" if isinstance(key, int) else f"{repo}@{key}"
+
+
+class Comment(Record):
+    author: str
+    body: str
+
+
+class Pull(Record):
+    repo: str
+    number: int | None
+    """None for a local branch."""
+    title: str = ""
+    body: str = ""
+    author: str = ""
+    state: PullState = "open"
+    draft: bool = False
+    base_branch: str
+    head_branch: str
+    head: str
+    from_fork: bool = False
+    landing: str | None = None
+    """The merge commit, squash commit or rebased tip, once merged."""
+    comments: tuple[Comment, ...] = ()
+    earlier_heads: tuple[str, ...] = ()
+    """Every other head ever recorded, oldest first."""
+
+    @property
+    def name(self) -> str:
+        return pull_name(self.repo, self.head_branch if self.number is None else self.number)
+
+    @property
+    def heads(self) -> tuple[str, ...]:
+        return (*self.earlier_heads, self.head)
+
+
+class Pulls(Protocol):
+    """One repository's pulls. Each call is an indexed look-up, never a scan of them all."""
+
+    def named(self, name: str) -> Pull | None:
+        """The pull of that name, in any letter case. It may be in another repository."""
+
+    def from_branch(self, branch: str) -> Sequence[Pull]:
+        """Pulls in any state whose head is this branch of the repository itself, newest first."""
+
+    def with_head(self, commits: Collection[str]) -> Sequence[Pull]:
+        """Open pulls that have, or once had, one of these commits as their head."""
+
+    def with_tip_patch(self, patches: Collection[str]) -> Sequence[Pull]:
+        """Open pulls with a recorded head whose tip patch id is one of these."""

@@ -1,0 +1,51 @@
+"""Why a verdict is not PASS, and what else a reviewer should know."""
+
+from enum import StrEnum
+
+from stackqual.domain.records import Record
+
+
+class Code(StrEnum):
+    BUILD_FAILED = "build_failed"
+    GATE_FAILED = "gate_failed"
+
+    CYCLE = "cycle"
+    UNKNOWN_PREREQUISITE = "unknown_prerequisite"
+    ABANDONED_PREREQUISITE = "abandoned_prerequisite"
+    CONFLICT = "conflict"
+    STACK_TOO_LARGE = "stack_too_large"
+    MISSING_COMMIT = "missing_commit"
+    PIN_MISMATCH = "pin_mismatch"
+    UNDECLARED_COMMITS = "undeclared_commits"
+    NEEDS_REBASE = "needs_rebase"
+    MISSING_PREREQUISITES = "missing_prerequisites"
+
+    BASELINE_BROKEN = "baseline_broken"
+    NO_EVIDENCE = "no_evidence"
+    FLAKY = "flaky"
+    INCOMPLETE = "incomplete"
+    INFRASTRUCTURE = "infrastructure"
+    POLICY_INVALID = "policy_invalid"
+    EVIDENCE_MISSING = "evidence_missing"
+
+    # These appear only as notes.
+    STALE_PREREQUISITE = "stale_prerequisite"
+    NOT_DESCENDED = "not_descended"
+    POLICY_CHANGED = "policy_changed"
+    ASSUMED = "assumed"
+    OUT_OF_SCOPE = "out_of_scope"
+
+
+FAILING = frozenset({Code.BUILD_FAILED, Code.GATE_FAILED})
+
+
+class Reason(Record):
+    """A reason decides the verdict. A note has the same shape and does not."""
+
+    code: Code
+    message: str
+    next_step: str
+    gate: str | None = None
+    pulls: tuple[str, ...] = ()
+    commits: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()

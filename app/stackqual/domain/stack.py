@@ -1,0 +1,58 @@
+"""A pull's resolved, audited and composed stack."""
+
+from typing import Literal
+
+from stackqual.domain.reasons import Reason
+from stackqual.domain.records import Record
+
+Source = Literal["base_branch", "text"]
+
+
+class Composed(Record):
+    commit: str
+    tree: str
+
+
+class Prerequisite(Record):
+    pull: str
+    head: str | None
+    """Null when the pull is unknown."""
+    source: Source
+    """Where the edge came from."""
+    merged: bool
+    needed_by: tuple[str, ...] = ()
+    """The pulls of this graph that depend on it directly."""
+
+
+class Change(Record):
+    """One file of the own change. A rename is a deletion and an addition."""
+
+    path: str
+    status: Literal["added", "modified", "deleted"]
+
+
+class Stack(Record):
+    repo: str
+    number: int | None
+    """Null for a local branch."""
+    pull: str
+    title: str
+    draft: bool
+    head: str
+    target: str
+    base: str
+    own_commits: tuple[str, ...] = ()
+    """Oldest first."""
+    baseline: Composed | None = None
+    candidate: Composed | None = None
+    """Null when no candidate can be composed; a reason says why."""
+    changes: tuple[Change, ...] = ()
+    """From baseline to candidate."""
+    declared: tuple[str, ...] = ()
+    """What the pull's text names."""
+    prerequisites: tuple[Prerequisite, ...] = ()
+    """The resolved graph, each pull after all that it depends on."""
+    carried: tuple[str, ...] = ()
+    """Open pulls that the branch carries without declaring them."""
+    reasons: tuple[Reason, ...] = ()
+    notes: tuple[Reason, ...] = ()

@@ -1,0 +1,1 @@
+"""The one doorway to git: pygit2 for objects and refs, the git program for the rest."""

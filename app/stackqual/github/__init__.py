@@ -1,0 +1,1 @@
+"""What GitHub sends, read into the domain's words."""

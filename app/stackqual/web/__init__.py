@@ -1,0 +1,1 @@
+"""The webhook route, the REST API and the dashboard."""
