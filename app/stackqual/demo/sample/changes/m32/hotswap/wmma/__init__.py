@@ -1,0 +1,1 @@
+"""Lowerings of matrix instructions that the stepping lacks."""

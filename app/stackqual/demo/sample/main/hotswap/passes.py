@@ -1,0 +1,5 @@
+"""The passes, in order. None may find anything to do in the rewriter's own output."""
+
+from hotswap.clauses import drop_clauses
+
+PASSES = [drop_clauses]

@@ -1,0 +1,49 @@
+"""Loads a code object as a runtime would: by its segments and kernel descriptors."""
+
+import struct
+
+from model import ModelError
+
+PT_LOAD, PF_X, SHT_DYNSYM = 1, 1, 11
+ENTRY_OFFSET = 16
+
+
+class Program:
+    def __init__(self, data: bytes) -> None:
+        if not data.startswith(b"\x7fELF\x02\x01"):
+            raise ModelError("not a little-endian ELF64 file")
+        self.data = data
+        try:
+            self.segments = self._segments()
+            self.entries = sorted(self._entries())
+        except struct.error:
+            raise ModelError("the file is truncated") from None
+
+    def offset(self, address: int, flags: int = PF_X) -> int:
+        for allowed, offset, start, size in self.segments:
+            if allowed & flags == flags and start <= address < start + size:
+                return offset + address - start
+        raise ModelError(f"fault at address {address:#x}")
+
+    def fetch(self, address: int) -> int:
+        """The longest instruction that could start here, as one little-endian number."""
+        start = self.offset(address)
+        return int.from_bytes(self.data[start : start + 16], "little")
+
+    def _segments(self) -> list[tuple[int, int, int, int]]:
+        table, count = struct.unpack_from("<32xQ16xH", self.data)
+        rows = [struct.unpack_from("<IIQQ8xQ", self.data, table + 56 * n) for n in range(count)]
+        return [row[1:] for row in rows if row[0] == PT_LOAD]
+
+    def _entries(self) -> list[int]:
+        table, count = struct.unpack_from("<40xQ12xH", self.data)
+        rows = [struct.unpack_from("<4xI16xQQI", self.data, table + 64 * n) for n in range(count)]
+        entries = []
+        for kind, offset, size, link in rows:
+            if kind != SHT_DYNSYM:
+                continue
+            for name, address in struct.iter_unpack("<I4xQ8x", self.data[offset : offset + size]):
+                if self.data[rows[link][1] + name :].partition(b"\0")[0].endswith(b".kd"):
+                    field = self.offset(address + ENTRY_OFFSET, flags=0)
+                    entries.append(address + struct.unpack_from("<q", self.data, field)[0])
+        return entries
