@@ -1,8 +1,10 @@
 """Pull requests, as the stack resolver sees them."""
 
+import re
 from collections.abc import Collection, Sequence
 from typing import Literal, Protocol
 
+from stackqual.domain.errors import StackqualError
 from stackqual.domain.records import Record
 
 PullState = Literal["open", "closed", "merged"]
@@ -11,6 +13,19 @@ PullState = Literal["open", "closed", "merged"]
 def pull_name(repo: str, key: int | str) -> str:
     """``owner/name#N`` for a pull, ``owner/name@branch`` for a local branch that stands for one."""
     return f"{repo}#{key}" if isinstance(key, int) else f"{repo}@{key}"
+
+
+def check_repo_name(repo: str) -> str:
+    """The name also becomes a folder's and a URL's, so it is held to GitHub's characters."""
+    if not re.fullmatch(r"(?!\.+/)[\w.-]{1,100}/(?!\.+$)[\w.-]{1,100}", repo, re.ASCII):
+        raise StackqualError(f"{repo!r} is not a repository name; write it as OWNER/NAME.")
+    return repo
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """The repository, and the pull's key within it: ``#N`` or ``@branch``."""
+    repo = re.split("[#@]", name, maxsplit=1)[0]
+    return repo, name.removeprefix(repo)
 
 
 class Comment(Record):
@@ -40,6 +55,10 @@ class Pull(Record):
     @property
     def name(self) -> str:
         return pull_name(self.repo, self.head_branch if self.number is None else self.number)
+
+    @property
+    def key(self) -> str:
+        return split_name(self.name)[1]
 
     @property
     def heads(self) -> tuple[str, ...]:

@@ -25,6 +25,7 @@ class Code(StrEnum):
     FLAKY = "flaky"
     INCOMPLETE = "incomplete"
     INFRASTRUCTURE = "infrastructure"
+    NO_WORKER = "no_worker"
     POLICY_INVALID = "policy_invalid"
     EVIDENCE_MISSING = "evidence_missing"
 

@@ -1,0 +1,169 @@
+"""Takes a qualification's gates through their builds and stages, as far as the evidence goes."""
+
+from typing import Literal
+
+from stackqual.domain.builds import Built
+from stackqual.domain.facts import Facts, Fault
+from stackqual.domain.gate import Gate
+from stackqual.domain.ledger import Ledger, Want
+from stackqual.domain.policy import DEFAULT_BUILD, Policy
+from stackqual.domain.preparation import Answer, Preparation
+from stackqual.domain.reasons import FAILING, Code, Reason
+from stackqual.domain.reports import BuildReport, Outcome
+from stackqual.domain.stack import Composed
+from stackqual.domain.trial import Result, Trial, fault_reason
+from stackqual.domain.wording import listed
+
+Side = Literal["base", "baseline", "candidate"]
+
+
+class Assessment:
+    def __init__(
+        self, facts: Facts, policy: Policy, baseline: Composed, candidate: Composed
+    ) -> None:
+        self.facts = facts
+        self.policy = policy
+        self.stack = facts.inputs.stack
+        self.trees: dict[Side, str] = {
+            "base": facts.inputs.base_tree,
+            "baseline": baseline.tree,
+            "candidate": candidate.tree,
+        }
+        self.gates = {n: g for n, g in policy.gates.items() if g.touched(self.stack.changes)}
+        self.wants: dict[str, Want] = {}
+        self.prepare = Preparation(facts, policy, self.gates, self.wants)
+        self.builds: dict[tuple[str | None, Side], Answer[Built]] = {}
+        self.results: dict[str, Result] = {}
+        self.runs: dict[str, int] = {}
+
+        for name, gate in self.gates.items():
+            if gate.stage == "focused":
+                self.results[name] = self._unstarted(name, gate) or self._assess(name, gate)
+        hold = self._hold()
+        for name, gate in self.gates.items():
+            if gate.stage == "full":
+                held = self._main_build_hold(gate) or hold or self._unstarted(name, gate)
+                self.results[name] = held or self._assess(name, gate)
+
+    def build_reports(self) -> list[BuildReport]:
+        return [
+            BuildReport(name=name, side=side, status=run.status, message=run.message, log=run.log)
+            if (run := made.run)
+            else BuildReport(name=name, side=side, status=None)
+            for (name, side), made in self.builds.items()
+            if name is not None
+        ]
+
+    def _hold(self) -> Result | None:
+        """What keeps the full gates from starting."""
+        if self.stack.reasons:
+            codes = listed(dict.fromkeys(reason.code.value for reason in self.stack.reasons))
+            return Result(Outcome.NOT_RUN, f"Held by the audit: {codes}.")
+        focused = {name: got for name, got in self.results.items() if self.gates[name].required}
+        if failed := [n for n, got in focused.items() if {r.code for r in got.reasons} & FAILING]:
+            return Result(Outcome.NOT_RUN, f"Held by {listed(failed)}, which did not pass.")
+        if waiting := [name for name, got in focused.items() if got.outcome.pending]:
+            return Result(Outcome.QUEUED, f"Waiting for {listed(waiting)}.")
+        return None
+
+    def _main_build_hold(self, gate: Gate) -> Result | None:
+        """Whether the pull builds is wanted even while its full gates are held.
+
+        Further builds, such as a sanitizer's, wait with their gates.
+        """
+        names = [self.policy.build_of(other) for other in self.gates.values()]
+        main = DEFAULT_BUILD if DEFAULT_BUILD in names else next(filter(None, names), None)
+        return self._build_hold(main) if self.policy.build_of(gate) == main else None
+
+    def _unstarted(self, name: str, gate: Gate) -> Result | None:
+        if name in self.facts.requests.started or gate.start == "auto":
+            return None
+        if gate.start == "ready" and not self.stack.draft:
+            return None
+        why, step = {
+            "ready": ("waits until the pull is no longer a draft", "Mark the pull as ready."),
+            "manual": ("starts only by hand", f"Start it with --start {name}, or in the API."),
+        }[gate.start]
+        reason = Reason(
+            code=Code.INCOMPLETE, message=f"Gate {name} {why}.", next_step=step, gate=name
+        )
+        return Result(Outcome.NOT_RUN, f"It {why}.", [reason])
+
+    def _build(self, name: str | None, side: Side) -> Answer[Built]:
+        if (name, side) not in self.builds:
+            self.builds[name, side] = self.prepare.build(name, self.trees[side])
+        return self.builds[name, side]
+
+    def _build_hold(self, name: str | None) -> Result | None:
+        baseline, candidate = self._build(name, "baseline"), self._build(name, "candidate")
+        if baseline.pending or candidate.pending:
+            return Result(Outcome.QUEUED, f"Waiting for build {name}.")
+        if fault := candidate.fault or baseline.fault:
+            reason = fault_reason(fault, f"Build {name}")
+            return Result(Outcome.NOT_RUN, f"Build {name} could not run.", [reason])
+        if not candidate.failure:
+            return None
+        if baseline.failure:
+            reason = Reason(
+                code=Code.BASELINE_BROKEN,
+                message=f"Build {name} fails on both sides: {candidate.failure.message}",
+                next_step="Repair the target or the prerequisites, or the build in the policy.",
+            )
+        else:
+            reason = Reason(
+                code=Code.BUILD_FAILED,
+                message=f"Build {name} breaks with this change: {candidate.failure.message}",
+                next_step="Read the build's log, mend the change and push.",
+            )
+        return Result(Outcome.NOT_RUN, f"Held by build {name}, which failed.", [reason])
+
+    def _assess(self, name: str, gate: Gate) -> Result:
+        build = self.policy.build_of(gate)
+        environment = self.prepare.environment(gate)
+        base = self._build(build, "base") if gate.needs_base else None
+        corpus = self.prepare.items(gate.corpus_name, gate.worker) if gate.corpus_name else None
+        if held := self._build_hold(build):
+            return held
+        answers = [answer for answer in (environment, base, corpus) if answer]
+        if any(answer.pending for answer in answers):
+            return Result(Outcome.QUEUED, "Preparing.")
+        if faults := [answer.fault for answer in answers if answer.fault]:
+            return _faulted(name, faults[0])
+        if base and base.failure:
+            message = f"Gate {name} needs the target, which does not build: {base.failure.message}"
+            return _stopped(name, Code.BASELINE_BROKEN, message, "Repair the target's build.")
+        if corpus and corpus.failure:
+            step = f"Check path and glob in [corpora.{gate.corpus_name}]."
+            message = f"Gate {name} has nothing to run on: {corpus.failure.message}"
+            return _stopped(name, Code.NO_EVIDENCE, message, step)
+
+        candidate = self._build(build, "candidate").value
+        assert candidate is not None
+        assert environment.value is not None
+        rerun = self.facts.requests.reruns.get(name)
+        ledger = Ledger(self.facts, self.wants, name, gate.worker, rerun, gate.stage == "full")
+        result = gate.assess(
+            Trial(
+                name=name,
+                gate=gate,
+                ledger=ledger,
+                environment=environment.value,
+                candidate=candidate,
+                baseline=self._build(build, "baseline").value,
+                base=base.value if base else None,
+                items=(corpus.value if corpus else None) or (),
+                changed=tuple(change.path for change in gate.touched(self.stack.changes)),
+            )
+        )
+        self.runs[name] = ledger.asked
+        return result
+
+
+def _stopped(name: str, code: Code, message: str, next_step: str) -> Result:
+    reason = Reason(code=code, message=message, next_step=next_step, gate=name)
+    return Result(Outcome.INCONCLUSIVE, message, [reason])
+
+
+def _faulted(name: str, fault: Fault) -> Result:
+    reason = fault_reason(fault, f"Gate {name}", name)
+    return Result(Outcome.INCONCLUSIVE, reason.message, [reason])

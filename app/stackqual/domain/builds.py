@@ -1,0 +1,71 @@
+"""Builds, the environment they are made in, and the keys that name their products."""
+
+from functools import cached_property
+
+from stackqual.domain.commands import Command
+from stackqual.domain.fields import Globs, Limits, Run, Words
+from stackqual.domain.records import Record, digest
+
+
+class Build(Limits):
+    run: Run
+    inputs: Globs | None = None
+    artifacts: Globs | None = None
+    fingerprint: Run | None = None
+    incremental: bool = False
+    scratch: Words = ("**/.ninja_log", "**/.ninja_deps", "**/__pycache__")
+    """Files of the build that gates may change without the build being made again."""
+
+
+class Toolchain(Record):
+    """What to look at on a worker to tell one environment from another."""
+
+    fingerprint: Command | None
+    programs: tuple[str, ...]
+    env: dict[str, str]
+    worker: tuple[str, ...]
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self)
+
+
+class Environment(Record):
+    toolchain: Toolchain
+    fingerprint: str
+
+
+class Checkout(Record):
+    """A tree and all that decides what building it gives."""
+
+    repo: str
+    tree: str
+    sources: str
+    """The tree cut down to the build's ``inputs``."""
+    build: Build | None = None
+    environment: Environment | None = None
+    seed: "Checkout | None" = None
+    """The target's build, which an incremental build starts from."""
+
+    @cached_property
+    def build_key(self) -> str:
+        seed = self.seed and self.seed.build_key
+        return digest("build", self.repo, self.sources, self.build, self.environment, seed)
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.build_key, self.tree)
+
+
+class Artifacts(Record):
+    key: str
+    """Names the files' contents, wherever they were built."""
+    manifest: str
+    """The blob that lists them."""
+
+
+class Built(Record):
+    """A tree that is known to build."""
+
+    checkout: Checkout
+    artifacts: Artifacts | None = None

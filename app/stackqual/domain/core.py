@@ -1,0 +1,128 @@
+"""The two pure functions: the jobs still wanted, and the verdict.
+
+Both come from one walk over the facts, so they cannot disagree about what is missing.
+"""
+
+from collections.abc import Iterable, Mapping
+
+from stackqual.domain.assessment import Assessment
+from stackqual.domain.demands import nothing_passed, out_of_scope, policy_notes, unmet
+from stackqual.domain.facts import Facts
+from stackqual.domain.ledger import Want
+from stackqual.domain.policy import Policy
+from stackqual.domain.reasons import FAILING, Code, Reason
+from stackqual.domain.reports import GateReport, Judgement, Outcome, State, Verdict
+from stackqual.domain.trial import Result
+
+_NOT_APPLICABLE = Result(Outcome.NOT_APPLICABLE, "The pull touches none of its paths.")
+
+
+def plan(facts: Facts) -> list[Want]:
+    return _walk(facts)[0]
+
+
+def judge(facts: Facts) -> Judgement:
+    return _walk(facts)[1]
+
+
+def stopped(judgement: Judgement, reason: Reason) -> Judgement:
+    """The last word on a qualification that will not be finished. It is never PASS."""
+    reasons = [*judgement.reasons, reason]
+    unfinished = {"outcome": Outcome.NOT_RUN, "summary": "Stopped before it finished."}
+    gates = (g.model_copy(update=unfinished) if g.outcome.pending else g for g in judgement.gates)
+    return Judgement(
+        state=State.FINISHED,
+        verdict=_verdict(reasons),
+        reasons=_ranked(reasons),
+        notes=judgement.notes,
+        builds=judgement.builds,
+        gates=tuple(gates),
+    )
+
+
+def _walk(facts: Facts) -> tuple[list[Want], Judgement]:
+    stack, policy = facts.inputs.stack, facts.policy
+    if policy is None:
+        invalid = Reason(
+            code=Code.POLICY_INVALID,
+            message=facts.inputs.policy.error or "The policy cannot be read.",
+            next_step="Mend the policy on the target, or the operator's file, then rerun.",
+        )
+        return [], _unrun(facts, Policy(), [invalid], "")
+    if note := out_of_scope(policy, stack):
+        return [], Judgement(state=State.OUT_OF_SCOPE, notes=(note,))
+    if stack.baseline is None or stack.candidate is None:
+        return [], _unrun(facts, policy, [], "No candidate could be composed.")
+    if stack.candidate.tree == stack.baseline.tree:
+        empty = Reason(
+            code=Code.NO_EVIDENCE,
+            message="The candidate equals the baseline: this pull has no change of its own.",
+            next_step="Push the change, or close the pull if it has already landed.",
+        )
+        return [], _unrun(facts, policy, [empty], "There is no change to run it on.")
+
+    assessment = Assessment(facts, policy, stack.baseline, stack.candidate)
+    results = assessment.results
+    reasons, notes = list(stack.reasons), [*stack.notes, *policy_notes(policy, stack)]
+    for name, result in results.items():
+        (reasons if policy.gates[name].required else notes).extend(result.reasons)
+    reasons += unmet(policy, stack, results)
+    finished = not assessment.wants
+    if finished and not reasons and not _passed(policy, results):
+        reasons.append(nothing_passed(results))
+    return list(assessment.wants.values()), Judgement(
+        state=State.FINISHED if finished else State.RUNNING,
+        verdict=_verdict(reasons) if finished else None,
+        reasons=_ranked(reasons),
+        notes=_ranked(note for note in notes if note not in reasons),
+        builds=tuple(assessment.build_reports()),
+        gates=_reports(policy, results, assessment.runs),
+        items={name: result.items for name, result in results.items()},
+    )
+
+
+def _passed(policy: Policy, results: Mapping[str, Result]) -> bool:
+    """PASS is earned, not the mere lack of a reason: some gate passed, and each required one."""
+    passing = {name for name, result in results.items() if result.outcome is Outcome.PASS}
+    return bool(passing) and all(n in passing for n in results if policy.gates[n].required)
+
+
+def _unrun(facts: Facts, policy: Policy, reasons: list[Reason], why: str) -> Judgement:
+    stack = facts.inputs.stack
+    return Judgement(
+        state=State.FINISHED,
+        verdict=Verdict.INCONCLUSIVE,
+        reasons=(*stack.reasons, *reasons),
+        notes=stack.notes,
+        gates=_reports(policy, dict.fromkeys(policy.gates, Result(Outcome.NOT_RUN, why)), {}),
+    )
+
+
+def _verdict(reasons: list[Reason]) -> Verdict:
+    if any(reason.code in FAILING for reason in reasons):
+        return Verdict.FAIL
+    return Verdict.INCONCLUSIVE if reasons else Verdict.PASS
+
+
+def _ranked(reasons: Iterable[Reason]) -> tuple[Reason, ...]:
+    """Failures first, and each once: gates that share a broken build share its reason."""
+    return tuple(sorted(dict.fromkeys(reasons), key=lambda reason: reason.code not in FAILING))
+
+
+def _reports(
+    policy: Policy, results: Mapping[str, Result], runs: Mapping[str, int]
+) -> tuple[GateReport, ...]:
+    return tuple(
+        GateReport(
+            name=name,
+            kind=gate.kind,
+            outcome=(result := results.get(name, _NOT_APPLICABLE)).outcome,
+            required=gate.required,
+            summary=result.summary,
+            counts=result.counts,
+            cells=tuple(result.cells),
+            log=result.log,
+            runs=runs.get(name, 0),
+        )
+        for name, gate in policy.gates.items()
+    )

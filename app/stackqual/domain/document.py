@@ -1,0 +1,46 @@
+"""The qualification document: a layer's judgement, seen from where its stack stands now."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from stackqual.domain.reports import Judgement, State, Verdict
+from stackqual.domain.stack import Stack
+
+_RANK = list(Verdict)
+
+
+class Qualification(Judgement, Stack):
+    id: int | None = None
+    """Null until the revision's stack has been resolved."""
+    target: str | None = None  # type: ignore[assignment]
+    base: str | None = None  # type: ignore[assignment]
+    stack_verdict: Verdict | None = None
+    """The worst verdict of this layer and its unmerged chain. Null while that is open."""
+    ready: bool = False
+    """It passed on the target as it is now, is no draft, and every prerequisite has merged."""
+    fresh: bool = True
+    """The target has not moved since ``base``."""
+    policy: str | None = None
+    """Where the policy came from."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Where one layer has got to."""
+
+    state: State
+    verdict: Verdict | None = None
+
+
+def stack_verdict(own: Standing, chain: Mapping[str, Standing]) -> Verdict | None:
+    layers = [own, *chain.values()]
+    verdicts = [layer.verdict for layer in layers if layer.verdict]
+    worst = max(verdicts, key=_RANK.index, default=None)
+    if all(layer.state.settled for layer in layers):
+        return worst
+    return worst if worst is Verdict.FAIL and own.state.settled else None
+
+
+def is_ready(stack: Stack, verdict: Verdict | None, fresh: bool) -> bool:
+    landed = all(prerequisite.merged for prerequisite in stack.prerequisites)
+    return verdict is Verdict.PASS and fresh and landed and not stack.draft

@@ -1,0 +1,92 @@
+"""All that ``plan`` and ``judge`` may know about one qualification."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from pydantic import Field
+
+from stackqual.domain.corpora import Item
+from stackqual.domain.observations import Attempts
+from stackqual.domain.policy import Policy
+from stackqual.domain.reasons import Code
+from stackqual.domain.records import Record
+from stackqual.domain.stack import Stack
+
+
+class PolicyFile(Record):
+    name: str
+    """Where it came from, for messages."""
+    text: str = ""
+    error: str | None = None
+    """Why it cannot be used."""
+
+
+class Inputs(Record):
+    """Frozen when the qualification opens."""
+
+    stack: Stack
+    base_tree: str
+    policy: PolicyFile
+    sources: dict[str, dict[str, str]] = Field(default_factory=dict)
+    """For each build with ``inputs``, each tree cut down to them."""
+    folders: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """For each corpus in the repository, its folder in the target and then in the candidate."""
+
+    @property
+    def trees(self) -> list[str]:
+        sides = (self.stack.baseline, self.stack.candidate)
+        return [self.base_tree, *(side.tree for side in sides if side)]
+
+
+class Rerun(Record):
+    """A request for a new qualification, on the target and policy as they are now."""
+
+    gates: tuple[str, ...] = ()
+    """These start even if they are manual, and get one more attempt."""
+    everything: bool = False
+    """Every gate that starts by itself gets one more attempt, and so does a failed build."""
+
+    def joined(self, other: "Rerun | None") -> "Rerun":
+        if other is None:
+            return self
+        gates = tuple(dict.fromkeys((*other.gates, *self.gates)))
+        return Rerun(gates=gates, everything=self.everything or other.everything)
+
+
+class Requests(Record):
+    """What people have asked of a qualification since it opened."""
+
+    survey: str
+    """A new token makes the workers' environment and corpora be looked at again."""
+    reruns: dict[str, str] = Field(default_factory=dict)
+    """A token for each gate that must be run once more."""
+    rebuild: str | None = None
+    """A token that has builds which failed be made once more."""
+    started: frozenset[str] = frozenset()
+    """Gates that were started by hand."""
+
+
+class Fault(Record):
+    """Why a job was given up. It holds for this qualification alone."""
+
+    code: Code = Code.INFRASTRUCTURE
+    message: str
+
+
+class Evidence(Protocol):
+    """A snapshot of what has been observed, by anyone."""
+
+    def observations(self, recipe: str) -> Mapping[str, Attempts]: ...
+
+    def items(self, listing: str) -> Sequence[Item]: ...
+
+
+@dataclass(frozen=True)
+class Facts:
+    inputs: Inputs
+    policy: Policy | None
+    requests: Requests
+    evidence: Evidence
+    faults: Mapping[str, Fault] = field(default_factory=dict)
+    """By job digest."""

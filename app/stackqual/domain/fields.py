@@ -1,0 +1,85 @@
+"""The value types that policy keys share."""
+
+import re
+from typing import Annotated, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    model_validator,
+)
+
+from stackqual.domain.commands import Command
+from stackqual.domain.records import Record
+
+
+class Table(Record):
+    """One table of the policy. A key that it does not know is an error."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+def _command(value: object) -> object:
+    words = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(word, str) and "\0" not in word for word in words):
+        raise ValueError('should be a string or a list of strings, as in ["make", "-j2"]')
+    if not words or not str(words[0]).strip():
+        raise ValueError("is empty; name the program to run")
+    return value
+
+
+def _regex(pattern: str) -> str:
+    try:
+        compiled = re.compile(pattern.encode())
+    except re.error as error:
+        raise ValueError(f"is not a regular expression: {error}") from error
+    if compiled.search(b""):
+        raise ValueError("matches empty output, and so every run; make it name some text")
+    return pattern
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str | int) else value
+
+
+def _text(value: object) -> object:
+    return str(value).lower() if isinstance(value, int | float) else value
+
+
+Run = Annotated[Command, BeforeValidator(_command)]
+Regex = Annotated[str, AfterValidator(_regex)]
+Word = Annotated[str, StringConstraints(min_length=1, pattern=r"^[^\x00]*$")]
+Words = Annotated[tuple[Word, ...], BeforeValidator(_listed)]
+Globs = Annotated[Words, Field(min_length=1)]
+Text = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$"), BeforeValidator(_text)]
+Env = dict[Annotated[str, StringConstraints(pattern=r"^[A-Za-z_]\w*$")], Text]
+Seconds = Annotated[float, Field(gt=0, le=7 * 24 * 3600, strict=True)]
+Size = Annotated[ByteSize, Field(gt=0)]
+
+
+class Match(Table):
+    """Recognises a run by its exit status or its output. Given both, it needs both."""
+
+    exit: Annotated[tuple[Annotated[int, Field(ge=1, le=255)], ...], BeforeValidator(_listed)] = ()
+    output: Regex | None = None
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if not self.exit and self.output is None:
+            raise ValueError("needs exit or output, as in { exit = 3 }")
+        return self
+
+
+class Limits(Table):
+    """How a build's or a gate's commands are run."""
+
+    env: Env = Field(default_factory=dict)
+    timeout: Seconds = 3600
+    memory: Size | None = None
+    output_limit: Size = ByteSize(2 * 1024**3)
+    infrastructure: Match | None = None
+    worker: Words = ()

@@ -1,0 +1,70 @@
+"""What every gate kind has in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+
+from pydantic import Field
+
+from stackqual.domain.commands import Command, placeholders
+from stackqual.domain.fields import Globs, Limits, Regex, Run
+from stackqual.domain.globs import path_matcher
+from stackqual.domain.stack import Change
+
+if TYPE_CHECKING:
+    from stackqual.domain.trial import Result, Trial
+
+Stage = Literal["focused", "full"]
+
+
+class Gate(Limits, ABC):
+    # Every other setting keys the evidence, so a new one is safe by default.
+    unkeyed: ClassVar[frozenset[str]] = frozenset(
+        {"build", "stage", "start", "paths", "required", "jobs"}
+    )
+
+    kind: str
+    run: Run
+    fail_on: Regex | None = None
+    build: str | None = None
+    stage: Stage = "full"
+    start: Literal["auto", "ready", "manual"] = "auto"
+    paths: Globs | None = None
+    required: bool = True
+    jobs: Annotated[int, Field(ge=1, le=1024)] | None = None
+
+    @abstractmethod
+    def assess(self, trial: "Trial") -> "Result":
+        """Ask the trial for the runs that this gate needs, and judge those that are in."""
+
+    @property
+    def commands(self) -> dict[str, Command]:
+        """Every command that the gate may run, by its policy key."""
+        return {"run": self.run}
+
+    @property
+    def corpus_name(self) -> str | None:
+        return None
+
+    def uses(self, placeholder: str) -> bool:
+        return any(placeholder in placeholders(command) for command in self.commands.values())
+
+    @property
+    def needs_base(self) -> bool:
+        return self.uses("base")
+
+    def settings(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
+    def keyed(self, leave_out: Iterable[str] = ()) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={*self.unkeyed, *leave_out})
+
+    def touched(self, changes: Iterable[Change]) -> list[Change]:
+        """The part of the own change that this gate is about."""
+        matches = path_matcher(self.paths or ("**",))
+        remaining_only = self.uses("changed")
+        return [
+            change
+            for change in changes
+            if matches(change.path) and not (remaining_only and change.status == "deleted")
+        ]

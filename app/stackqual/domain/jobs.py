@@ -1,0 +1,125 @@
+"""Jobs: immutable specs, named by their digests and shared by all who want them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import count
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from stackqual.domain.builds import Artifacts, Checkout, Environment, Toolchain
+from stackqual.domain.corpora import Corpus, Item
+from stackqual.domain.observations import Attempts
+from stackqual.domain.records import Record, digest
+
+Role = Literal["run", "reference"]
+
+
+class SurveyRecipe(Record):
+    """Fingerprint a worker's environment. The token keeps an old answer from being reused."""
+
+    action: Literal["survey"] = "survey"
+    token: str
+    toolchains: tuple[Toolchain, ...]
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self)
+
+
+class ListRecipe(Record):
+    """List a corpus: from its folder in the target and the candidate, or afresh from disk."""
+
+    action: Literal["list"] = "list"
+    repo: str
+    corpus: Corpus
+    folders: tuple[str, ...] = ()
+    token: str | None = None
+    worker: tuple[str, ...] = ()
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self)
+
+
+class BuildRecipe(Record):
+    action: Literal["build"] = "build"
+    checkout: Checkout
+
+    @property
+    def key(self) -> str:
+        return self.checkout.build_key
+
+
+class GateRecipe(Record):
+    """Run a gate on one side, in one matrix cell."""
+
+    action: Literal["gate"] = "gate"
+    settings: dict[str, Any]
+    keyed: dict[str, Any]
+    """The settings that can change what these runs show."""
+    role: Role = "run"
+    repo: str
+    tree: Checkout | Artifacts
+    base: Checkout | None
+    environment: Environment
+    cell: dict[str, str] = Field(default_factory=dict)
+    changed: tuple[str, ...] = ()
+
+    @cached_property
+    def key(self) -> str:
+        trees = self.repo, self.tree.key, self.base and self.base.key
+        return digest(self.role, self.keyed, trees, self.environment, self.cell, self.changed)
+
+
+Recipe = Annotated[
+    SurveyRecipe | ListRecipe | BuildRecipe | GateRecipe, Field(discriminator="action")
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """One thing to observe under a recipe."""
+
+    key: str
+    item: Item | None = None
+    blobs: Mapping[str, str] = field(default_factory=dict)
+    """Files from an earlier step that the run needs. The key covers them."""
+
+
+WHOLE = Task("00")
+"""The only task of a recipe that has no items."""
+
+
+class Goal(Record):
+    """When an item has been run often enough."""
+
+    attempts: int = 1
+    rerun: str | None = None
+
+    def next_attempt(self, known: Attempts) -> int | None:
+        """The number of the attempt still wanted. A gap in the numbers is wanted too."""
+        enough = len(known) >= self.attempts and max(known) == len(known)
+        if enough and (self.rerun is None or any(o.rerun == self.rerun for o in known.values())):
+            return None
+        return next(number for number in count(1) if number not in known)
+
+
+class Job(Record):
+    """Lists its whole shard, done or not, so that its name holds still as results arrive."""
+
+    recipe: Recipe
+    tasks: tuple[Task, ...]
+    shard: int
+    goal: Goal
+    worker: tuple[str, ...]
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.recipe.key, [task.key for task in self.tasks], self.goal, self.worker)
+
+    @property
+    def lane(self) -> str:
+        """Jobs of one lane may share tasks, so they run in turn and the later ones skip those."""
+        return digest(self.recipe.key, self.shard)

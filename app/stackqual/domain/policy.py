@@ -1,0 +1,46 @@
+"""The policy that judges a pull."""
+
+from collections.abc import Iterable
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from stackqual.domain.builds import Build
+from stackqual.domain.corpora import Corpus
+from stackqual.domain.fields import Globs, Table, Words
+from stackqual.domain.gate import Gate
+from stackqual.domain.globs import path_matcher
+from stackqual.domain.stack import Change
+
+POLICY_FILE = "stackqual.toml"
+DEFAULT_BUILD = "default"
+
+
+def touches(changes: Iterable[Change], patterns: tuple[str, ...] | None) -> list[str]:
+    matches = path_matcher(patterns or ("**",))
+    return [change.path for change in changes if matches(change.path)]
+
+
+class Requirement(Table):
+    paths: Globs | None = None
+    kinds: Words = ()
+    gates: Words = ()
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if not self.kinds and not self.gates:
+            raise ValueError('needs kinds or gates, as in kinds = ["numerical"]')
+        return self
+
+
+class Policy(Table):
+    targets: Globs | None = None
+    paths: Globs | None = None
+    builds: dict[str, Build] = Field(default_factory=dict)
+    corpora: dict[str, Corpus] = Field(default_factory=dict)
+    gates: dict[str, Gate] = Field(default_factory=dict)
+    require: tuple[Requirement, ...] = ()
+
+    def build_of(self, gate: Gate) -> str | None:
+        """The name of the gate's build, or None if it runs on the bare tree."""
+        return gate.build or (DEFAULT_BUILD if DEFAULT_BUILD in self.builds else None)

@@ -1,0 +1,145 @@
+"""What must be known before a gate can start: the environment, the builds and the corpus."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from stackqual.domain.builds import Artifacts, Build, Built, Checkout, Environment, Toolchain
+from stackqual.domain.commands import Command, programs
+from stackqual.domain.corpora import Item
+from stackqual.domain.facts import Facts, Fault
+from stackqual.domain.fields import Limits
+from stackqual.domain.gate import Gate
+from stackqual.domain.jobs import BuildRecipe, ListRecipe, SurveyRecipe
+from stackqual.domain.ledger import CONFIRMED, Ledger, Want
+from stackqual.domain.observations import Observation, Status
+from stackqual.domain.policy import Policy
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Answer(Generic[T]):
+    """A value; or a run that failed to give one; or a fault; or, with none of them, not yet."""
+
+    value: T | None = None
+    run: Observation | None = None
+    fault: Fault | None = None
+
+    @property
+    def pending(self) -> bool:
+        return self.value is None and self.run is None and self.fault is None
+
+    @property
+    def failure(self) -> Observation | None:
+        return self.run if self.value is None else None
+
+
+class Preparation:
+    def __init__(
+        self, facts: Facts, policy: Policy, gates: Mapping[str, Gate], wants: dict[str, Want]
+    ) -> None:
+        self.facts = facts
+        self.policy = policy
+        self.gates = gates
+        self.wants = wants
+
+    def environment(self, gate: Gate) -> Answer[Environment]:
+        return self._survey(self._gate_toolchain(gate))
+
+    def build(self, name: str | None, tree: str, sources: str | None = None) -> Answer[Built]:
+        stack = self.facts.inputs.stack
+        if name is None:
+            return Answer(Built(checkout=Checkout(repo=stack.repo, tree=tree, sources=tree)))
+        build = self.policy.builds[name]
+        environment = self._survey(_build_toolchain(build))
+        if environment.value is None:
+            return Answer(fault=environment.fault)
+        seed = None
+        if build.incremental and tree != self.facts.inputs.base_tree:
+            target = self.build(name, self.facts.inputs.base_tree)
+            if target.pending or target.fault:
+                return Answer(fault=target.fault)
+            seed = target.value.checkout if target.value else None
+        checkout = Checkout(
+            repo=stack.repo,
+            tree=tree,
+            sources=sources or self.facts.inputs.sources.get(name, {}).get(tree, tree),
+            build=build,
+            environment=environment.value,
+            seed=seed,
+        )
+        return self._made(name, build, checkout)
+
+    def items(self, name: str, worker: tuple[str, ...]) -> Answer[Sequence[Item]]:
+        corpus = self.policy.corpora[name]
+        recipe = ListRecipe(
+            repo=self.facts.inputs.stack.repo,
+            corpus=corpus,
+            folders=self.facts.inputs.folders.get(name, ()),
+            token=self.facts.requests.survey if corpus.on_workers else None,
+            worker=worker if corpus.on_workers else (),
+        )
+        listing = Ledger(self.facts, self.wants, f"corpus {name}", recipe.worker).gather(recipe)
+        if not listing.whole:
+            return Answer(fault=listing.fault)
+        run = listing.whole[-1]
+        return Answer(self.facts.evidence.items(run.blobs["items"]) if run.ok else None, run)
+
+    def _made(self, name: str, build: Build, checkout: Checkout) -> Answer[Built]:
+        recipe = BuildRecipe(checkout=checkout)
+        ledger = Ledger(self.facts, self.wants, f"build {name}", build.worker)
+        made = ledger.gather(recipe)
+        if made.whole and not made.whole[-1].ok:
+            # A compile error is taken at its word; a time-out or a crash may be the machine's.
+            if made.whole[-1].status is not Status.FAILED:
+                made = ledger.gather(recipe, goal=CONFIRMED)
+            if made.whole and not made.whole[-1].ok and self.facts.requests.rebuild:
+                ledger.rerun = self.facts.requests.rebuild
+                made = ledger.gather(recipe)
+        if not made.whole:
+            return Answer(fault=made.fault)
+        run = made.whole[-1]
+        if not run.ok:
+            return Answer(run=run)
+        artifacts = None
+        if build.artifacts:
+            artifacts = Artifacts(key=run.detail["artifacts"], manifest=run.blobs["artifacts"])
+        return Answer(Built(checkout=checkout, artifacts=artifacts), run)
+
+    def _survey(self, toolchain: Toolchain) -> Answer[Environment]:
+        """One job looks at every toolchain that shares a fingerprint command and a worker."""
+        builds = {self.policy.build_of(gate) for gate in self.gates.values()}
+        every = [_build_toolchain(self.policy.builds[name]) for name in builds if name]
+        every += map(self._gate_toolchain, self.gates.values())
+        alike = {
+            other.key: other
+            for other in every
+            if (other.worker, other.fingerprint) == (toolchain.worker, toolchain.fingerprint)
+        }
+        recipe = SurveyRecipe(
+            token=self.facts.requests.survey, toolchains=tuple(alike[key] for key in sorted(alike))
+        )
+        survey = Ledger(self.facts, self.wants, "environment", toolchain.worker).gather(recipe)
+        if not survey.whole:
+            return Answer(fault=survey.fault)
+        fingerprint = survey.whole[0].detail[toolchain.key]
+        return Answer(Environment(toolchain=toolchain, fingerprint=fingerprint))
+
+    def _gate_toolchain(self, gate: Gate) -> Toolchain:
+        name = self.policy.build_of(gate)
+        fingerprint = self.policy.builds[name].fingerprint if name else None
+        return _toolchain(gate, gate.commands.values(), fingerprint)
+
+
+def _build_toolchain(build: Build) -> Toolchain:
+    return _toolchain(build, [build.run], build.fingerprint)
+
+
+def _toolchain(
+    limits: Limits, commands: Iterable[Command], fingerprint: Command | None
+) -> Toolchain:
+    names = sorted({name for command in commands for name in programs(command)})
+    return Toolchain(
+        fingerprint=fingerprint, programs=tuple(names), env=limits.env, worker=limits.worker
+    )

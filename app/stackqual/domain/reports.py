@@ -1,0 +1,112 @@
+"""What ``judge`` says of a qualification, its builds, its gates and their items."""
+
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import Field
+
+from stackqual.domain.observations import Observation, Status
+from stackqual.domain.reasons import Reason
+from stackqual.domain.records import Record
+from stackqual.domain.transitions import Transition
+
+
+class Verdict(StrEnum):
+    """In rising order of rank."""
+
+    PASS = "pass"
+    INCONCLUSIVE = "inconclusive"
+    FAIL = "fail"
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    FINISHED = "finished"
+    OUT_OF_SCOPE = "out_of_scope"
+
+    @property
+    def settled(self) -> bool:
+        return self in (State.FINISHED, State.OUT_OF_SCOPE)
+
+
+class Outcome(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    INCONCLUSIVE = "inconclusive"
+    NOT_RUN = "not_run"
+    NOT_APPLICABLE = "not_applicable"
+    WAIVED = "waived"
+    QUEUED = "queued"
+    RUNNING = "running"
+
+    @property
+    def pending(self) -> bool:
+        return self in (Outcome.QUEUED, Outcome.RUNNING)
+
+
+class Counts(Record):
+    """By path and matrix cell, duplicates included."""
+
+    total: int = 0
+    same: int = 0
+    changed: int = 0
+    fixed: int = 0
+    regressed: int = 0
+    worsened: int = 0
+    still_failing: int = 0
+    flaky: int = 0
+    unknown: int = 0
+
+
+class CellReport(Record):
+    cell: dict[str, str]
+    counts: Counts
+
+
+class GateReport(Record):
+    name: str
+    kind: str
+    outcome: Outcome
+    required: bool
+    summary: str
+    """What the gate found, or what holds it."""
+    counts: Counts = Counts()
+    cells: tuple[CellReport, ...] = ()
+    """The counts of each matrix cell, if the gate has a matrix."""
+    log: str | None = None
+    """The blob that holds the candidate's log, for a gate with no items."""
+    runs: int = 0
+    """How many runs the gate has asked for so far, reused ones included."""
+
+
+class BuildReport(Record):
+    name: str
+    side: Literal["base", "baseline", "candidate"]
+    status: Status | None
+    """Null until it has been made."""
+    message: str = ""
+    log: str | None = None
+
+
+class ItemReport(Record):
+    """An item that is not ``same``, with every attempt on each side."""
+
+    path: str
+    cell: dict[str, str] = Field(default_factory=dict)
+    transition: Transition
+    message: str
+    baseline: tuple[Observation, ...] = ()
+    candidate: tuple[Observation, ...] = ()
+
+
+class Judgement(Record):
+    state: State
+    verdict: Verdict | None = None
+    """This layer alone. Null unless finished."""
+    reasons: tuple[Reason, ...] = ()
+    notes: tuple[Reason, ...] = ()
+    builds: tuple[BuildReport, ...] = ()
+    gates: tuple[GateReport, ...] = ()
+    items: dict[str, list[ItemReport]] = Field(default_factory=dict, exclude=True)
+    """Each gate's exceptional items, which are stored and served apart."""

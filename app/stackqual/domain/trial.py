@@ -1,0 +1,79 @@
+"""What a gate is given to judge with, and what it gives back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from stackqual.domain.builds import Built, Environment
+from stackqual.domain.commands import placeholders
+from stackqual.domain.corpora import Item
+from stackqual.domain.facts import Fault
+from stackqual.domain.gate import Gate
+from stackqual.domain.jobs import GateRecipe, Role
+from stackqual.domain.ledger import Ledger
+from stackqual.domain.reasons import FAILING, Code, Reason
+from stackqual.domain.reports import CellReport, Counts, ItemReport, Outcome
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str
+    gate: Gate
+    ledger: Ledger
+    environment: Environment
+    candidate: Built
+    baseline: Built | None
+    """None when the baseline does not build."""
+    base: Built | None
+    """The built target, if the gate needs it."""
+    items: Sequence[Item]
+    changed: tuple[str, ...]
+
+    def recipe(
+        self, side: Built, cell: Mapping[str, str] | None = None, role: Role = "run"
+    ) -> GateRecipe:
+        """The gate on one side. Item gates see the artifacts alone, if the build names some."""
+        commands = self.gate.commands
+        others = [key for key in commands if (key == "reference") != (role == "reference")]
+        used = {name for key in commands.keys() - others for name in placeholders(commands[key])}
+        sees_artifacts = self.gate.corpus_name is not None and role == "run"
+        return GateRecipe(
+            settings=self.gate.settings(),
+            keyed=self.gate.keyed(leave_out=others),
+            role=role,
+            repo=side.checkout.repo,
+            tree=(side.artifacts if sees_artifacts else None) or side.checkout,
+            base=self.base.checkout if self.base and "base" in used else None,
+            environment=self.environment,
+            cell=dict(cell or {}),
+            changed=self.changed if "changed" in used else (),
+        )
+
+    def reason(self, code: Code, message: str, next_step: str) -> Reason:
+        return Reason(code=code, message=message, next_step=next_step, gate=self.name)
+
+
+@dataclass
+class Result:
+    outcome: Outcome
+    summary: str
+    reasons: list[Reason] = field(default_factory=list)
+    counts: Counts = field(default_factory=Counts)
+    cells: list[CellReport] = field(default_factory=list)
+    items: list[ItemReport] = field(default_factory=list)
+    log: str | None = None
+
+
+def outcome_of(reasons: Sequence[Reason]) -> Outcome:
+    if any(reason.code in FAILING for reason in reasons):
+        return Outcome.FAIL
+    return Outcome.INCONCLUSIVE if reasons else Outcome.PASS
+
+
+def fault_reason(fault: Fault, what: str, gate: str | None = None) -> Reason:
+    next_step = (
+        "Start a worker with those labels, then rerun."
+        if fault.code is Code.NO_WORKER
+        else "Mend the machine, then rerun. Results that were already in are kept."
+    )
+    message = f"{what} could not run: {fault.message}"
+    return Reason(code=fault.code, message=message, next_step=next_step, gate=gate)

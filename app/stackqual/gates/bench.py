@@ -1,0 +1,132 @@
+"""Where one task is carried out: a scratch folder, a runner and the blobs."""
+
+import hashlib
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote_to_bytes
+
+from stackqual.domain.blobs import Blobs
+from stackqual.domain.commands import Command, expand, placeholders
+from stackqual.domain.corpora import Item
+from stackqual.domain.errors import MachineFaultError
+from stackqual.domain.fields import Limits, Match
+from stackqual.domain.observations import Observation, Status
+from stackqual.gates.files import ends, portable_digest, regular_size
+from stackqual.gates.runs import Run, Runner, is_missing_tool
+
+LOG_LIMIT = 4 << 20
+_UNPRINTABLE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x1f\x7f-\x9f]")
+
+
+@dataclass
+class Bench:
+    runner: Runner
+    blobs: Blobs
+    limits: Limits
+    env: Mapping[str, str]
+    folder: Path
+    trees: Mapping[str, str]
+    """``tree``, which is also the working directory, and perhaps ``base``."""
+    cell: Mapping[str, str] = field(default_factory=dict)
+    changed: tuple[str, ...] = ()
+    _runs: list[tuple[list[str], Run]] = field(default_factory=list)
+
+    def place(self, step: str, name: str) -> Path:
+        """A path for one step's file, in a folder of its own."""
+        (self.folder / step).mkdir(exist_ok=True)
+        return self.folder / step / name
+
+    def stage(self, item: Item) -> Path:
+        """A private copy of the item, since a tool may write over its input."""
+        copy = self.place("input", PurePosixPath(item.path).name)
+        copy.unlink(missing_ok=True)
+        if item.source is None:
+            shutil.copyfile(self.blobs.path(item.sha256), copy)
+        else:
+            shutil.copyfile(unquote_to_bytes(item.source.removeprefix("file://")), copy)
+        with copy.open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() != item.sha256:
+                raise MachineFaultError(f"{item.path} changed while the corpus was being run")
+        return copy
+
+    def run(self, command: Command, *, capture: Path | None = None, **files: Path) -> Run:
+        """Run a command; ``capture`` takes its standard output apart from its log."""
+        values = {**self.cell, **self.trees, **{name: str(path) for name, path in files.items()}}
+        argv = expand(command, values, self.changed)
+        log = self.folder / f"{len(self._runs)}.log"
+        ending = self.runner.run(
+            argv,
+            cwd=Path(self.trees["tree"]),
+            env=self.env,
+            limits=self.limits,
+            stdout=capture or log,
+            stderr=log,
+            output=files.get("output"),
+        )
+        run = Run(ending, self.limits, log, capture or log)
+        self._runs.append((argv, run))
+        path, own = self.env["PATH"], list(self._folders.values())
+        if ending.unstartable and is_missing_tool(argv[0], path, own):
+            raise MachineFaultError(f"{argv[0]} is not installed on the worker")
+        if fault := run.machine_fault(path, own):
+            raise MachineFaultError(self._readable(fault))
+        return run
+
+    def produce(
+        self,
+        command: Command,
+        output: Path,
+        fail_on: str | None,
+        refused: Match | None,
+        *,
+        may_be_silent: bool = False,
+        **files: Path,
+    ) -> Observation:
+        """Run a command that writes ``{output}``, or else prints its output."""
+        prints = "output" not in placeholders(command)
+        run = self.run(command, capture=output if prints else None, output=output, **files)
+        status, message = run.status(fail_on, refused)
+        if status is not Status.OK:
+            return Observation(status, message)
+        size = regular_size(output)
+        if size:
+            return Observation(Status.OK, output=portable_digest(output, self._folders))
+        if size == 0 and may_be_silent and (prints or regular_size(files["input"]) == 0):
+            return Observation(Status.OK)
+        what = "no output" if size == 0 or not os.path.lexists(output) else "no plain file"
+        return Observation(Status.FAILED, f"exited 0 but wrote {what}")
+
+    def finish(self, observation: Observation, *, keep_log: bool = False) -> Observation:
+        """Add the cost of the first run, and the log of them all if anyone will want it."""
+        first = self._runs[0][1].ending
+        return replace(
+            observation,
+            message=self._readable(observation.message),
+            log=self.blobs.put(self._transcript()) if keep_log or not observation.ok else None,
+            seconds=round(first.seconds, 3),
+            peak_memory=first.peak_memory,
+        )
+
+    @property
+    def _folders(self) -> dict[str, str]:
+        return {"scratch": str(self.folder), **self.trees}
+
+    def _transcript(self) -> bytes:
+        parts = []
+        for argv, run in self._runs:
+            parts += [os.fsencode(f"$ {shlex.join(argv)}\n"), ends(run.log, LOG_LIMIT)]
+            if run.stdout != run.log and regular_size(run.stdout):
+                parts += [b"[standard output]\n", ends(run.stdout, 1 << 14)]
+            parts.append(f"[exit {run.ending.exit}]\n".encode())
+        return b"".join(parts)
+
+    def _readable(self, message: str) -> str:
+        """One printable line that is the same wherever the run took place."""
+        for name, folder in self._folders.items():
+            message = message.replace(folder, f"{{{name}}}")
+        return _UNPRINTABLE.sub("", message).encode(errors="replace").decode()

@@ -1,0 +1,70 @@
+"""``command``: exit 0 passes."""
+
+from stackqual.domain.gate import Stage
+from stackqual.domain.jobs import GateRecipe, Task
+from stackqual.domain.ledger import CONFIRMED, Gathered
+from stackqual.domain.observations import Observation
+from stackqual.domain.reasons import Code, Reason
+from stackqual.domain.reports import ItemReport, Outcome
+from stackqual.domain.transitions import Transition, same_outcomes
+from stackqual.domain.trial import Result, Trial, fault_reason, outcome_of
+from stackqual.gates.bench import Bench
+from stackqual.gates.kind import GateKind
+
+
+class CommandGate(GateKind):
+    stage: Stage = "focused"
+
+    def execute(self, recipe: GateRecipe, task: Task, bench: Bench) -> Observation:
+        return Observation(*bench.run(self.run).status(self.fail_on, None))
+
+    def assess(self, trial: Trial) -> Result:
+        recipe = trial.recipe(trial.candidate)
+        candidate, baseline = trial.ledger.gather(recipe), Gathered()
+        if candidate.whole and all(run.ok for run in candidate.whole):
+            return Result(Outcome.PASS, "Exited 0.", log=candidate.whole[-1].log)
+        if candidate.whole:
+            candidate = trial.ledger.gather(recipe, goal=CONFIRMED)
+            # The changed files are the candidate's, so the baseline has nothing to run on.
+            if trial.baseline and not self.uses("changed"):
+                baseline = trial.ledger.gather(trial.recipe(trial.baseline))
+                if baseline.whole:
+                    baseline = trial.ledger.gather(trial.recipe(trial.baseline), goal=CONFIRMED)
+        if candidate.pending or baseline.pending:
+            return Result(Outcome.RUNNING, "Running.")
+        if trial.ledger.faults:
+            reason = fault_reason(trial.ledger.faults[0], f"Gate {trial.name}", trial.name)
+            return Result(Outcome.INCONCLUSIVE, reason.message, [reason])
+
+        failure = next(run for run in reversed(candidate.whole) if not run.ok)
+        transition, reasons = self._compare(trial, baseline.whole, candidate.whole, failure.message)
+        item = ItemReport(
+            path=trial.name,
+            transition=transition,
+            message=failure.message,
+            baseline=tuple(baseline.whole),
+            candidate=tuple(candidate.whole),
+        )
+        summary = failure.message if reasons else "Passed on a rerun; the baseline is as unsteady."
+        return Result(outcome_of(reasons), summary, reasons, items=[item], log=failure.log)
+
+    def _compare(
+        self, trial: Trial, baseline: list[Observation], candidate: list[Observation], why: str
+    ) -> tuple[Transition, list[Reason]]:
+        passes = any(run.ok for run in candidate)
+        if passes and same_outcomes(baseline, candidate):
+            return Transition.FLAKY, []
+        if passes or len({run.ok for run in baseline}) > 1:
+            message = f"Gate {trial.name} fails only some of the time: {why}"
+            step = (
+                "Find what makes it unsteady. Every attempt counts, so a rerun will not clear it."
+            )
+            return Transition.FLAKY, [trial.reason(Code.FLAKY, message, step)]
+        if self.uses("changed") or (baseline and baseline[0].ok):
+            message = f"Gate {trial.name} fails with this change: {why}"
+            step = "Read the gate's log, mend the change and push."
+            return Transition.REGRESSED, [trial.reason(Code.GATE_FAILED, message, step)]
+        where = "fails on both sides" if baseline else "fails, and the baseline does not build"
+        step = "Repair it on the target or in a prerequisite, or make this pull repair it."
+        reason = trial.reason(Code.BASELINE_BROKEN, f"Gate {trial.name} {where}: {why}", step)
+        return Transition.STILL_FAILING if baseline else Transition.UNKNOWN, [reason]

@@ -1,0 +1,67 @@
+"""Reading what a command wrote, however large or strange it is."""
+
+import hashlib
+import mmap
+import os
+import re
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+_CHUNK = 1 << 20
+
+
+def regular_size(path: Path) -> int | None:
+    """None unless it is a plain file: a link could lead anywhere and a pipe would hang."""
+    try:
+        status = path.lstat()
+    except OSError:
+        return None
+    return status.st_size if stat.S_ISREG(status.st_mode) else None
+
+
+@contextmanager
+def _mapped(path: Path) -> Iterator[bytes | mmap.mmap]:
+    if not regular_size(path):
+        yield b""
+        return
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as view:
+        yield view
+
+
+def search(path: Path, pattern: str) -> bytes | None:
+    """The rest of the line from the pattern's first match."""
+    with _mapped(path) as content:
+        if match := re.search(pattern.encode(), content, re.MULTILINE):
+            return content[match.start() : match.start() + 500].partition(b"\n")[0]
+    return None
+
+
+def ends(path: Path, limit: int) -> bytes:
+    """The file, less its middle if it is longer than the limit."""
+    with _mapped(path) as content:
+        if len(content) <= limit:
+            return content[:]
+        gap = f"\n[{len(content) - limit:,} bytes left out]\n".encode()
+        return content[: limit // 2] + gap + content[-(limit // 2) :]
+
+
+def portable_digest(path: Path, folders: Mapping[str, str]) -> str:
+    """SHA-256 with each folder's path replaced by its name.
+
+    Tools write their paths into their outputs, and the two sides never run in the same folder.
+    """
+    names = {os.fsencode(folder): f"{{{name}}}".encode() for name, folder in folders.items()}
+    digest, carried = hashlib.sha256(), b""
+    overlap = max(map(len, names), default=1) - 1
+    with path.open("rb") as file:
+        while chunk := file.read(_CHUNK):
+            carried += chunk
+            for folder, name in names.items():
+                carried = carried.replace(folder, name)
+            settled = max(0, len(carried) - overlap)
+            digest.update(carried[:settled])
+            carried = carried[settled:]
+    digest.update(carried)
+    return digest.hexdigest()

@@ -1,0 +1,126 @@
+"""What all gates over a corpus share: each item, in each cell, on both sides."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from itertools import product
+from math import prod
+from typing import Annotated, ClassVar, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from stackqual.domain.commands import placeholders
+from stackqual.domain.corpora import Item
+from stackqual.domain.fields import Globs, Match, Seconds, Text, Words
+from stackqual.domain.globs import path_matcher
+from stackqual.domain.jobs import Task
+from stackqual.domain.ledger import CONFIRMED, Gathered
+from stackqual.domain.observations import Observation
+from stackqual.domain.reports import Outcome
+from stackqual.domain.transitions import is_suspect
+from stackqual.domain.trial import Result, Trial
+from stackqual.gates.kind import GateKind
+from stackqual.gates.tally import Tally
+
+MAX_CELLS = 256
+_PLACEHOLDERS = ("tree", "base", "input", "output", "magnitude", "changed")
+_Axis = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+_Runs = Mapping[str, list[Observation]]
+
+
+@dataclass
+class Tasks:
+    """One cell's tasks, by item key."""
+
+    ready: dict[str, Task]
+    unready: dict[str, Observation] = field(default_factory=dict)
+    """Items that cannot be judged, with the run that failed them."""
+
+
+class ItemGate(GateKind):
+    unkeyed: ClassVar[frozenset[str]] = GateKind.unkeyed | {"corpus", "matrix", "only", "must_pass"}
+
+    corpus: str
+    timeout: Seconds = 300
+    refused: Match | None = None
+    matrix: dict[_Axis, Annotated[tuple[Text, ...], Field(min_length=1)]] = Field(
+        default_factory=dict
+    )
+    only: Globs | None = None
+    must_pass: Words = ()
+
+    @model_validator(mode="after")
+    def _placeholders_make_sense(self) -> Self:
+        if prod(map(len, self.matrix.values())) > MAX_CELLS:
+            raise ValueError(f"has more than {MAX_CELLS} matrix cells; split it in two")
+        if self.uses("changed"):
+            raise ValueError('uses {changed}, which is for kind = "command"; use {input}')
+        if reserved := set(self.matrix) & set(_PLACEHOLDERS):
+            raise ValueError(f"has a matrix axis named {min(reserved)}, which is taken; rename it")
+        # Otherwise every item, or every cell, would run the same command and count as evidence.
+        written = placeholders(self.run)
+        for name in {"input", *self.matrix} - written:
+            if close := get_close_matches(name, written - {*_PLACEHOLDERS, *self.matrix}, 1, 0.75):
+                raise ValueError(f"has {{{close[0]}}} in run. Did you mean {{{name}}}?")
+        if unused := [axis for axis in self.matrix if not self.uses(axis)]:
+            raise ValueError(f"never uses its matrix axis; put {{{unused[0]}}} in run")
+        return self
+
+    @property
+    def corpus_name(self) -> str:
+        return self.corpus
+
+    def tasks(self, trial: Trial, cell: dict[str, str], items: Sequence[Item]) -> Tasks | None:
+        """What to run on each side, or None while an earlier step is awaited."""
+        return Tasks({item.key: Task(item.key, item) for item in items})
+
+    def assess(self, trial: Trial) -> Result:
+        items = trial.items
+        if self.only:
+            selected = path_matcher(self.only)
+            items = [item for item in items if selected(item.path)]
+        tally, pending = Tally(trial, self.must_pass), False
+        for values in product(*map(dict.fromkeys, self.matrix.values())):
+            cell = dict(zip(self.matrix, values, strict=True))
+            tasks = self.tasks(trial, cell, items)
+            sides = _both_sides(trial, cell, list(tasks.ready.values())) if tasks else None
+            if tasks is None or sides is None:
+                pending = True
+            elif not pending:
+                baseline, candidate = sides
+                for item in items:
+                    key = task.key if (task := tasks.ready.get(item.key)) else ""
+                    runs = baseline.get(key, []), candidate.get(key, [])
+                    tally.add(item.path, cell, *runs, obstacle=tasks.unready.get(item.key))
+        return Result(Outcome.RUNNING, "Running.") if pending else tally.result()
+
+
+def _both_sides(
+    trial: Trial, cell: dict[str, str], tasks: list[Task]
+) -> tuple[_Runs, _Runs] | None:
+    """Each task's runs on baseline and candidate, once its suspects have been rerun on both."""
+    after = trial.recipe(trial.candidate, cell)
+    candidate = trial.ledger.gather(after, tasks)
+    if trial.baseline is None:
+        return None if candidate.pending else ({}, candidate.runs)
+    before = trial.recipe(trial.baseline, cell)
+    baseline = trial.ledger.gather(before, tasks)
+    if baseline.pending or candidate.pending:
+        return None
+    suspects = [
+        task
+        for task in tasks
+        if is_suspect(baseline.runs.get(task.key, []), candidate.runs.get(task.key, []))
+    ]
+    confirmations = [trial.ledger.gather(recipe, suspects, CONFIRMED) for recipe in (before, after)]
+    if any(confirmation.pending for confirmation in confirmations):
+        return None
+    first, second = confirmations
+    return _confirmed(baseline, first, suspects), _confirmed(candidate, second, suspects)
+
+
+def _confirmed(runs: Gathered, confirmation: Gathered, suspects: list[Task]) -> _Runs:
+    """A suspect whose rerun never came in has no result that counts."""
+    return runs.runs | {
+        t.key: confirmation.runs.get(t.key, []) for t in suspects if t.key in runs.runs
+    }

@@ -1,0 +1,130 @@
+"""``numerical``: each item's numbers agree with those of the target's reference."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from pydantic import model_validator
+
+from stackqual.domain.commands import Command, placeholders
+from stackqual.domain.corpora import Item
+from stackqual.domain.fields import Run
+from stackqual.domain.jobs import GateRecipe, Task
+from stackqual.domain.ledger import CONFIRMED
+from stackqual.domain.numbers import Difference, Dtype, Format, Tolerance, UnusableReferenceError
+from stackqual.domain.observations import Observation, Status
+from stackqual.domain.records import digest
+from stackqual.domain.trial import Trial
+from stackqual.gates.bench import Bench
+from stackqual.gates.files import regular_size
+from stackqual.gates.items import ItemGate, Tasks
+
+# numpy.save adds ".npy" to a name that lacks it.
+_SUFFIXES = {"raw": "bin", "npy": "npy", "text": "txt"}
+
+
+class NumericalGate(ItemGate):
+    reference: Run
+    format: Format = "raw"
+    dtype: Dtype | None = None
+    tolerance: Tolerance = Tolerance()
+
+    @model_validator(mode="after")
+    def _comparable(self) -> Self:
+        if self.format == "raw" and self.dtype is None:
+            raise ValueError('reads raw bytes and so needs a dtype, as in dtype = "float32"')
+        written = placeholders(self.reference)
+        if "tree" in written:
+            raise ValueError("has {tree} in reference, so a pull would judge itself; use {base}")
+        if (self.tolerance.scaled is not None) != ("magnitude" in written):
+            raise ValueError(
+                "needs both or neither of tolerance.scaled and {magnitude} in reference"
+            )
+        return self
+
+    @property
+    def commands(self) -> dict[str, Command]:
+        return {"run": self.run, "reference": self.reference}
+
+    @property
+    def needs_base(self) -> bool:
+        return True
+
+    def tasks(self, trial: Trial, cell: dict[str, str], items: Sequence[Item]) -> Tasks | None:
+        """The reference runs first. A side's task is keyed on the numbers that it is held to."""
+        assert trial.base is not None
+        recipe = trial.recipe(trial.base, cell, role="reference")
+        wanted = {item.key: Task(item.key, item) for item in items}
+        first = trial.ledger.gather(recipe, wanted.values())
+        if first.pending:
+            return None
+        failed = [wanted[key] for key, runs in first.runs.items() if not runs[0].ok]
+        second = trial.ledger.gather(recipe, failed, CONFIRMED)
+        if second.pending:
+            return None
+        tasks = Tasks({})
+        for key, runs in (first.runs | second.runs).items():
+            if (run := runs[-1]).ok:
+                tasks.ready[key] = Task(digest(key, run.blobs), wanted[key].item, run.blobs)
+            else:
+                tasks.unready[key] = run
+        return tasks
+
+    def execute(self, recipe: GateRecipe, task: Task, bench: Bench) -> Observation:
+        assert task.item is not None
+        source = bench.stage(task.item)
+        output = bench.place("output", f"numbers.{_SUFFIXES[self.format]}")
+        if recipe.role == "reference":
+            return self._run_reference(bench, source, output)
+        observation = bench.produce(self.run, output, self.fail_on, self.refused, input=source)
+        if not observation.ok:
+            return observation
+        kept = {name: bench.blobs.path(blob) for name, blob in task.blobs.items()}
+        difference = self._compare(output, kept["reference"], kept.get("magnitude"))
+        if difference.ok:
+            return observation
+        return replace(
+            observation,
+            status=Status.WRONG,
+            message=difference.summary,
+            defects={"numbers": difference.size},
+            blobs={**task.blobs, "output": bench.blobs.put_file(output)},
+            detail={"difference": difference.model_dump(mode="json")},
+        )
+
+    def _run_reference(self, bench: Bench, source: Path, output: Path) -> Observation:
+        files = {}
+        if self.tolerance.scaled is not None:
+            files["magnitude"] = output.with_stem("magnitude")
+        observation = bench.produce(
+            self.reference,
+            output,
+            self.fail_on,
+            self.refused,
+            may_be_silent=False,
+            input=source,
+            **files,
+        )
+        if not observation.ok:
+            return observation
+        if not all(map(regular_size, files.values())):
+            return Observation(Status.FAILED, "exited 0 but wrote no {magnitude}")
+        try:
+            self._compare(output, output, files.get("magnitude"))
+        except UnusableReferenceError as error:
+            return Observation(Status.FAILED, str(error))
+        files["reference"] = output
+        return replace(observation, blobs={n: bench.blobs.put_file(p) for n, p in files.items()})
+
+    def _compare(self, actual: Path, reference: Path, magnitude: Path | None) -> Difference:
+        from stackqual.gates.checks.numbers import compare  # NumPy is slow to import
+
+        return compare(
+            actual,
+            reference,
+            format=self.format,
+            dtype=self.dtype,
+            tolerance=self.tolerance,
+            magnitude=magnitude,
+        )

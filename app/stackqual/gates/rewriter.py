@@ -1,0 +1,85 @@
+"""``rewriter``: a corpus gate whose outputs must also hold up as rewritten files."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from stackqual.domain.commands import Command
+from stackqual.domain.fields import Run
+from stackqual.domain.jobs import GateRecipe, Task
+from stackqual.domain.observations import Observation, Status
+from stackqual.gates.bench import Bench
+from stackqual.gates.files import portable_digest
+from stackqual.gates.items import ItemGate
+
+Check = Literal["elf", "idempotent", "deterministic"]
+
+
+class RewriterGate(ItemGate):
+    checks: tuple[Check, ...] = ("elf", "idempotent")
+    again: Run | None = None
+    own_check: Run | None = Field(default=None, alias="validate")
+
+    @property
+    def commands(self) -> dict[str, Command]:
+        commands = {"run": self.run, "again": self.again, "validate": self.own_check}
+        return {key: command for key, command in commands.items() if command}
+
+    def execute(self, recipe: GateRecipe, task: Task, bench: Bench) -> Observation:
+        assert task.item is not None
+        source = bench.stage(task.item)
+        output = bench.place("output", source.name)
+        first = bench.produce(self.run, output, self.fail_on, self.refused, input=source)
+        if not first.ok:
+            return first
+        # Later passes use the very same paths, which tools may write into their outputs.
+        rewritten = output.rename(bench.place("rewritten", source.name))
+        problems: dict[str, list[str]] = {}
+        if "elf" in self.checks:
+            from stackqual.gates.checks.elf import elf_problems  # slow to import
+
+            problems["elf"] = elf_problems(bench.stage(task.item), rewritten)
+        if "deterministic" in self.checks:
+            bench.stage(task.item)
+            problems["deterministic"] = self._repeat(bench, self.run, source, output, rewritten)
+        if "idempotent" in self.checks:
+            _copy(rewritten, source)
+            command = self.again or self.run
+            problems["idempotent"] = self._repeat(bench, command, source, output, rewritten)
+        if self.own_check:
+            _copy(rewritten, output)
+            run = bench.run(self.own_check, input=bench.stage(task.item), output=output)
+            status, message = run.status(self.fail_on, None)
+            problems["validate"] = [] if status is Status.OK else [message]
+
+        if not any(problems.values()):
+            return first
+        return replace(
+            first,
+            status=Status.WRONG,
+            message="; ".join(f"{check}: {found[0]}" for check, found in problems.items() if found),
+            defects={check: (len(found),) for check, found in problems.items() if found},
+            blobs={"output": bench.blobs.put_file(rewritten)},
+            detail={"problems": {check: found[:50] for check, found in problems.items() if found}},
+        )
+
+    def _repeat(
+        self, bench: Bench, command: Command, source: Path, output: Path, expected: Path
+    ) -> list[str]:
+        output.unlink(missing_ok=True)
+        second = bench.produce(command, output, self.fail_on, self.refused, input=source)
+        if not second.ok:
+            return [f"the second pass ended as {second.status}: {second.message}"]
+        return [] if _same_bytes(output, expected) else ["the second pass gave other bytes"]
+
+
+def _copy(source: Path, target: Path) -> None:
+    target.unlink(missing_ok=True)
+    shutil.copyfile(source, target)
+
+
+def _same_bytes(one: Path, other: Path) -> bool:
+    return portable_digest(one, {}) == portable_digest(other, {})

@@ -1,0 +1,128 @@
+"""One run of one command, and what its ending means."""
+
+import re
+import shutil
+import signal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+from stackqual.domain.fields import Limits, Match
+from stackqual.domain.observations import Status
+from stackqual.gates.files import ends, search
+
+# A shell reports its child's death as 128 plus the signal.
+_CRASHES = {
+    128 + number: number
+    for number in (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV)
+}
+_TELLING = re.compile(r"^(?!\s).*?(?:error|fatal|assert|fail|panic|undefined)", re.IGNORECASE)
+_NOT_FOUND = re.compile(
+    r"(?:^|: )\W?(?P<shell>/?[\w.+-][\w./+-]*)\W?: (?:command )?not found$"
+    r"|^(?:g?make(?:\[\d+\])?|\S*env): \W?(?P<exec>[\w./+-]+)\W?: No such file or directory$",
+    re.MULTILINE,
+)
+
+
+@dataclass(frozen=True)
+class Ending:
+    """What the runner saw."""
+
+    exit: int
+    """Negative for a signal."""
+    seconds: float = 0
+    peak_memory: int = 0
+    exceeded: Literal["timeout", "memory", "output_limit"] | None = None
+    unstartable: str | None = None
+
+
+class Runner(Protocol):
+    def run(
+        self,
+        argv: Sequence[str],
+        *,
+        cwd: Path,
+        env: Mapping[str, str],
+        limits: Limits,
+        stdout: Path,
+        stderr: Path,
+        output: Path | None,
+    ) -> Ending: ...
+
+
+@dataclass(frozen=True)
+class Run:
+    ending: Ending
+    limits: Limits
+    log: Path
+    stdout: Path
+    """The same file as the log, unless standard output is the command's output."""
+
+    def find(self, pattern: str) -> str | None:
+        for path in dict.fromkeys((self.log, self.stdout)):
+            if (found := search(path, pattern)) is not None:
+                return found.decode(errors="replace")
+        return None
+
+    def matches(self, match: Match | None) -> bool:
+        if match is None or (match.exit and self.ending.exit not in match.exit):
+            return False
+        return match.output is None or self.find(match.output) is not None
+
+    def status(self, fail_on: str | None, refused: Match | None) -> tuple[Status, str]:
+        """When a run fits more than one status, the more harmful wins."""
+        ending, limits = self.ending, self.limits
+        if ending.unstartable:
+            return Status.FAILED, ending.unstartable
+        if ending.exceeded == "timeout":
+            return Status.TIMEOUT, f"still running after {limits.timeout:g} s"
+        if ending.exceeded == "memory" and limits.memory:
+            return Status.CRASHED, f"used more than {limits.memory.human_readable()} of memory"
+        if ending.exceeded:
+            return Status.FAILED, f"wrote more than {limits.output_limit.human_readable()}"
+        if ending.exit < 0 or ending.exit in _CRASHES:
+            name = signal.strsignal(_CRASHES.get(ending.exit, -ending.exit))
+            return Status.CRASHED, self._explained(name or "killed")
+        if fail_on and (line := self.find(fail_on)) is not None:
+            return Status.FAILED, line
+        if self.matches(refused):
+            return Status.REFUSED, self._telling_line() or "refused"
+        if ending.exit:
+            return Status.FAILED, self._explained(f"exit {ending.exit}")
+        return Status.OK, ""
+
+    def machine_fault(self, path: str, own_folders: Sequence[str]) -> str | None:
+        """Why this run says nothing about the change, if it does not."""
+        if self.matches(self.limits.infrastructure):
+            return self._explained("the policy's infrastructure rule matched")
+        if not self.ending.exit:
+            return None
+        text = self._text(self.log)
+        if "No space left on device" in text or "Disk quota exceeded" in text:
+            return "the disk is full"
+        if self.ending.exit == 127 or "Error 127" in text or "code=127" in text:
+            for found in _NOT_FOUND.finditer(text):
+                if is_missing_tool(name := found["shell"] or found["exec"], path, own_folders):
+                    return f"{name} is not installed on the worker"
+        return None
+
+    def _explained(self, what: str) -> str:
+        line = self._telling_line()
+        return f"{line} ({what})" if line else what
+
+    def _telling_line(self) -> str:
+        """The first line that sounds like an error, or else the last line."""
+        lines = [line for line in self._text(self.log).splitlines() if line.strip()]
+        telling = (line for line in lines if _TELLING.match(line[:500]))
+        return next(telling, lines[-1] if lines else "").strip()[:400]
+
+    @staticmethod
+    def _text(path: Path) -> str:
+        return ends(path, 1 << 17).decode(errors="replace")
+
+
+def is_missing_tool(name: str, path: str, own_folders: Sequence[str]) -> bool:
+    """A program that the tree should hold is the change's to provide; others are the machine's."""
+    of_the_machine = not name.startswith(tuple(own_folders)) if name[0] == "/" else "/" not in name
+    return of_the_machine and shutil.which(name, path=path) is None

@@ -1,0 +1,159 @@
+"""Counts an item gate's transitions and turns them into its outcome."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from stackqual.domain.globs import path_matcher
+from stackqual.domain.observations import Observation
+from stackqual.domain.reasons import Code, Reason
+from stackqual.domain.reports import CellReport, Counts, ItemReport
+from stackqual.domain.transitions import Runs, Transition, same_outcomes, transition
+from stackqual.domain.trial import Result, Trial, fault_reason, outcome_of
+from stackqual.domain.wording import cell_name, counted, listed
+
+HARMLESS_KEPT = 1000
+"""How many ``fixed`` and ``changed`` items are listed. All are counted."""
+
+
+class Tally:
+    def __init__(self, trial: Trial, must_pass: tuple[str, ...]) -> None:
+        self.trial = trial
+        self.cells: dict[tuple[tuple[str, str], ...], Counter[str]] = defaultdict(Counter)
+        self.items: dict[Transition, list[ItemReport]] = {kind: [] for kind in Transition}
+        self.ok = 0
+        self.unsteady: list[ItemReport] = []
+        self.obstructed: list[ItemReport] = []
+        self.must_pass = {pattern: path_matcher((pattern,)) for pattern in must_pass}
+        self.matched: set[str] = set()
+        self.not_passing: dict[str, None] = {}
+
+    def add(
+        self,
+        path: str,
+        cell: dict[str, str],
+        baseline: Runs,
+        candidate: Runs,
+        obstacle: Observation | None,
+    ) -> None:
+        ok = bool(candidate) and all(run.ok for run in candidate)
+        kind = transition(baseline, candidate)
+        if ok and self.trial.baseline is None:
+            kind = Transition.FIXED
+        self.ok += ok
+        self.cells[tuple(cell.items())][kind.value] += 1
+        for pattern, matches in self.must_pass.items():
+            if matches(path):
+                self.matched.add(pattern)
+                if not ok and kind not in (Transition.REGRESSED, Transition.WORSENED):
+                    self.not_passing[path] = None
+
+        harmless = kind in (Transition.FIXED, Transition.CHANGED)
+        if kind is Transition.SAME or (harmless and len(self.items[kind]) >= HARMLESS_KEPT):
+            return
+        item = ItemReport(
+            path=path,
+            cell=cell,
+            transition=kind,
+            message=_message(kind, baseline, candidate, obstacle),
+            baseline=tuple(baseline),
+            candidate=(obstacle,) if obstacle else tuple(candidate),
+        )
+        self.items[kind].append(item)
+        if obstacle:
+            self.obstructed.append(item)
+        if kind is Transition.FLAKY and not same_outcomes(baseline, candidate):
+            self.unsteady.append(item)
+
+    def result(self) -> Result:
+        counts = _counts(sum(self.cells.values(), Counter[str]()))
+        reasons = [*self._failures(), *self._doubts()]
+        if not reasons and not self.ok:
+            reasons.append(self._no_evidence(counts))
+        reasons += self._demands()
+        others = [
+            f"{number:,} {kind.value.replace('_', ' ')}"
+            for kind in Transition
+            if (number := getattr(counts, kind)) and kind is not Transition.SAME
+        ]
+        return Result(
+            outcome_of(reasons),
+            ", ".join([f"{self.ok:,} of {counts.total:,} ok", *others]),
+            reasons,
+            counts,
+            [CellReport(cell=dict(c), counts=_counts(n)) for c, n in self.cells.items() if c],
+            [item for items in self.items.values() for item in items],
+        )
+
+    def _failures(self) -> Iterator[Reason]:
+        if failed := self.items[Transition.REGRESSED] + self.items[Transition.WORSENED]:
+            step = "Compare the items' logs on both sides, mend the change and push."
+            yield self._about(failed, Code.GATE_FAILED, "got worse", step)
+
+    def _doubts(self) -> Iterator[Reason]:
+        trial, unknown = self.trial, self.items[Transition.UNKNOWN]
+        if self.unsteady:
+            step = "Find what makes them unsteady. Every attempt counts, so a rerun won't clear it."
+            yield self._about(self.unsteady, Code.FLAKY, "failed only some of the time", step)
+        if self.obstructed:
+            step = "Mend the reference on the target, or leave those items out with `only`."
+            yield self._about(self.obstructed, Code.INCOMPLETE, "could not be judged", step)
+        if trial.ledger.faults:
+            yield fault_reason(trial.ledger.faults[0], f"Part of gate {trial.name}", trial.name)
+        elif len(unknown) > len(self.obstructed):
+            what = "failed with no baseline to compare with, as it does not build"
+            step = "Repair the baseline's build in a pull of its own, or make these items pass."
+            yield self._about(unknown, Code.BASELINE_BROKEN, what, step)
+
+    def _no_evidence(self, counts: Counts) -> Reason:
+        name = self.trial.name
+        if not counts.total:
+            message = f"Gate {name} has nothing to run on: `only` matches no item."
+            return self.trial.reason(Code.NO_EVIDENCE, message, f"Check only in [gates.{name}].")
+        example = next(item for items in self.items.values() for item in items)
+        message = (
+            f"No item of gate {name} is ok on the candidate. {example.path}: {example.message}"
+        )
+        step = "Check the gate's command, or give the corpus an item that the tool can handle."
+        return self.trial.reason(Code.NO_EVIDENCE, message, step)
+
+    def _demands(self) -> Iterator[Reason]:
+        name = self.trial.name
+        if unmatched := [pattern for pattern in self.must_pass if pattern not in self.matched]:
+            message = f"Gate {name} must pass {listed(unmatched)}, and has no such item."
+            yield self.trial.reason(Code.EVIDENCE_MISSING, message, "Add such items to the corpus.")
+        if self.not_passing:
+            message = f"Gate {name} must pass {listed(self.not_passing)}, and does not."
+            step = "Make those items work in every cell."
+            yield self.trial.reason(Code.EVIDENCE_MISSING, message, step)
+
+    def _about(self, items: list[ItemReport], code: Code, what: str, next_step: str) -> Reason:
+        paths = list(dict.fromkeys(item.path for item in items))
+        cells = list(dict.fromkeys(cell_name(item.cell) for item in items if item.cell))
+        where = f" with {listed(cells)}" if cells else ""
+        message = (
+            f"In gate {self.trial.name}, {counted(len(paths), 'item')} {what}{where}: "
+            f"{listed(paths)}. {'First' if len(items) > 1 else 'Cause'}: {items[0].message}"
+        )
+        files = tuple(paths[:100])
+        return Reason(
+            code=code, message=message, next_step=next_step, gate=self.trial.name, files=files
+        )
+
+
+def _counts(transitions: Counter[str]) -> Counts:
+    return Counts(total=transitions.total(), **transitions)
+
+
+def _message(
+    kind: Transition, baseline: Runs, candidate: Runs, obstacle: Observation | None
+) -> str:
+    if obstacle:
+        return f"the reference gave no usable result: {obstacle.message}"
+    before = next((run.message for run in baseline if not run.ok), "")
+    after = next((run.message for run in candidate if not run.ok), "")
+    if kind is Transition.STILL_FAILING and before != after:
+        return f"{after} (before: {before})"
+    if kind is Transition.FIXED:
+        return f"before: {before or 'the baseline did not build'}"
+    fallbacks = {Transition.UNKNOWN: "no result", Transition.CHANGED: "the output differs"}
+    return after or fallbacks.get(kind, "exited 0 but printed no output, unlike the baseline")

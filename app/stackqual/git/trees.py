@@ -1,0 +1,81 @@
+"""Reading trees, cutting them down, and checking them out."""
+
+import os
+import posixpath
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pygit2
+
+from stackqual.git.mirror import Mirror
+from stackqual.git.program import git, readable
+
+_MOST_LINKS = 8
+
+
+@dataclass(frozen=True)
+class File:
+    path: str
+    """Bytes outside UTF-8 are escaped."""
+    blob: str | None
+    """None for a submodule, or a link that leads to no file in the tree."""
+
+
+def _entry(mirror: Mirror, tree: str, path: str) -> pygit2.Object | None:
+    """What is at the path, after links that stay inside the tree."""
+    root = mirror.repository[tree].peel(pygit2.Tree)
+    for _ in range(_MOST_LINKS):
+        if path == ".":
+            return root
+        if path.startswith(("/", "../")) or path == ".." or path not in root:
+            return None
+        entry = root[path]
+        if entry.filemode != pygit2.enums.FileMode.LINK:
+            return entry
+        target = os.fsdecode(entry.peel(pygit2.Blob).data)
+        path = posixpath.normpath(posixpath.join(posixpath.dirname(path), target))
+    return None
+
+
+def read_file(mirror: Mirror, tree: str, path: str) -> bytes | None:
+    entry = _entry(mirror, tree, path)
+    return entry.data if isinstance(entry, pygit2.Blob) else None
+
+
+def read_blob(mirror: Mirror, blob: str) -> bytes:
+    return mirror.repository[blob].peel(pygit2.Blob).data
+
+
+def folder_id(mirror: Mirror, tree: str, path: str) -> str | None:
+    entry = _entry(mirror, tree, path)
+    return str(entry.id) if isinstance(entry, pygit2.Tree) else None
+
+
+def files(mirror: Mirror, tree: str) -> Iterator[File]:
+    for row, path in _rows(mirror, tree):
+        mode, kind, blob = row.partition(b"\t")[0].decode().split()
+        if mode == "120000":
+            entry = _entry(mirror, tree, os.fsdecode(path))
+            yield File(readable(path), str(entry.id) if isinstance(entry, pygit2.Blob) else None)
+        else:
+            yield File(readable(path), blob if kind == "blob" else None)
+
+
+def cut_down(mirror: Mirror, tree: str, keep: Callable[[str], bool], index: Path) -> str:
+    """The tree with only the files to keep. ``index`` is a path that is free for scratch."""
+    kept = b"".join(row + b"\0" for row, path in _rows(mirror, tree) if keep(readable(path)))
+    env = {"GIT_INDEX_FILE": str(index)}
+    git(mirror.path, "update-index", "-z", "--index-info", stdin=kept, env=env)
+    return git(mirror.path, "write-tree", env=env).decode().strip()
+
+
+def switch(mirror: Mirror, tree: str, folder: Path, index: Path) -> None:
+    """Make the folder's tracked files the tree's, touching only those that differ."""
+    env = {"GIT_INDEX_FILE": str(index), "GIT_WORK_TREE": str(folder)}
+    git(mirror.path, "read-tree", "--reset", "-u", tree, env=env)
+
+
+def _rows(mirror: Mirror, tree: str) -> Iterator[tuple[bytes, bytes]]:
+    for row in git(mirror.path, "ls-tree", "-r", "-z", tree).split(b"\0")[:-1]:
+        yield row, row.partition(b"\t")[2]

@@ -1,0 +1,98 @@
+"""Opens qualifications, moves them on, and stops them."""
+
+import logging
+import secrets
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from stackqual.domain.core import judge, plan, stopped
+from stackqual.domain.facts import Facts, Inputs, Requests, Rerun
+from stackqual.domain.reasons import Code, Reason
+from stackqual.services.context import Context, TaskName
+from stackqual.services.inputs import policy_of
+from stackqual.store import jobs, qualifications
+from stackqual.store.evidence import StoredEvidence
+from stackqual.store.tables import QualificationRow
+
+log = logging.getLogger(__name__)
+
+
+def new_token() -> str:
+    return secrets.token_hex(8)
+
+
+def requests_for(
+    inputs: Inputs, token: str, rerun: Rerun | None, started: frozenset[str] = frozenset()
+) -> Requests:
+    """Qualifications opened with one token share their look at the workers, and their reruns."""
+    rerun, policy = rerun or Rerun(), policy_of(inputs.policy)
+    gates = policy.gates if policy and rerun.everything else rerun.gates
+    return Requests(
+        survey=token,
+        reruns=dict.fromkeys(gates, token),
+        rebuild=token if rerun.everything else None,
+        started=started.union(rerun.gates),
+    )
+
+
+def advance(context: Context, qualification: int) -> None:
+    """Apply ``plan`` and ``judge`` to the facts as they are. Doing so twice changes nothing."""
+    with context.database.write() as session:
+        row = session.get_one(QualificationRow, qualification, with_for_update=True)
+        row.dirty = False
+        if row.superseded:
+            return
+        facts = Facts(
+            inputs=row.inputs,
+            policy=policy_of(row.inputs.policy),
+            requests=row.requests,
+            evidence=StoredEvidence(session, context.blobs),
+            faults=jobs.faults(session, row.id),
+        )
+        wants = plan(facts)
+        jobs.set_wants(session, row, wants)
+        qualifications.store_judgement(session, row, judge(facts))
+    if wants:
+        context.send(TaskName.WORK)
+
+
+def dirty(session: Session, run: str) -> list[int]:
+    row = QualificationRow
+    return list(session.scalars(select(row.id).where(row.dirty, row.run == run).order_by(row.id)))
+
+
+def advance_dirty(context: Context, run: str) -> None:
+    with context.database.read() as session:
+        waiting = dirty(session, run)
+    for qualification in waiting:
+        try:
+            advance(context, qualification)
+        except Exception as error:
+            # Left dirty, it would fail again for ever and keep the rest waiting.
+            log.exception("Qualification %d could not be advanced", qualification)
+            reason = Reason(
+                code=Code.INFRASTRUCTURE,
+                message=f"The qualification could not go on: {error}",
+                next_step="See stackqual's own log, then qualify the pull again.",
+            )
+            with context.database.write() as session:
+                _stop(session, session.get_one(QualificationRow, qualification), reason)
+
+
+def supersede(session: Session, row: QualificationRow, why: str) -> None:
+    """Its jobs are cancelled, unless another qualification wants them."""
+    row.superseded = True
+    reason = Reason(
+        code=Code.INCOMPLETE,
+        message=f"It was stopped before it finished: {why}.",
+        next_step="See the pull's newest qualification. Results that were in are kept for it.",
+    )
+    _stop(session, row, reason)
+
+
+def _stop(session: Session, row: QualificationRow, reason: Reason) -> None:
+    row.dirty = False
+    if not row.judgement.state.settled:
+        jobs.set_wants(session, row, ())
+        qualifications.store_judgement(session, row, stopped(row.judgement, reason))

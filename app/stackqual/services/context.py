@@ -1,0 +1,43 @@
+"""What every use case needs: the settings, the stores, and a way to wake workers."""
+
+from collections.abc import Callable
+from enum import StrEnum
+from typing import Self
+
+from stackqual.domain.errors import StackqualError
+from stackqual.domain.pulls import check_repo_name
+from stackqual.git.mirror import Mirror
+from stackqual.settings import Settings
+from stackqual.store.blobs import BlobStore
+from stackqual.store.database import Database
+
+
+class TaskName(StrEnum):
+    """Messages carry nothing. Each only tells a worker to look in the database."""
+
+    REFRESH = "stackqual.refresh"
+    ADVANCE = "stackqual.advance"
+    WORK = "stackqual.work"
+
+
+class Context:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        try:
+            settings.home.mkdir(parents=True, exist_ok=True, mode=0o700)
+            self.database = Database(settings.home / "stackqual.db")
+        except OSError as error:
+            message = f"{settings.home} cannot be used as the home folder: {error.strerror}."
+            raise StackqualError(message) from error
+        self.blobs = BlobStore(settings.home / "blobs")
+        self.send: Callable[[TaskName], object] = lambda name: None
+        """Call it after the commit. With no workers here, the sweep of those elsewhere serves."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.database.close()
+
+    def mirror(self, repo: str) -> Mirror:
+        return Mirror(self.settings.home / "mirrors" / f"{check_repo_name(repo).lower()}.git")

@@ -1,0 +1,102 @@
+"""The qualification document of a pull, as it stands now.
+
+``stack_verdict``, ``fresh`` and ``ready`` depend on other rows. They are worked out at each read,
+so there is no moment in which a stored PASS speaks for a stack that has changed under it.
+"""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from stackqual.domain.document import Qualification, Standing, is_ready, stack_verdict
+from stackqual.domain.errors import NotFoundError
+from stackqual.domain.pulls import split_name
+from stackqual.domain.reasons import Code, Reason
+from stackqual.domain.reports import State, Verdict
+from stackqual.store import pulls, qualifications, repositories
+from stackqual.store.tables import PullRow, QualificationRow, RepositoryRow
+
+PATIENCE = 5
+"""After this many failures to resolve a pull, its document says so. The tries go on."""
+
+_OPEN = Standing(State.QUEUED)
+_UNJUDGED = Standing(State.FINISHED, Verdict.INCONCLUSIVE)
+
+
+def find_repository(session: Session, repo: str) -> RepositoryRow:
+    """The registered repository, or else what ``check`` has stored under that name."""
+    row = repositories.find(session, repo) or repositories.find(session, repo, local=True)
+    return row or repositories.registered(session, repo)
+
+
+def find_pull(session: Session, repo: str, number: int) -> PullRow:
+    repository = find_repository(session, repo)
+    if row := pulls.find(session, repository.id, f"#{number}"):
+        return row
+    raise NotFoundError(f"{repository.name} has no pull {number} that stackqual has heard of.")
+
+
+def pull_document(session: Session, pull: PullRow) -> Qualification:
+    if pull.stale and pull.state == "open":
+        return _unresolved(pull)
+    row = qualifications.latest(session, pull.id)
+    if row is None or row.head != pull.pull.head:
+        raise NotFoundError(f"{pull.pull.name} has not been qualified at its present head.")
+    return document(session, row)
+
+
+def document(session: Session, row: QualificationRow) -> Qualification:
+    stack, judgement, pull = row.inputs.stack, row.judgement, row.pull
+    target = repositories.target(session, pull.repository_id, stack.target)
+    fresh = target is not None and not target.pushes and target.commit == stack.base
+    current = not row.superseded and not pull.stale and pull.state == "open"
+    own = Standing(judgement.state, judgement.verdict)
+    return Qualification(
+        **dict(stack) | dict(judgement) | {"title": pull.pull.title},
+        id=row.id,
+        stack_verdict=stack_verdict(own, _chain(session, row)),
+        ready=current and is_ready(stack, judgement.verdict, fresh),
+        fresh=fresh,
+        policy=row.inputs.policy.name,
+    )
+
+
+def _chain(session: Session, row: QualificationRow) -> dict[str, Standing]:
+    """Each unmerged prerequisite of this repository, at the head that this layer rests on."""
+    stack = row.inputs.stack
+    names = {split_name(p.pull): p.head for p in stack.prerequisites if not p.merged}
+    heads = {key: head for (repo, key), head in names.items() if repo.lower() == stack.repo.lower()}
+    chain = dict.fromkeys(heads, _UNJUDGED)
+    if not heads:
+        return chain
+    below = PullRow.repository_id == row.pull.repository_id, PullRow.key.in_(heads)
+    judged = QualificationRow
+    query = select(PullRow.key, judged.head, judged.state, judged.verdict).join(judged)
+    for key, head, state, verdict in session.execute(
+        query.where(*below, judged.run == row.run).order_by(judged.id)
+    ):
+        if head == heads[key]:
+            chain[key] = Standing(State(state), Verdict(verdict) if verdict else None)
+    if not row.superseded:
+        stale = select(PullRow.key, PullRow.tries).where(PullRow.stale > 0, PullRow.state == "open")
+        for key, tries in session.execute(stale.where(*below)):
+            chain[key] = _OPEN if tries < PATIENCE else _UNJUDGED
+    return chain
+
+
+def _unresolved(row: PullRow) -> Qualification:
+    pull, stuck = row.pull, row.tries >= PATIENCE
+    standing = _UNJUDGED if stuck else _OPEN
+    problem = Reason(
+        code=Code.INFRASTRUCTURE,
+        message=f"The pull's stack cannot be resolved: {row.problem}",
+        next_step="Check the repository's URL and access to it. stackqual keeps trying.",
+    )
+    return Qualification(
+        **pull.model_dump(include={"repo", "number", "title", "draft", "head"}),
+        pull=pull.name,
+        state=standing.state,
+        verdict=standing.verdict,
+        stack_verdict=standing.verdict,
+        reasons=(problem,) if stuck else (),
+        notes=(problem,) if row.tries and not stuck else (),
+    )

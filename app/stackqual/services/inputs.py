@@ -1,0 +1,70 @@
+"""Freezes a qualification's inputs: its stack, its policy, and what the policy names in git."""
+
+import tempfile
+from pathlib import Path
+
+from stackqual.domain.errors import PolicyError
+from stackqual.domain.facts import Inputs, PolicyFile
+from stackqual.domain.globs import path_matcher
+from stackqual.domain.policy import POLICY_FILE, Policy
+from stackqual.domain.stack import Stack
+from stackqual.gates.policy_file import SIZE_LIMIT, parse_policy, policy_text
+from stackqual.git import trees
+from stackqual.git.mirror import Mirror
+
+
+def read_policy(path: Path) -> PolicyFile:
+    """The operator's file, which stands in for the target's."""
+    try:
+        with path.open("rb") as file:
+            return _checked(file.read(SIZE_LIMIT + 1), str(path))
+    except OSError as error:
+        return PolicyFile(name=str(path), error=f"{path} cannot be read: {error.strerror}.")
+
+
+def policy_of(file: PolicyFile) -> Policy | None:
+    return None if file.error else parse_policy(file.text, file.name)
+
+
+def freeze(mirror: Mirror, stack: Stack, operators: PolicyFile | None) -> Inputs:
+    base_tree = mirror.tree_of(stack.base)
+    file = operators or _targets_policy(mirror, stack.target, base_tree)
+    inputs = Inputs(stack=stack, base_tree=base_tree, policy=file)
+    if (policy := policy_of(file)) is None or stack.candidate is None:
+        return inputs
+    sources = {
+        name: {tree: sources_of(mirror, tree, build.inputs) for tree in set(inputs.trees)}
+        for name, build in policy.builds.items()
+        if build.inputs
+    }
+    folders = {}
+    for name, corpus in policy.corpora.items():
+        if not corpus.on_workers:
+            found = (
+                trees.folder_id(mirror, t, corpus.path) for t in (base_tree, stack.candidate.tree)
+            )
+            folders[name] = tuple(dict.fromkeys(filter(None, found)))
+    return inputs.model_copy(update={"sources": sources, "folders": folders})
+
+
+def sources_of(mirror: Mirror, tree: str, patterns: tuple[str, ...]) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        return trees.cut_down(mirror, tree, path_matcher(patterns), Path(folder, "index"))
+
+
+def _targets_policy(mirror: Mirror, target: str, tree: str) -> PolicyFile:
+    name = f"{POLICY_FILE} on {target}"
+    content = trees.read_file(mirror, tree, POLICY_FILE)
+    if content is None:
+        error = f"{target} has no {POLICY_FILE}; commit one there, or name a file with --policy."
+        return PolicyFile(name=name, error=error)
+    return _checked(content, name)
+
+
+def _checked(content: bytes, name: str) -> PolicyFile:
+    try:
+        text = policy_text(content, name)
+        parse_policy(text, name)
+    except PolicyError as error:
+        return PolicyFile(name=name, error=str(error))
+    return PolicyFile(name=name, text=text)

@@ -1,0 +1,47 @@
+"""Pulls that are all known beforehand, as from ``--pulls`` or local branches."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+
+from stackqual.domain.pulls import Pull, split_name
+
+
+class ListedPulls:
+    def __init__(
+        self,
+        pulls: Iterable[Pull],
+        tip_patches: Mapping[str, str],
+        fetch: Callable[[Pull], object] = lambda pull: None,
+    ) -> None:
+        """``fetch`` is called for each pull that a stack names, as few of a long list ever are."""
+        self._fetch = fetch
+        self._named: dict[tuple[str, str], Pull] = {}
+        self._branches: dict[str, list[Pull]] = defaultdict(list)
+        self._marks: dict[str, list[Pull]] = defaultdict(list)
+        for pull in sorted(pulls, key=lambda pull: pull.number or 0, reverse=True):
+            self._named[pull.repo.lower(), pull.key] = pull
+            if not pull.from_fork:
+                self._branches[pull.head_branch].append(pull)
+            for head in pull.heads if pull.state == "open" else ():
+                self._marks[f"commit:{head}"].append(pull)
+                self._marks[f"patch:{tip_patches.get(head)}"].append(pull)
+
+    def named(self, name: str) -> Pull | None:
+        repo, key = split_name(name)
+        if pull := self._named.get((repo.lower(), key)):
+            self._fetch(pull)
+        return pull
+
+    def from_branch(self, branch: str) -> Sequence[Pull]:
+        for pull in (found := self._branches.get(branch, [])):
+            self._fetch(pull)
+        return found
+
+    def with_head(self, commits: Collection[str]) -> Sequence[Pull]:
+        return self._marked(f"commit:{commit}" for commit in commits)
+
+    def with_tip_patch(self, patches: Collection[str]) -> Sequence[Pull]:
+        return self._marked(f"patch:{patch}" for patch in patches)
+
+    def _marked(self, marks: Iterable[str]) -> list[Pull]:
+        return list({p.name: p for mark in marks for p in self._marks.get(mark, ())}.values())

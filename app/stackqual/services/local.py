@@ -1,0 +1,122 @@
+"""Stacks in the user's own clone, for ``check`` and ``stack``. The clone is only ever read."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from stackqual.domain.errors import MachineFaultError, NotFoundError, StackqualError
+from stackqual.domain.pulls import Pull, check_repo_name
+from stackqual.domain.stack import Stack
+from stackqual.git.clone import Clone
+from stackqual.github.pull_list import read_pull_list
+from stackqual.services.context import Context
+from stackqual.services.listed_pulls import ListedPulls
+from stackqual.services.resolve import resolve_stack
+from stackqual.store import pulls, repositories
+
+
+@dataclass(frozen=True)
+class PullList:
+    name: str
+    content: bytes
+
+
+class LocalStacks:
+    def __init__(
+        self,
+        context: Context,
+        path: Path,
+        *,
+        wanted: str | None,
+        name: str | None = None,
+        base: str | None = None,
+        pull_list: PullList | None = None,
+    ) -> None:
+        self.context = context
+        self.clone = Clone(path)
+        self.name = check_repo_name(name or self.clone.name)
+        self.mirror = context.mirror(self.name)
+        self._wanted, self._base, self._list = wanted, base, pull_list
+        self._bases: dict[str, str] = {}
+        self._tried: set[str] = set()
+        self._default_branch = base or self.clone.default_branch()
+        if pull_list:
+            listed = read_pull_list(pull_list.content, pull_list.name, self.name)
+        else:
+            branch = wanted or self.clone.current_branch()
+            listed = self.clone.branch_pulls(self.name, self._default_branch, branch)
+        self.listed, patches = self._record(listed)
+        self.pulls = ListedPulls(self.listed, patches, self._fetch)
+
+    def wanted(self) -> Pull:
+        """The pull that the user named, or that of the current branch."""
+        if self._list is None:
+            return self.listed[-1]
+        word = self._wanted or self.clone.current_branch()
+        if number := re.fullmatch(rf"(?:(?:{re.escape(self.name)})?#)?(\d{{1,10}})", word, re.I):
+            if pull := self.pulls.named(f"{self.name}#{int(number[1])}"):
+                return pull
+            raise NotFoundError(f"{self._list.name} has no pull {int(number[1])}.")
+        for pull in self.pulls.from_branch(word):
+            if pull.state == "open":
+                return pull
+        raise NotFoundError(
+            f"{self._list.name} has no open pull from branch {word!r}; give a number."
+        )
+
+    def resolve(self, pull: Pull) -> Stack:
+        self._fetch(pull)
+        stack = resolve_stack(
+            self.mirror,
+            self.pulls,
+            pull,
+            default_branch=self._default_branch,
+            base_of=self._base_of,
+        )
+        return stack.model_copy(update={"target": self._base}) if self._base else stack
+
+    def _record(self, listed: list[Pull]) -> tuple[list[Pull], dict[str, str]]:
+        """Store each head as a revision, and give the pulls back with those seen before."""
+        heads = [pull.head for pull in listed if pull.state == "open"]
+        self.mirror.fetch_commits(self.clone.url, heads)
+        with self.context.database.write() as session:
+            repository = repositories.save(
+                session,
+                self.name,
+                local=True,
+                url=self.clone.url,
+                default_branch=self._default_branch,
+            )
+            self.repository_id = repository.id
+            known = {row.key: row for row in pulls.every(session, repository.id)}
+            rows = [pulls.save(session, repository.id, known.get(p.key), p) for p in listed]
+        revisions = [revision for row in rows if row.state == "open" for revision in row.revisions]
+        if found := self.mirror.tip_patches(r.head for r in revisions if r.tip_patch is None):
+            with self.context.database.write() as session:
+                for revision in revisions:
+                    if revision.head in found:
+                        session.add(revision)
+                        revision.tip_patch = found[revision.head]
+        patches = {r.head: r.tip_patch for r in revisions if r.tip_patch}
+        return [pulls.with_history(row) for row in rows], patches
+
+    def _fetch(self, pull: Pull) -> None:
+        """From the clone, or else from its origin, where a fork's commits are."""
+        if pull.name in self._tried:
+            return
+        self._tried.add(pull.name)
+        self.mirror.fetch_commits(self.clone.url, [pull.head])
+        if pull.number and self.clone.origin_url and not self.mirror.has_commit(pull.head):
+            # What is still missing afterwards is reported as a reason.
+            with suppress(StackqualError, MachineFaultError):
+                self.mirror.fetch_pull(self.clone.origin_url, pull.number)
+
+    def _base_of(self, branch: str) -> str:
+        branch = self._base or branch
+        if branch not in self._bases:
+            commit = self._bases[branch] = self.clone.target_commit(branch)
+            self.mirror.fetch_commits(self.clone.url, [commit])
+            with self.context.database.write() as session:
+                repositories.set_target(session, self.repository_id, branch, commit)
+        return self._bases[branch]

@@ -1,0 +1,180 @@
+"""For each pull that an event touched: fetch it, resolve its stack and open its qualification.
+
+Git is slow, so it runs outside any write. A pull stays stale if another event came meanwhile.
+"""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+
+from sqlalchemy import ColumnElement, or_, select
+from sqlalchemy.orm import Session
+
+from stackqual.domain.errors import MachineFaultError, StackqualError
+from stackqual.domain.facts import Inputs
+from stackqual.domain.stack import Stack
+from stackqual.services.advance import new_token, requests_for, supersede
+from stackqual.services.context import Context, TaskName
+from stackqual.services.inputs import freeze, read_policy
+from stackqual.services.resolve import resolve_stack
+from stackqual.store import pulls, qualifications, repositories
+from stackqual.store.columns import now
+from stackqual.store.qualifications import SERVICE
+from stackqual.store.tables import PullRow, RepositoryRow, TargetRow
+
+log = logging.getLogger(__name__)
+_LONGEST_PAUSE = 300
+
+
+def due(session: Session) -> list[RepositoryRow]:
+    pushed = select(TargetRow.repository_id).where(TargetRow.pushes > 0)
+    stale = select(PullRow.repository_id).where(*_is_due())
+    row = RepositoryRow
+    return list(session.scalars(select(row).where(or_(row.id.in_(pushed), row.id.in_(stale)))))
+
+
+def refresh(context: Context) -> None:
+    with context.database.read() as session:
+        waiting = due(session)
+    for repository in waiting:
+        _Refresh(context, repository).run()
+
+
+def _is_due() -> tuple[ColumnElement[bool], ...]:
+    return PullRow.stale > 0, or_(PullRow.retry_at.is_(None), PullRow.retry_at <= now())
+
+
+class _Refresh:
+    def __init__(self, context: Context, repository: RepositoryRow) -> None:
+        self.context = context
+        self.database = context.database
+        self.repository = repository
+        self.mirror = context.mirror(repository.name)
+        self.token = new_token()
+        self.bases: dict[str, str] = {}
+
+    def run(self) -> None:
+        for row in self._due(PullRow.unfetched.is_(True)):
+            with self._retrying(row):
+                self._fetch(row)
+        # Bases are fetched only from here on, so that none is older than an event it serves.
+        for row in self._due(PullRow.unfetched.is_(False)):
+            with self._retrying(row):
+                self._resolve(row)
+        with self.database.read() as session:
+            pushed = TargetRow.repository_id == self.repository.id, TargetRow.pushes > 0
+            branches = list(session.scalars(select(TargetRow.branch).where(*pushed)))
+        for branch in branches:
+            try:
+                self._fetch_target(branch)
+            except (StackqualError, MachineFaultError) as error:
+                log.warning("%s: %s", self.repository.name, error)
+                self._forget_target(branch)
+
+    def _due(self, condition: ColumnElement[bool]) -> list[PullRow]:
+        with self.database.read() as session:
+            return pulls.every(session, self.repository.id, condition, *_is_due())
+
+    @contextmanager
+    def _retrying(self, seen: PullRow) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            expected = isinstance(error, StackqualError | MachineFaultError)
+            log.warning("%s: %s", seen.pull.name, error, exc_info=not expected)
+            with self.database.write() as session:
+                row = session.get_one(PullRow, seen.id)
+                pause = min(_LONGEST_PAUSE, 0.5 * 2 ** min(row.tries, 10))
+                row.problem, row.tries = str(error), row.tries + 1
+                row.retry_at = now() + timedelta(seconds=pause)
+
+    def _fetch(self, seen: PullRow) -> None:
+        pull, url = pulls.with_history(seen), self.repository.url
+        if pull.number is not None and not self.mirror.has_commit(pull.head):
+            self.mirror.fetch_pull(url, pull.number)
+        self.mirror.fetch_commits(url, pull.heads)
+        if pull.state == "open" and not self.mirror.has_commit(pull.head):
+            raise MachineFaultError(
+                f"refs/pull/{pull.number}/head does not hold commit {pull.head[:10]} yet."
+            )
+        patches = self.mirror.tip_patches(r.head for r in seen.revisions if r.tip_patch is None)
+        with self.database.write() as session:
+            row = session.get_one(PullRow, seen.id)
+            for revision in row.revisions:
+                revision.tip_patch = revision.tip_patch or patches.get(revision.head)
+            row.unfetched = pulls.with_history(row).heads != pull.heads
+            pulls.mark_above_stale(session, row)
+
+    def _resolve(self, seen: PullRow) -> None:
+        inputs = self._inputs(seen) if seen.state == "open" else None
+        patches = self.mirror.tip_patches(inputs.stack.own_commits) if inputs else {}
+        with self.database.write() as session:
+            row = session.get_one(PullRow, seen.id)
+            if row.stale != seen.stale:
+                return
+            if inputs:
+                pulls.set_links(session, row, inputs.stack, patches.values())
+                if self._overtaken(session, inputs.stack):
+                    return
+                self._open(session, row, inputs)
+            row.stale, row.tries, row.rerun, row.problem, row.retry_at = 0, 0, None, None, None
+        self.context.send(TaskName.ADVANCE)
+
+    def _inputs(self, row: PullRow) -> Inputs:
+        with self.database.read() as session:
+            stack = resolve_stack(
+                self.mirror,
+                pulls.StoredPulls(session, self.repository),
+                pulls.with_history(row),
+                default_branch=self.repository.default_branch,
+                base_of=lambda branch: self.bases.get(branch) or self._fetch_target(branch),
+            )
+        path = self.repository.policy_path
+        return freeze(self.mirror, stack, read_policy(Path(path)) if path else None)
+
+    def _overtaken(self, session: Session, stack: Stack) -> bool:
+        """Whether a prerequisite was pushed to, or is still to be fetched, since it was read."""
+        keys = {p.pull.removeprefix(stack.repo): p.head for p in stack.prerequisites}
+        return any(
+            row.pull.head != keys[row.key] or (row.unfetched and not row.tries)
+            for row in pulls.every(session, self.repository.id, PullRow.key.in_(keys))
+        )
+
+    def _open(self, session: Session, row: PullRow, inputs: Inputs) -> None:
+        current = qualifications.latest(session, row.id)
+        started: frozenset[str] = frozenset()
+        if current and not current.superseded and _alike(current.inputs.stack, inputs.stack):
+            if row.rerun is None:
+                return
+            started = current.requests.started
+        if current:
+            supersede(session, current, "a newer qualification took its place")
+        requests = requests_for(inputs, self.token, row.rerun, started)
+        qualifications.add(session, row, SERVICE, inputs, requests)
+
+    def _fetch_target(self, branch: str) -> str:
+        with self.database.read() as session:
+            target = repositories.target(session, self.repository.id, branch)
+        commit = self.bases[branch] = self.mirror.fetch_branch(self.repository.url, branch)
+        with self.database.write() as session:
+            pushes = target.pushes if target else 0
+            repositories.set_target(session, self.repository.id, branch, commit, pushes)
+        return commit
+
+    def _forget_target(self, branch: str) -> None:
+        """With no known commit, nothing that rests on the branch counts as fresh."""
+        with self.database.write() as session:
+            session.delete(repositories.target(session, self.repository.id, branch))
+
+
+def _alike(old: Stack, new: Stack) -> bool:
+    """Whether the two differ in no more than a moved target brings about."""
+
+    def essence(stack: Stack) -> object:
+        findings = [(reason.code, reason.pulls) for reason in stack.reasons]
+        chain = stack.declared, stack.prerequisites, stack.carried, stack.own_commits
+        return stack.head, stack.draft, stack.target, chain, findings
+
+    return essence(old) == essence(new) and (old.base != new.base or old.candidate == new.candidate)

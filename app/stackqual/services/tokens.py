@@ -1,0 +1,32 @@
+"""Bearer tokens. Only their hashes are stored."""
+
+import hashlib
+import secrets
+
+from sqlalchemy import select
+
+from stackqual.domain.errors import StackqualError
+from stackqual.domain.roles import Role
+from stackqual.services.context import Context
+from stackqual.store.tables import TokenRow
+
+
+def create_token(context: Context, name: str, role: Role) -> str:
+    if not name.strip() or not name.isprintable():
+        raise StackqualError("A token needs a printable name, such as ci.")
+    token = f"sq_{secrets.token_urlsafe(32)}"
+    with context.database.write() as session:
+        if session.scalar(select(TokenRow).where(TokenRow.name == name)):
+            raise StackqualError(f"A token named {name!r} exists already; choose another name.")
+        session.add(TokenRow(name=name, role=role, sha256=_hashed(token)))
+    return token
+
+
+def role_of(context: Context, token: str) -> Role | None:
+    with context.database.read() as session:
+        role = session.scalar(select(TokenRow.role).where(TokenRow.sha256 == _hashed(token)))
+    return Role(role) if role else None
+
+
+def _hashed(token: str) -> str:
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()

@@ -1,0 +1,42 @@
+"""The operator's settings, read from ``STACKQUAL_*`` environment variables."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+from platformdirs import user_data_path
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from stackqual.domain.errors import StackqualError
+
+
+def _split(value: object) -> object:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="STACKQUAL_", env_ignore_empty=True)
+
+    home: Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())] = Field(
+        default_factory=lambda: user_data_path("stackqual")
+    )
+    webhook_secret: SecretStr | None = None
+    slots: int = Field(default_factory=lambda: os.cpu_count() or 1, ge=1)
+    labels: Names = ()
+    pass_env: Names = ()
+    work_trees: int = Field(default=12, ge=1)
+    lease_seconds: float = Field(default=30, ge=2)
+    sandbox: Literal["auto", "required", "off"] = "auto"
+
+
+def load_settings(home: Path | None = None) -> Settings:
+    try:
+        return Settings(home=home) if home else Settings()
+    except ValidationError as error:
+        first = error.errors()[0]
+        variable = f"STACKQUAL_{first['loc'][0]}".upper()
+        raise StackqualError(f"{variable} cannot be {first['input']!r}: {first['msg']}.") from error

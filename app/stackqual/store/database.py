@@ -1,0 +1,83 @@
+"""Opening the database, and the transactions on it."""
+
+import fcntl
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, create_engine, event, inspect, text
+from sqlalchemy.exc import DatabaseError
+from sqlalchemy.orm import Session
+
+from stackqual.domain.errors import StackqualError
+from stackqual.resources import resource
+
+SCHEMA = "0001"
+"""The newest migration. Knowing it spares most starts the import of Alembic."""
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self.engine = create_engine(URL.create("sqlite", database=str(path)), max_overflow=-1)
+        event.listen(self.engine, "connect", _configure)
+        event.listen(self.engine, "begin", _begin)
+        self._writer = self.engine.execution_options(writes=True)
+        # SQLite's own waiting sleeps in steps of up to 100 ms; threads can simply queue.
+        self._turn = threading.Lock()
+        try:
+            with path.with_suffix(".lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                self._migrate(path)
+        except DatabaseError as error:
+            self.close()
+            raise StackqualError(f"{path} cannot be opened: {error.orig}.") from error
+
+    @contextmanager
+    def read(self) -> Iterator[Session]:
+        with Session(self.engine) as session:
+            yield session
+
+    @contextmanager
+    def write(self) -> Iterator[Session]:
+        """Writers take turns from their first statement, so what they read stays true."""
+        with self._turn, Session(self._writer, expire_on_commit=False) as session, session.begin():
+            yield session
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def _migrate(self, path: Path) -> None:
+        with self.engine.connect() as connection:
+            found = None
+            if inspect(connection).has_table("alembic_version"):
+                found = connection.scalar(text("SELECT version_num FROM alembic_version"))
+        if found == SCHEMA:
+            return
+        if found is not None and found > SCHEMA:
+            self.close()
+            raise StackqualError(f"{path} was written by a newer stackqual; upgrade to open it.")
+
+        from alembic import command, config
+
+        settings = config.Config()
+        settings.set_main_option("script_location", str(resource("migrations")).replace("%", "%%"))
+        with self._writer.connect() as connection:
+            # Rebuilding a table with foreign keys on would delete its children.
+            connection.connection.cursor().execute("PRAGMA foreign_keys = OFF")
+            with connection.begin():
+                settings.attributes["connection"] = connection
+                command.upgrade(settings, "head")
+        self.engine.dispose()
+
+
+def _configure(connection: Any, _record: object) -> None:
+    connection.isolation_level = None  # The driver's own BEGIN comes too late to protect reads.
+    for pragma in ("busy_timeout = 60000", "journal_mode = WAL", "foreign_keys = ON"):
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _begin(connection: Connection) -> None:
+    writes = connection.get_execution_options().get("writes")
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")

@@ -1,0 +1,111 @@
+"""Pulls, their revisions, and the links by which a change to one finds those above it."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, delete, insert, select, update
+from sqlalchemy.orm import InstrumentedAttribute, Session, selectinload
+
+from stackqual.domain.pulls import Pull, split_name
+from stackqual.domain.stack import Stack
+from stackqual.store import repositories
+from stackqual.store.tables import LinkRow, PullRow, RepositoryRow, RevisionRow
+
+_MOST_PARAMETERS = 5000
+
+
+def find(session: Session, repository_id: int, key: str) -> PullRow | None:
+    query = select(PullRow).where(PullRow.repository_id == repository_id, PullRow.key == key)
+    return session.scalar(query)
+
+
+def every(session: Session, repository_id: int, *conditions: ColumnElement[bool]) -> list[PullRow]:
+    query = select(PullRow).where(PullRow.repository_id == repository_id, *conditions)
+    return list(
+        session.scalars(query.options(selectinload(PullRow.revisions)).order_by(PullRow.id))
+    )
+
+
+def save(session: Session, repository_id: int, row: PullRow | None, pull: Pull) -> PullRow:
+    if row is None:
+        row = PullRow(repository_id=repository_id, key=pull.key, stale=0, revisions=[])
+        session.add(row)
+    row.pull, row.state, row.head_branch = pull, pull.state, pull.head_branch
+    add_revision(row, pull.head)
+    return row
+
+
+def add_revision(row: PullRow, head: str) -> bool:
+    if new := all(revision.head != head for revision in row.revisions):
+        row.revisions.append(RevisionRow(head=head))
+    return new
+
+
+def with_history(row: PullRow) -> Pull:
+    earlier = tuple(r.head for r in row.revisions if r.head != row.pull.head)
+    return row.pull.model_copy(update={"earlier_heads": earlier})
+
+
+def set_links(session: Session, row: PullRow, stack: Stack, patches: Iterable[str]) -> None:
+    """``patches`` are those of its own commits: a pull that turns up later may own them."""
+    names = [*(prerequisite.pull for prerequisite in stack.prerequisites), *stack.carried]
+    links = {f"pull:{name.lower()}" for name in names}
+    links |= {f"branch:{row.repository_id}:{b}" for b in (row.pull.base_branch, stack.target)}
+    links |= {f"commit:{commit}" for commit in stack.own_commits}
+    links |= {f"patch:{patch}" for patch in patches}
+    session.execute(delete(LinkRow).where(LinkRow.pull_id == row.id))
+    session.execute(insert(LinkRow), [{"link": link, "pull_id": row.id} for link in links])
+
+
+def mark_above_stale(session: Session, row: PullRow) -> None:
+    pull = row.pull
+    links = {f"pull:{pull.name.lower()}"}
+    if not pull.from_fork and pull.head_branch != row.repository.default_branch:
+        links.add(f"branch:{row.repository_id}:{pull.head_branch}")
+    for revision in row.revisions:
+        links |= {f"commit:{revision.head}", f"patch:{revision.tip_patch}"}
+    above = select(LinkRow.pull_id).where(LinkRow.link.in_(links))
+    session.execute(
+        update(PullRow)
+        .where(PullRow.id.in_(above), PullRow.id != row.id, PullRow.state == "open")
+        .values(stale=PullRow.stale + 1, retry_at=None)
+    )
+
+
+class StoredPulls:
+    """The service's view of a repository's pulls."""
+
+    def __init__(self, session: Session, repository: RepositoryRow) -> None:
+        self._session = session
+        self._repository = repository
+
+    def named(self, name: str) -> Pull | None:
+        repo, key = split_name(name)
+        repository = repositories.find(self._session, repo)
+        row = repository and find(self._session, repository.id, key)
+        return with_history(row) if row else None
+
+    def from_branch(self, branch: str) -> Sequence[Pull]:
+        found = [p for p in self._where(PullRow.head_branch == branch) if not p.from_fork]
+        return sorted(found, key=lambda pull: pull.number or 0, reverse=True)
+
+    def with_head(self, commits: Collection[str]) -> Sequence[Pull]:
+        return self._with_revision(RevisionRow.head, list(commits))
+
+    def with_tip_patch(self, patches: Collection[str]) -> Sequence[Pull]:
+        return self._with_revision(RevisionRow.tip_patch, list(patches))
+
+    def _with_revision(self, column: InstrumentedAttribute[Any], values: list[str]) -> list[Pull]:
+        found: dict[str, Pull] = {}
+        for start in range(0, len(values), _MOST_PARAMETERS):
+            ids = select(RevisionRow.pull_id).where(
+                column.in_(values[start : start + _MOST_PARAMETERS])
+            )
+            ids_found = list(self._session.scalars(ids))
+            found |= {
+                p.name: p for p in self._where(PullRow.id.in_(ids_found), PullRow.state == "open")
+            }
+        return list(found.values())
+
+    def _where(self, *conditions: ColumnElement[bool]) -> list[Pull]:
+        return [with_history(row) for row in every(self._session, self._repository.id, *conditions)]

@@ -1,0 +1,81 @@
+"""Qualifications, their verdicts and their exceptional items."""
+
+from sqlalchemy import delete, exists, insert, select
+from sqlalchemy.orm import Session
+
+from stackqual.domain.facts import Inputs, Requests
+from stackqual.domain.reports import ItemReport, Judgement, State
+from stackqual.domain.transitions import Transition
+from stackqual.store.tables import ItemRow, PullRow, QualificationRow, VerdictRow
+
+SERVICE = ""
+"""The run of every qualification that no ``check`` opened."""
+
+UNSETTLED = QualificationRow.state.in_([State.QUEUED, State.RUNNING])
+
+
+def add(
+    session: Session, pull: PullRow, run: str, inputs: Inputs, requests: Requests
+) -> QualificationRow:
+    row = QualificationRow(
+        pull_id=pull.id,
+        run=run,
+        inputs=inputs,
+        requests=requests,
+        judgement=Judgement(state=State.QUEUED),
+        head=inputs.stack.head,
+        state=State.QUEUED,
+        trees=inputs.trees,
+    )
+    session.add(row)
+    session.flush()
+    return row
+
+
+def latest(session: Session, pull_id: int, run: str | None = None) -> QualificationRow | None:
+    query = select(QualificationRow).where(QualificationRow.pull_id == pull_id)
+    if run is not None:
+        query = query.where(QualificationRow.run == run)
+    return session.scalar(query.order_by(QualificationRow.id.desc()).limit(1))
+
+
+def store_judgement(session: Session, row: QualificationRow, judgement: Judgement) -> None:
+    """Storing the same judgement twice changes nothing."""
+    document = judgement.model_copy(update={"items": {}})
+    if document.model_dump() == row.judgement.model_dump():
+        return
+    before = {gate.name: gate for gate in row.judgement.gates}
+    for gate in judgement.gates:
+        if gate == before.get(gate.name) or gate.name not in judgement.items:
+            continue
+        where = ItemRow.qualification_id == row.id, ItemRow.gate == gate.name
+        session.execute(delete(ItemRow).where(*where))
+        if items := judgement.items[gate.name]:
+            key = {"qualification_id": row.id, "gate": gate.name}
+            rows = [
+                {**key, "position": position, "transition": item.transition, "report": item}
+                for position, item in enumerate(items)
+            ]
+            session.execute(insert(ItemRow), rows)
+    row.judgement, row.state, row.verdict = document, judgement.state, judgement.verdict
+    if judgement.state.settled:
+        session.add(VerdictRow(qualification_id=row.id, judgement=document))
+
+
+def any_unsettled(session: Session, ids: list[int]) -> bool:
+    return bool(session.scalar(select(exists().where(QualificationRow.id.in_(ids), UNSETTLED))))
+
+
+def items(
+    session: Session,
+    qualification: int,
+    gate: str,
+    *,
+    transition: Transition | None = None,
+    offset: int = 0,
+    limit: int,
+) -> list[ItemReport]:
+    query = select(ItemRow.report).filter_by(qualification_id=qualification, gate=gate)
+    if transition:
+        query = query.filter_by(transition=transition)
+    return list(session.scalars(query.order_by(ItemRow.position).offset(offset).limit(limit)))

@@ -1,0 +1,50 @@
+"""Repositories, and the last known commits of their targets."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from stackqual.domain.errors import NotFoundError
+from stackqual.store.tables import RepositoryRow, TargetRow
+
+
+def find(session: Session, name: str, *, local: bool = False) -> RepositoryRow | None:
+    row = RepositoryRow
+    return session.scalar(select(row).where(row.key == name.lower(), row.local == local))
+
+
+def registered(session: Session, name: str) -> RepositoryRow:
+    if row := find(session, name):
+        return row
+    raise NotFoundError(f"{name} is not registered; add it with `stackqual repo add`.")
+
+
+def save(
+    session: Session,
+    name: str,
+    *,
+    local: bool,
+    url: str,
+    default_branch: str,
+    policy_path: str | None = None,
+) -> RepositoryRow:
+    row = find(session, name, local=local) or RepositoryRow(
+        key=name.lower(), local=local, name=name
+    )
+    row.url, row.default_branch, row.policy_path = url, default_branch, policy_path
+    session.add(row)
+    session.flush()
+    return row
+
+
+def target(session: Session, repository_id: int, branch: str) -> TargetRow | None:
+    return session.get(TargetRow, (repository_id, branch))
+
+
+def set_target(
+    session: Session, repository_id: int, branch: str, commit: str, pushes: int = 0
+) -> None:
+    """Record a fetch that began when ``pushes`` pushes had been heard of."""
+    if row := target(session, repository_id, branch):
+        row.commit, row.pushes = commit, max(0, row.pushes - pushes)
+    else:
+        session.add(TargetRow(repository_id=repository_id, branch=branch, commit=commit))

@@ -1,0 +1,219 @@
+"""The schema. Each change to it needs a migration."""
+
+from datetime import datetime
+from typing import Any, ClassVar
+
+from sqlalchemy import JSON, ForeignKey, Index, MetaData, Text, UniqueConstraint
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+from stackqual.domain.facts import Fault, Inputs, Requests, Rerun
+from stackqual.domain.jobs import Job
+from stackqual.domain.pulls import Pull
+from stackqual.domain.reports import ItemReport, Judgement
+from stackqual.store.columns import Digest, Json, Moment, now
+
+
+class Base(DeclarativeBase):
+    # Unnamed constraints vanish when a migration rebuilds a SQLite table.
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+            "ck": "ck_%(table_name)s_%(constraint_name)s",
+        }
+    )
+    type_annotation_map: ClassVar[dict[Any, Any]] = {str: Text, datetime: Moment} | {
+        model: Json(model)
+        for model in (Fault, Inputs, ItemReport, Job, Judgement, Pull, Requests, Rerun)
+    }
+
+
+class RepositoryRow(Base):
+    __tablename__ = "repositories"
+    __table_args__ = (UniqueConstraint("key", "local"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    key: Mapped[str]
+    """The name in lower case."""
+    local: Mapped[bool]
+    """Kept by ``check``, apart from the service's, so that an experiment is never its verdict."""
+    name: Mapped[str]
+    url: Mapped[str]
+    default_branch: Mapped[str]
+    policy_path: Mapped[str | None]
+
+
+class TargetRow(Base):
+    __tablename__ = "targets"
+
+    repository_id: Mapped[int] = mapped_column(ForeignKey("repositories.id"), primary_key=True)
+    branch: Mapped[str] = mapped_column(primary_key=True)
+    commit: Mapped[str]
+    pushes: Mapped[int] = mapped_column(default=0)
+    """Pushes heard of since the branch was last fetched."""
+
+
+class PullRow(Base):
+    __tablename__ = "pulls"
+    __table_args__ = (
+        UniqueConstraint("repository_id", "key"),
+        Index(None, "repository_id", "head_branch"),
+    )
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    repository_id: Mapped[int] = mapped_column(ForeignKey("repositories.id"))
+    key: Mapped[str]
+    """``#N``, or ``@branch`` for a local branch."""
+    state: Mapped[str]
+    head_branch: Mapped[str]
+    pull: Mapped[Pull]
+    updated_at: Mapped[datetime | None]
+    stale: Mapped[int] = mapped_column(default=0, index=True)
+    """Events that its qualification does not yet reflect."""
+    unfetched: Mapped[bool] = mapped_column(default=False)
+    rerun: Mapped[Rerun | None]
+    problem: Mapped[str | None]
+    """Why its stack could not be resolved when last tried."""
+    tries: Mapped[int] = mapped_column(default=0)
+    retry_at: Mapped[datetime | None]
+
+    repository: Mapped[RepositoryRow] = relationship()
+    revisions: Mapped[list["RevisionRow"]] = relationship(order_by="RevisionRow.id")
+
+
+class RevisionRow(Base):
+    __tablename__ = "revisions"
+    __table_args__ = (UniqueConstraint("pull_id", "head"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    pull_id: Mapped[int] = mapped_column(ForeignKey("pulls.id"))
+    head: Mapped[str] = mapped_column(index=True)
+    tip_patch: Mapped[str | None] = mapped_column(index=True)
+    seen_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class LinkRow(Base):
+    """Something that a pull's stack rests on, so that a change to it finds the pull."""
+
+    __tablename__ = "links"
+
+    link: Mapped[str] = mapped_column(primary_key=True)
+    pull_id: Mapped[int] = mapped_column(ForeignKey("pulls.id"), primary_key=True, index=True)
+
+
+class DeliveryRow(Base):
+    __tablename__ = "deliveries"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    guid: Mapped[str | None] = mapped_column(index=True)
+    event: Mapped[str]
+    payload: Mapped[bytes]
+    outcome: Mapped[str]
+    received_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class QualificationRow(Base):
+    __tablename__ = "qualifications"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    pull_id: Mapped[int] = mapped_column(ForeignKey("pulls.id"), index=True)
+    run: Mapped[str]
+    """The ``check`` that opened it, or empty for the service. Each has its own workers."""
+    inputs: Mapped[Inputs]
+    requests: Mapped[Requests]
+    judgement: Mapped[Judgement]
+    head: Mapped[str]
+    state: Mapped[str] = mapped_column(index=True)
+    verdict: Mapped[str | None]
+    trees: Mapped[list[str]] = mapped_column(JSON)
+    """Whose builds are worth keeping while it runs."""
+    dirty: Mapped[bool] = mapped_column(default=True, index=True)
+    superseded: Mapped[bool] = mapped_column(default=False)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+    pull: Mapped[PullRow] = relationship()
+
+
+class VerdictRow(Base):
+    """Append-only."""
+
+    __tablename__ = "verdicts"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    qualification_id: Mapped[int] = mapped_column(ForeignKey("qualifications.id"), index=True)
+    judgement: Mapped[Judgement]
+    reached_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class ItemRow(Base):
+    __tablename__ = "exceptional_items"
+
+    qualification_id: Mapped[int] = mapped_column(ForeignKey("qualifications.id"), primary_key=True)
+    gate: Mapped[str] = mapped_column(primary_key=True)
+    position: Mapped[int] = mapped_column(primary_key=True)
+    transition: Mapped[str]
+    report: Mapped[ItemReport]
+
+
+class JobRow(Base):
+    """A job that is wanted. What it found lives on in the observations."""
+
+    __tablename__ = "jobs"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    lane: Mapped[str] = mapped_column(index=True)
+    spec: Mapped[Job] = mapped_column(deferred=True)
+    labels: Mapped[str]
+    """Those that its worker needs, as a JSON list."""
+    size: Mapped[int]
+    done: Mapped[int] = mapped_column(default=0)
+    tries: Mapped[int] = mapped_column(default=0)
+    not_before: Mapped[datetime] = mapped_column(default=now)
+    lease: Mapped[str | None]
+    """The fence: a token that is new at each claim and that every write must show."""
+    holder: Mapped[str | None]
+    expires_at: Mapped[datetime | None]
+
+
+class WantRow(Base):
+    __tablename__ = "wants"
+
+    qualification_id: Mapped[int] = mapped_column(ForeignKey("qualifications.id"), primary_key=True)
+    job: Mapped[str] = mapped_column(ForeignKey("jobs.digest"), primary_key=True, index=True)
+    run: Mapped[str]
+    purpose: Mapped[str]
+    priority: Mapped[int] = mapped_column(index=True)
+    """Lower goes first."""
+
+
+class FaultRow(Base):
+    __tablename__ = "faults"
+
+    qualification_id: Mapped[int] = mapped_column(ForeignKey("qualifications.id"), primary_key=True)
+    job: Mapped[str] = mapped_column(primary_key=True)
+    fault: Mapped[Fault]
+
+
+class ObservationRow(Base):
+    """Append-only, and clustered by recipe."""
+
+    __tablename__ = "observations"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+
+    recipe: Mapped[str] = mapped_column(Digest, primary_key=True)
+    item: Mapped[str] = mapped_column(Digest, primary_key=True)
+    attempt: Mapped[int] = mapped_column(primary_key=True)
+    observation: Mapped[bytes]
+    """As JSON."""
+
+
+class TokenRow(Base):
+    __tablename__ = "tokens"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(unique=True)
+    role: Mapped[str]
+    sha256: Mapped[str] = mapped_column(unique=True)
+    created_at: Mapped[datetime] = mapped_column(default=now)

@@ -1,0 +1,205 @@
+"""The first schema."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.create_table(
+        "deliveries",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("guid", sa.Text(), nullable=True),
+        sa.Column("event", sa.Text(), nullable=False),
+        sa.Column("payload", sa.LargeBinary(), nullable=False),
+        sa.Column("outcome", sa.Text(), nullable=False),
+        sa.Column("received_at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_deliveries"),
+    )
+    op.create_index("ix_deliveries_guid", "deliveries", ["guid"])
+
+    op.create_table(
+        "jobs",
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("lane", sa.Text(), nullable=False),
+        sa.Column("spec", sa.Text(), nullable=False),
+        sa.Column("labels", sa.Text(), nullable=False),
+        sa.Column("size", sa.Integer(), nullable=False),
+        sa.Column("done", sa.Integer(), nullable=False),
+        sa.Column("tries", sa.Integer(), nullable=False),
+        sa.Column("not_before", sa.DateTime(), nullable=False),
+        sa.Column("lease", sa.Text(), nullable=True),
+        sa.Column("holder", sa.Text(), nullable=True),
+        sa.Column("expires_at", sa.DateTime(), nullable=True),
+        sa.PrimaryKeyConstraint("digest", name="pk_jobs"),
+    )
+    op.create_index("ix_jobs_lane", "jobs", ["lane"])
+
+    op.create_table(
+        "observations",
+        sa.Column("recipe", sa.LargeBinary(), nullable=False),
+        sa.Column("item", sa.LargeBinary(), nullable=False),
+        sa.Column("attempt", sa.Integer(), nullable=False),
+        sa.Column("observation", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("recipe", "item", "attempt", name="pk_observations"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "repositories",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("local", sa.Boolean(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("url", sa.Text(), nullable=False),
+        sa.Column("default_branch", sa.Text(), nullable=False),
+        sa.Column("policy_path", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name="pk_repositories"),
+        sa.UniqueConstraint("key", "local", name="uq_repositories_key_local"),
+    )
+    op.create_table(
+        "tokens",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("sha256", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_tokens"),
+        sa.UniqueConstraint("name", name="uq_tokens_name"),
+        sa.UniqueConstraint("sha256", name="uq_tokens_sha256"),
+    )
+    op.create_table(
+        "pulls",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("repository_id", sa.Integer(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("head_branch", sa.Text(), nullable=False),
+        sa.Column("pull", sa.Text(), nullable=False),
+        sa.Column("updated_at", sa.DateTime(), nullable=True),
+        sa.Column("stale", sa.Integer(), nullable=False),
+        sa.Column("unfetched", sa.Boolean(), nullable=False),
+        sa.Column("rerun", sa.Text(), nullable=True),
+        sa.Column("problem", sa.Text(), nullable=True),
+        sa.Column("tries", sa.Integer(), nullable=False),
+        sa.Column("retry_at", sa.DateTime(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["repository_id"], ["repositories.id"], name="fk_pulls_repository_id"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_pulls"),
+        sa.UniqueConstraint("repository_id", "key", name="uq_pulls_repository_id_key"),
+    )
+    op.create_index("ix_pulls_repository_id_head_branch", "pulls", ["repository_id", "head_branch"])
+    op.create_index("ix_pulls_stale", "pulls", ["stale"])
+
+    op.create_table(
+        "targets",
+        sa.Column("repository_id", sa.Integer(), nullable=False),
+        sa.Column("branch", sa.Text(), nullable=False),
+        sa.Column("commit", sa.Text(), nullable=False),
+        sa.Column("pushes", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["repository_id"], ["repositories.id"], name="fk_targets_repository_id"
+        ),
+        sa.PrimaryKeyConstraint("repository_id", "branch", name="pk_targets"),
+    )
+    op.create_table(
+        "links",
+        sa.Column("link", sa.Text(), nullable=False),
+        sa.Column("pull_id", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(["pull_id"], ["pulls.id"], name="fk_links_pull_id"),
+        sa.PrimaryKeyConstraint("link", "pull_id", name="pk_links"),
+    )
+    op.create_index("ix_links_pull_id", "links", ["pull_id"])
+
+    op.create_table(
+        "qualifications",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("pull_id", sa.Integer(), nullable=False),
+        sa.Column("run", sa.Text(), nullable=False),
+        sa.Column("inputs", sa.Text(), nullable=False),
+        sa.Column("requests", sa.Text(), nullable=False),
+        sa.Column("judgement", sa.Text(), nullable=False),
+        sa.Column("head", sa.Text(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("verdict", sa.Text(), nullable=True),
+        sa.Column("trees", sa.JSON(), nullable=False),
+        sa.Column("dirty", sa.Boolean(), nullable=False),
+        sa.Column("superseded", sa.Boolean(), nullable=False),
+        sa.Column("created_at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(["pull_id"], ["pulls.id"], name="fk_qualifications_pull_id"),
+        sa.PrimaryKeyConstraint("id", name="pk_qualifications"),
+    )
+    op.create_index("ix_qualifications_dirty", "qualifications", ["dirty"])
+    op.create_index("ix_qualifications_pull_id", "qualifications", ["pull_id"])
+    op.create_index("ix_qualifications_state", "qualifications", ["state"])
+
+    op.create_table(
+        "revisions",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("pull_id", sa.Integer(), nullable=False),
+        sa.Column("head", sa.Text(), nullable=False),
+        sa.Column("tip_patch", sa.Text(), nullable=True),
+        sa.Column("seen_at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(["pull_id"], ["pulls.id"], name="fk_revisions_pull_id"),
+        sa.PrimaryKeyConstraint("id", name="pk_revisions"),
+        sa.UniqueConstraint("pull_id", "head", name="uq_revisions_pull_id_head"),
+    )
+    op.create_index("ix_revisions_head", "revisions", ["head"])
+    op.create_index("ix_revisions_tip_patch", "revisions", ["tip_patch"])
+
+    op.create_table(
+        "exceptional_items",
+        sa.Column("qualification_id", sa.Integer(), nullable=False),
+        sa.Column("gate", sa.Text(), nullable=False),
+        sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("transition", sa.Text(), nullable=False),
+        sa.Column("report", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["qualification_id"],
+            ["qualifications.id"],
+            name="fk_exceptional_items_qualification_id",
+        ),
+        sa.PrimaryKeyConstraint(
+            "qualification_id", "gate", "position", name="pk_exceptional_items"
+        ),
+    )
+    op.create_table(
+        "faults",
+        sa.Column("qualification_id", sa.Integer(), nullable=False),
+        sa.Column("job", sa.Text(), nullable=False),
+        sa.Column("fault", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["qualification_id"], ["qualifications.id"], name="fk_faults_qualification_id"
+        ),
+        sa.PrimaryKeyConstraint("qualification_id", "job", name="pk_faults"),
+    )
+    op.create_table(
+        "verdicts",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("qualification_id", sa.Integer(), nullable=False),
+        sa.Column("judgement", sa.Text(), nullable=False),
+        sa.Column("reached_at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["qualification_id"], ["qualifications.id"], name="fk_verdicts_qualification_id"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_verdicts"),
+    )
+    op.create_index("ix_verdicts_qualification_id", "verdicts", ["qualification_id"])
+
+    op.create_table(
+        "wants",
+        sa.Column("qualification_id", sa.Integer(), nullable=False),
+        sa.Column("job", sa.Text(), nullable=False),
+        sa.Column("run", sa.Text(), nullable=False),
+        sa.Column("purpose", sa.Text(), nullable=False),
+        sa.Column("priority", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(["job"], ["jobs.digest"], name="fk_wants_job"),
+        sa.ForeignKeyConstraint(
+            ["qualification_id"], ["qualifications.id"], name="fk_wants_qualification_id"
+        ),
+        sa.PrimaryKeyConstraint("qualification_id", "job", name="pk_wants"),
+    )
+    op.create_index("ix_wants_job", "wants", ["job"])
+    op.create_index("ix_wants_priority", "wants", ["priority"])
