@@ -1,0 +1,27 @@
+"""Builds the web service. Whoever serves it also starts the workers."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI
+
+from stackqual.services.context import Context
+from stackqual.web import api, errors, operations, webhooks
+from stackqual.web.middleware import BodyLimit, SecurityHeaders
+
+
+def create_app(context: Context) -> FastAPI:
+    app = FastAPI(
+        title="stackqual",
+        summary="Review and qualification for stacked pull requests",
+        version=version("stackqual"),
+        # Both of FastAPI's viewers load their scripts from a CDN.
+        docs_url=None,
+        redoc_url=None,
+    )
+    app.state.context = context
+    errors.install(app)
+    app.add_middleware(BodyLimit)
+    app.add_middleware(SecurityHeaders)
+    for module in (webhooks, api, operations):
+        app.include_router(module.router)
+    return app
