@@ -1,0 +1,142 @@
+"""A read-only view of the user's own repository."""
+
+import os
+import re
+from contextlib import suppress
+from difflib import get_close_matches
+from functools import cached_property
+from pathlib import Path
+
+import pygit2
+
+from stackqual.domain.errors import NotFoundError, StackqualError
+from stackqual.domain.pulls import Pull, pull_name
+from stackqual.git.history import History
+from stackqual.git.program import git, git_with_status, readable
+
+_HOSTED = re.compile(
+    r"(?:(?:https?|ssh|git)://[^/]+/|[^/:]+:(?!//)/?)"  # a URL or scp's host:
+    r"(?:[^/]+/)*(?P<owner>[\w.-]+)/(?P<name>[\w.-]+?)(?:\.git)?/*"
+)
+
+
+class Clone:
+    """Opened from any folder of a work tree, linked or not, or of a bare repository."""
+
+    def __init__(self, path: Path) -> None:
+        found = pygit2.discover_repository(str(path), True) if path.is_dir() else None
+        if found is None:
+            raise NotFoundError(f"{path} is not in a git repository.")
+        self._git_dir = Path(found)
+        common = git(self._git_dir, "rev-parse", "--path-format=absolute", "--git-common-dir")
+        self.url = os.fsdecode(common.removesuffix(b"\n"))
+        """Where a mirror fetches this repository's commits from."""
+        if not self._ask("rev-list", "--max-count=1", "--all"):
+            raise NotFoundError(f"The repository at {path} has no commits yet.")
+        if self._ask("rev-parse", "--is-shallow-repository") == "true":
+            raise NotFoundError(
+                f"The repository at {path} is shallow; run `git fetch --unshallow` in it."
+            )
+
+    @cached_property
+    def origin_url(self) -> str | None:
+        return self._ask("config", "--get", "remote.origin.url") or None
+
+    @cached_property
+    def name(self) -> str:
+        if hosted := _HOSTED.fullmatch(self.origin_url or ""):
+            return f"{hosted['owner']}/{hosted['name']}"
+        git_dir = Path(self.url)
+        folder = git_dir.parent.name if git_dir.name == ".git" else git_dir.name
+        return "local/" + re.sub(r"[^A-Za-z0-9_.-]+", "-", folder.removesuffix(".git"))
+
+    def default_branch(self) -> str:
+        named = self._ask("symbolic-ref", "--quiet", "refs/remotes/origin/HEAD")
+        known = self._branches("refs/heads/") | self._branches("refs/remotes/origin/")
+        for branch in (named.removeprefix("refs/remotes/origin/"), "main", "master", "trunk"):
+            if branch in known:
+                return branch
+        raise NotFoundError("The default branch is not known; name the target with --base.")
+
+    def current_branch(self) -> str:
+        if ref := self._ask("symbolic-ref", "--quiet", "HEAD"):
+            return ref.removeprefix("refs/heads/")
+        raise NotFoundError("HEAD is detached; check out a branch, or name the one you mean.")
+
+    def target_commit(self, branch: str) -> str:
+        """The local branch or origin's, whichever is ahead; the local one if they diverged."""
+        local, remote = self._branches("refs/heads/"), self._branches("refs/remotes/origin/")
+        if branch not in local:
+            if branch not in remote:
+                raise _no_branch(branch, local | remote)
+            return remote[branch]
+        if branch in remote and self._holds(remote[branch], local[branch]):
+            return remote[branch]
+        return local[branch]
+
+    def branch_pulls(self, repo_name: str, target: str, branch: str) -> list[Pull]:
+        """The local branches below a branch, each after those below it, and then the branch."""
+        branches = self._branches("refs/heads/")
+        if branch not in branches:
+            raise _no_branch(branch, branches, kind="local branch")
+        if branch == target:
+            raise StackqualError(
+                f"{branch!r} is the target itself; check out or name the branch to be merged."
+            )
+        head = branches[branch]
+        history = History(self._git_dir, self.target_commit(target), [head])
+        trunks = {target}
+        with suppress(NotFoundError):
+            trunks.add(self.default_branch())
+
+        # One layer per commit: a second name for it would be a pull with nothing in it.
+        layers = {head: branch}
+        for name, commit in branches.items():
+            if commit in history.parents and name not in trunks:
+                layers.setdefault(commit, name)
+
+        # The nearest layers under each commit, the first parent's first.
+        below: dict[str, list[str]] = {}
+        for commit, parents in history.parents.items():
+            nearest = [c for p in parents for c in ([p] if p in layers else below.get(p, []))]
+            below[commit] = history.newest(nearest) if len(parents) > 1 else nearest
+
+        pulls = []
+        for commit in [c for c in history.parents if c in layers] or [head]:
+            base_branch, *merged = [layers[c] for c in below.get(commit, [])] or [target]
+            about = self._ask("log", "-1", "--no-show-signature", "--format=%s%x00%an", commit)
+            title, _, author = about.partition("\0")
+            pulls.append(
+                Pull(
+                    repo=repo_name,
+                    number=None,
+                    title=title,
+                    # A pull has one base branch, so the others that it merged are declared.
+                    body="\n".join(f"Depends on {pull_name(repo_name, name)}" for name in merged),
+                    author=author,
+                    base_branch=base_branch,
+                    head_branch=layers[commit],
+                    head=commit,
+                )
+            )
+        return pulls
+
+    def _branches(self, prefix: str) -> dict[str, str]:
+        listing = self._ask("for-each-ref", "--format=%(objectname) %(symref) %(refname)", prefix)
+        rows = (line.split(" ") for line in listing.split("\n") if line)
+        return {ref.removeprefix(prefix): commit for commit, alias, ref in rows if not alias}
+
+    def _holds(self, commit: str, ancestor: str) -> bool:
+        question = ("merge-base", "--is-ancestor", ancestor, commit)
+        return git_with_status(self._git_dir, *question, accept=(0, 1))[0] == 0
+
+    def _ask(self, *arguments: str) -> str:
+        """Git's answer, which is empty if what was asked for is not set."""
+        answer = git_with_status(self._git_dir, *arguments, accept=(0, 1))[1]
+        return readable(answer).removesuffix("\n")
+
+
+def _no_branch(branch: str, known: dict[str, str], kind: str = "branch") -> NotFoundError:
+    close = " or ".join(map(repr, get_close_matches(branch, known)))
+    hint = f"; did you mean {close}?" if close else "."
+    return NotFoundError(f"There is no {kind} named {branch!r}{hint}")

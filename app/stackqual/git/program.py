@@ -1,0 +1,173 @@
+"""The one place that runs the git program."""
+
+import atexit
+import os
+import re
+import signal
+import subprocess
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from stackqual.domain.errors import MachineFaultError
+
+REMOTE_TIMEOUT = 1800.0
+"""Seconds. The first fetch of a repository the size of LLVM takes many minutes."""
+
+# Inherited from a hook or an alias, these would point git at parts of another repository.
+_REPOSITORY_VARIABLES = frozenset(
+    {
+        "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+        "GIT_COMMON_DIR",
+        "GIT_DIR",
+        "GIT_GRAFT_FILE",
+        "GIT_INDEX_FILE",
+        "GIT_NAMESPACE",
+        "GIT_OBJECT_DIRECTORY",
+        "GIT_PREFIX",
+        "GIT_QUARANTINE_PATH",
+        "GIT_SHALLOW_FILE",
+        "GIT_WORK_TREE",
+    }
+)
+_ALWAYS = {"LC_ALL": "C", "GIT_NO_REPLACE_OBJECTS": "1", "GIT_TERMINAL_PROMPT": "0"}
+_LOCAL = {
+    "GIT_ATTR_NOSYSTEM": "1",
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_NO_LAZY_FETCH": "1",
+    # Git reads the user's attributes and ignore files from here even with no config.
+    "XDG_CONFIG_HOME": os.devnull,
+}
+_REMOTE = {"GCM_INTERACTIVE": "never", "SSH_ASKPASS_REQUIRE": "never"}
+_REMOTE_CONFIG = (
+    f"core.hooksPath={os.devnull}",
+    "http.lowSpeedLimit=1",
+    "http.lowSpeedTime=120",
+    "protocol.ext.allow=never",
+    "protocol.version=2",  # Older versions refuse most fetches by commit id.
+)
+
+_running: set[subprocess.Popen[bytes]] = set()
+
+
+class GitError(MachineFaultError):
+    def __init__(self, message: str, stderr: str = "") -> None:
+        super().__init__(message)
+        self.stderr = stderr
+
+
+def git(
+    git_dir: Path, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None
+) -> bytes:
+    """Run a local operation from within ``git_dir`` and return its standard output.
+
+    The user's configuration is left out, so that ids and merges are the same on every machine.
+    """
+    return git_with_status(git_dir, *arguments, stdin=stdin, env=env)[1]
+
+
+def git_with_status(
+    git_dir: Path,
+    *arguments: str,
+    stdin: bytes = b"",
+    env: Mapping[str, str] | None = None,
+    accept: Collection[int] = (0,),
+) -> tuple[int, bytes]:
+    """As ``git``, for commands whose exit status is part of their answer."""
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("GIT_") or name == "GIT_EXEC_PATH"
+    }
+    environment = {**inherited, **_ALWAYS, **_LOCAL, **(env or {})}
+    return _run(git_dir, (), arguments, stdin, environment, accept, cwd=git_dir)
+
+
+def git_remote(git_dir: Path, *arguments: str, stdin: bytes = b"") -> bytes:
+    """Talk to another repository, with the user's credentials and proxies but never a prompt."""
+    inherited = {
+        name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES
+    }
+    options = [word for setting in _REMOTE_CONFIG for word in ("-c", setting)]
+    environment = inherited | _ALWAYS | _REMOTE
+    return _run(git_dir, options, arguments, stdin, environment, (0,), timeout=REMOTE_TIMEOUT)[1]
+
+
+def lines(words: Collection[str]) -> bytes:
+    """Input for a command's ``--stdin``."""
+    return "".join(f"{word}\n" for word in words).encode()
+
+
+def readable(raw: bytes) -> str:
+    """Git's bytes as text that JSON and a database accept. Bytes outside UTF-8 are escaped."""
+    return raw.decode(errors="backslashreplace")
+
+
+def without_credentials(text: str) -> str:
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+
+def _run(
+    git_dir: Path,
+    options: Sequence[str],
+    arguments: Sequence[str],
+    stdin: bytes,
+    environment: Mapping[str, str],
+    accept: Collection[int],
+    *,
+    cwd: Path | None = None,
+    timeout: float | None = None,
+) -> tuple[int, bytes]:
+    name = next((word for word in arguments if re.fullmatch(r"[a-z][a-z-]*", word)), "")
+    try:
+        # In a session of its own, ssh has no terminal to prompt on and dies with git.
+        process = subprocess.Popen(
+            ["git", f"--git-dir={git_dir.absolute()}", *options, *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            cwd=cwd,
+            env=environment,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise GitError(f"Could not run git: {error}.") from error
+    with process:
+        _running.add(process)
+        try:
+            output, errors = process.communicate(stdin, timeout)
+        except subprocess.TimeoutExpired:
+            raise GitError(f"git {name} did not finish within {timeout:g} seconds.") from None
+        finally:
+            _stop(process)
+            _running.discard(process)
+    if process.returncode not in accept:
+        stderr = without_credentials(readable(errors))
+        cause = _cause(stderr) or f"exit status {process.returncode}"
+        raise GitError(f"git {name} failed: {cause}", stderr)
+    return process.returncode, output
+
+
+def _cause(stderr: str) -> str:
+    """Git's last line, less the general advice that it appends to every failed connection."""
+    told = stderr.partition("fatal: Could not read from remote repository.")[0].strip() or stderr
+    said = [line.strip() for line in told.splitlines() if line.strip()]
+    complaints = [line for line in said if line.startswith(("fatal: ", "error: "))]
+    return (complaints or said or [""])[-1].removeprefix("fatal: ").removeprefix("error: ")
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    # SIGTERM first, so that git removes its lock files.
+    for stop in (signal.SIGTERM, signal.SIGKILL):
+        if process.poll() is None:
+            with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                os.killpg(process.pid, stop)
+                process.wait(2)
+
+
+@atexit.register
+def _stop_all() -> None:
+    """Ctrl-C reaches neither git's session nor the background thread that waits for it."""
+    for process in list(_running):
+        _stop(process)
