@@ -1,5 +1,6 @@
 """Registers a repository with the service."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from stackqual.store.tables import PullRow, RepositoryRow
 
 def register(context: Context, name: str, url: str, policy: Path | None = None) -> RepositoryRow:
     """Add the repository, or change its URL and policy."""
-    if url and Path(url).exists():
+    if os.path.exists(url):
         url = str(Path(url).resolve())
     if policy and (error := read_policy(policy).error):
         raise PolicyError(error)
