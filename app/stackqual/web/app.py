@@ -3,9 +3,12 @@
 from importlib.metadata import version
 
 from fastapi import FastAPI
+from fastapi.staticfiles import StaticFiles
 
+from stackqual.resources import resource
 from stackqual.services.context import Context
 from stackqual.web import api, errors, operations, webhooks
+from stackqual.web.dashboard import pages
 from stackqual.web.middleware import BodyLimit, SecurityHeaders
 
 
@@ -17,11 +20,14 @@ def create_app(context: Context) -> FastAPI:
         # Both of FastAPI's viewers load their scripts from a CDN.
         docs_url=None,
         redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
     )
     app.state.context = context
     errors.install(app)
     app.add_middleware(BodyLimit)
     app.add_middleware(SecurityHeaders)
-    for module in (webhooks, api, operations):
+    # No owner on GitHub is named "-", so this hides no pull's page.
+    app.mount("/-/static", StaticFiles(directory=resource("templates") / "static"))
+    for module in (webhooks, api, operations, pages):
         app.include_router(module.router)
     return app

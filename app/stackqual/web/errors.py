@@ -12,7 +12,10 @@ from starlette.requests import ClientDisconnect
 
 from stackqual.domain.errors import MachineFaultError, NotFoundError, StackqualError
 from stackqual.domain.records import Record
+from stackqual.web.dashboard.rendering import render
 
+_FOR_PROGRAMS = ("/api/", "/webhooks/", "/healthz", "/metrics", "/openapi.json")
+_NOTHING_HERE = "There is nothing at this address."
 _CODES = {
     400: "bad_request",
     401: "unauthorized",
@@ -74,12 +77,13 @@ def install(app: FastAPI) -> None:
         return _answer(request, 500, "stackqual failed to answer; its own log has the cause.")
 
 
-_NOTHING_HERE = "There is nothing at this address."
-
-
 def _answer(
     request: Request, status: int, message: str, headers: Mapping[str, str] | None = None
 ) -> Response:
+    if not request.scope["path"].startswith(_FOR_PROGRAMS):
+        return render(
+            request, "error.html", status=status, headers=headers, message=message, code=status
+        )
     # A message may quote its input, and half of a surrogate pair cannot be sent as UTF-8.
     message = message.encode(errors="replace").decode()
     error = Error(code=_CODES.get(status, HTTPStatus(status).name.lower()), message=message)

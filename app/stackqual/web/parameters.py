@@ -2,11 +2,15 @@
 
 from typing import Annotated
 
-from fastapi import Depends, Path, Request
+from fastapi import Depends, Path, Query, Request
 
 from stackqual.services.context import Context
+from stackqual.services.views.paging import Window
 
-_LARGEST = 2**31 - 1
+LARGEST = 2**31 - 1
+
+Number = Annotated[int, Path(ge=1, le=LARGEST)]
+PageNumber = Annotated[int, Query(ge=1, le=LARGEST)]
 
 
 async def _context(request: Request) -> Context:
@@ -18,6 +22,12 @@ async def _repo(owner: str, name: str) -> str:
     return f"{owner}/{name}"
 
 
+async def _window(
+    page: PageNumber = 1, per_page: Annotated[int, Query(ge=1, le=200)] = 50
+) -> Window:
+    return Window(page, per_page)
+
+
 AppContext = Annotated[Context, Depends(_context)]
 RepoName = Annotated[str, Depends(_repo)]
-Number = Annotated[int, Path(ge=1, le=_LARGEST)]
+Paging = Annotated[Window, Depends(_window)]

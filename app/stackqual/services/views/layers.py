@@ -1,0 +1,56 @@
+"""A pull together with one of its qualifications: what every page is made of."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import exists, select
+from sqlalchemy.orm import Session
+
+from stackqual.domain.document import Qualification
+from stackqual.domain.errors import NotFoundError
+from stackqual.domain.pulls import Pull
+from stackqual.services.documents import document, pull_document
+from stackqual.store.tables import PullRow, QualificationRow
+
+
+@dataclass(frozen=True)
+class Layer:
+    pull: Pull
+    """As it is now, which may be a later revision than the document's."""
+    document: Qualification
+    local: bool
+    superseded: bool = False
+    """The document no longer speaks for the pull."""
+    created_at: datetime | None = None
+
+
+def find_qualification(session: Session, id: int) -> QualificationRow:
+    if row := session.get(QualificationRow, id):
+        return row
+    raise NotFoundError(f"There is no qualification {id}.")
+
+
+def layer_of(session: Session, row: QualificationRow) -> Layer:
+    return _layer(session, row, document(session, row))
+
+
+def present_layer(session: Session, pull: PullRow) -> Layer:
+    """NotFoundError means that its present head has no qualification, and none is coming."""
+    found = pull_document(session, pull)
+    if found.id is None:
+        return Layer(pull.pull, found, pull.repository.local)
+    return _layer(session, session.get_one(QualificationRow, found.id), found)
+
+
+def is_superseded(session: Session, row: QualificationRow) -> bool:
+    if row.superseded or row.pull.stale or row.head != row.pull.pull.head:
+        return True
+    # `check` leaves its earlier runs unmarked, since several may be under way at once.
+    newer = exists().where(QualificationRow.pull_id == row.pull_id, QualificationRow.id > row.id)
+    return bool(session.scalar(select(newer)))
+
+
+def _layer(session: Session, row: QualificationRow, found: Qualification) -> Layer:
+    if superseded := is_superseded(session, row):
+        found = found.model_copy(update={"ready": False})
+    return Layer(row.pull.pull, found, row.pull.repository.local, superseded, row.created_at)

@@ -1,0 +1,88 @@
+"""Repositories and their pulls."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from stackqual.domain.errors import NotFoundError
+from stackqual.domain.pulls import PullState
+from stackqual.domain.records import Record
+from stackqual.domain.reports import State, Verdict
+from stackqual.git.program import without_credentials
+from stackqual.services.context import Context
+from stackqual.services.documents import find_repository, pull_document
+from stackqual.services.views.paging import Page, Window, count
+from stackqual.store import repositories
+from stackqual.store.tables import PullRow, RepositoryRow
+
+
+class Repository(Record):
+    name: str
+    url: str
+    """Without its credentials."""
+    default_branch: str
+    local: bool
+    """Stored by ``check``, not registered."""
+
+    @classmethod
+    def of(cls, row: RepositoryRow) -> Self:
+        # A token can also ride in the query.
+        url = without_credentials(row.url).partition("?")[0]
+        return cls(name=row.name, url=url, default_branch=row.default_branch, local=row.local)
+
+
+class QualificationSummary(Record):
+    id: int | None
+    state: State
+    verdict: Verdict | None
+    stack_verdict: Verdict | None
+    ready: bool
+    fresh: bool
+
+
+class PullSummary(Record):
+    number: int | None
+    """Null for a local branch."""
+    title: str
+    author: str
+    state: PullState
+    draft: bool
+    base_branch: str
+    head_branch: str
+    head: str
+    qualification: QualificationSummary | None
+    """Null if its present head was never qualified."""
+
+
+def every(context: Context, window: Window) -> Page[Repository]:
+    query = select(RepositoryRow).order_by(RepositoryRow.local, RepositoryRow.key)
+    with context.database.read() as session:
+        found = [Repository.of(row) for row in session.scalars(window.cut(query))]
+        return window.holding(found, count(session, query))
+
+
+def operators_policy(context: Context, repo: str) -> Path | None:
+    with context.database.read() as session:
+        row = repositories.find(session, repo)
+        return Path(row.policy_path) if row and row.policy_path else None
+
+
+def pulls(
+    context: Context, repo: str, state: PullState | None, window: Window
+) -> Page[PullSummary]:
+    with context.database.read() as session:
+        query = select(PullRow).filter_by(repository_id=find_repository(session, repo).id)
+        if state:
+            query = query.filter_by(state=state)
+        rows = session.scalars(window.cut(query.order_by(PullRow.id.desc()))).all()
+        return window.holding([_summary(session, row) for row in rows], count(session, query))
+
+
+def _summary(session: Session, row: PullRow) -> PullSummary:
+    qualification = None
+    with suppress(NotFoundError):
+        qualification = QualificationSummary(**dict(pull_document(session, row)))
+    return PullSummary(**dict(row.pull), qualification=qualification)

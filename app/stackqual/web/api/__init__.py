@@ -1,0 +1,11 @@
+"""The REST API. Reads are open; every write needs a token."""
+
+from fastapi import APIRouter
+
+from stackqual.web.api import pulls, qualifications, repositories
+from stackqual.web.errors import DOCUMENTED
+
+router = APIRouter(prefix="/api/v1", responses=DOCUMENTED)
+router.include_router(repositories.router)
+router.include_router(pulls.router)
+router.include_router(qualifications.router)

@@ -1,0 +1,66 @@
+"""Pulls: where each stands, and requests to qualify one again."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter
+from pydantic import ConfigDict, Field, StringConstraints
+
+from stackqual.domain.document import Qualification
+from stackqual.domain.facts import Rerun
+from stackqual.domain.pulls import PullState
+from stackqual.domain.records import Record
+from stackqual.domain.roles import Role
+from stackqual.services.reruns import request_rerun
+from stackqual.services.views import history, qualifications, repositories
+from stackqual.services.views.paging import Page
+from stackqual.web.access import needs
+from stackqual.web.parameters import AppContext, Number, Paging, RepoName
+
+router = APIRouter(prefix="/repos/{owner}/{name}/pulls", tags=["pulls"])
+
+
+class RerunRequest(Record):
+    # A misspelt key would otherwise mean "rerun everything".
+    model_config = ConfigDict(extra="forbid")
+
+    gates: tuple[Annotated[str, StringConstraints(max_length=64)], ...] = Field((), max_length=200)
+    """These start even if they are manual. With none, every gate that starts by itself."""
+
+
+@router.get("")
+def list_pulls(
+    context: AppContext, repo: RepoName, window: Paging, state: Literal[PullState, "all"] = "open"
+) -> Page[repositories.PullSummary]:
+    """Those most recently heard of come first."""
+    return repositories.pulls(context, repo, None if state == "all" else state, window)
+
+
+@router.get("/{number}/qualification")
+def get_pull_qualification(context: AppContext, repo: RepoName, number: Number) -> Qualification:
+    """The pull's qualification at its present head."""
+    return qualifications.of_pull(context, repo, number)
+
+
+@router.get("/{number}/qualifications")
+def list_pull_qualifications(
+    context: AppContext, repo: RepoName, number: Number, window: Paging
+) -> Page[history.Entry]:
+    """Newest first."""
+    return history.of_pull(context, repo, number, window)
+
+
+@router.post("/{number}/rerun", status_code=202, dependencies=[needs(Role.REVIEWER)])
+def rerun(
+    context: AppContext, repo: RepoName, number: Number, body: RerunRequest | None = None
+) -> Qualification:
+    """Give gates one more attempt. Earlier attempts still count."""
+    gates = body.gates if body else ()
+    request_rerun(context, repo, number, Rerun(gates=gates, everything=not gates))
+    return qualifications.of_pull(context, repo, number)
+
+
+@router.post("/{number}/requalify", status_code=202, dependencies=[needs(Role.REVIEWER)])
+def requalify(context: AppContext, repo: RepoName, number: Number) -> Qualification:
+    """Qualify on the target and policy as they are now, reusing the evidence that still holds."""
+    request_rerun(context, repo, number, Rerun())
+    return qualifications.of_pull(context, repo, number)

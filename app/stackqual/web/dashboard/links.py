@@ -1,0 +1,39 @@
+"""Where things are on the dashboard."""
+
+from urllib.parse import quote, urlencode
+
+from stackqual.domain.pulls import split_name
+from stackqual.services.views.layers import Layer
+
+
+def repository(repo: str) -> str:
+    return "/?" + urlencode({"repo": repo}, safe="/")
+
+
+def pull(name: str) -> str | None:
+    repo, key = split_name(name)
+    return f"/{quote(repo)}/pull/{quote(key[1:])}" if key.startswith("#") else None
+
+
+def qualification(id: int) -> str:
+    return f"/qualifications/{id}"
+
+
+def layer(of: Layer) -> str | None:
+    """A pull's own address shows the service's newest qualification, and no other."""
+    if of.document.id and (of.local or of.superseded):
+        return qualification(of.document.id)
+    return pull(of.pull.name)
+
+
+def gate(id: int, name: str, transition: str | None = None) -> str:
+    query = f"?transition={transition}" if transition else ""
+    return f"{qualification(id)}/gates/{quote(name, safe='')}{query}"
+
+
+def log(id: int, digest: str, of: str) -> str:
+    return f"{qualification(id)}/logs/{quote(digest)}?" + urlencode({"of": of[:300]})
+
+
+def blob(digest: str) -> str:
+    return f"/api/v1/blobs/{quote(digest)}"

@@ -1,0 +1,61 @@
+"""The templates, and what they may call."""
+
+from collections.abc import Mapping
+from functools import cache
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from stackqual.domain import wording
+from stackqual.domain.numbers import Difference
+from stackqual.domain.reasons import FAILING
+from stackqual.domain.transitions import Transition
+from stackqual.resources import resource
+from stackqual.services.views.overview import direct_prerequisites
+from stackqual.web.dashboard import headlines, links, text
+
+
+def render(
+    request: Request,
+    template: str,
+    *,
+    status: int = 200,
+    headers: Mapping[str, str] | None = None,
+    **values: object,
+) -> HTMLResponse:
+    page = _environment().get_template(template).render(values, query=dict(request.query_params))
+    return HTMLResponse(page, status, headers)
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(resource("templates")),
+        autoescape=True,
+        finalize=text.printable,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(
+        coverage=headlines.coverage,
+        difference_of=Difference.model_validate,
+        direct_prerequisites=direct_prerequisites,
+        failing=FAILING,
+        headline=headlines.headline,
+        links=links,
+        transitions=list(Transition),
+    )
+    environment.filters.update(
+        cell_name=wording.cell_name,
+        counted=wording.counted,
+        listed=wording.listed,
+        log_lines=text.log_lines,
+        moment=text.moment,
+        number="{:,}".format,
+        short_name=text.short_name,
+        with_code=text.with_code,
+        words=text.words,
+    )
+    return environment

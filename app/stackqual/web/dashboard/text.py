@@ -1,0 +1,57 @@
+"""Other people's text, made fit to read. Jinja escapes all of it."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime
+
+from markupsafe import Markup
+
+from stackqual.domain.pulls import split_name
+
+_TERMINAL_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
+# Controls, halves of surrogate pairs, and the overrides that make text read backwards.
+_INVISIBLE = re.compile(
+    r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+_ALARMING = re.compile(r"\b(?:\w*error|fail(?:ed|ure)?|fatal|traceback)\b", re.IGNORECASE)
+
+
+def printable(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    clean = _INVISIBLE.sub("\ufffd", _TERMINAL_ESCAPE.sub("", value))
+    return Markup(clean) if isinstance(value, Markup) else clean
+
+
+def words(name: str) -> str:
+    return name.replace("_", " ")
+
+
+def short_name(pull: str, repo: str) -> str:
+    """``#N`` or the branch, unless the pull is in another repository."""
+    owner, key = split_name(pull)
+    return key.removeprefix("@") if owner.lower() == repo.lower() else pull
+
+
+def with_code(text: str) -> Markup:
+    """Sets what stackqual's own advice puts between backticks as code."""
+    pieces = re.split(r"`([^`]+)`", text)
+    return Markup().join(
+        Markup("<code>{}</code>").format(piece) if number % 2 else piece
+        for number, piece in enumerate(pieces)
+    )
+
+
+def moment(when: datetime) -> Markup:
+    return Markup('<time datetime="{}">{}</time>').format(
+        when.isoformat(timespec="seconds"), f"{when:%d %b %Y, %H:%M} UTC"
+    )
+
+
+def log_lines(text: str) -> Iterator[tuple[str, str]]:
+    """Each line with its kind: a ``command``, an ``alarm``, or none."""
+    for line in _TERMINAL_ESCAPE.sub("", text).splitlines(keepends=True):
+        if line.startswith("$ "):
+            yield "command", line
+        else:
+            yield "alarm" if _ALARMING.search(line) else "", line

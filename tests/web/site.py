@@ -1,0 +1,129 @@
+"""The app on a real socket with no workers, and qualifications put straight into its database."""
+
+import hashlib
+import socket
+import threading
+from contextlib import contextmanager
+
+import httpx
+import uvicorn
+
+from stackqual.domain.facts import Inputs, PolicyFile, Requests
+from stackqual.domain.observations import Observation, Status
+from stackqual.domain.pulls import Pull
+from stackqual.domain.reasons import Reason
+from stackqual.domain.reports import Counts, GateReport, ItemReport, Judgement
+from stackqual.domain.roles import Role
+from stackqual.domain.stack import Composed, Prerequisite, Stack
+from stackqual.services.tokens import create_token
+from stackqual.store import pulls, qualifications, repositories
+
+REPO = "acme/widgets"
+PULLS = f"/api/v1/repos/{REPO}/pulls"
+SECRET = "It's a Secret to Everybody"
+
+
+def sha(name):
+    return hashlib.sha1(str(name).encode()).hexdigest()
+
+
+@contextmanager
+def serving(app):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
+        thread = threading.Thread(target=server.run, args=([listener],))
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        thread.start()
+        try:
+            with httpx.Client(base_url=url, trust_env=False, verify=False, timeout=60) as client:
+                yield client
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def item(path, transition="regressed", message="exited 1", **candidate):
+    return ItemReport(
+        path=path,
+        transition=transition,
+        message=message,
+        baseline=(Observation(Status.OK),),
+        candidate=(Observation(Status.WRONG, message, **candidate),),
+    )
+
+
+def judgement(verdict="pass", items=(), **counts):
+    """One gate, named corpus. With no verdict it is still running."""
+    code = {"fail": "gate_failed", "inconclusive": "flaky"}.get(verdict)
+    message = items[0].message if items else "It went wrong."
+    counts = counts or {"same": 3}
+    gate = GateReport(
+        name="corpus",
+        kind="corpus",
+        outcome=verdict or "running",
+        required=True,
+        summary="Summary.",
+        counts=Counts(total=sum(counts.values()), **counts),
+        runs=6,
+    )
+    return Judgement(
+        state="finished" if verdict else "running",
+        verdict=verdict,
+        reasons=[Reason(code=code, message=message, next_step="Mend it.", gate="corpus")]
+        if code
+        else [],
+        gates=[gate],
+        items={"corpus": list(items)},
+    )
+
+
+class Site:
+    def __init__(self, context, client):
+        self.context, self.client = context, client
+        self.get, self.post = client.get, client.post
+
+    def bearer(self, role):
+        return {"Authorization": f"Bearer {create_token(self.context, role, Role(role))}"}
+
+    def register(self, *, local=False, url="/srv/widgets.git", base="base"):
+        with self.context.database.write() as session:
+            row = repositories.save(session, REPO, local=local, url=url, default_branch="main")
+            repositories.set_target(session, row.id, "main", sha(base))
+        return row.id
+
+    def pull(self, number, *, local=False, head=None, **fields):
+        pull = Pull(
+            repo=REPO,
+            number=number,
+            head=sha(head or number),
+            **{"title": f"Pull {number}", "base_branch": "main", "head_branch": "topic"} | fields,
+        )
+        repository = self.register(local=local)
+        with self.context.database.write() as session:
+            return pulls.save(session, repository, pulls.find(session, repository, pull.key), pull)
+
+    def qualify(self, number, judged=None, *, on=(), local=False, **fields):
+        """Store a qualification of the pull, on a chain of those in ``on``, and give its id."""
+        row = self.pull(number, local=local, **fields)
+        names = [f"{REPO}#{below}" for below in on]
+        stack = Stack(
+            **row.pull.model_dump(include={"repo", "number", "title", "draft", "head"}),
+            pull=row.pull.name,
+            target="main",
+            base=sha("base"),
+            baseline=Composed(commit=sha("baseline"), tree=sha("before")),
+            candidate=Composed(commit=sha("candidate"), tree=sha("after")),
+            prerequisites=[
+                Prerequisite(
+                    pull=name, head=sha(below), source="text", merged=False, needed_by=[by]
+                )
+                for below, name, by in zip(on, names, [*names[1:], row.pull.name], strict=False)
+            ],
+        )
+        inputs = Inputs(stack=stack, base_tree=sha("tree"), policy=PolicyFile(name="policy.toml"))
+        with self.context.database.write() as session:
+            run = "check" if local else qualifications.SERVICE
+            opened = qualifications.add(session, row, run, inputs, Requests(survey="survey"))
+            qualifications.store_judgement(session, opened, judged or judgement())
+        return opened.id

@@ -1,0 +1,104 @@
+"""These walk the OpenAPI document, so that a new route is covered as soon as it exists."""
+
+import re
+
+import pytest
+
+from tests.web.site import PULLS, REPO, item, judgement
+
+GOOD = {"owner": "acme", "name": "widgets", "number": "1", "id": "1", "gate": "corpus"}
+ODD = [
+    "0",
+    "-1",
+    "9" * 30,
+    "9" * 5000,
+    "%00",
+    "%ff%fe",
+    "%2e%2e",
+    "%25",
+    "%27%22%3C",
+    "%F0%9F%92%A5",
+]
+PAGES = [
+    "/",
+    "/{owner}/{name}/pull/{number}",
+    "/qualifications/{id}",
+    "/qualifications/{id}/gates/{gate}",
+    "/qualifications/{id}/logs/{digest}",
+]
+
+
+def operations(site):
+    paths = site.get("/openapi.json").json()["paths"]
+    return [(method, path) for path in paths for method in paths[path] if path.startswith("/api/")]
+
+
+def test_every_write_needs_a_token_and_more_than_a_viewers(site):
+    site.qualify(1)
+    writes = [(method, path) for method, path in operations(site) if method != "get"]
+    assert len(writes) >= 3
+    refusals = [({}, 401), ({"Authorization": "Bearer sq_no"}, 401), (site.bearer("viewer"), 403)]
+    for method, path in writes:
+        for headers, status in refusals:
+            response = site.client.request(method, path.format(**GOOD), headers=headers)
+            assert response.status_code == status, path
+    assert site.get(f"{PULLS}/1/qualification").json()["state"] == "finished"
+
+
+def test_only_an_admin_registers(site):
+    body = {"name": REPO, "url": "/srv/widgets.git"}
+    assert (
+        site.post("/api/v1/repos", json=body, headers=site.bearer("maintainer")).status_code == 403
+    )
+
+
+def test_no_address_breaks_the_server(site):
+    site.qualify(1, judgement("fail", [item("a")], regressed=1))
+    good, admin = GOOD | {"digest": site.context.blobs.put(b"log")}, site.bearer("admin")
+    for method, path in [*(("get", page) for page in PAGES), *operations(site)]:
+        for name in re.findall(r"{(\w+)}", path):
+            for odd in ODD:
+                response = site.client.request(
+                    method, path.format(**good | {name: odd}), headers=admin
+                )
+                assert response.status_code == 404, (path, name, odd)
+                if path.startswith("/api/"):
+                    assert set(response.json()["error"]) == {"code", "message"}
+        for name in ("page", "per_page", "transition", "state", "repo", "of"):
+            for odd in ("2147483647", "9" * 30, "%00%ff") if method == "get" else ():
+                assert site.get(f"{path.format(**good)}?{name}={odd}").status_code < 500, (
+                    path,
+                    name,
+                )
+    for odd in ODD:
+        assert site.get(f"/-/static/{odd}").status_code == 404
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        (f"{PULLS}/1/rerun", b"{"),
+        (f"{PULLS}/1/rerun", b"\xff"),
+        (f"{PULLS}/1/rerun", b'{"gate": ["corpus"]}'),
+        (f"{PULLS}/1/rerun", rb'{"gates": ["\u0000", "\ud800"]}'),
+        (f"{PULLS}/1/rerun", rb'{"\ud800": 1}'),
+        ("/api/v1/repos", b'{"name": "../..", "url": "/nowhere"}'),
+        ("/api/v1/repos", b'{"name": "a/b", "url": "/nowhere"}'),
+        ("/api/v1/repos", rb'{"name": "a/b", "url": "/no\u0000where"}'),
+        ("/api/v1/repos", b'{"name": "a/b", "url": "/%s"}' % (b"x" * 300)),
+    ],
+    ids=range(9),
+)
+def test_a_bad_body_is_refused(site, path, body):
+    site.qualify(1)
+    headers = site.bearer("admin") | {"Content-Type": "application/json"}
+    response = site.post(path, content=body, headers=headers)
+    assert response.status_code in (400, 404)
+    assert set(response.json()["error"]) == {"code", "message"}
+
+
+def test_nothing_is_loaded_from_elsewhere(site):
+    assert [site.get(path).status_code for path in ("/docs", "/redoc")] == [404, 404]
+    policy = site.get("/").headers["Content-Security-Policy"]
+    assert set(re.findall(r" ([^ ;]+)(?:;|$)", policy)) == {"'none'", "'self'"}
+    assert "unsafe" not in policy
