@@ -76,6 +76,12 @@ def switch(mirror: Mirror, tree: str, folder: Path, index: Path) -> None:
     git(mirror.path, "read-tree", "--reset", "-u", tree, env=env)
 
 
+def carry_over(mirror: Mirror, old: str, new: str, folder: Path, index: Path) -> None:
+    """As ``switch``, but a file that the trees share stays as it is, even if it was edited."""
+    env = {"GIT_INDEX_FILE": str(index), "GIT_WORK_TREE": str(folder)}
+    git(mirror.path, "read-tree", "-m", "-u", old, new, env=env)
+
+
 def _rows(mirror: Mirror, tree: str) -> Iterator[tuple[bytes, bytes]]:
     for row in git(mirror.path, "ls-tree", "-r", "-z", tree).split(b"\0")[:-1]:
         yield row, row.partition(b"\t")[2]

@@ -1,27 +1,15 @@
-"""``check``: qualifies one pull and its prerequisites, and follows how they get on."""
+"""``check``: opens the qualifications of one pull and its prerequisites."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
-from stackqual.domain.document import Qualification
 from stackqual.domain.errors import PolicyError
 from stackqual.domain.facts import Inputs, Rerun
-from stackqual.domain.reports import ItemReport
 from stackqual.services.advance import requests_for
-from stackqual.services.context import Context, TaskName
-from stackqual.services.documents import document
+from stackqual.services.context import TaskName
 from stackqual.services.inputs import freeze, policy_of, read_policy
 from stackqual.services.local import LocalStacks
 from stackqual.services.reruns import check_gates
-from stackqual.store import jobs, pulls, qualifications
-from stackqual.store.tables import QualificationRow
-
-
-@dataclass(frozen=True)
-class Progress:
-    document: Qualification
-    remaining: dict[str, int]
-    """Runs still to come, by gate or build."""
+from stackqual.store import pulls, qualifications
 
 
 def chain_inputs(stacks: LocalStacks, policy: Path | None) -> list[Inputs]:
@@ -50,20 +38,3 @@ def open_chain(
             opened.append(qualifications.add(session, row, run, inputs, requests).id)
     stacks.context.send(TaskName.ADVANCE)
     return opened
-
-
-def is_settled(context: Context, ids: list[int]) -> bool:
-    with context.database.read() as session:
-        return not qualifications.any_unsettled(session, ids)
-
-
-def progress(context: Context, ids: list[int]) -> list[Progress]:
-    with context.database.read() as session:
-        rows = [session.get_one(QualificationRow, id) for id in ids]
-        return [Progress(document(session, row), jobs.remaining(session, row.id)) for row in rows]
-
-
-def first_items(context: Context, qualification: int, gate: str, most: int) -> list[ItemReport]:
-    """The gravest of a gate's exceptional items."""
-    with context.database.read() as session:
-        return qualifications.items(session, qualification, gate, limit=most)

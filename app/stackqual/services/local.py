@@ -65,6 +65,9 @@ class LocalStacks:
             f"{self._list.name} has no open pull from branch {word!r}; give a number."
         )
 
+    def open_pulls(self) -> list[Pull]:
+        return sorted((p for p in self.listed if p.state == "open"), key=lambda p: p.number or 0)
+
     def resolve(self, pull: Pull) -> Stack:
         self._fetch(pull)
         stack = resolve_stack(

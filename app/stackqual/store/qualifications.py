@@ -1,6 +1,6 @@
 """Qualifications, their verdicts and their exceptional items."""
 
-from sqlalchemy import delete, exists, insert, select
+from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
 from stackqual.domain.facts import Inputs, Requests
@@ -60,10 +60,6 @@ def store_judgement(session: Session, row: QualificationRow, judgement: Judgemen
     row.judgement, row.state, row.verdict = document, judgement.state, judgement.verdict
     if judgement.state.settled:
         session.add(VerdictRow(qualification_id=row.id, judgement=document))
-
-
-def any_unsettled(session: Session, ids: list[int]) -> bool:
-    return bool(session.scalar(select(exists().where(QualificationRow.id.in_(ids), UNSETTLED))))
 
 
 def items(

@@ -1,0 +1,3 @@
+from stackqual.cli.main import main
+
+main()

@@ -1,0 +1,60 @@
+"""The ``stackqual`` program. Commands import the heavy libraries only once they run."""
+
+import logging
+import signal
+import sys
+import traceback
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from stackqual.cli import admin, local, service
+from stackqual.cli.options import INCONCLUSIVE, WRONG_USE
+from stackqual.cli.terminal import complain
+from stackqual.domain.errors import MachineFaultError, StackqualError
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(service.demo)
+app.command()(local.check)
+app.command()(local.stack)
+app.command()(service.serve)
+app.add_typer(admin.repo, name="repo")
+app.add_typer(admin.token, name="token")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"stackqual {version('stackqual')}")
+        raise typer.Exit
+
+
+@app.callback()
+def stackqual(
+    _version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """Qualify stacked pull requests: PASS, FAIL or INCONCLUSIVE, with reasons."""
+
+
+def main() -> None:
+    logging.basicConfig(format="%(levelname)s: %(message)s", level=logging.WARNING)
+    # However it is told to stop, it ends its commands and keeps their results.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        app()
+    except StackqualError as error:
+        complain(str(error))
+        sys.exit(WRONG_USE)
+    except (MachineFaultError, OSError) as error:
+        complain(str(error))
+        sys.exit(INCONCLUSIVE)
+    except Exception:
+        # Python's own status would be 1, which here means that the pull failed.
+        traceback.print_exc()
+        sys.exit(INCONCLUSIVE)

@@ -1,0 +1,45 @@
+"""How qualifications are getting on, for those who wait for them."""
+
+from dataclasses import dataclass
+
+from sqlalchemy.orm import Session
+
+from stackqual.domain.document import Qualification
+from stackqual.domain.reports import ItemReport
+from stackqual.domain.transitions import Transition
+from stackqual.services.context import Context
+from stackqual.services.documents import document, find_pull, pull_document
+from stackqual.store import jobs, qualifications
+from stackqual.store.tables import QualificationRow
+
+
+@dataclass(frozen=True)
+class Progress:
+    document: Qualification
+    remaining: dict[str, int]
+    """Runs still to come, by gate or build."""
+
+
+def progress(context: Context, ids: list[int]) -> list[Progress]:
+    with context.database.read() as session:
+        rows = (session.get_one(QualificationRow, id) for id in ids)
+        return [_progress(session, document(session, row)) for row in rows]
+
+
+def pulls_progress(context: Context, repo: str, numbers: list[int]) -> list[Progress]:
+    with context.database.read() as session:
+        rows = (find_pull(session, repo, number) for number in numbers)
+        return [_progress(session, pull_document(session, row)) for row in rows]
+
+
+def troubled_items(context: Context, qualification: int, gate: str, most: int) -> list[ItemReport]:
+    """The gravest of a gate's items; those that were failing anyway only if there is no other."""
+    with context.database.read() as session:
+        items = qualifications.items(session, qualification, gate, limit=most)
+    failing = [i for i in items if i.transition not in (Transition.FIXED, Transition.CHANGED)]
+    return [i for i in failing if i.transition is not Transition.STILL_FAILING] or failing
+
+
+def _progress(session: Session, document: Qualification) -> Progress:
+    running = document.id is not None and not document.state.settled
+    return Progress(document, jobs.remaining(session, document.id or 0) if running else {})

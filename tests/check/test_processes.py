@@ -1,0 +1,60 @@
+"""Nothing that a command starts outlives its time-out, or stackqual."""
+
+import signal
+
+import psutil
+import pytest
+
+from tests.support.processes import FAMILY, alive
+from tests.support.project import CORPUS_GATE, tool, wait_for
+
+
+def test_a_time_out_kills_the_whole_family(project):
+    project.start(CORPUS_GATE + "timeout = 2")
+    hang = f"if grep -q alpha \"$1\"; then trap '' TERM; {FAMILY} wait; fi"
+    project.branch("work", {"tool": tool(hang)})
+    document = project.check()
+    assert document.counts("corpus") == {"same": 2, "regressed": 1}
+    assert "still running after 2 s" in document.message
+    assert len(project.marked("pids")) == 8
+    assert alive(project) == []
+
+
+def test_a_command_that_leaves_a_daemon_is_not_waited_for(project):
+    project.start()
+    project.branch("work", {"tool": tool(FAMILY)})
+    assert project.check()["verdict"] == "pass"
+    assert alive(project) == []
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_stopping_leaves_no_process_and_the_next_run_resumes(project, stop):
+    project.start(CORPUS_GATE)
+    hang = f"""cat "$1" >> $MARKS/runs
+               if grep -q gamma "$1" && [ ! -e $MARKS/go ]; then sleep 2; {FAMILY} wait; fi"""
+    project.branch("work", {"tool": tool(hang)})
+    with project.spawn("check") as process:
+        wait_for(lambda: len(project.marked("pids")) == 4)
+        family = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(stop)
+        _, errors = process.communicate()
+    if stop == signal.SIGKILL:
+        psutil.wait_procs(family, timeout=10)
+        wait_for(lambda: not alive(project), 10)
+    else:
+        assert (process.returncode, "Traceback" in errors) == (130, False)
+        assert [child for child in family if child.is_running()] == []
+    assert alive(project) == []
+
+    (project.marks / "go").touch()
+    assert project.check().counts("corpus") == {"same": 3}
+    assert sorted(project.marked("runs")) == ["alpha", "beta", "gamma", "gamma"]
+
+
+def test_two_checks_at_once_share_their_work(project):
+    project.start(tool=tool('cat "$1" >> $MARKS/runs; sleep 0.5'))
+    project.branch("work", {"README": "x"})
+    with project.spawn("check") as one, project.spawn("check") as two:
+        one.communicate()
+        two.communicate()
+    assert (one.returncode, two.returncode, len(project.marked("runs"))) == (0, 0, 6)

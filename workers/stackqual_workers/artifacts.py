@@ -1,0 +1,83 @@
+"""Takes a build's declared files out of it, and lays them out again with nothing else."""
+
+import mmap
+import os
+import shutil
+import stat
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from stackqual.domain.blobs import Blobs
+from stackqual.domain.builds import Artifacts
+from stackqual.domain.errors import MachineFaultError
+from stackqual.domain.globs import path_matcher
+from stackqual.domain.observations import Observation, Status
+from stackqual.domain.records import Record, digest
+from stackqual.domain.wording import listed
+from stackqual.gates.files import portable_digest
+from stackqual_workers import folders
+
+
+@dataclass(frozen=True)
+class _Entry:
+    blob: str | None = None
+    executable: bool = False
+    link: str | None = None
+
+
+class _Manifest(Record):
+    origin: str
+    """The folder that they were built in."""
+    entries: dict[str, _Entry]
+
+
+def collect(made: Observation, tree: Path, patterns: tuple[str, ...], blobs: Blobs) -> Observation:
+    matches = path_matcher(patterns)
+    entries, contents = {}, {}
+    for path, (mode, *_) in folders.snapshot(tree).items():
+        if stat.S_ISLNK(mode) and matches(path):
+            entries[path] = _Entry(link=(link := os.readlink(tree / path)))
+            contents[path] = ["link", link.replace(str(tree), "{tree}")]
+        elif stat.S_ISREG(mode) and matches(path):
+            entries[path] = _Entry(blobs.put_file(tree / path), bool(mode & 0o100))
+            kind = "program" if entries[path].executable else "file"
+            contents[path] = [kind, portable_digest(tree / path, {"tree": str(tree)})]
+    if not entries:
+        message = f"it made none of its artifacts, {listed(patterns)}"
+        return replace(made, status=Status.FAILED, message=message)
+    manifest = _Manifest(origin=str(tree), entries=entries).model_dump_json().encode()
+    return replace(
+        made, blobs={"artifacts": blobs.put(manifest)}, detail={"artifacts": digest(contents)}
+    )
+
+
+def lay_out(artifacts: Artifacts, parent: Path, blobs: Blobs) -> Path:
+    """Paths into the build's folder, such as a RUNPATH, are pointed at this copy instead.
+
+    Otherwise a program would load whatever that folder holds by now, under an unchanged digest.
+    The copy's path is as long as the build's, so no offset in a binary moves.
+    """
+    manifest = _Manifest.model_validate_json(blobs.path(artifacts.manifest).read_bytes())
+    origin = os.fsencode(manifest.origin)
+    room = len(origin) - len(os.fsencode(parent)) - 1
+    if room < 1:
+        raise MachineFaultError(f"the artifacts were built in a shorter path than {parent}")
+    root = parent / "tree".ljust(room, "_")[:room]
+    for path, entry in manifest.entries.items():
+        (file := root / path).parent.mkdir(parents=True, exist_ok=True)
+        if entry.link is not None:
+            file.symlink_to(entry.link.replace(manifest.origin, str(root)))
+        elif entry.blob:
+            shutil.copyfile(blobs.path(entry.blob), file)
+            _repoint(file, origin, os.fsencode(root))
+            file.chmod(0o755 if entry.executable else 0o644)
+    return root
+
+
+def _repoint(path: Path, old: bytes, new: bytes) -> None:
+    if path.stat().st_size:
+        with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as content:
+            at = content.find(old, 0)
+            while at >= 0:
+                content[at : at + len(old)] = new
+                at = content.find(old, at + len(old))

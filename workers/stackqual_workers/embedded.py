@@ -1,0 +1,102 @@
+"""Celery workers inside this process, on an in-memory broker."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from stackqual.domain.errors import StackqualError
+from stackqual.services.advance import advance_dirty
+from stackqual.services.context import Context, TaskName
+from stackqual.services.leases import trees_in_use
+from stackqual.services.refresh import refresh
+from stackqual.services.sweep import resume_service, sweep
+from stackqual.store.qualifications import SERVICE
+from stackqual_workers.job_loop import JobLoop
+from stackqual_workers.machine import Machine
+from stackqual_workers.presence import presence
+from stackqual_workers.tasks import create_app, queue_of
+
+log = logging.getLogger(__name__)
+SWEEP_SECONDS = 0.5
+_GRACE_SECONDS = 5
+
+
+@contextmanager
+def embedded_workers(context: Context, *, service: bool) -> Iterator[str]:
+    """Work for the service, or for one ``check``; gives the run whose jobs they take."""
+    settings = context.settings
+    if settings.sandbox == "required":
+        raise StackqualError("STACKQUAL_SANDBOX is required, but this stackqual has no sandbox.")
+    with presence(context) as scratch:
+        run = SERVICE if service else scratch.name
+        machine = Machine(
+            settings, scratch, context.blobs, context.mirror, partial(trees_in_use, context)
+        )
+        loop, door = JobLoop(context, machine, run, scratch.name), _Door()
+        handlers = {
+            TaskName.ADVANCE: door.guard(partial(advance_dirty, context, run)),
+            TaskName.WORK: door.guard(loop.work),
+        }
+        if service:
+            handlers[TaskName.REFRESH] = door.guard(partial(refresh, context))
+            resume_service(context)
+        app = create_app("memory://", scratch.name, handlers)
+        app.set_default()  # The pool's threads find the tasks through it.
+        for name in handlers:
+            worker = app.WorkController(
+                pool_cls="threads",
+                concurrency=max(2, settings.slots) if name is TaskName.WORK else 1,
+                queues=[queue_of(scratch.name, name)],
+                hostname=name.value,
+                without_heartbeat=True,
+                without_mingle=True,
+                without_gossip=True,
+            )
+            threading.Thread(target=worker.start, daemon=True).start()
+        context.send = lambda name: app.send_task(name.value, ignore_result=True)
+        threading.Thread(target=_sweeper, args=(context, run, door), daemon=True).start()
+        try:
+            yield run
+        finally:
+            door.closed.set()
+            loop.stop()
+            door.wait_until_empty(_GRACE_SECONDS)
+
+
+class _Door:
+    """Lets tasks in until it is closed. Celery takes seconds to stop even when it is idle."""
+
+    def __init__(self) -> None:
+        self.closed = threading.Event()
+        self._changed = threading.Condition()
+        self._inside = 0
+
+    def guard(self, handler: Callable[[], None]) -> Callable[[], None]:
+        def task() -> None:
+            with self._changed:
+                if self.closed.is_set():
+                    return
+                self._inside += 1
+            try:
+                handler()
+            except Exception:
+                log.exception("A task failed; the sweep will send it again")
+            finally:
+                with self._changed:
+                    self._inside -= 1
+                    self._changed.notify_all()
+
+        return task
+
+    def wait_until_empty(self, seconds: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._inside, seconds)
+
+
+def _sweeper(context: Context, run: str, door: _Door) -> None:
+    once = door.guard(partial(sweep, context, run))
+    while not door.closed.is_set():
+        once()
+        door.closed.wait(SWEEP_SECONDS)

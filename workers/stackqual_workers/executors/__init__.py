@@ -1,0 +1,1 @@
+"""One executor for each kind of recipe. They see a spec and a workspace, never the ORM."""

@@ -1,0 +1,43 @@
+"""Runs builds."""
+
+from functools import partial
+from pathlib import Path
+
+from stackqual.domain.builds import Checkout
+from stackqual.domain.jobs import BuildRecipe
+from stackqual.domain.observations import Observation
+from stackqual.domain.records import digest
+from stackqual_workers import artifacts
+from stackqual_workers.executors.survey import verify
+from stackqual_workers.tree_pool import TreePool
+from stackqual_workers.workspace import Workspace
+
+
+def build(recipe: BuildRecipe, workspace: Workspace) -> Observation:
+    settings = recipe.checkout.build
+    with pool_of(recipe.checkout.repo, workspace).build(recipe.checkout) as (tree, made):
+        if made.ok and settings and settings.artifacts:
+            return artifacts.collect(made, tree, settings.artifacts, workspace.blobs)
+        return made
+
+
+def pool_of(repo: str, workspace: Workspace) -> TreePool:
+    machine = workspace.machine
+    return TreePool(
+        # Long, so that there is room for a scratch path of the same length; see artifacts.
+        machine.settings.home / "trees" / digest(repo.lower())[:24],
+        machine.settings.work_trees,
+        machine.mirror(repo),
+        partial(_run_build, workspace),
+        machine.trees_in_use,
+        workspace.pause,
+    )
+
+
+def _run_build(workspace: Workspace, checkout: Checkout, tree: Path) -> Observation:
+    assert checkout.build is not None
+    assert checkout.environment is not None
+    verify(checkout.environment, workspace)
+    with workspace.bench(checkout.build, {"tree": tree}) as bench:
+        status = bench.run(checkout.build.run).status(None, None)
+        return bench.finish(Observation(*status), keep_log=True)

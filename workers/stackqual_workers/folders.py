@@ -1,0 +1,79 @@
+"""Noting what a folder holds, and taking away whatever has changed since."""
+
+import json
+import os
+import shutil
+import stat
+import time
+from contextlib import suppress
+from pathlib import Path
+
+Snapshot = dict[str, list[int]]
+"""By relative path, parents first: the mode, and for a file its size and times too."""
+
+_CLOCK_STEP_NS = 12_000_000
+
+
+def snapshot(folder: Path) -> Snapshot:
+    found: Snapshot = {}
+    prefixes, newest = [""], 0
+    while prefixes:
+        prefix = prefixes.pop()
+        with os.scandir(folder / prefix) as entries:
+            for entry in entries:
+                path, status = prefix + entry.name, entry.stat(follow_symlinks=False)
+                if stat.S_ISDIR(status.st_mode):
+                    if status.st_mode & 0o700 != 0o700:
+                        os.chmod(entry.path, status.st_mode | 0o700)
+                    found[path] = [stat.S_IFDIR]
+                    prefixes.append(f"{path}/")
+                else:
+                    times = status.st_mtime_ns, status.st_ctime_ns
+                    found[path] = [status.st_mode, status.st_size, *times]
+                    newest = max(newest, status.st_ctime_ns)
+    # File times move in steps; a write within the same step would go unseen.
+    if 0 <= time.time_ns() - newest < _CLOCK_STEP_NS:
+        time.sleep(_CLOCK_STEP_NS / 1e9)
+    return found
+
+
+def is_folder(entry: list[int]) -> bool:
+    return stat.S_ISDIR(entry[0])
+
+
+def prune(folder: Path, present: Snapshot, keep: Snapshot) -> None:
+    """Remove all that is not exactly as in ``keep``."""
+    for path, entry in reversed(present.items()):
+        if keep.get(path) != entry:
+            (os.rmdir if is_folder(entry) else os.unlink)(folder / path)
+
+
+def copy_missing(source: Path, folder: Path, wanted: Snapshot) -> None:
+    """With their times, by which an incremental build goes."""
+    for path, entry in wanted.items():
+        if is_folder(entry):
+            (folder / path).mkdir(exist_ok=True)
+        elif not os.path.lexists(folder / path):
+            shutil.copy2(source / path, folder / path, follow_symlinks=False)
+
+
+def remove(folder: Path) -> None:
+    """Also what a command has made read-only."""
+    try:
+        shutil.rmtree(folder)
+    except OSError:
+        with suppress(OSError):
+            folder.chmod(0o700)
+            prune(folder, snapshot(folder), {})
+            folder.rmdir()
+
+
+def load(path: Path) -> Snapshot:
+    found: Snapshot = json.loads(path.read_bytes()) if path.exists() else {}
+    return found
+
+
+def save(path: Path, content: object) -> None:
+    partial = path.with_suffix(".partial")
+    partial.write_text(json.dumps(content))
+    partial.replace(path)

@@ -1,0 +1,131 @@
+"""Claims jobs one after another, and keeps each one's lease while it runs."""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import assert_never
+
+from stackqual.domain.errors import MachineFaultError
+from stackqual.domain.facts import Fault
+from stackqual.domain.jobs import BuildRecipe, GateRecipe, ListRecipe, SurveyRecipe, Task
+from stackqual.domain.observations import Observation
+from stackqual.services import leases
+from stackqual.services.context import Context
+from stackqual.store.evidence import Result
+from stackqual_workers.executors.building import build
+from stackqual_workers.executors.gating import run_gate
+from stackqual_workers.executors.listing import list_corpus
+from stackqual_workers.executors.survey import survey
+from stackqual_workers.machine import Machine
+from stackqual_workers.workspace import CancelledError, Workspace
+
+log = logging.getLogger(__name__)
+HEARTBEAT_SECONDS = 1.0
+
+
+class JobLoop:
+    """Any number of threads may ``work`` at once."""
+
+    def __init__(self, context: Context, machine: Machine, run: str, holder: str) -> None:
+        self._context, self._machine, self._run, self._holder = context, machine, run, holder
+        self._stopping = False
+        self._busy: set[Workspace] = set()
+
+    def work(self) -> None:
+        while not self._stopping and (
+            claim := leases.claim(self._context, self._run, self._holder)
+        ):
+            shift, fault = _Shift(self._context, claim), None
+            try:
+                with self._workspace() as workspace, shift.heartbeats(workspace):
+                    shift.execute(workspace)
+            except CancelledError:
+                pass
+            except Exception as error:
+                if not isinstance(error, MachineFaultError | OSError):
+                    log.exception("Job %s broke", claim.lease.digest)
+                fault = Fault(message=str(error).encode(errors="replace").decode() or repr(error))
+            leases.end(self._context, claim, list(shift.results), shift.left, fault)
+
+    def stop(self) -> None:
+        """Kill what is running. The jobs go back to the queue with the results they have."""
+        self._stopping = True
+        for workspace in list(self._busy):
+            workspace.cancel()
+
+    @contextmanager
+    def _workspace(self) -> Iterator[Workspace]:
+        with Workspace(self._machine) as workspace:
+            self._busy.add(workspace)
+            try:
+                if self._stopping:
+                    raise CancelledError
+                yield workspace
+            except MachineFaultError as error:
+                # Cancelling kills the runner, which is no fault of the machine's.
+                raise CancelledError if workspace.cancelled.is_set() else error from None
+            finally:
+                self._busy.discard(workspace)
+
+
+class _Shift:
+    """One claim of one job."""
+
+    def __init__(self, context: Context, claim: leases.Claim) -> None:
+        self._context, self._claim = context, claim
+        self.results: deque[Result] = deque()
+        self._flushed = 0
+
+    @property
+    def left(self) -> int:
+        return len(self._claim.todo) - self._flushed - len(self.results)
+
+    def execute(self, workspace: Workspace) -> None:
+        recipe, todo = self._claim.lease.job.recipe, self._claim.todo
+        if not todo:
+            return
+        match recipe:
+            case GateRecipe():
+                run_gate(recipe, todo, workspace, self._report)
+            case BuildRecipe():
+                self._report(*todo[0], build(recipe, workspace))
+            case ListRecipe():
+                self._report(*todo[0], list_corpus(recipe, workspace))
+            case SurveyRecipe():
+                self._report(*todo[0], survey(recipe, workspace))
+            case _:
+                assert_never(recipe)
+
+    @contextmanager
+    def heartbeats(self, workspace: Workspace) -> Iterator[None]:
+        ended = threading.Event()
+
+        def beat() -> None:
+            try:
+                while not ended.wait(HEARTBEAT_SECONDS):
+                    if not self._flush():
+                        workspace.cancel()
+            except Exception:
+                # With no heartbeat the lease runs out, and another worker takes the job.
+                log.exception("The heartbeat of job %s failed", self._claim.lease.digest)
+                workspace.cancel()
+
+        thread = threading.Thread(target=beat, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            thread.join()
+
+    def _report(self, task: Task, attempt: int, observation: Observation) -> None:
+        rerun = self._claim.lease.job.goal.rerun
+        self.results.append((task.key, attempt, replace(observation, rerun=rerun)))
+
+    def _flush(self) -> bool:
+        results = [self.results.popleft() for _ in range(len(self.results))]
+        self._flushed += len(results)
+        return leases.heartbeat(self._context, self._claim.lease, results, self.left)

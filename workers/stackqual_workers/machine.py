@@ -1,0 +1,35 @@
+"""What all the jobs of one worker process share."""
+
+import os
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from stackqual.domain.blobs import Blobs
+from stackqual.git.mirror import Mirror
+from stackqual.settings import Settings
+
+_INHERITED = ("PATH", "HOME")
+
+
+@dataclass
+class Machine:
+    settings: Settings
+    scratch: Path
+    blobs: Blobs
+    mirror: Callable[[str], Mirror]
+    trees_in_use: Callable[[], set[str]]
+    _slots: dict[tuple[str, int], threading.Semaphore] = field(default_factory=dict)
+
+    @property
+    def env(self) -> dict[str, str]:
+        """All that commands get of ours. It holds no secret, and it keys their results."""
+        names = (*_INHERITED, *self.settings.pass_env)
+        passed = {name: os.environ[name] for name in names if name in os.environ}
+        return {"PATH": os.defpath, "LANG": "C.UTF-8"} | passed
+
+    def slots(self, group: str = "", size: int | None = None) -> threading.Semaphore:
+        """The machine's slots, or those of a gate that sets ``jobs``: they span both its sides."""
+        key = (group, size) if size else ("", self.settings.slots)
+        return self._slots.setdefault(key, threading.Semaphore(key[1]))

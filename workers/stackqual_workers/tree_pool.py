@@ -1,0 +1,112 @@
+"""A repository's work trees, shared by every worker on the machine through file locks."""
+
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO
+
+from stackqual.domain.builds import Checkout
+from stackqual.domain.errors import MachineFaultError
+from stackqual.domain.observations import Observation
+from stackqual.git.mirror import Mirror
+from stackqual_workers.work_tree import Builder, WorkTree
+
+
+class TreePool:
+    def __init__(
+        self,
+        root: Path,
+        size: int,
+        mirror: Mirror,
+        builder: Builder,
+        in_use: Callable[[], set[str]],
+        pause: Callable[[], None],
+    ) -> None:
+        """``pause`` waits a moment, and raises if the job has been cancelled."""
+        (root / "locks").mkdir(parents=True, exist_ok=True)
+        self._root, self._size, self._mirror = root, size, mirror
+        self._builder, self._in_use, self._pause = builder, in_use, pause
+
+    @contextmanager
+    def build(self, checkout: Checkout) -> Iterator[tuple[Path, Observation]]:
+        """Build afresh, and keep the folder locked while the caller collects from it."""
+        with self._turn(checkout.build_key[:3]), ExitStack() as held:
+            tree, _ = self._take_spare(checkout, held)
+            yield tree.path, tree.make(checkout, self._mirror, self._builder)
+
+    @contextmanager
+    def hold(self, checkout: Checkout, *, alone: bool) -> Iterator[Path]:
+        """The checkout as its build left it, made again if it is no longer here."""
+        with ExitStack() as held:
+            while (tree := self._try_hold(checkout, alone, held)) is None:
+                self._pause()
+            yield tree.path
+
+    def _try_hold(self, checkout: Checkout, alone: bool, held: ExitStack) -> WorkTree | None:
+        with self._turn(checkout.build_key[:3]):
+            with self._turn("pool"):
+                trees = self._trees()
+                same = [tree for tree in trees if tree.contents.key == checkout.key]
+                near = [tree for tree in trees if tree.contents.build_key == checkout.build_key]
+                near += [tree for tree in trees if tree.contents.seed == checkout.build_key]
+                taken = _take_first(same or near, fcntl.LOCK_EX, held)
+                if same and not taken:
+                    joined = None if alone else _take_first(same, fcntl.LOCK_SH, held)
+                    return joined and joined[0]
+            tree, lock = taken or self._take_spare(checkout, held)
+            if not tree.restore(checkout, self._mirror):
+                made = tree.make(checkout, self._mirror, self._builder)
+                if not made.ok:
+                    raise MachineFaultError(f"it built before, and does not now: {made.message}")
+            if not alone:
+                with self._turn("pool"):  # flock lets go for an instant while it converts
+                    fcntl.flock(lock, fcntl.LOCK_SH)
+            return tree
+
+    def _take_spare(self, checkout: Checkout, held: ExitStack) -> tuple[WorkTree, IO[str]]:
+        """Switch a tree that nobody needs rather than check out a new one."""
+        in_use, seed = self._in_use(), checkout.seed and checkout.seed.build_key
+        with self._turn("pool"):
+            trees = sorted(self._trees(), key=lambda tree: tree.lock.stat().st_mtime_ns)
+            spare = [tree for tree in trees if seed and tree.contents.seed == seed]
+            spare += [tree for tree in trees if tree.contents.tree is None]
+            spare += [tree for tree in trees if tree.contents.tree not in in_use]
+            spare += trees if len(trees) >= self._size else []
+            while (taken := _take_first(spare, fcntl.LOCK_EX, held)) is None:
+                number = 1 + max((int(tree.root.name) for tree in self._trees()), default=0)
+                spare = [WorkTree(self._root / f"{number:04}")]
+                spare[0].root.mkdir(exist_ok=True)
+            return taken
+
+    def _trees(self) -> list[WorkTree]:
+        return [WorkTree(lock.parent) for lock in self._root.glob("*/lock")]
+
+    @contextmanager
+    def _turn(self, name: str) -> Iterator[None]:
+        with (self._root / "locks" / name).open("a") as lock:
+            while not _try_lock(lock, fcntl.LOCK_EX):
+                self._pause()
+            yield
+
+
+def _try_lock(file: IO[str], mode: int) -> bool:
+    try:
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _take_first(
+    trees: list[WorkTree], mode: int, held: ExitStack
+) -> tuple[WorkTree, IO[str]] | None:
+    for tree in trees:
+        with ExitStack() as attempt:
+            lock = attempt.enter_context(tree.lock.open("a"))
+            if _try_lock(lock, mode):
+                os.utime(tree.lock)
+                held.push(attempt.pop_all())
+                return tree, lock
+    return None

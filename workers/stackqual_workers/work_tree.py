@@ -1,0 +1,144 @@
+"""One folder in which trees are checked out and built, one after another."""
+
+import json
+import shutil
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from stackqual.domain.builds import Checkout
+from stackqual.domain.errors import MachineFaultError
+from stackqual.domain.globs import path_matcher
+from stackqual.domain.observations import Observation, Status
+from stackqual.git import trees
+from stackqual.git.mirror import Mirror
+from stackqual_workers import folders
+
+Builder = Callable[[Checkout, Path], Observation]
+"""Runs a checkout's build in a folder."""
+
+
+@dataclass(frozen=True)
+class Contents:
+    """Written only once it is true, so a worker that dies leaves nothing to be trusted."""
+
+    key: str | None = None
+    build_key: str | None = None
+    tree: str | None = None
+    seed: str | None = None
+    """The build of the target that is kept here for incremental builds to start from."""
+
+
+class WorkTree:
+    """The caller holds its lock: alone to change it, or shared to run commands in it."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.path = root / "tree"
+        self.lock = root / "lock"
+        self._index = root / "index"
+
+    @property
+    def contents(self) -> Contents:
+        try:
+            return Contents(**json.loads((self.root / "contents.json").read_bytes()))
+        except FileNotFoundError:
+            return Contents()
+
+    def make(self, checkout: Checkout, mirror: Mirror, builder: Builder) -> Observation:
+        """Check the sources out and build them."""
+        self._record(Contents(seed=self.contents.seed))
+        if checkout.seed:
+            self._start_from(checkout.seed, mirror, builder)
+            self._switch(mirror, checkout.sources)
+        else:
+            self._clean_to(mirror, checkout.sources)
+        made = builder(checkout, self.path) if checkout.build else Observation(Status.OK)
+        if made.ok:
+            if checkout.build and checkout.build.incremental and not checkout.seed:
+                self._keep_as_seed(checkout)
+            self._complete(checkout, mirror, checkout.sources)
+        return made
+
+    def restore(self, checkout: Checkout, mirror: Mirror) -> bool:
+        """Get back to the checkout without building, if that can be done."""
+        contents = self.contents
+        if contents.build_key == checkout.build_key and self._tidy(checkout):
+            if contents.tree and contents.tree != checkout.tree:
+                self._complete(checkout, mirror, contents.tree)
+            return True
+        if contents.seed != checkout.build_key:
+            return False
+        self._record(Contents(seed=contents.seed))
+        self._restore_seed()
+        self._complete(checkout, mirror, checkout.sources)
+        return True
+
+    def _tidy(self, checkout: Checkout) -> bool:
+        """Remove what gates have added. False if one changed or removed what the build left."""
+        self.path.mkdir(exist_ok=True)
+        built, present = folders.load(self.root / "built.json"), folders.snapshot(self.path)
+        may_change = path_matcher(checkout.build.scratch if checkout.build else ())
+        changed = [path for path, entry in built.items() if present.get(path) != entry]
+        if not all(map(may_change, changed)):
+            return False
+        folders.prune(self.path, present, {p: e for p, e in present.items() if p in built})
+        return True
+
+    def _clean_to(self, mirror: Mirror, tree: str) -> None:
+        """Keep only files untouched since they were checked out: ``git clean`` misses some."""
+        self.path.mkdir(exist_ok=True)
+        pristine = self.root / "pristine.json"
+        folders.prune(self.path, folders.snapshot(self.path), folders.load(pristine))
+        pristine.unlink(missing_ok=True)
+        self._switch(mirror, tree)
+        folders.save(pristine, folders.snapshot(self.path))
+
+    def _complete(self, checkout: Checkout, mirror: Mirror, present: str) -> None:
+        """A build sees only its ``inputs``; gates see the whole tree around its products."""
+        seed = self.contents.seed
+        self._record(Contents(seed=seed))
+        if present != checkout.tree:
+            tracked = {file.path for file in trees.files(mirror, present)}
+            for file in trees.files(mirror, checkout.tree):
+                if file.path not in tracked and (self.path / file.path).is_file():
+                    raise MachineFaultError(
+                        f"{file.path} is both committed and made by the build; "
+                        "add it to the build's inputs"
+                    )
+            trees.carry_over(mirror, present, checkout.tree, self.path, self._index)
+        folders.save(self.root / "built.json", folders.snapshot(self.path))
+        self._record(Contents(checkout.key, checkout.build_key, checkout.tree, seed))
+
+    def _start_from(self, seed: Checkout, mirror: Mirror, builder: Builder) -> None:
+        """The seed is built in this very folder, since build systems record absolute paths."""
+        if self.contents.seed == seed.build_key:
+            self._restore_seed()
+            return
+        self._clean_to(mirror, seed.sources)
+        if not (made := builder(seed, self.path)).ok:
+            raise MachineFaultError(f"the target built before, and does not now: {made.message}")
+        self._keep_as_seed(seed)
+
+    def _keep_as_seed(self, seed: Checkout) -> None:
+        self._record(Contents())
+        folders.remove(self.root / "seed")
+        shutil.copytree(self.path, self.root / "seed", symlinks=True)
+        shutil.copy2(self._index, self.root / "seed.index")
+        folders.save(self.root / "seeded.json", folders.snapshot(self.path))
+        self._record(Contents(seed=seed.build_key))
+
+    def _restore_seed(self) -> None:
+        seeded = folders.load(self.root / "seeded.json")
+        self.path.mkdir(exist_ok=True)
+        folders.prune(self.path, folders.snapshot(self.path), seeded)
+        folders.copy_missing(self.root / "seed", self.path, seeded)
+        shutil.copy2(self.root / "seed.index", self._index)
+        folders.save(self.root / "seeded.json", folders.snapshot(self.path))
+
+    def _switch(self, mirror: Mirror, tree: str) -> None:
+        self._index.with_suffix(".lock").unlink(missing_ok=True)  # left by a killed git
+        trees.switch(mirror, tree, self.path, self._index)
+
+    def _record(self, contents: Contents) -> None:
+        folders.save(self.root / "contents.json", asdict(contents))

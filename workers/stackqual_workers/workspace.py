@@ -1,0 +1,74 @@
+"""What one job has to work with: a scratch folder, a runner, blobs and work trees."""
+
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Self
+
+from stackqual.domain.fields import Limits
+from stackqual.gates.bench import Bench
+from stackqual_workers import folders
+from stackqual_workers.machine import Machine
+from stackqual_workers.runner_process import RunnerProcess
+
+
+class CancelledError(Exception):
+    """Nobody wants the job any more, or the worker is stopping."""
+
+
+class Workspace:
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.blobs = machine.blobs
+        self.folder = Path(tempfile.mkdtemp(prefix="", dir=machine.scratch))
+        (self.folder / "tmp").mkdir()
+        self.cancelled = threading.Event()
+        self._runner = RunnerProcess()
+        self._benches = count()
+        self._env = machine.env | {
+            "TMPDIR": str(self.folder / "tmp"),
+            # The home folder may lie in a repository, which is none of the commands' business.
+            "GIT_CEILING_DIRECTORIES": str(machine.settings.home),
+        }
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._runner.close()
+        folders.remove(self.folder)
+
+    def cancel(self) -> None:
+        self.cancelled.set()
+        self._runner.close()
+
+    def pause(self) -> None:
+        if self.cancelled.wait(0.02):
+            raise CancelledError
+
+    @contextmanager
+    def bench(
+        self,
+        limits: Limits,
+        trees: Mapping[str, Path],
+        cell: Mapping[str, str] | None = None,
+        changed: tuple[str, ...] = (),
+    ) -> Iterator[Bench]:
+        folder = self.folder / f"run-{next(self._benches):06}"
+        folder.mkdir()
+        try:
+            yield Bench(
+                runner=self._runner,
+                blobs=self.blobs,
+                limits=limits,
+                env=self._env | limits.env,
+                folder=folder,
+                trees={name: str(path) for name, path in trees.items()},
+                cell=cell or {},
+                changed=changed,
+            )
+        finally:
+            folders.remove(folder)
