@@ -11,7 +11,7 @@ import pygit2
 
 from stackqual.domain.errors import NotFoundError, StackqualError
 from stackqual.domain.pulls import Pull, pull_name
-from stackqual.git.history import History
+from stackqual.git.history import History, holds
 from stackqual.git.program import git, git_with_status, readable
 
 _HOSTED = re.compile(
@@ -70,7 +70,7 @@ class Clone:
             if branch not in remote:
                 raise _no_branch(branch, local | remote)
             return remote[branch]
-        if branch in remote and self._holds(remote[branch], local[branch]):
+        if branch in remote and holds(self._git_dir, remote[branch], local[branch]):
             return remote[branch]
         return local[branch]
 
@@ -125,10 +125,6 @@ class Clone:
         listing = self._ask("for-each-ref", "--format=%(objectname) %(symref) %(refname)", prefix)
         rows = (line.split(" ") for line in listing.split("\n") if line)
         return {ref.removeprefix(prefix): commit for commit, alias, ref in rows if not alias}
-
-    def _holds(self, commit: str, ancestor: str) -> bool:
-        question = ("merge-base", "--is-ancestor", ancestor, commit)
-        return git_with_status(self._git_dir, *question, accept=(0, 1))[0] == 0
 
     def _ask(self, *arguments: str) -> str:
         """Git's answer, which is empty if what was asked for is not set."""

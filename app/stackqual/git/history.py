@@ -1,9 +1,20 @@
 """The commits above a base, read once so that questions of ancestry cost no further walks."""
 
 from collections.abc import Collection, Iterable
+from functools import cache, partial
 from pathlib import Path
 
-from stackqual.git.program import git, lines
+from stackqual.git.program import git, git_with_status, lines
+
+
+def holds(git_dir: Path, commit: str, ancestor: str) -> bool:
+    question = ("merge-base", "--is-ancestor", ancestor, commit)
+    return commit == ancestor or git_with_status(git_dir, *question, accept=(0, 1))[0] == 0
+
+
+def merge_bases(git_dir: Path, one: str, other: str) -> list[str]:
+    answer = git_with_status(git_dir, "merge-base", "--all", one, other, accept=(0, 1))[1]
+    return answer.decode().split()
 
 
 class History:
@@ -15,6 +26,7 @@ class History:
         self._position: dict[str, int] = {}
         self._reached: dict[str, frozenset[str]] = {}
         self._read: set[str] = set()
+        self._holds = cache(partial(holds, git_dir))
         self.parents: dict[str, tuple[str, ...]] = {}
         """Every commit comes after its parents."""
         self.add(heads)
@@ -32,7 +44,21 @@ class History:
 
     def reach(self, *heads: str) -> frozenset[str]:
         """The heads and their ancestors, less what the base holds."""
+        if len(heads) == 1:
+            return self._reach(heads[0])
         return frozenset().union(*map(self._reach, heads))
+
+    def holds(self, head: str, commit: str) -> bool:
+        """Whether a head that was read reaches the commit, which the base may hold too."""
+        if commit in self.parents:
+            return commit in self._reach(head)
+        # The pulls of a stack share their fork points, so git is asked once for them all.
+        forks = self.boundary(self._reach(head)) if head in self.parents else {head}
+        return any(self._holds(fork, commit) for fork in forks)
+
+    def boundary(self, commits: Collection[str]) -> set[str]:
+        """The parents of the commits that are not among them."""
+        return {parent for commit in commits for parent in self.parents[commit]} - set(commits)
 
     def oldest_first(self, commits: Iterable[str]) -> tuple[str, ...]:
         return tuple(sorted(commits, key=self._position.__getitem__))

@@ -43,6 +43,7 @@ class Mirror:
 
     def __init__(self, path: Path) -> None:
         self._path = path.absolute()
+        self._patches: dict[str, str | None] = {}
 
     @cached_property
     def path(self) -> Path:
@@ -124,8 +125,14 @@ class Mirror:
             while len(tip.parent_ids) > 1:
                 tip = tip.parents[0]
             tips[head] = str(tip.id)
-        patches = patch_ids(self.path, set(tips.values()))
+        patches = self.patches(tips.values())
         return {head: patches[tip] for head, tip in tips.items() if tip in patches}
+
+    def patches(self, commits: Collection[str]) -> dict[str, str]:
+        """The patch id of each commit that is neither a merge nor empty."""
+        new = sorted({commit for commit in commits if commit not in self._patches})
+        self._patches |= dict.fromkeys(new) | patch_ids(self.path, new)
+        return {commit: patch for commit in commits if (patch := self._patches[commit])}
 
     def _unpinned(self, commits: Iterable[str]) -> list[str]:
         references = self.repository.references

@@ -1,0 +1,133 @@
+"""The audit: whether merging a branch as pushed would land its candidate, and if not, why."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from stackqual.domain.reasons import Reason
+from stackqual.domain.stack import Composed
+from stackqual.git import wording
+from stackqual.git.changes import difference
+from stackqual.git.compose import Conflict, Layer
+from stackqual.git.history import History, merge_bases
+from stackqual.git.merges import merge_commits
+from stackqual.git.mirror import Mirror
+from stackqual.git.own_commits import OwnCommits, Share
+
+
+@dataclass(frozen=True)
+class Audit:
+    mirror: Mirror
+    history: History
+    target: str
+    own: OwnCommits
+    below: Sequence[Layer]
+    """The layers of the baseline."""
+
+    def carried(self) -> Iterator[Reason]:
+        if shares := self.own.carried:
+            commits = self.history.oldest_first(c for share in shares for c in share.commits)
+            yield wording.undeclared_commits([share.pull for share in shares], commits)
+
+    def conflict(self, conflict: Conflict) -> Reason:
+        layers = [*self.below, self.own.layer]
+        files = set(conflict.files)
+        # A layer cannot clash with one that it is built on, though they touch the same files.
+        rivals = [
+            layer.pull
+            for layer in layers[: layers.index(conflict.layer)]
+            if not self.history.holds(conflict.layer.head, layer.head)
+            and files.intersection(difference(self.mirror, layer.merge_base, layer.head).paths)
+        ]
+        if conflict.layer != self.own.layer:
+            return wording.conflict_below(conflict.layer.pull, rivals, self.target, conflict.files)
+        needed = [
+            share.pull.name
+            for share in self.own.carried
+            if any(files.intersection(self._touched_by(commit)) for commit in share.commits)
+        ]
+        if needed and not rivals:
+            return wording.conflict_without(needed, conflict.files)
+        return wording.conflict(rivals, self.target, conflict.files)
+
+    def merge_as_pushed(self, baseline: Composed, candidate: Composed) -> Iterator[Reason]:
+        head = self.own.pull.head
+        bases = merge_bases(self.mirror.path, baseline.commit, head)
+        if bases == [self.own.merge_base]:
+            return  # Git would do the very merge that made the candidate.
+        if not bases:
+            yield wording.unrelated(self.target)
+            return
+        merge = merge_commits(self.mirror, baseline.commit, head)
+        if merge.clean and merge.tree == candidate.tree:
+            return
+        files = merge.conflicts or difference(self.mirror, candidate.tree, merge.tree).paths
+        in_baseline = self.history.reach(*(layer.head for layer in self.below))
+        strays = self.history.reach(head) - in_baseline - set(self.own.commits)
+        yield wording.needs_rebase(
+            [share.pull.name for share in self.own.prerequisites if share.commits & strays],
+            self.history.oldest_first(strays),
+            files,
+            conflicts=not merge.clean,
+            how=self._how_to_rebase(),
+        )
+
+    def notes(self, direct: Sequence[str]) -> Iterator[Reason]:
+        """``direct`` are the prerequisites that the pull names itself."""
+        unmerged = {layer.pull for layer in self.below}
+        for share in self.own.prerequisites:
+            pull, commits = share.pull, self.history.oldest_first(share.commits)
+            if commits and not share.is_current:
+                yield wording.stale_prerequisite(pull, commits, self._how_to_rebase())
+            if pull.name in unmerged:
+                if not commits and not share.is_current and pull.name in direct:
+                    yield wording.not_descended(pull.name)
+                if withdrawn := self._withdrawn(share):
+                    yield wording.withdrawn(pull.name, withdrawn)
+            if not share.is_current and (edited := self._edited_copies(share)):
+                yield wording.edited_copies(pull.name, edited)
+        for overlap in self.own.overlaps:
+            if commits := self.history.oldest_first(overlap.commits & set(self.own.commits)):
+                yield wording.overlap(overlap.pull.name, commits)
+        if self.own.inseparable:
+            yield wording.inseparable(self.own.inseparable)
+
+    def _withdrawn(self, share: Share) -> tuple[str, ...]:
+        """Commits that left the prerequisite, as opposed to being rebased or amended there."""
+        if share.commits <= self.history.reach(share.pull.head):
+            return ()
+        current = self.history.reach(*(layer.head for layer in self.below))
+        patches = set(self.mirror.patches(current).values())
+        labels = set(map(self._label, current))
+        return self.history.oldest_first(
+            commit
+            for commit, patch in self.mirror.patches(share.commits).items()
+            if patch not in patches and self._label(commit) not in labels
+        )
+
+    def _edited_copies(self, share: Share) -> tuple[str, ...]:
+        """Own commits that look like the prerequisite's: edited here, or of a head never seen."""
+        pull = self.own.pull
+        theirs = self.history.reach(*share.pull.heads) - self.history.reach(*pull.heads)
+        labels = set(map(self._label, theirs)) - set(map(self._label, share.commits))
+        return tuple(c for c in self.mirror.patches(self.own.commits) if self._label(c) in labels)
+
+    def _label(self, sha: str) -> tuple[bytes, bytes]:
+        """Author and subject, which rebasing and amending usually keep."""
+        commit = self.mirror.commit(sha)
+        return commit.author.raw_email, commit.raw_message.partition(b"\n")[0]
+
+    def _touched_by(self, commit: str) -> tuple[str, ...]:
+        parents = self.history.parents[commit]
+        return difference(self.mirror, parents[0], commit).paths if len(parents) == 1 else ()
+
+    def _how_to_rebase(self) -> str:
+        heads = [layer.head for layer in self.below if layer.head in self.history.parents]
+        names = {layer.head: layer.pull for layer in self.below}
+        tops = self.history.newest(heads)
+        where = wording.listed([names[top] for top in tops]) if tops else self.target
+        advice = f"Rebase the pull's own commits onto {where}"
+        if len(tops) > 1 or self.own.merge_base not in self.history.reach(self.own.pull.head):
+            return f"{advice}."
+        onto = tops[0][:12] if tops else shlex.quote(self.target)
+        return f"{advice}: `git rebase --onto {onto} {self.own.merge_base[:12]}`."

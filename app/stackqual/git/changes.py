@@ -1,0 +1,35 @@
+"""The files that differ between two trees."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from stackqual.domain.stack import Change
+from stackqual.git.mirror import Mirror
+from stackqual.git.program import git, readable
+
+_STATUS: Mapping[bytes, Literal["added", "deleted"]] = {b"A": "added", b"D": "deleted"}
+_SUBMODULE = b"160000"
+
+
+@dataclass(frozen=True)
+class Difference:
+    changes: tuple[Change, ...]
+    submodules: tuple[str, ...]
+    """The changed paths that are a submodule on either side."""
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return tuple(change.path for change in self.changes)
+
+
+def difference(mirror: Mirror, old: str, new: str) -> Difference:
+    options = ("-r", "-z", "--no-renames", "--ignore-submodules=none")
+    fields = git(mirror.path, "diff-tree", *options, old, new).split(b"\0")[:-1]
+    changes, submodules = [], []
+    for row, path in zip(fields[::2], map(readable, fields[1::2]), strict=True):
+        old_mode, new_mode, _, _, status = row.removeprefix(b":").split()
+        changes.append(Change(path=path, status=_STATUS.get(status, "modified")))
+        if _SUBMODULE in (old_mode, new_mode):
+            submodules.append(path)
+    return Difference(tuple(changes), tuple(submodules))

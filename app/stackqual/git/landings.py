@@ -1,0 +1,63 @@
+"""Whether, and where, the change of a pull that is no longer open has landed."""
+
+import re
+from dataclasses import dataclass
+
+from stackqual.domain.pulls import Pull
+from stackqual.git.history import History, holds
+from stackqual.git.merges import merge_commits
+from stackqual.git.mirror import Mirror
+from stackqual.git.program import git
+
+
+@dataclass(frozen=True)
+class Landing:
+    commit: str
+    """A branch that holds this commit has the pull's change from there."""
+    inferred: bool = False
+    """The pull was closed, but the base has its change."""
+
+
+def landing_in(mirror: Mirror, base: str, pull: Pull) -> Landing | None:
+    for commit in (pull.landing if pull.state == "merged" else None, pull.head):
+        if commit and mirror.has_commit(commit) and holds(mirror.path, base, commit):
+            return Landing(commit)
+    # A landing commit that the base lacks settles it: the pull was merged somewhere else.
+    if (pull.state == "merged" and pull.landing) or not mirror.has_commit(pull.head):
+        return None
+    return _landed_as_copies(mirror, base, pull.head) or _landed_squashed(mirror, base, pull.head)
+
+
+def merged_into(mirror: Mirror, pull: Pull, below: Pull) -> bool:
+    """Whether the pull was merged into the branch of the pull below it."""
+    if pull.state != "merged" or not pull.landing or not mirror.has_commit(pull.landing):
+        return False
+    heads = filter(mirror.has_commit, reversed(below.heads))
+    return any(holds(mirror.path, head, pull.landing) for head in heads)
+
+
+def reverts_of(mirror: Mirror, base: str, pull: Pull, landing: Landing) -> tuple[str, ...]:
+    """Commits of the base whose message, as git or GitHub writes it, says they undo the pull."""
+    undone = "|".join([f"commit {landing.commit}", f"commit {pull.head}", re.escape(pull.name)])
+    search = ("--extended-regexp", "--regexp-ignore-case", f"--grep=reverts ({undone})([^0-9]|$)")
+    return tuple(
+        git(mirror.path, "rev-list", *search, f"{landing.commit}..{base}").decode().split()
+    )
+
+
+def _landed_as_copies(mirror: Mirror, base: str, head: str) -> Landing | None:
+    # Git narrows the base's commits down cheaply, but it ignores whitespace, so check again.
+    marks = ("--cherry-mark", "--right-only", "--topo-order", f"{head}...{base}")
+    listing = git(mirror.path, "rev-list", *marks).decode().split()
+    copies = mirror.patches([line[1:] for line in listing if line.startswith("=")])
+    wanted = set(mirror.patches(History(mirror.path, base, [head]).reach(head)).values())
+    if wanted and wanted <= set(copies.values()):
+        return Landing(next(c for c, patch in copies.items() if patch in wanted), inferred=True)
+    return None
+
+
+def _landed_squashed(mirror: Mirror, base: str, head: str) -> Landing | None:
+    merge = merge_commits(mirror, base, head)
+    if merge.clean and merge.tree == mirror.tree_of(base):
+        return Landing(base, inferred=True)
+    return None

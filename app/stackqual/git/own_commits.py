@@ -1,0 +1,166 @@
+"""Which commits of a branch are the pull's own, and where its own change starts."""
+
+from collections.abc import Mapping, Sequence
+from collections.abc import Set as AbstractSet
+from dataclasses import dataclass
+
+from stackqual.domain.pulls import Pull, Pulls
+from stackqual.git.carried import Neighbours, Overlap
+from stackqual.git.compose import Layer
+from stackqual.git.history import History
+from stackqual.git.landings import Landing
+from stackqual.git.merges import apply_change, empty_commit, merge_commits, write_commit
+from stackqual.git.mirror import Mirror
+from stackqual.git.program import git
+
+
+@dataclass(frozen=True)
+class Share:
+    """What a branch holds of another pull."""
+
+    pull: Pull
+    commits: frozenset[str]
+    """Commits of the branch: the other pull's, or rebased copies of them."""
+    is_current: bool
+    """The branch holds that pull's current head."""
+
+
+@dataclass(frozen=True)
+class OwnCommits:
+    pull: Pull
+    commits: tuple[str, ...]
+    """Oldest first."""
+    merge_base: str
+    prerequisites: tuple[Share, ...]
+    """Less the merged ones whose landing commit the branch holds."""
+    carried: tuple[Share, ...]
+    overlaps: tuple[Overlap, ...]
+    inseparable: tuple[str, ...]
+    """Commits of other pulls that count as own, as they do not apply without the own ones."""
+
+    @property
+    def layer(self) -> Layer:
+        return Layer(self.pull.name, self.pull.head, self.merge_base)
+
+
+class Ownership:
+    """Answers for the pulls of one graph on one base, from a single walk of their history."""
+
+    def __init__(
+        self,
+        mirror: Mirror,
+        pulls: Pulls,
+        base: str,
+        members: Sequence[Pull],
+        landings: Mapping[str, Landing],
+    ) -> None:
+        """``landings`` has the members that were merged, by name."""
+        self._mirror, self._landings = mirror, landings
+        recorded = {head for member in members for head in member.heads}
+        self.history = History(mirror.path, base, list(filter(mirror.has_commit, recorded)))
+        unmerged = [member.head for member in members if member.name not in landings]
+        self._neighbours = Neighbours(mirror, self.history, pulls, unmerged)
+
+    def own_commits(
+        self, pull: Pull, prerequisites: Sequence[Pull], other_base: str | None = None
+    ) -> OwnCommits:
+        """``prerequisites`` are all that it needs, in order.
+
+        ``other_base`` is the commit of its target, if that is not the graph's.
+        """
+        own = set(self.history.reach(pull.head))
+        if other_base:
+            self.history.add([other_base])
+            own -= self.history.reach(other_base)
+        unlanded = [other for other in prerequisites if not self._holds_landing(pull, other)]
+        shares = self._take(own, pull, unlanded)
+        carried, overlaps = self._neighbours.of(pull, prerequisites, own)
+        # Lowest first, so that each is given only the commits that it added.
+        carried.sort(key=lambda other: len(self.history.reach(other.head)))
+        carried_shares = self._take(own, pull, carried)
+        merge_base, inseparable = self._merge_base(pull.head, own)
+        commits = self.history.oldest_first(own.union(inseparable))
+        return OwnCommits(
+            pull, commits, merge_base, shares, carried_shares, tuple(overlaps), inseparable
+        )
+
+    def _holds_landing(self, pull: Pull, other: Pull) -> bool:
+        landing = self._landings.get(other.name)
+        return landing is not None and self.history.holds(pull.head, landing.commit)
+
+    def _take(self, own: set[str], pull: Pull, others: Sequence[Pull]) -> tuple[Share, ...]:
+        """Remove from ``own`` the commits of the other pulls, then the copies of those."""
+        reach = self.history.reach(pull.head)
+        claims = [self._claim(other, pull) for other in others]
+        taken = []
+        for claim in claims:
+            taken.append(own & claim)
+            own -= claim
+        # A patch is dropped once at most: if it comes again, the pull reverted and reapplied it.
+        seen = set(self._mirror.patches(reach - own).values())
+        shares = []
+        for other, claim, commits in zip(others, claims, taken, strict=True):
+            is_current = other.head in reach or (
+                self._mirror.has_commit(other.head) and self.history.holds(pull.head, other.head)
+            )
+            # On the current head, a copy is a commit that moved up, and no rebase would remove it.
+            if own and not is_current:
+                theirs = set(self._mirror.patches(claim).values())
+                for commit, patch in self._mirror.patches(self.history.oldest_first(own)).items():
+                    if patch in theirs and patch not in seen:
+                        seen.add(patch)
+                        commits.add(commit)
+                own -= commits
+            shares.append(Share(other, frozenset(commits), is_current))
+        return tuple(shares)
+
+    def _claim(self, other: Pull, pull: Pull) -> frozenset[str]:
+        """The commits of every recorded head of the other pull, less those it had from this."""
+        reach = self.history.reach
+        claim: frozenset[str] = frozenset()
+        for index, head in enumerate(other.heads):
+            commits, is_old = reach(head), head != other.head
+            if pull.head in commits and (is_old or head != pull.head):
+                # Never subtract a descendant.
+                commits -= reach(pull.head)
+            elif is_old and head in pull.heads:
+                # If the other pull was then cut back, it was split and this one took the top.
+                if any(later in commits for later in other.heads[index + 1 :]):
+                    continue
+            elif is_old and not any(head in reach(ours) for ours in pull.heads):
+                # It may have stood on this pull before the two were swapped.
+                commits -= reach(*(ours for ours in pull.earlier_heads if ours in commits))
+            claim |= commits
+        return claim
+
+    def _merge_base(self, head: str, own: AbstractSet[str]) -> tuple[str, tuple[str, ...]]:
+        """The branch without its own commits, and the commits that would not come apart."""
+        if not own:
+            return head, ()
+        # Another pull's commit may sit above an own one. Starting from it would lose the own one,
+        # so start below both and pick it onto there.
+        span = set(own)
+        for commit in self.history.oldest_first(self.history.reach(head)):
+            if not span.isdisjoint(self.history.parents[commit]):
+                span.add(commit)
+        start = self._merged(self.history.boundary(span))
+        inseparable = []
+        for commit in self.history.oldest_first(span - own):
+            parent, *more = self.history.parents[commit]
+            if not more and (pick := apply_change(self._mirror, start, parent, commit)).clean:
+                start = write_commit(self._mirror, pick.tree, [start])
+            else:
+                inseparable.append(commit)
+        return start, tuple(inseparable)
+
+    def _merged(self, commits: AbstractSet[str]) -> str:
+        newest = sorted(commits)
+        if len(newest) > 1:
+            listing = git(self._mirror.path, "merge-base", "--independent", *newest)
+            newest = sorted(listing.decode().split())
+        merged, *rest = newest or [empty_commit(self._mirror)]
+        for commit in rest:
+            # As in git's own virtual bases, conflict markers stay: both sides must then agree.
+            tree = merge_commits(self._mirror, merged, commit).tree
+            merged = write_commit(self._mirror, tree, [merged, commit])
+        return merged

@@ -1,0 +1,222 @@
+"""What the audit tells an author, kept together so that it reads as one voice."""
+
+from collections.abc import Sequence
+
+from stackqual.domain.pulls import Pull
+from stackqual.domain.reasons import Code, Reason
+
+Words = tuple[str, ...]
+_MOST_LISTED = 5
+
+
+def listed(words: Sequence[str]) -> str:
+    if len(words) > _MOST_LISTED:
+        words = [*words[: _MOST_LISTED - 1], f"{len(words) - _MOST_LISTED + 1} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def _count(commits: Words) -> str:
+    return "1 commit" if len(commits) == 1 else f"{len(commits)} commits"
+
+
+def _in(files: Words) -> str:
+    return f" in {listed(files)}" if files else ""
+
+
+def missing_commit(pull: Pull) -> Reason:
+    ref = pull.head_branch if pull.number is None else f"refs/pull/{pull.number}/head"
+    return Reason(
+        code=Code.MISSING_COMMIT,
+        message=f"The head of {pull.name}, {pull.head[:12]}, could not be fetched.",
+        next_step=f"Check that {ref} holds that commit and can be fetched, then try again.",
+        pulls=(pull.name,),
+        commits=(pull.head,),
+    )
+
+
+def pin_mismatch(pull: Pull, pinned: str) -> Reason:
+    return Reason(
+        code=Code.PIN_MISMATCH,
+        message=f"The text pins {pull.name} to {pinned[:12]}, but its head is {pull.head[:12]}.",
+        next_step=f"Look at what changed in {pull.name}, then update the pin or remove it.",
+        pulls=(pull.name,),
+        commits=(pinned, pull.head),
+    )
+
+
+def conflict(rivals: Sequence[str], target: str, files: Words) -> Reason:
+    other = listed(rivals) or target
+    return Reason(
+        code=Code.CONFLICT,
+        message=f"The pull's own change conflicts with {other}{_in(files)}.",
+        next_step=f"Rebase onto {other} and resolve the conflict.",
+        pulls=tuple(rivals),
+        files=files,
+    )
+
+
+def conflict_below(pull: str, rivals: Sequence[str], target: str, files: Words) -> Reason:
+    other = listed(rivals) or target
+    return Reason(
+        code=Code.CONFLICT,
+        message=f"The prerequisite {pull} conflicts with {other}{_in(files)}.",
+        next_step=f"Rebase {pull} onto {other} and resolve the conflict.",
+        pulls=(pull, *rivals),
+        files=files,
+    )
+
+
+def conflict_without(carried: Sequence[str], files: Words) -> Reason:
+    return Reason(
+        code=Code.CONFLICT,
+        message=f"The pull's own change does not apply{_in(files)} without {listed(carried)}.",
+        next_step=f"Declare {listed(carried)}, or rebase so that the change stands alone.",
+        pulls=tuple(carried),
+        files=files,
+    )
+
+
+def undeclared_commits(carried: Sequence[Pull], commits: Words) -> Reason:
+    names = tuple(pull.name for pull in carried)
+    line = "Depends on " + ", ".join(f"#{p.number}" if p.number else p.name for p in carried)
+    return Reason(
+        code=Code.UNDECLARED_COMMITS,
+        message=f"The branch carries {listed(names)}, which the pull does not declare.",
+        next_step=f"Add `{line}` to the description, or rebase to leave those commits out.",
+        pulls=names,
+        commits=commits,
+    )
+
+
+def needs_rebase(
+    pulls: Sequence[str], commits: Words, files: Words, *, conflicts: bool, how: str
+) -> Reason:
+    outcome = "conflict" if conflicts else "differ from the candidate"
+    cause = f", because it holds superseded commits of {listed(pulls)}" if pulls else ""
+    return Reason(
+        code=Code.NEEDS_REBASE,
+        message=f"Merging the branch as pushed would {outcome}{_in(files)}{cause}.",
+        next_step=how,
+        pulls=tuple(pulls),
+        commits=commits,
+        files=files,
+    )
+
+
+def unrelated(target: str) -> Reason:
+    return Reason(
+        code=Code.NEEDS_REBASE,
+        message=f"The branch shares no history with {target}, so git would refuse to merge it.",
+        next_step=f"Rebase it onto {target}.",
+    )
+
+
+def submodules(paths: Words) -> Reason:
+    return Reason(
+        code=Code.INCOMPLETE,
+        message=f"Submodules are not checked out, so no gate sees the change to {listed(paths)}.",
+        next_step="Test the submodule's new commit by other means, in a pull of its own.",
+        files=paths,
+    )
+
+
+def stale_prerequisite(pull: Pull, commits: Words, how: str) -> Reason:
+    return Reason(
+        code=Code.STALE_PREREQUISITE,
+        message=f"The branch is built on another version of {pull.name} than {pull.head[:12]}.",
+        next_step=how,
+        pulls=(pull.name,),
+        commits=commits,
+    )
+
+
+def not_descended(pull: str) -> Reason:
+    return Reason(
+        code=Code.NOT_DESCENDED,
+        message=f"The pull depends on {pull}, but its branch holds none of that pull's commits.",
+        next_step=f"Rebase onto {pull} if the branch should build by itself.",
+        pulls=(pull,),
+    )
+
+
+def _assumed(message: str, next_step: str, pulls: Words = (), commits: Words = ()) -> Reason:
+    return Reason(
+        code=Code.ASSUMED, message=message, next_step=next_step, pulls=pulls, commits=commits
+    )
+
+
+def withdrawn(pull: str, commits: Words) -> Reason:
+    return _assumed(
+        f"The candidate leaves out {_count(commits)} that {pull} dropped and this branch holds.",
+        f"If that work now belongs here, run `git rebase --force-rebase` onto the head of {pull}.",
+        (pull,),
+        commits,
+    )
+
+
+def edited_copies(pull: str, commits: Words) -> Reason:
+    return _assumed(
+        f"The own commits include {_count(commits)} with an author and subject from {pull}, "
+        "but with a change that no recorded head of that pull has.",
+        f"If that is an old version of {pull}, rebase onto its head and drop it.",
+        (pull,),
+        commits,
+    )
+
+
+def overlap(pull: str, commits: Words) -> Reason:
+    return _assumed(
+        f"The own commits include {_count(commits)} that {pull} has too.",
+        f"If that work belongs to {pull}, declare it as a prerequisite or rebase without it.",
+        (pull,),
+        commits,
+    )
+
+
+def inseparable(commits: Words) -> Reason:
+    return _assumed(
+        f"The own commits include {_count(commits)} of other pulls, entangled with this one's.",
+        "Rebase so that the pull's own commits come last.",
+        commits=commits,
+    )
+
+
+def landed_otherwise(pull: str, target: str) -> Reason:
+    return _assumed(
+        f"{pull} has no landing commit, but counts as merged because {target} has its change.",
+        "If it was given up instead, remove the dependency on it.",
+        (pull,),
+    )
+
+
+def reverted(pull: str, target: str, commits: Words) -> Reason:
+    return _assumed(
+        f"{pull} counts as merged, though {target} seems to have reverted it since.",
+        "If its change is still needed, depend on the pull that lands it again.",
+        (pull,),
+        commits,
+    )
+
+
+def merged_elsewhere(pull: str, target: str) -> Reason:
+    return _assumed(
+        f"{pull} was merged, but {target} lacks its landing commit, so it counts as unmerged.",
+        f"Fetch {target} if it is out of date, or bring that change to it.",
+        (pull,),
+    )
+
+
+def other_target(pull: str, its_target: str, target: str) -> Reason:
+    return _assumed(
+        f"{pull} merges into {its_target}, but its own change was applied to {target}.",
+        f"Depend on the pull that brings that change to {target}.",
+        (pull,),
+    )
+
+
+def other_repository(pull: str) -> Reason:
+    return _assumed(
+        f"{pull} is in another repository, so the candidate does not include it.",
+        f"Merge {pull} before this pull.",
+        (pull,),
+    )

@@ -1,0 +1,175 @@
+"""Resolve a pull's stack, audit it against git, and compose its baseline and candidate."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import cache
+from itertools import pairwise
+
+from stackqual.domain.declarations import declared_by
+from stackqual.domain.errors import NotFoundError
+from stackqual.domain.graph import BaseBranches, Node, build_graph
+from stackqual.domain.pulls import Pull, Pulls
+from stackqual.domain.reasons import Reason
+from stackqual.domain.stack import Change, Composed, Stack
+from stackqual.git import wording
+from stackqual.git.audit import Audit
+from stackqual.git.changes import difference
+from stackqual.git.compose import compose
+from stackqual.git.history import holds
+from stackqual.git.landings import Landing, landing_in, merged_into, reverts_of
+from stackqual.git.mirror import Mirror
+from stackqual.git.own_commits import OwnCommits, Ownership
+
+
+def resolve_stack(
+    mirror: Mirror, pulls: Pulls, pull: Pull, *, default_branch: str, base_of: Callable[[str], str]
+) -> Stack:
+    """``base_of`` gives a branch's commit, which the mirror holds, or raises ``NotFoundError``."""
+    return _Resolution(mirror, pulls, pull, default_branch, base_of).stack()
+
+
+class _Resolution:
+    def __init__(
+        self,
+        mirror: Mirror,
+        pulls: Pulls,
+        pull: Pull,
+        default_branch: str,
+        base_of: Callable[[str], str],
+    ) -> None:
+        self.mirror, self.pulls, self.pull = mirror, pulls, pull
+        self.base_of = cache(base_of)
+        self.branches = BaseBranches(pulls, default_branch, self._outlived)
+        self.target = self.branches.target(pull)
+        self.base = self.base_of(self.target)
+        self.landings: dict[str, Landing] = {}
+        self.notes: list[Reason] = []
+        self.graph = build_graph(self.branches, pull, self._has_landed)
+
+    def stack(self) -> Stack:
+        unmerged = _pulls(n for n in self.graph.nodes.values() if n.standing == "unmerged")
+        layered = [pull for pull in unmerged if not self._merged_into_a_layer(pull)]
+        missing = [wording.missing_commit(p) for p in layered if not self.mirror.has_commit(p.head)]
+        if obstacles := [*self.graph.reasons, *missing]:
+            return self._stack(obstacles)
+
+        members = _pulls(self.graph.nodes.values())
+        ownership = Ownership(self.mirror, self.pulls, self.base, members, self.landings)
+        owns = {pull.name: self._own_commits(ownership, pull) for pull in layered}
+        # Cumulative branches apply in the order of their commits, even where that is not declared.
+        carries = {name: [share.pull.name for share in own.carried] for name, own in owns.items()}
+        self.graph = self.graph.ordered(carries)
+        layers = [owns[name].layer for name in self.graph.nodes if name in owns]
+        composition = compose(self.mirror, self.base, layers)
+
+        own = owns[self.pull.name]
+        audit = Audit(self.mirror, ownership.history, self.target, own, layers[:-1])
+        self.notes += audit.notes(self.graph.nodes[self.pull.name].needs)
+        reasons = list(audit.carried())
+        if conflict := composition.conflict:
+            baseline = composition.steps[-1] if conflict.layer == own.layer else None
+            return self._stack([audit.conflict(conflict), *reasons], own, baseline)
+
+        baseline, candidate = composition.steps[-2:]
+        # Carried pulls explain a merge that differs already, and have a better next step.
+        reasons = reasons or list(audit.merge_as_pushed(baseline, candidate))
+        changed = difference(self.mirror, baseline.tree, candidate.tree)
+        if changed.submodules:
+            reasons.append(wording.submodules(changed.submodules))
+        return self._stack(reasons, own, baseline, candidate, changed.changes)
+
+    def _stack(
+        self,
+        reasons: list[Reason],
+        own: OwnCommits | None = None,
+        baseline: Composed | None = None,
+        candidate: Composed | None = None,
+        changes: tuple[Change, ...] = (),
+    ) -> Stack:
+        pull = self.pull
+        declared = {d.pull.lower(): d.pull for d in declared_by(pull) if d.source == "text"}
+        elsewhere = [n for n in self.graph.nodes.values() if n.standing == "elsewhere"]
+        return Stack(
+            repo=pull.repo,
+            number=pull.number,
+            pull=pull.name,
+            title=pull.title,
+            draft=pull.draft,
+            head=pull.head,
+            target=self.target,
+            base=self.base,
+            own_commits=own.commits if own else (),
+            baseline=baseline,
+            candidate=candidate,
+            changes=changes,
+            declared=tuple(declared.values()),
+            prerequisites=self.graph.prerequisites(),
+            carried=tuple(share.pull.name for share in own.carried) if own else (),
+            reasons=(*reasons, *self._pin_mismatches()),
+            notes=(
+                *self.notes,
+                *(wording.other_repository(node.name) for node in elsewhere if not node.merged),
+            ),
+        )
+
+    def _outlived(self, pull: Pull) -> bool:
+        """A release branch stays a target, though someone once opened a pull from it."""
+        with suppress(NotFoundError):
+            tip = self.base_of(pull.head_branch)
+            return (
+                tip not in (*pull.heads, self.base_of(self.branches.default_branch))
+                and self.mirror.has_commit(pull.head)
+                and holds(self.mirror.path, tip, pull.head)
+            )
+        return False
+
+    def _has_landed(self, pull: Pull) -> bool:
+        if landing := landing_in(self.mirror, self.base, pull):
+            self.landings[pull.name] = landing
+            if landing.inferred:
+                self.notes.append(wording.landed_otherwise(pull.name, self.target))
+            if reverts := reverts_of(self.mirror, self.base, pull, landing):
+                self.notes.append(wording.reverted(pull.name, self.target, reverts))
+            return True
+        # It may have been merged into the pull below, and have landed as a part of that.
+        for upper, lower in pairwise(self.branches.chain(pull)):
+            if lower.state == "open" or not merged_into(self.mirror, upper, lower):
+                break
+            if landing := landing_in(self.mirror, self.base, lower):
+                self.landings[pull.name] = landing
+                return True
+        return False
+
+    def _merged_into_a_layer(self, pull: Pull) -> bool:
+        """If so, its change arrives with that layer, and must not be applied again."""
+        if pull.state != "merged" or pull.name == self.pull.name:
+            return False
+        below = self.branches.pull_below(pull)
+        if below and pull.landing and merged_into(self.mirror, pull, below):
+            self.landings[pull.name] = Landing(pull.landing)
+            return True
+        self.notes.append(wording.merged_elsewhere(pull.name, self.target))
+        return False
+
+    def _own_commits(self, ownership: Ownership, pull: Pull) -> OwnCommits:
+        other_base = None
+        if (target := self.branches.target(pull)) != self.target:
+            with suppress(NotFoundError):
+                other_base = self.base_of(target)
+            if other_base != self.base:
+                self.notes.append(wording.other_target(pull.name, target, self.target))
+        return ownership.own_commits(pull, _pulls(self.graph.below(pull.name)), other_base)
+
+    def _pin_mismatches(self) -> Iterator[Reason]:
+        known = {name.lower(): node.pull for name, node in self.graph.nodes.items()}
+        for declaration in declared_by(self.pull):
+            pinned, pull = declaration.commit, known.get(declaration.pull.lower())
+            if pinned and pull:
+                landing = pull.landing if pull.state == "merged" else None
+                if not any(sha and sha.startswith(pinned) for sha in (pull.head, landing)):
+                    yield wording.pin_mismatch(pull, pinned)
+
+
+def _pulls(nodes: Iterable[Node]) -> list[Pull]:
+    """Those of this repository."""
+    return [node.pull for node in nodes if node.pull and node.standing != "elsewhere"]
