@@ -45,7 +45,8 @@ def embedded_workers(context: Context, *, service: bool) -> Iterator[str]:
         app = create_app("memory://", scratch.name, handlers)
         app.set_default()  # The pool's threads find the tasks through it.
         for name in handlers:
-            worker = app.WorkController(
+            # Celery keeps the choice of queues on the app, so each worker needs its own.
+            worker = create_app("memory://", scratch.name, handlers).WorkController(
                 pool_cls="threads",
                 concurrency=max(2, settings.slots) if name is TaskName.WORK else 1,
                 queues=[queue_of(scratch.name, name)],
