@@ -35,7 +35,10 @@ def test_opens_from_a_subfolder_a_linked_work_tree_or_bare(repo, tmp_path):
 def test_unusable_repositories(repo, tmp_path):
     repo.commit({"b": "b"})
     repo.git("clone", "-q", "--depth=1", repo.path.as_uri(), str(tmp_path / "shallow"))
+    repo.git("config", "uploadpack.allowFilter", "true")
+    repo.git("clone", "-qn", "--filter=blob:none", repo.path.as_uri(), str(tmp_path / "partial"))
     for path, message in [
+        (tmp_path / "partial", "without --filter"),
         (tmp_path, "not in a git repository"),
         (repo.path / "absent", "not in a git repository"),
         (Repo(tmp_path / "empty").path, "no commits"),

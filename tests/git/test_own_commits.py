@@ -81,6 +81,7 @@ def test_a_commit_that_left_the_parent_is_dropped_until_it_is_claimed(forge):
     stack = forge.resolve(2)
     assert (stack.reasons, len(stack.own_commits)) == ((), 2)
     assert "moved" in forge.files(stack.candidate)
+    assert [(n.code, n.commits) for n in stack.notes] == [("assumed", stack.own_commits[:1])]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.support.pulls import Forge, codes
 
-EXAMPLES = int(os.environ.get("RANDOM_HISTORIES", "10"))
+EXAMPLES = int(os.environ.get("RANDOM_HISTORIES", "15"))
 EVENTS = ["advance", "push", "amend", "rebase", "merge below", "merge main", "squash", "land"]
 
 
@@ -88,8 +88,12 @@ def test_composition_agrees_with_git(random, shared):
             assert shared
             assert codes(stack.reasons) == ["conflict"]
             return
-        # All that the pulls hold now is there, and nothing that they have dropped.
-        assert forge.files(stack.candidate).keys() - {"shared"} == marks
+        # All that the pulls hold now is there, and what they dropped is not there unremarked.
+        files = forge.files(stack.candidate).keys() - {"shared"}
+        assert files >= marks
+        if files > marks:
+            notes = [note for number in forge.pulls for note in forge.resolve(number).notes]
+            assert "assumed" in codes(notes) or any(p.merged for p in stack.prerequisites)
 
         forge.git("fetch", "-q", str(forge.mirror.path), stack.baseline.commit)
         forge.git("checkout", "-q", "--detach", stack.baseline.commit)

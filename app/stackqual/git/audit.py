@@ -84,6 +84,8 @@ class Audit:
                     yield wording.not_descended(pull.name)
                 if withdrawn := self._withdrawn(share):
                     yield wording.withdrawn(pull.name, withdrawn)
+            if kept := tuple(c for c in share.taken_over if c in self.own.commits):
+                yield wording.taken_over(pull.name, kept)
             if not share.is_current and (edited := self._edited_copies(share)):
                 yield wording.edited_copies(pull.name, edited)
         for overlap in self.own.overlaps:

@@ -37,6 +37,11 @@ class Clone:
             raise NotFoundError(
                 f"The repository at {path} is shallow; run `git fetch --unshallow` in it."
             )
+        if self._ask("config", "--get-regexp", r"^remote\..*\.partialclonefilter$"):
+            raise NotFoundError(
+                f"The repository at {path} is a partial clone, which lacks files that are needed; "
+                "clone it again without --filter."
+            )
 
     @cached_property
     def origin_url(self) -> str | None:

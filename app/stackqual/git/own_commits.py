@@ -23,6 +23,8 @@ class Share:
     """Commits of the branch: the other pull's, or rebased copies of them."""
     is_current: bool
     """The branch holds that pull's current head."""
+    taken_over: tuple[str, ...] = ()
+    """Own commits that are copies of ones which that pull has dropped."""
 
 
 @dataclass(frozen=True)
@@ -96,23 +98,35 @@ class Ownership:
         for claim in claims:
             taken.append(own & claim)
             own -= claim
-        # A patch is dropped once at most: if it comes again, the pull reverted and reapplied it.
-        seen = set(self._mirror.patches(reach - own).values())
+        dropped = set(self._mirror.patches(reach - own).values())
+        moved = set(dropped)
         shares = []
         for other, claim, commits in zip(others, claims, taken, strict=True):
             is_current = other.head in reach or (
                 self._mirror.has_commit(other.head) and self.history.holds(pull.head, other.head)
             )
-            # On the current head, a copy is a commit that moved up, and no rebase would remove it.
-            if own and not is_current:
-                theirs = set(self._mirror.patches(claim).values())
-                for commit, patch in self._mirror.patches(self.history.oldest_first(own)).items():
-                    if patch in theirs and patch not in seen:
-                        seen.add(patch)
-                        commits.add(commit)
-                own -= commits
-            shares.append(Share(other, frozenset(commits), is_current))
+            copies = self._copies(own, claim - reach, moved if is_current else dropped)
+            if is_current:
+                # These moved up. Dropping them would leave a pull that no rebase can mend.
+                shares.append(Share(other, frozenset(commits), is_current, taken_over=copies))
+            else:
+                own.difference_update(copies)
+                shares.append(Share(other, frozenset(commits.union(copies)), is_current))
         return tuple(shares)
+
+    def _copies(
+        self, commits: AbstractSet[str], originals: AbstractSet[str], seen: set[str]
+    ) -> tuple[str, ...]:
+        """One copy per patch: if it comes again, the pull reverted and reapplied it."""
+        if not originals:
+            return ()
+        theirs = set(self._mirror.patches(originals).values())
+        copies = []
+        for commit, patch in self._mirror.patches(self.history.oldest_first(commits)).items():
+            if patch in theirs and patch not in seen:
+                seen.add(patch)
+                copies.append(commit)
+        return tuple(copies)
 
     def _claim(self, other: Pull, pull: Pull) -> frozenset[str]:
         """The commits of every recorded head of the other pull, less those it had from this."""

@@ -154,6 +154,15 @@ def withdrawn(pull: str, commits: Words) -> Reason:
     )
 
 
+def taken_over(pull: str, commits: Words) -> Reason:
+    return _assumed(
+        f"The own commits include {_count(commits)} that {pull} once had and has dropped.",
+        "If a rebase brought that work along by mistake, drop it from this branch too.",
+        (pull,),
+        commits,
+    )
+
+
 def edited_copies(pull: str, commits: Words) -> Reason:
     return _assumed(
         f"The own commits include {_count(commits)} with an author and subject from {pull}, "
