@@ -3,7 +3,7 @@ import re
 import pytest
 from markupsafe import Markup
 
-from stackqual.domain.reports import Judgement
+from stackqual.domain.reports import GateReport, Judgement
 from stackqual.services.views import logs, overview
 from tests.web.site import REPO, item, judgement
 
@@ -59,6 +59,13 @@ def test_the_headline_counts_what_is_not_ok(site):
     assert "4,185 item results: 1,500 unknown, 40 still failing." in text(
         site.get(f"/{REPO}/pull/1")
     )
+
+
+def test_a_pass_does_not_hide_an_optional_gate_that_failed(site):
+    optional = GateReport(name="lint", kind="command", outcome="fail", required=False, summary="")
+    passed = judgement()
+    site.qualify(1, passed.model_copy(update={"gates": (*passed.gates, optional)}))
+    assert "it passes on the present main, though lint did not pass." in text(site.get("/"))
 
 
 def test_out_of_scope(site):

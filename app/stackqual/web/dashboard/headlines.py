@@ -69,7 +69,9 @@ def headline(layer: Layer) -> Headline:
     if found.state is State.OUT_OF_SCOPE:
         return Headline("not_applicable", "Out of scope", "the policy does not cover this pull")
     if found.ready:
-        return Headline("pass", "Ready to merge", f"it passes on the present {found.target}")
+        # No webhook tells of a clone's target moving, so "present" would claim too much.
+        on = f"{found.target} as it was checked" if layer.local else f"the present {found.target}"
+        return Headline("pass", "Ready to merge", f"it passes on {on}{_reservation(found)}")
     if found.stack_verdict is Verdict.FAIL:
         return Headline("fail", "Cannot merge", "this change passes, but a prerequisite fails")
     if found.stack_verdict is Verdict.INCONCLUSIVE:
@@ -86,7 +88,8 @@ def coverage(found: Qualification) -> list[str]:
     if total := sum(gate.counts.total for gate in found.gates):
         numbers = {kind: sum(getattr(g.counts, kind) for g in found.gates) for kind in _NOT_OK}
         items = [f"{n:,} {words(k)}" for k, n in numbers.items() if n or k is Transition.UNKNOWN]
-        parts.append(f"{counted(total, 'item result')}: {', '.join(items)}")
+        so_far = "" if found.state.settled else " so far"
+        parts.append(f"{counted(total, 'item result')}{so_far}: {', '.join(items)}")
     return parts
 
 
@@ -97,6 +100,13 @@ def _causes(reasons: Sequence[Reason]) -> str:
         subject, verb = ("gate", "fails") if len(failed) == 1 else ("gates", "fail")
         causes.insert(0, f"{subject} {listed(failed, 3)} {verb} with this change")
     return listed(dict.fromkeys(causes), 2)
+
+
+def _reservation(found: Qualification) -> str:
+    """Optional gates do not decide the verdict, but a reviewer should hear of them."""
+    content = (Outcome.PASS, Outcome.NOT_APPLICABLE)
+    names = [gate.name for gate in found.gates if gate.outcome not in content]
+    return f", though {listed(names, 3)} did not pass" if names else ""
 
 
 def _waits(found: Qualification) -> str:
