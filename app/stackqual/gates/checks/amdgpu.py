@@ -1,0 +1,125 @@
+"""What an AMDGPU code object must keep, beyond being valid ELF."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+from elftools.elf.constants import SHN_INDICES
+
+from stackqual.gates.checks.elf_image import Image, Section, Segment, Symbol, printable
+
+# NT_AMDGPU_METADATA, and the HSA and PAL metadata of code object version 2.
+_METADATA = {(b"AMDGPU\0", 32), (b"AMD\0", 10), (b"AMD\0", 12)}
+_LONGEST_METADATA = 32 << 20
+_MESSAGEPACK_MAP = re.compile(rb"[\x81-\x8f\xde\xdf]")
+# The MessagePack key ".symbol" and its string, which names a kernel's descriptor.
+_DESCRIBED = re.compile(rb"\xa7\.symbol(?:[\xa0-\xbf]|\xd9.|\xda..)([!-~]+\.kd)", re.DOTALL)
+_DESCRIPTOR_SIZE, _ENTRY_FIELD, _ENTRY_ALIGNMENT = 64, 16, 256
+
+
+def amdgpu_problems(before: Image, after: Image) -> Iterator[str]:
+    """What the output lost or broke of the input. Nothing, unless the input is for AMDGPU."""
+    if before.header.e_machine != "EM_AMDGPU":
+        return
+    old, new = before.header, after.header
+    if old.e_flags != new.e_flags:
+        yield f"the AMDGPU target in e_flags changed from {old.e_flags:#x} to {new.e_flags:#x}"
+    if any(old.e_ident[key] != new.e_ident[key] for key in ("EI_OSABI", "EI_ABIVERSION")):
+        yield "the AMDGPU ABI or code object version changed"
+    if before.sections and not after.sections:
+        yield "the section header table is gone, and with it the kernels' symbols"
+        return
+    yield from _metadata_problems(before, after)
+    had, has = _exports(before), _exports(after)
+    if lost := had.keys() - has.keys():
+        yield f"no longer exported: {_some(lost)}"
+    if changed := [
+        name for name in had.keys() & has.keys() if _kind(had[name]) != _kind(has[name])
+    ]:
+        yield f"exported as another type of symbol, or with no size: {_some(changed)}"
+    for what, find in (
+        ("exported from outside its section", _misplaced),
+        ("the kernel descriptor does not lead to aligned, executable code", _misdirected),
+    ):
+        if (broken := set(find(after, has))) and (broken := broken - set(find(before, had))):
+            yield f"{what}: {_some(broken)}"
+
+
+def _metadata_problems(before: Image, after: Image) -> Iterator[str]:
+    """Tools find the note through segments or through sections, so both ways must still work.
+
+    Only its contents prove it: removing the section leaves a PT_NOTE segment full of zeros.
+    """
+    gone, problems = [], []
+    for kind in ("PT_NOTE", "SHT_NOTE"):
+        had, has = _metadata(before, kind), _metadata(after, kind)
+        if had == has or not had:
+            continue
+        if not has:
+            gone.append(kind)
+        elif _MESSAGEPACK_MAP.match(had) and not _MESSAGEPACK_MAP.match(has):
+            problems.append("the AMDGPU metadata note no longer holds a MessagePack map")
+        elif lost := set(_DESCRIBED.findall(had)) - set(_DESCRIBED.findall(has)):
+            problems.append(f"the AMDGPU metadata note no longer describes {_some(lost)}")
+    if gone == ["PT_NOTE"] and _metadata(after, "SHT_NOTE"):
+        yield "the AMDGPU metadata note is no longer in a PT_NOTE segment"
+    elif gone == ["SHT_NOTE"] and _metadata(after, "PT_NOTE"):
+        yield "the AMDGPU metadata note is no longer in a note section"
+    elif gone:
+        yield "the AMDGPU metadata note is gone"
+    yield from problems
+
+
+def _metadata(image: Image, kind: str) -> bytes:
+    areas: Sequence[Section | Segment] = [*image.segments, *image.sections]
+    data = bytearray()
+    for area in areas:
+        for note in image.notes(area) if area.type == kind else ():
+            if note and (note.owner, note.type) in _METADATA:
+                data += image.read(note.offset, min(note.size, _LONGEST_METADATA - len(data)))
+    return bytes(data)
+
+
+def _exports(image: Image) -> dict[bytes, Symbol]:
+    """Kernels, their descriptors and device variables: what the host looks up by name."""
+    linked = image.header.e_type != "ET_REL"
+    exports = {}
+    for table in image.sections:
+        names = image.string_table(table.link)
+        if names and table.type == ("SHT_DYNSYM" if linked else "SHT_SYMTAB"):
+            for symbol in image.symbols(table):
+                is_global, is_hidden = symbol.info >> 4 != 0, symbol.other & 3 in (1, 2)
+                if symbol.section and is_global and not (linked and is_hidden):
+                    exports[image.string(names, symbol.name)] = symbol
+    return exports
+
+
+def _kind(symbol: Symbol) -> tuple[int, bool]:
+    return symbol.info & 0xF, symbol.size > 0
+
+
+def _misplaced(image: Image, exports: dict[bytes, Symbol]) -> Iterator[bytes]:
+    for name, symbol in exports.items():
+        if symbol.section < min(len(image.sections), SHN_INDICES.SHN_LORESERVE):
+            section = image.sections[symbol.section]
+            start = 0 if image.header.e_type == "ET_REL" else section.addr
+            if not 0 <= symbol.value - start <= section.size - symbol.size:
+                yield name
+
+
+def _misdirected(image: Image, exports: dict[bytes, Symbol]) -> Iterator[bytes]:
+    """A descriptor holds the distance to its code, which goes stale when either one moves."""
+    for name, symbol in exports.items():
+        if name.endswith(b".kd") and image.loads:
+            load = image.load_at(symbol.value, _DESCRIPTOR_SIZE)
+            if load is None:
+                yield name
+                continue
+            field = image.read(load.offset + symbol.value - load.vaddr + _ENTRY_FIELD, 8)
+            entry = symbol.value + int.from_bytes(field, "little", signed=True)
+            if entry % _ENTRY_ALIGNMENT or not image.is_code(entry):
+                yield name
+
+
+def _some(names: Collection[bytes]) -> str:
+    first = printable(min(names))
+    return first if len(names) == 1 else f"{first} and {len(names) - 1:,} more"
