@@ -11,6 +11,12 @@ from elftools.elf.constants import SH_FLAGS, SHN_INDICES
 from stackqual.gates.checks.elf_image import Image, Section, Segment
 
 _DYNAMIC_ADDRESSES = {4: "DT_HASH", 5: "DT_STRTAB", 6: "DT_SYMTAB", 0x6FFFFEF5: "DT_GNU_HASH"}
+_SYMBOL_TABLES = ("SHT_SYMTAB", "SHT_DYNSYM")
+_LINKS = {
+    **dict.fromkeys(("SHT_HASH", "SHT_GNU_HASH", "SHT_GNU_versym", "SHT_GROUP"), _SYMBOL_TABLES),
+    **dict.fromkeys(("SHT_REL", "SHT_RELA"), (*_SYMBOL_TABLES, "SHT_NULL")),
+    **dict.fromkeys(("SHT_DYNAMIC", "SHT_GNU_verdef", "SHT_GNU_verneed"), ("SHT_STRTAB",)),
+}
 
 
 def defects(image: Image) -> Iterator[str]:
@@ -101,6 +107,10 @@ def _section(image: Image, section: Section) -> Iterator[str]:
         yield "has its name outside the string table"
     if section.link >= len(image.sections):
         yield "links to a section that does not exist"
+    elif (kinds := _LINKS.get(str(section.type))) and image.sections[
+        section.link
+    ].type not in kinds:
+        yield "links to the wrong kind of section"
     if section.addralign.bit_count() > 1:
         yield "has an alignment that is not a power of two"
     if not section.has_bytes:
@@ -119,7 +129,7 @@ def _section(image: Image, section: Section) -> Iterator[str]:
     elif section.type == "SHT_NOTE":
         if None in image.notes(section):
             yield "holds a malformed note"
-    elif section.type in ("SHT_SYMTAB", "SHT_DYNSYM"):
+    elif section.type in _SYMBOL_TABLES:
         yield from _symbols(image, section)
     elif section.type in ("SHT_REL", "SHT_RELA"):
         entry = image.bits // 8 * (3 if section.type == "SHT_RELA" else 2)

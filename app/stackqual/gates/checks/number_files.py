@@ -69,11 +69,11 @@ def _npy(path: Path, size: int, head: bytes, declared: str | None) -> Numbers:
     start = header.tell()
     saved_e5m2 = loadable[:start] != head[:start]
     element = numpy_dtype("float8_e5m2") if saved_e5m2 else _restored(stored, declared)
-    if not all(0 <= length < 2**63 for length in shape):
+    if len(shape) > 64 or not all(0 <= length < 2**63 for length in shape):
         raise UnreadableError("is not an npy file")
     needed = math.prod(shape) * element.itemsize
     if size - start != needed:
-        raise UnreadableError(f"has {size - start:,} bytes of data where its header says otherwise")
+        raise UnreadableError(f"has {size - start:,} bytes of data, expected {needed:,}")
     reorder = shape if fortran and needed and len(shape) > 1 else None
     return Numbers(element, shape, _chunks(path, start, element, stored.byteorder, reorder))
 

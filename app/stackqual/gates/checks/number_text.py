@@ -64,7 +64,7 @@ def _blocks(path: Path) -> Iterator[tuple[int, str]]:
             text += rest
             _check_commas(before + text, line - before.count("\n"))
             yield line, text
-            line, before = line + text.count("\n"), text[-64:]
+            line, before = line + text.count("\n"), (before + text)[-64:]
 
 
 def _check_commas(text: str, first_line: int) -> None:
@@ -72,7 +72,7 @@ def _check_commas(text: str, first_line: int) -> None:
         return
     for pattern, what in (
         (_EMPTY_FIELD, "no value before a comma on line {}"),
-        (_COMMA_IN_NUMBER, "a comma on line {} that may be part of a number; print 1234.5 so"),
+        (_COMMA_IN_NUMBER, "a comma on line {} that may be part of a number; write it like 1234.5"),
     ):
         if found := pattern.search(text):
             line = first_line + text.count("\n", 0, found.end())
