@@ -1,6 +1,8 @@
 import pytest
 from hypothesis import settings
 
+from tests.support.project import Project
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

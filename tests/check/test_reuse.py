@@ -57,7 +57,8 @@ def test_unchanged_artifacts_run_no_item(project):
 def test_item_gates_see_the_artifacts_and_nothing_else(project):
     """The built tool reaches into its build folder for a file that is not an artifact."""
     build = """[builds.default]
-        run = '''mkdir bin; printf '#!/bin/sh\\nexec %s/tool "$@"' $PWD > bin/tool; chmod +x bin/*'''
+        run = '''mkdir bin; printf '#!/bin/sh\\nexec %s/tool "$@"' $PWD > bin/tool
+                 chmod +x bin/tool'''
         artifacts = ["bin/*"]"""
     project.start(build + BUILT_GATE)
     project.branch("work", {"tool": tool("exit 1")})

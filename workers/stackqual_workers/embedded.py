@@ -21,6 +21,7 @@ from stackqual_workers.tasks import create_app, queue_of
 log = logging.getLogger(__name__)
 SWEEP_SECONDS = 0.5
 _GRACE_SECONDS = 5
+_BROKER = "memory://localhost/"  # Kombu warns of a URL with no host, even this one.
 
 
 @contextmanager
@@ -42,11 +43,11 @@ def embedded_workers(context: Context, *, service: bool) -> Iterator[str]:
         if service:
             handlers[TaskName.REFRESH] = door.guard(partial(refresh, context))
             resume_service(context)
-        app = create_app("memory://", scratch.name, handlers)
+        app = create_app(_BROKER, scratch.name, handlers)
         app.set_default()  # The pool's threads find the tasks through it.
         for name in handlers:
             # Celery keeps the choice of queues on the app, so each worker needs its own.
-            worker = create_app("memory://", scratch.name, handlers).WorkController(
+            worker = create_app(_BROKER, scratch.name, handlers).WorkController(
                 pool_cls="threads",
                 concurrency=max(2, settings.slots) if name is TaskName.WORK else 1,
                 queues=[queue_of(scratch.name, name)],

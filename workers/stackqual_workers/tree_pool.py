@@ -37,24 +37,33 @@ class TreePool:
             yield tree.path, tree.make(checkout, self._mirror, self._builder)
 
     @contextmanager
-    def hold(self, checkout: Checkout, *, alone: bool) -> Iterator[Path]:
-        """The checkout as its build left it, made again if it is no longer here."""
+    def hold(self, checkout: Checkout, *, alone: bool, holding: bool) -> Iterator[Path]:
+        """The checkout as its build left it, made again if it is no longer here.
+
+        ``holding`` says that the caller has another tree already, and so must not wait for one
+        that only shares this build: it may be that very tree.
+        """
         with ExitStack() as held:
-            while (tree := self._try_hold(checkout, alone, held)) is None:
+            while (tree := self._try_hold(checkout, alone, holding, held)) is None:
                 self._pause()
             yield tree.path
 
-    def _try_hold(self, checkout: Checkout, alone: bool, held: ExitStack) -> WorkTree | None:
+    def _try_hold(
+        self, checkout: Checkout, alone: bool, holding: bool, held: ExitStack
+    ) -> WorkTree | None:
         with self._turn(checkout.build_key[:3]):
             with self._turn("pool"):
                 trees = self._trees()
                 same = [tree for tree in trees if tree.contents.key == checkout.key]
                 near = [tree for tree in trees if tree.contents.build_key == checkout.build_key]
+                worth_waiting = bool(near) and not holding
                 near += [tree for tree in trees if tree.contents.seed == checkout.build_key]
                 taken = _take_first(same or near, fcntl.LOCK_EX, held)
                 if same and not taken:
                     joined = None if alone else _take_first(same, fcntl.LOCK_SH, held)
                     return joined and joined[0]
+                if worth_waiting and not taken:
+                    return None
             tree, lock = taken or self._take_spare(checkout, held)
             if not tree.restore(checkout, self._mirror):
                 made = tree.make(checkout, self._mirror, self._builder)

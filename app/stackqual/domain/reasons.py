@@ -34,6 +34,8 @@ class Code(StrEnum):
     NOT_DESCENDED = "not_descended"
     POLICY_CHANGED = "policy_changed"
     ASSUMED = "assumed"
+    UNRESOLVED_DEPENDENCY = "unresolved_dependency"
+    UNNEEDED_PREREQUISITES = "unneeded_prerequisites"
     OUT_OF_SCOPE = "out_of_scope"
 
 

@@ -1,5 +1,6 @@
 """A pull's resolved, audited and composed stack."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 from stackqual.domain.reasons import Reason
@@ -31,6 +32,15 @@ class Change(Record):
     status: Literal["added", "modified", "deleted"]
 
 
+@dataclass(frozen=True)
+class Layer:
+    """A pull's own change, which leads from ``merge_base`` to ``head``."""
+
+    pull: str
+    head: str
+    merge_base: str
+
+
 class Stack(Record):
     repo: str
     number: int | None
@@ -52,6 +62,8 @@ class Stack(Record):
     """What the pull's text names."""
     prerequisites: tuple[Prerequisite, ...] = ()
     """The resolved graph, each pull after all that it depends on."""
+    layers: tuple[Layer, ...] = ()
+    """The own changes that are applied to base, in order. This pull's is the last."""
     carried: tuple[str, ...] = ()
     """Open pulls that the branch carries without declaring them."""
     reasons: tuple[Reason, ...] = ()

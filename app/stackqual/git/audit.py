@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from stackqual.domain.reasons import Reason
-from stackqual.domain.stack import Composed
+from stackqual.domain.stack import Composed, Layer
 from stackqual.git import wording
 from stackqual.git.changes import difference
-from stackqual.git.compose import Conflict, Layer
+from stackqual.git.compose import Conflict
 from stackqual.git.history import History, merge_bases
 from stackqual.git.merges import merge_commits
 from stackqual.git.mirror import Mirror

@@ -6,18 +6,9 @@ from dataclasses import dataclass
 import pygit2
 
 from stackqual.domain.records import digest
-from stackqual.domain.stack import Composed
+from stackqual.domain.stack import Composed, Layer
 from stackqual.git.merges import apply_change, write_commit
 from stackqual.git.mirror import Mirror
-
-
-@dataclass(frozen=True)
-class Layer:
-    """A pull's own change, which leads from ``merge_base`` to ``head``."""
-
-    pull: str
-    head: str
-    merge_base: str
 
 
 @dataclass(frozen=True)

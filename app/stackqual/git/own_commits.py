@@ -5,8 +5,8 @@ from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
 
 from stackqual.domain.pulls import Pull, Pulls
+from stackqual.domain.stack import Layer
 from stackqual.git.carried import Neighbours, Overlap
-from stackqual.git.compose import Layer
 from stackqual.git.history import History
 from stackqual.git.landings import Landing
 from stackqual.git.merges import apply_change, empty_commit, merge_commits, write_commit

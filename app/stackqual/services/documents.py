@@ -48,7 +48,9 @@ def document(session: Session, row: QualificationRow) -> Qualification:
     stack, judgement, pull = row.inputs.stack, row.judgement, row.pull
     target = repositories.target(session, pull.repository_id, stack.target)
     fresh = target is not None and not target.pushes and target.commit == stack.base
-    current = not row.superseded and not pull.stale and pull.state == "open"
+    current = (
+        not (row.superseded or pull.stale) and pull.state == "open" and row.head == pull.pull.head
+    )
     own = Standing(judgement.state, judgement.verdict)
     return Qualification(
         **dict(stack) | dict(judgement) | {"title": pull.pull.title},

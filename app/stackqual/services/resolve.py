@@ -10,7 +10,7 @@ from stackqual.domain.errors import NotFoundError
 from stackqual.domain.graph import BaseBranches, Node, build_graph
 from stackqual.domain.pulls import Pull, Pulls
 from stackqual.domain.reasons import Reason
-from stackqual.domain.stack import Change, Composed, Stack
+from stackqual.domain.stack import Change, Composed, Layer, Stack
 from stackqual.git import wording
 from stackqual.git.audit import Audit
 from stackqual.git.changes import difference
@@ -44,6 +44,7 @@ class _Resolution:
         self.base = self.base_of(self.target)
         self.landings: dict[str, Landing] = {}
         self.notes: list[Reason] = []
+        self.layers: list[Layer] = []
         self.graph = build_graph(self.branches, pull, self._has_landed)
 
     def stack(self) -> Stack:
@@ -59,7 +60,7 @@ class _Resolution:
         # Cumulative branches apply in the order of their commits, even where that is not declared.
         carries = {name: [share.pull.name for share in own.carried] for name, own in owns.items()}
         self.graph = self.graph.ordered(carries)
-        layers = [owns[name].layer for name in self.graph.nodes if name in owns]
+        layers = self.layers = [owns[name].layer for name in self.graph.nodes if name in owns]
         composition = compose(self.mirror, self.base, layers)
 
         own = owns[self.pull.name]
@@ -104,6 +105,7 @@ class _Resolution:
             changes=changes,
             declared=tuple(declared.values()),
             prerequisites=self.graph.prerequisites(),
+            layers=tuple(self.layers),
             carried=tuple(share.pull.name for share in own.carried) if own else (),
             reasons=(*reasons, *self._pin_mismatches()),
             notes=(

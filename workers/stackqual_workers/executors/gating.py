@@ -76,8 +76,9 @@ def _trees(
         paths[recipe.tree.key] = artifacts.lay_out(recipe.tree, workspace.folder, workspace.blobs)
     checkouts = {c.key: c for c in (recipe.tree, recipe.base) if isinstance(c, Checkout)}
     pool = pool_of(recipe.repo, workspace)
-    for key in sorted(checkouts):  # in one order everywhere, so that no two jobs deadlock
-        holding = pool.hold(checkouts[key], alone=alone and key == recipe.tree.key)
-        paths[key] = held.enter_context(holding)
+    # In one order everywhere, so that no two jobs deadlock.
+    for index, key in enumerate(sorted(checkouts)):
+        hold = pool.hold(checkouts[key], alone=alone and key == recipe.tree.key, holding=index > 0)
+        paths[key] = held.enter_context(hold)
     sides = {"tree": recipe.tree, "base": recipe.base}
     return {name: paths[side.key] for name, side in sides.items() if side}

@@ -1,0 +1,17 @@
+import hashlib
+
+import pytest
+
+from stackqual.gates.files import ends, portable_digest
+
+
+@pytest.mark.parametrize("before", [0, (1 << 20) - 9, (1 << 20) - 4, 1 << 20])
+def test_a_folders_path_is_found_wherever_it_falls_between_chunks(tmp_path, before):
+    (file := tmp_path / "file").write_bytes(b"x" * before + b"/some/tree/tool")
+    expected = hashlib.sha256(b"x" * before + b"{tree}/tool").hexdigest()
+    assert portable_digest(file, {"tree": "/some/tree"}) == expected
+
+
+def test_a_long_log_keeps_both_its_ends(tmp_path):
+    (file := tmp_path / "log").write_bytes(b"first" + b"." * 1000 + b"final")
+    assert ends(file, 10) == b"first\n[1,000 bytes left out]\nfinal"
