@@ -35,6 +35,8 @@ class Declaration(Record):
     source: Source
     commit: str | None = None
     """The commit that the text pins the pull to, perhaps abbreviated."""
+    quote: str = ""
+    """The line that it came from, in at most 200 characters."""
 
 
 def declared_by(pull: Pull) -> tuple[Declaration, ...]:
@@ -46,6 +48,12 @@ def declared_by(pull: Pull) -> tuple[Declaration, ...]:
     return _parse(pull.repo, pull.body) if "depends" in pull.body.lower() else ()
 
 
+def unresolved_mentions(pull: Pull) -> tuple[str, ...]:
+    """Quotes that declare a dependency but name no pull."""
+    found = re.findall(r"^Depends on the [\w -]{1,100} patch\b", pull.body, re.M)
+    return tuple(dict.fromkeys(found))
+
+
 @lru_cache(maxsize=512)
 def _parse(repo: str, body: str) -> tuple[Declaration, ...]:
     found: dict[tuple[str, str | None], Declaration] = {}
@@ -54,7 +62,8 @@ def _parse(repo: str, body: str) -> tuple[Declaration, ...]:
         name = pull_name(repo if named.lower() == repo.lower() else named, int(reference["number"]))
         commit = reference["commit"] and reference["commit"].lower()
         found.setdefault(
-            (name.lower(), commit), Declaration(pull=name, source="text", commit=commit)
+            (name.lower(), commit),
+            Declaration(pull=name, source="text", commit=commit, quote=reference[0][:200]),
         )
     return tuple(found.values())
 
