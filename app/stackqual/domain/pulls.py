@@ -31,6 +31,8 @@ def split_name(name: str) -> tuple[str, str]:
 class Comment(Record):
     author: str
     body: str
+    trusted: bool = False
+    """Whether a configured bot wrote it. Such a comment counts as the pull's author's does."""
 
 
 class Pull(Record):

@@ -6,7 +6,7 @@ from typing import Literal
 from stackqual.domain.reasons import Reason
 from stackqual.domain.records import Record
 
-Source = Literal["base_branch", "text"]
+Source = Literal["base_branch", "native_stack", "text", "stack_list", "comment", "maintainer"]
 
 
 class Composed(Record):
