@@ -106,6 +106,8 @@ class World:
         recipe = job.recipe
         if recipe.action == "survey":
             return Observation(Status.OK, detail={t.key: "machine" for t in recipe.toolchains})
+        if recipe.action == "scout":
+            return Observation(Status.OK)
         if recipe.action == "list":
             return Observation(Status.OK if self.items else Status.FAILED, blobs={"items": "l"})
         status = self.status(recipe, task, attempt)

@@ -11,6 +11,7 @@ from stackqual.services.advance import advance_dirty
 from stackqual.services.context import Context, TaskName
 from stackqual.services.leases import trees_in_use
 from stackqual.services.refresh import refresh
+from stackqual.services.scout import Fields, scout, stored_field
 from stackqual.services.sweep import resume_service, sweep
 from stackqual.store.qualifications import SERVICE
 from stackqual_workers.job_loop import JobLoop
@@ -25,15 +26,20 @@ _BROKER = "memory://localhost/"  # Kombu warns of a URL with no host, even this 
 
 
 @contextmanager
-def embedded_workers(context: Context, *, service: bool) -> Iterator[str]:
-    """Work for the service, or for one ``check``; gives the run whose jobs they take."""
-    settings = context.settings
+def embedded_workers(context: Context, check: Fields | None = None) -> Iterator[str]:
+    """Work for the service, or for one ``check`` of those pulls; gives the run they serve."""
+    settings, service = context.settings, check is None
     if settings.sandbox == "required":
         raise StackqualError("STACKQUAL_SANDBOX is required, but this stackqual has no sandbox.")
     with presence(context) as scratch:
         run = SERVICE if service else scratch.name
         machine = Machine(
-            settings, scratch, context.blobs, context.mirror, partial(trees_in_use, context)
+            settings,
+            scratch,
+            context.blobs,
+            context.mirror,
+            partial(trees_in_use, context),
+            partial(scout, check or partial(stored_field, context), context.blobs),
         )
         loop, door = JobLoop(context, machine, run, scratch.name), _Door()
         handlers = {

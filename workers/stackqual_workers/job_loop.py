@@ -10,12 +10,21 @@ from typing import assert_never
 
 from stackqual.domain.errors import MachineFaultError
 from stackqual.domain.facts import Fault
-from stackqual.domain.jobs import BuildRecipe, GateRecipe, ListRecipe, SurveyRecipe, Task
-from stackqual.domain.observations import Observation
+from stackqual.domain.jobs import (
+    BuildRecipe,
+    ComposeRecipe,
+    GateRecipe,
+    ListRecipe,
+    ScoutRecipe,
+    SurveyRecipe,
+    Task,
+)
+from stackqual.domain.observations import Observation, Status
 from stackqual.services import leases
 from stackqual.services.context import Context
 from stackqual.store.evidence import Result
 from stackqual_workers.executors.building import build
+from stackqual_workers.executors.composing import compose_trial
 from stackqual_workers.executors.gating import run_gate
 from stackqual_workers.executors.listing import list_corpus
 from stackqual_workers.executors.survey import survey
@@ -96,6 +105,11 @@ class _Shift:
                 self._report(*todo[0], list_corpus(recipe, workspace))
             case SurveyRecipe():
                 self._report(*todo[0], survey(recipe, workspace))
+            case ComposeRecipe():
+                self._report(*todo[0], compose_trial(recipe, workspace))
+            case ScoutRecipe():
+                scouted = workspace.machine.scout(recipe).model_dump(mode="json")
+                self._report(*todo[0], Observation(Status.OK, detail=scouted))
             case _:
                 assert_never(recipe)
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stackqual.domain.blobs import Blobs
+from stackqual.domain.jobs import ScoutRecipe
+from stackqual.domain.neighbours import Scouted
 from stackqual.git.mirror import Mirror
 from stackqual.settings import Settings
 
@@ -20,6 +22,7 @@ class Machine:
     blobs: Blobs
     mirror: Callable[[str], Mirror]
     trees_in_use: Callable[[], set[str]]
+    scout: Callable[[ScoutRecipe], Scouted]
     _slots: dict[tuple[str, int], threading.Semaphore] = field(default_factory=dict)
 
     @property

@@ -48,6 +48,14 @@ def check(
     rerun: Annotated[
         bool, typer.Option("--rerun", help="Give every gate and failed build one more attempt.")
     ] = False,
+    probe: Annotated[
+        bool,
+        typer.Option(
+            "--probe",
+            help="If it does not build, search all open pulls for what it needs. "
+            "If it does, say which prerequisites it builds without.",
+        ),
+    ] = False,
     as_json: Json = False,
     home: Home = None,
 ) -> None:
@@ -59,7 +67,7 @@ def check(
     from stackqual.cli.summary import print_check
     from stackqual.domain.facts import Rerun
     from stackqual.domain.reports import Verdict
-    from stackqual.services.check import chain_inputs, open_chain
+    from stackqual.services.check import chain_inputs, local_fields, open_chain
     from stackqual.services.local import LocalStacks
     from stackqual.services.progress import progress
     from stackqual_workers.embedded import embedded_workers
@@ -69,8 +77,10 @@ def check(
         stacks = LocalStacks(context, repo, wanted=pull, name=name, base=base, pull_list=listed)
         chain = chain_inputs(stacks, policy)
         try:
-            with embedded_workers(context, service=False) as run:
-                ids = open_chain(stacks, chain, run, Rerun(everything=rerun), tuple(start or ()))
+            with embedded_workers(context, local_fields(stacks)) as run:
+                ids = open_chain(
+                    stacks, chain, run, Rerun(everything=rerun, probe=probe), tuple(start or ())
+                )
                 documents = follow(lambda: progress(context, ids))
         except KeyboardInterrupt:
             say("Interrupted. Results so far are kept, and the next run goes on from them.")

@@ -29,7 +29,7 @@ def serve(
         suppress(KeyboardInterrupt),
         open_context(home) as context,
         listen(host, port) as listener,
-        embedded_workers(context, service=True),
+        embedded_workers(context),
         serving(context, listener) as url,
     ):
         say(f"Serving {url}/ (Ctrl-C stops it)")
@@ -73,7 +73,7 @@ def demo(
         path, pushes = sample_repository(context.settings.home, sample or SAMPLE)
         register(context, REPO, str(path))
         numbers = sorted({push.number for push in pushes})
-        with embedded_workers(context, service=True), serving(context, listener) as url:
+        with embedded_workers(context), serving(context, listener) as url:
             say(f"The sample repository is {path}")
             say(f"Qualifying its {len(numbers)} pulls" + ("" if once else f"; watch at {url}/"))
             deliver(url, secret.get_secret_value(), pushes)

@@ -13,7 +13,7 @@ from stackqual.domain.document import Qualification
 from stackqual.domain.reasons import Reason
 from stackqual.domain.reports import Outcome, Verdict
 from stackqual.domain.stack import Stack
-from stackqual.domain.wording import cell_name, counted
+from stackqual.domain.wording import cell_name, counted, listed
 from stackqual.services.context import Context
 from stackqual.services.progress import troubled_items
 
@@ -88,6 +88,14 @@ def _print_layer(console: Console, context: Context, document: Qualification) ->
             table.add_row("", "", plain("and more; `stackqual serve` shows them all", "dim"))
         if log := gate.log or next((r.log for i in items for r in i.candidate if r.log), None):
             table.add_row("", "", _log(context, log))
+    for index, tried in enumerate(document.probe):
+        change = (
+            f"with {listed(map(short_name, tried.added))}"
+            if tried.added
+            else f"without {listed(map(short_name, tried.without))}"
+        )
+        result = Text("works", "green") if tried.works else Text("fails", "red")
+        table.add_row("" if index else "probe", result, plain(f"{change}: {tried.message}"))
     if table.row_count:
         console.print()
         console.print(_indented(table))

@@ -6,7 +6,8 @@ from stackqual.domain.builds import Built
 from stackqual.domain.facts import Facts, Fault
 from stackqual.domain.gate import Gate
 from stackqual.domain.ledger import Ledger, Want
-from stackqual.domain.policy import DEFAULT_BUILD, Policy
+from stackqual.domain.observations import Observation
+from stackqual.domain.policy import Policy
 from stackqual.domain.preparation import Answer, Preparation
 from stackqual.domain.reasons import FAILING, Code, Reason
 from stackqual.domain.reports import BuildReport, Outcome
@@ -26,8 +27,8 @@ class Assessment:
         self.stack = facts.inputs.stack
         self.trees: dict[Side, str] = {
             "base": facts.inputs.base_tree,
-            "baseline": baseline.tree,
-            "candidate": candidate.tree,
+            "baseline": facts.inputs.checked_out(baseline.tree),
+            "candidate": facts.inputs.checked_out(candidate.tree),
         }
         self.gates = {n: g for n, g in policy.gates.items() if g.touched(self.stack.changes)}
         self.wants: dict[str, Want] = {}
@@ -54,6 +55,18 @@ class Assessment:
             if name is not None
         ]
 
+    def broken_build(self) -> tuple[str, Observation] | None:
+        """The first build that a required gate needs and that only the candidate fails."""
+        needed = {self.policy.build_of(gate) for gate in self.gates.values() if gate.required}
+        for (name, side), made in self.builds.items():
+            broken = made.failure if side == "candidate" and name in needed else None
+            if name and broken and self.builds[name, "baseline"].value:
+                return name, broken
+        return None
+
+    def builds_well(self) -> bool:
+        return all(made.value for (_, side), made in self.builds.items() if side == "candidate")
+
     def _hold(self) -> Result | None:
         """What keeps the full gates from starting."""
         if self.stack.reasons:
@@ -71,8 +84,7 @@ class Assessment:
 
         Further builds, such as a sanitizer's, wait with their gates.
         """
-        names = [self.policy.build_of(other) for other in self.gates.values()]
-        main = DEFAULT_BUILD if DEFAULT_BUILD in names else next(filter(None, names), None)
+        main = self.policy.main_build(self.gates.values())
         return self._build_hold(main) if self.policy.build_of(gate) == main else None
 
     def _unstarted(self, name: str, gate: Gate) -> Result | None:

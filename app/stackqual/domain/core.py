@@ -10,6 +10,8 @@ from stackqual.domain.demands import nothing_passed, out_of_scope, policy_notes,
 from stackqual.domain.facts import Facts
 from stackqual.domain.ledger import Want
 from stackqual.domain.policy import Policy
+from stackqual.domain.preparation import Preparation
+from stackqual.domain.probe import Probe
 from stackqual.domain.reasons import FAILING, Code, Reason
 from stackqual.domain.reports import GateReport, Judgement, Outcome, State, Verdict
 from stackqual.domain.trial import Result
@@ -37,6 +39,7 @@ def stopped(judgement: Judgement, reason: Reason) -> Judgement:
         notes=judgement.notes,
         builds=judgement.builds,
         gates=tuple(gates),
+        probe=judgement.probe,
     )
 
 
@@ -52,7 +55,7 @@ def _walk(facts: Facts) -> tuple[list[Want], Judgement]:
     if note := out_of_scope(policy, stack):
         return [], Judgement(state=State.OUT_OF_SCOPE, notes=(note,))
     if stack.baseline is None or stack.candidate is None:
-        return [], _unrun(facts, policy, [], "No candidate could be composed.")
+        return _without_candidate(facts, policy)
     if stack.candidate.tree == stack.baseline.tree:
         empty = Reason(
             code=Code.NO_EVIDENCE,
@@ -67,6 +70,15 @@ def _walk(facts: Facts) -> tuple[list[Want], Judgement]:
     for name, result in results.items():
         (reasons if policy.gates[name].required else notes).extend(result.reasons)
     reasons += unmet(policy, stack, results)
+    broken = assessment.broken_build()
+    probe = Probe(
+        assessment.prepare, broken[0] if broken else policy.main_build(assessment.gates.values())
+    )
+    if policy.probe.builds and broken:
+        if found := probe.missing(broken[1]):
+            reasons = [found, *(r for r in reasons if r.code is not Code.BUILD_FAILED)]
+    elif policy.probe.builds and facts.requests.probe and assessment.builds_well():
+        notes += filter(None, [probe.unneeded()])
     finished = not assessment.wants
     if finished and not reasons and not _passed(policy, results):
         reasons.append(nothing_passed(results))
@@ -77,8 +89,28 @@ def _walk(facts: Facts) -> tuple[list[Want], Judgement]:
         notes=_ranked(note for note in notes if note not in reasons),
         builds=tuple(assessment.build_reports()),
         gates=_reports(policy, results, assessment.runs),
+        probe=tuple(probe.tried.values()),
         items={name: result.items for name, result in results.items()},
     )
+
+
+def _without_candidate(facts: Facts, policy: Policy) -> tuple[list[Want], Judgement]:
+    """If only the own change does not apply, another pull may be what it lacks."""
+    stack = facts.inputs.stack
+    judgement = _unrun(facts, policy, [], "No candidate could be composed.")
+    if stack.baseline is None or not policy.probe.builds:
+        return [], judgement
+    gates = {name: gate for name, gate in policy.gates.items() if gate.required}
+    prepare = Preparation(facts, policy, gates, {})
+    probe = Probe(prepare, policy.main_build(gates.values()))
+    found = probe.missing(None)
+    update: dict[str, object] = {
+        "reasons": (found, *judgement.reasons) if found else judgement.reasons,
+        "probe": tuple(probe.tried.values()),
+    }
+    if prepare.wants:
+        update |= {"state": State.RUNNING, "verdict": None}
+    return list(prepare.wants.values()), judgement.model_copy(update=update)
 
 
 def _passed(policy: Policy, results: Mapping[str, Result]) -> bool:

@@ -32,11 +32,18 @@ class Inputs(Record):
     """For each build with ``inputs``, each tree cut down to them."""
     folders: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     """For each corpus in the repository, its folder in the target and then in the candidate."""
+    elsewhere: dict[str, str] = Field(default_factory=dict)
+    """For each other repository that holds a prerequisite, the tree of its candidate."""
+    grafted: dict[str, str] = Field(default_factory=dict)
+    """The baseline's tree and the candidate's, with those added."""
+
+    def checked_out(self, tree: str) -> str:
+        return self.grafted.get(tree, tree)
 
     @property
     def trees(self) -> list[str]:
         sides = (self.stack.baseline, self.stack.candidate)
-        return [self.base_tree, *(side.tree for side in sides if side)]
+        return [self.base_tree, *(self.checked_out(side.tree) for side in sides if side)]
 
 
 class Rerun(Record):
@@ -46,12 +53,18 @@ class Rerun(Record):
     """These start even if they are manual, and get one more attempt."""
     everything: bool = False
     """Every gate that starts by itself gets one more attempt, and so does a failed build."""
+    probe: bool = False
+    """Search all open pulls if it does not build, and else find what it builds without."""
 
     def joined(self, other: "Rerun | None") -> "Rerun":
         if other is None:
             return self
         gates = tuple(dict.fromkeys((*other.gates, *self.gates)))
-        return Rerun(gates=gates, everything=self.everything or other.everything)
+        return Rerun(
+            gates=gates,
+            everything=self.everything or other.everything,
+            probe=self.probe or other.probe,
+        )
 
 
 class Requests(Record):
@@ -65,6 +78,7 @@ class Requests(Record):
     """A token that has builds which failed be made once more."""
     started: frozenset[str] = frozenset()
     """Gates that were started by hand."""
+    probe: bool = False
 
 
 class Fault(Record):

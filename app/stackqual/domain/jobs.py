@@ -12,23 +12,26 @@ from stackqual.domain.builds import Artifacts, Checkout, Environment, Toolchain
 from stackqual.domain.corpora import Corpus, Item
 from stackqual.domain.observations import Attempts
 from stackqual.domain.records import Record, digest
+from stackqual.domain.stack import Layer, Stack
 
 Role = Literal["run", "reference"]
 
 
-class SurveyRecipe(Record):
+class _KeyedOnAll(Record):
+    @cached_property
+    def key(self) -> str:
+        return digest(self)
+
+
+class SurveyRecipe(_KeyedOnAll):
     """Fingerprint a worker's environment. The token keeps an old answer from being reused."""
 
     action: Literal["survey"] = "survey"
     token: str
     toolchains: tuple[Toolchain, ...]
 
-    @cached_property
-    def key(self) -> str:
-        return digest(self)
 
-
-class ListRecipe(Record):
+class ListRecipe(_KeyedOnAll):
     """List a corpus: from its folder in the target and the candidate, or afresh from disk."""
 
     action: Literal["list"] = "list"
@@ -37,10 +40,6 @@ class ListRecipe(Record):
     folders: tuple[str, ...] = ()
     token: str | None = None
     worker: tuple[str, ...] = ()
-
-    @cached_property
-    def key(self) -> str:
-        return digest(self)
 
 
 class BuildRecipe(Record):
@@ -73,8 +72,33 @@ class GateRecipe(Record):
         return digest(self.role, self.keyed, trees, self.environment, self.cell, self.changed)
 
 
+class ScoutRecipe(_KeyedOnAll):
+    """Find the open pulls that a log or the branch hints at, or all that could be tried."""
+
+    action: Literal["scout"] = "scout"
+    token: str
+    stack: Stack
+    log: str | None
+    tried: tuple[str, ...]
+    everyone: bool
+
+
+class ComposeRecipe(_KeyedOnAll):
+    """Compose the own change on other layers than those declared."""
+
+    action: Literal["compose"] = "compose"
+    repo: str
+    base: str
+    below: tuple[Layer, ...]
+    added: tuple[Layer, ...]
+    own: Layer
+    elsewhere: dict[str, str]
+    inputs: tuple[str, ...] | None
+
+
 Recipe = Annotated[
-    SurveyRecipe | ListRecipe | BuildRecipe | GateRecipe, Field(discriminator="action")
+    SurveyRecipe | ListRecipe | BuildRecipe | GateRecipe | ScoutRecipe | ComposeRecipe,
+    Field(discriminator="action"),
 ]
 
 

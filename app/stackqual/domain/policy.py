@@ -33,6 +33,11 @@ class Requirement(Table):
         return self
 
 
+class ProbeSettings(Table):
+    builds: int = Field(default=16, ge=0, le=200)
+    """How many the probe may spend on one qualification. With 0 there is no probe."""
+
+
 class Policy(Table):
     targets: Globs | None = None
     paths: Globs | None = None
@@ -40,7 +45,13 @@ class Policy(Table):
     corpora: dict[str, Corpus] = Field(default_factory=dict)
     gates: dict[str, Gate] = Field(default_factory=dict)
     require: tuple[Requirement, ...] = ()
+    probe: ProbeSettings = ProbeSettings()
 
     def build_of(self, gate: Gate) -> str | None:
         """The name of the gate's build, or None if it runs on the bare tree."""
         return gate.build or (DEFAULT_BUILD if DEFAULT_BUILD in self.builds else None)
+
+    def main_build(self, gates: Iterable[Gate]) -> str | None:
+        """The build by which a pull that these gates judge is said to build or not."""
+        names = [name for gate in gates if (name := self.build_of(gate))]
+        return DEFAULT_BUILD if DEFAULT_BUILD in names else next(iter(names), None)

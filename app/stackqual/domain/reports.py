@@ -100,6 +100,16 @@ class ItemReport(Record):
     candidate: tuple[Observation, ...] = ()
 
 
+class ProbeReport(Record):
+    """One set of pulls that the probe tried the change on."""
+
+    added: tuple[str, ...]
+    without: tuple[str, ...]
+    works: bool
+    message: str
+    log: str | None = None
+
+
 class Judgement(Record):
     state: State
     verdict: Verdict | None = None
@@ -108,5 +118,6 @@ class Judgement(Record):
     notes: tuple[Reason, ...] = ()
     builds: tuple[BuildReport, ...] = ()
     gates: tuple[GateReport, ...] = ()
+    probe: tuple[ProbeReport, ...] = ()
     items: dict[str, list[ItemReport]] = Field(default_factory=dict, exclude=True)
     """Each gate's exceptional items, which are stored and served apart."""

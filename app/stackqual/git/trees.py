@@ -70,6 +70,17 @@ def cut_down(mirror: Mirror, tree: str, keep: Callable[[str], bool], index: Path
     return git(mirror.path, "write-tree", env=env).decode().strip()
 
 
+def graft(mirror: Mirror, tree: str | None, path: str, subtree: str) -> str:
+    """The tree with the subtree at that path, in place of whatever was there."""
+    name, _, rest = path.partition("/")
+    if rest:
+        subtree = graft(mirror, tree and folder_id(mirror, tree, name), rest, subtree)
+    repository = mirror.repository
+    builder = repository.TreeBuilder(tree) if tree else repository.TreeBuilder()
+    builder.insert(name, subtree, pygit2.enums.FileMode.TREE)
+    return str(builder.write())
+
+
 def switch(mirror: Mirror, tree: str, folder: Path, index: Path) -> None:
     """Make the folder's tracked files the tree's, touching only those that differ."""
     env = {"GIT_INDEX_FILE": str(index), "GIT_WORK_TREE": str(folder)}

@@ -33,6 +33,7 @@ def requests_for(
         reruns=dict.fromkeys(gates, token),
         rebuild=token if rerun.everything else None,
         started=started.union(rerun.gates),
+        probe=rerun.probe,
     )
 
 

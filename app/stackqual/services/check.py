@@ -1,26 +1,43 @@
 """``check``: opens the qualifications of one pull and its prerequisites."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from stackqual.domain.errors import PolicyError
 from stackqual.domain.facts import Inputs, Rerun
+from stackqual.domain.stack import Stack
 from stackqual.services.advance import requests_for
 from stackqual.services.context import TaskName
 from stackqual.services.inputs import freeze, policy_of, read_policy
 from stackqual.services.local import LocalStacks
 from stackqual.services.reruns import check_gates
+from stackqual.services.scout import Field, Fields
 from stackqual.store import pulls, qualifications
 
 
 def chain_inputs(stacks: LocalStacks, policy: Path | None) -> list[Inputs]:
     """The inputs of each unmerged prerequisite in order, and last those of the pull itself."""
     operators = read_policy(policy) if policy else None
-    top = freeze(stacks.mirror, stacks.resolve(stacks.wanted()), operators)
+    top = freeze(stacks.context, stacks.resolve(stacks.wanted()), operators)
     if top.policy.error:
         raise PolicyError(top.policy.error)
     named = (stacks.pulls.named(p.pull) for p in top.stack.prerequisites if not p.merged)
     below = [p for p in named if p and p.state != "closed" and p.name != top.stack.pull]
-    return [*(freeze(stacks.mirror, stacks.resolve(pull), operators) for pull in below), top]
+    return [*(freeze(stacks.context, stacks.resolve(pull), operators) for pull in below), top]
+
+
+def local_fields(stacks: LocalStacks) -> Fields:
+    """The listed pulls, for one of the workers' threads at a time."""
+    turn = threading.Lock()
+
+    @contextmanager
+    def field(_stack: Stack) -> Iterator[Field]:
+        with turn:
+            yield Field(stacks.mirror, stacks.open_pulls(), stacks.resolve)
+
+    return field
 
 
 def open_chain(
@@ -34,7 +51,8 @@ def open_chain(
             key = inputs.stack.pull.removeprefix(inputs.stack.repo)
             row = pulls.find(session, stacks.repository_id, key)
             assert row is not None
-            requests = requests_for(inputs, run, rerun, frozenset(start))
+            asked = rerun if inputs is chain[-1] else Rerun(everything=rerun.everything)
+            requests = requests_for(inputs, run, asked, frozenset(start))
             opened.append(qualifications.add(session, row, run, inputs, requests).id)
     stacks.context.send(TaskName.ADVANCE)
     return opened

@@ -1,6 +1,7 @@
 """Freezes a qualification's inputs: its stack, its policy, and what the policy names in git."""
 
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from stackqual.domain.errors import PolicyError
@@ -11,6 +12,10 @@ from stackqual.domain.stack import Stack
 from stackqual.gates.policy_file import SIZE_LIMIT, parse_policy, policy_text
 from stackqual.git import trees
 from stackqual.git.mirror import Mirror
+from stackqual.services.context import Context
+from stackqual.services.elsewhere import candidates_elsewhere
+
+ELSEWHERE = ".prerequisites"
 
 
 def read_policy(path: Path) -> PolicyFile:
@@ -26,10 +31,22 @@ def policy_of(file: PolicyFile) -> Policy | None:
     return None if file.error else parse_policy(file.text, file.name)
 
 
-def freeze(mirror: Mirror, stack: Stack, operators: PolicyFile | None) -> Inputs:
+def freeze(context: Context, stack: Stack, operators: PolicyFile | None) -> Inputs:
+    mirror = context.mirror(stack.repo)
+    elsewhere, obstacles = candidates_elsewhere(context, stack)
+    if obstacles:
+        unusable = {"baseline": None, "candidate": None, "reasons": (*obstacles, *stack.reasons)}
+        stack = stack.model_copy(update=unusable)
+    sides = [side.tree for side in (stack.baseline, stack.candidate) if side and elsewhere]
     base_tree = mirror.tree_of(stack.base)
     file = operators or _targets_policy(mirror, stack.target, base_tree)
-    inputs = Inputs(stack=stack, base_tree=base_tree, policy=file)
+    inputs = Inputs(
+        stack=stack,
+        base_tree=base_tree,
+        policy=file,
+        elsewhere=elsewhere,
+        grafted={tree: with_elsewhere(mirror, tree, elsewhere) for tree in sides},
+    )
     if (policy := policy_of(file)) is None or stack.candidate is None:
         return inputs
     sources = {
@@ -45,6 +62,13 @@ def freeze(mirror: Mirror, stack: Stack, operators: PolicyFile | None) -> Inputs
             )
             folders[name] = tuple(dict.fromkeys(filter(None, found)))
     return inputs.model_copy(update={"sources": sources, "folders": folders})
+
+
+def with_elsewhere(mirror: Mirror, tree: str, elsewhere: Mapping[str, str]) -> str:
+    """As part of the tree, other repositories key the evidence just as its own files do."""
+    for repo, other in elsewhere.items():
+        tree = trees.graft(mirror, tree, f"{ELSEWHERE}/{repo}", other)
+    return tree
 
 
 def sources_of(mirror: Mirror, tree: str, patterns: tuple[str, ...]) -> str:

@@ -132,7 +132,7 @@ class _Refresh:
                 base_of=lambda branch: self.bases.get(branch) or self._fetch_target(branch),
             )
         path = self.repository.policy_path
-        return freeze(self.mirror, stack, read_policy(Path(path)) if path else None)
+        return freeze(self.context, stack, read_policy(Path(path)) if path else None)
 
     def _overtaken(self, session: Session, stack: Stack) -> bool:
         """Whether a prerequisite was pushed to, or is still to be fetched, since it was read."""
@@ -145,7 +145,7 @@ class _Refresh:
     def _open(self, session: Session, row: PullRow, inputs: Inputs) -> None:
         current = qualifications.latest(session, row.id)
         started: frozenset[str] = frozenset()
-        if current and not current.superseded and _alike(current.inputs.stack, inputs.stack):
+        if current and not current.superseded and _alike(current.inputs, inputs):
             if row.rerun is None:
                 return
             started = current.requests.started
@@ -169,12 +169,19 @@ class _Refresh:
             session.delete(repositories.target(session, self.repository.id, branch))
 
 
-def _alike(old: Stack, new: Stack) -> bool:
+def _alike(old: Inputs, new: Inputs) -> bool:
     """Whether the two differ in no more than a moved target brings about."""
 
-    def essence(stack: Stack) -> object:
+    def essence(inputs: Inputs) -> object:
+        stack = inputs.stack
         findings = [(reason.code, reason.pulls) for reason in stack.reasons]
         chain = stack.declared, stack.prerequisites, stack.carried, stack.own_commits
-        return stack.head, stack.draft, stack.target, chain, findings
+        return stack.head, stack.draft, stack.target, chain, findings, inputs.elsewhere
 
-    return essence(old) == essence(new) and (old.base != new.base or old.candidate == new.candidate)
+    if old.stack.base == new.stack.base:
+        return (old.stack.candidate, old.stack.notes, essence(old)) == (
+            new.stack.candidate,
+            new.stack.notes,
+            essence(new),
+        )
+    return essence(old) == essence(new)

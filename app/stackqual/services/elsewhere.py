@@ -1,0 +1,73 @@
+"""Prerequisites in other registered repositories, whose candidates the gates get to see."""
+
+from collections import defaultdict
+from functools import cache, partial
+
+from sqlalchemy.orm import Session
+
+from stackqual.domain.errors import NotFoundError
+from stackqual.domain.pulls import split_name
+from stackqual.domain.reasons import Code, Reason
+from stackqual.domain.stack import Layer, Stack
+from stackqual.domain.wording import listed
+from stackqual.git.compose import compose
+from stackqual.services.context import Context
+from stackqual.services.resolve import resolve_stack
+from stackqual.store import pulls, repositories
+from stackqual.store.tables import RepositoryRow
+
+
+def candidates_elsewhere(context: Context, stack: Stack) -> tuple[dict[str, str], list[Reason]]:
+    """For each such repository a tree, fetched into this one's mirror, or else a reason."""
+    named = defaultdict(list)
+    for prerequisite in stack.prerequisites:
+        if (repo := split_name(prerequisite.pull)[0].lower()) != stack.repo.lower():
+            named[repo].append(prerequisite.pull)
+    trees, reasons = {}, []
+    with context.database.read() as session:
+        for repo, names in named.items():
+            if (repository := repositories.find(session, repo)) is None:
+                continue
+            found = _candidate(context, session, repository, names)
+            if isinstance(found, Reason):
+                reasons.append(found)
+            else:
+                mirror = context.mirror(stack.repo)
+                mirror.fetch_commits(str(context.mirror(repo).path), [found])
+                trees[repository.name] = mirror.tree_of(found)
+    return trees, reasons
+
+
+def _candidate(
+    context: Context, session: Session, repository: RepositoryRow, names: list[str]
+) -> str | Reason:
+    """Its target with the unmerged ones of these pulls, and all that they need, applied."""
+
+    def reason(code: Code, problem: str) -> Reason:
+        message = f"{listed(names)} cannot be checked out for the gates: {problem}"
+        step = f"Mend that in {repository.name}, or correct the declaration."
+        return Reason(code=code, message=message, next_step=step, pulls=tuple(names))
+
+    mirror, known = context.mirror(repository.name), pulls.StoredPulls(session, repository)
+    base_of = cache(partial(mirror.fetch_branch, repository.url))
+    base, layers = "", dict[str, Layer]()
+    for name in names:
+        if (pull := known.named(name)) is None:
+            return reason(Code.UNKNOWN_PREREQUISITE, f"{name} is not a known pull.")
+        if pull.state == "closed":
+            return reason(Code.ABANDONED_PREREQUISITE, f"{name} was closed without merging.")
+        mirror.fetch_commits(repository.url, [pull.head])
+        try:
+            default = repository.default_branch
+            stack = resolve_stack(mirror, known, pull, default_branch=default, base_of=base_of)
+        except NotFoundError as error:
+            return reason(Code.UNKNOWN_PREREQUISITE, str(error))
+        base = stack.base
+        if pull.state == "open":
+            if stack.candidate is None:
+                return reason(stack.reasons[0].code, stack.reasons[0].message)
+            layers |= {layer.pull: layer for layer in stack.layers}
+    composition = compose(mirror, base, list(layers.values()))
+    if composition.conflict:
+        return reason(Code.CONFLICT, f"they clash in {listed(composition.conflict.files)}.")
+    return composition.steps[-1].commit

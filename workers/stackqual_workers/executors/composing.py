@@ -1,0 +1,25 @@
+"""Composes a tree for the probe to build."""
+
+from stackqual.domain.jobs import ComposeRecipe
+from stackqual.domain.observations import Observation, Status
+from stackqual.domain.wording import listed
+from stackqual.git.compose import compose
+from stackqual.services.inputs import sources_of, with_elsewhere
+from stackqual_workers.workspace import Workspace
+
+
+def compose_trial(recipe: ComposeRecipe, workspace: Workspace) -> Observation:
+    """An added pull that clashes with an earlier one is left out, so that the rest get a try."""
+    mirror, added = workspace.machine.mirror(recipe.repo), list(recipe.added)
+    while True:
+        composition = compose(mirror, recipe.base, [*recipe.below, *added, recipe.own])
+        if (conflict := composition.conflict) is None:
+            break
+        if conflict.layer not in added:
+            message = f"{conflict.layer.pull} does not apply in {listed(conflict.files, 3)}"
+            return Observation(Status.FAILED, message)
+        added.remove(conflict.layer)
+    tree = with_elsewhere(mirror, composition.steps[-1].tree, recipe.elsewhere)
+    sources = sources_of(mirror, tree, recipe.inputs) if recipe.inputs else tree
+    detail = {"tree": tree, "sources": sources, "added": [layer.pull for layer in added]}
+    return Observation(Status.OK, detail=detail)
