@@ -41,7 +41,7 @@ def test_the_demo_reaches_every_verdict_and_none_is_canned(tmp_path):
         bug, draft = (p.document for p in pulls_progress(context, "acme/hotswap", [6, 8]))
     *others, numerics = bug.gates
     assert [gate.outcome for gate in others] == [Outcome.PASS] * 3
-    wrong = {cell.cell["bank"]: cell.counts.worsened for cell in numerics.cells}
+    wrong = {cell.cell["bank"]: cell.counts.regressed for cell in numerics.cells}
     assert wrong == {"0": 0, "1": 3, "2": 3, "3": 3}
     assert (draft.declared, len(draft.carried)) == (("acme/hotswap#1",), 3)
     assert draft.reasons[0].pulls == ("acme/hotswap#2", "acme/hotswap#3")

@@ -64,3 +64,10 @@ def requalify(context: AppContext, repo: RepoName, number: Number) -> Qualificat
     """Qualify on the target and policy as they are now, reusing the evidence that still holds."""
     request_rerun(context, repo, number, Rerun())
     return qualifications.of_pull(context, repo, number)
+
+
+@router.post("/{number}/probe", status_code=202, dependencies=[needs(Role.REVIEWER)])
+def probe(context: AppContext, repo: RepoName, number: Number) -> Qualification:
+    """Search all open pulls for what the build lacks, or else find what it can do without."""
+    request_rerun(context, repo, number, Rerun(probe=True))
+    return qualifications.of_pull(context, repo, number)
