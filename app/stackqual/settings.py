@@ -25,6 +25,7 @@ class Settings(BaseSettings):
         default_factory=lambda: user_data_path("stackqual")
     )
     webhook_secret: SecretStr | None = None
+    bots: Names = ("graphite-app[bot]", "mergify[bot]", "github-actions[bot]")
     slots: int = Field(default_factory=lambda: os.cpu_count() or 1, ge=1)
     labels: Names = ()
     pass_env: Names = ()

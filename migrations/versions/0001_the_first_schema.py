@@ -70,6 +70,18 @@ def upgrade() -> None:
         sa.UniqueConstraint("sha256", name="uq_tokens_sha256"),
     )
     op.create_table(
+        "comments",
+        sa.Column("repository_id", sa.Integer(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("id", sa.BigInteger(), nullable=False),
+        sa.Column("comment", sa.Text(), nullable=True),
+        sa.Column("updated_at", sa.DateTime(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["repository_id"], ["repositories.id"], name="fk_comments_repository_id"
+        ),
+        sa.PrimaryKeyConstraint("repository_id", "number", "id", name="pk_comments"),
+    )
+    op.create_table(
         "pulls",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("repository_id", sa.Integer(), nullable=False),
@@ -78,6 +90,8 @@ def upgrade() -> None:
         sa.Column("head_branch", sa.Text(), nullable=False),
         sa.Column("pull", sa.Text(), nullable=False),
         sa.Column("updated_at", sa.DateTime(), nullable=True),
+        sa.Column("native_stack", sa.BigInteger(), nullable=True),
+        sa.Column("stacked_at", sa.DateTime(), nullable=True),
         sa.Column("stale", sa.Integer(), nullable=False),
         sa.Column("unfetched", sa.Boolean(), nullable=False),
         sa.Column("rerun", sa.Text(), nullable=True),
@@ -91,6 +105,10 @@ def upgrade() -> None:
         sa.UniqueConstraint("repository_id", "key", name="uq_pulls_repository_id_key"),
     )
     op.create_index("ix_pulls_repository_id_head_branch", "pulls", ["repository_id", "head_branch"])
+    op.create_index(
+        "ix_pulls_repository_id_native_stack", "pulls", ["repository_id", "native_stack"]
+    )
+    op.create_index("ix_pulls_repository_id_stale", "pulls", ["repository_id", "stale"])
     op.create_index("ix_pulls_stale", "pulls", ["stale"])
 
     op.create_table(

@@ -1,4 +1,5 @@
-from stackqual.domain.graph import MOST_PULLS, BaseBranches, build_graph
+from stackqual.domain.edges import BaseBranches
+from stackqual.domain.graph import MOST_PULLS, build_graph
 from tests.support.pulls import MemoryPulls, codes, make_pull, name
 
 

@@ -30,6 +30,9 @@ class MemoryPulls:
     def from_branch(self, branch):
         return [pull for pull in self.pulls if pull.head_branch == branch and not pull.from_fork]
 
+    def in_native_stack(self, id):
+        return [pull for pull in self.pulls if pull.native_stack and pull.native_stack.id == id]
+
     def with_head(self, commits):
         return [pull for pull in self.open if set(pull.heads) & set(commits)]
 

@@ -15,10 +15,57 @@ from tests.support.project import NAME, Document, wait_for
 SECRET = "not a real secret"
 
 
-class Service:
+class Events:
+    """What GitHub would send about a project."""
+
     def __init__(self, project):
         self.project = project
         self.clock = datetime(2026, 1, 1, tzinfo=UTC)
+
+    def payload(self, number, action="opened"):
+        """The pull as it is now, later than every payload made before."""
+        pull = self.project.pulls[number]
+        self.clock += timedelta(seconds=1)
+        return {
+            "action": action,
+            "repository": {"full_name": NAME},
+            "pull_request": {
+                "number": number,
+                "title": pull["title"],
+                "body": pull["body"],
+                "state": "open" if pull["state"] == "OPEN" else "closed",
+                "merged": pull["state"] == "MERGED",
+                "merge_commit_sha": pull["mergeCommit"] and pull["mergeCommit"]["oid"],
+                "draft": pull["isDraft"],
+                "user": pull["author"],
+                "updated_at": self.clock.isoformat(),
+                "base": {"ref": pull["baseRefName"]},
+                "head": {
+                    "ref": pull["headRefName"],
+                    "sha": pull["headRefOid"],
+                    "repo": {"full_name": "fork/widgets" if pull["isCrossRepository"] else NAME},
+                },
+            },
+        }
+
+    def comment(self, number, body, action="created", *, by="author", id=1):
+        self.clock += timedelta(seconds=1)
+        return {
+            "action": action,
+            "repository": {"full_name": NAME},
+            "issue": {"number": number, "pull_request": {}},
+            "comment": {
+                "id": id,
+                "user": {"login": by},
+                "body": body,
+                "updated_at": self.clock.isoformat(),
+            },
+        }
+
+
+class Service(Events):
+    def __init__(self, project):
+        super().__init__(project)
         self.log = project.home.with_name("serve.log")
         project.env["STACKQUAL_WEBHOOK_SECRET"] = SECRET
 
@@ -48,32 +95,6 @@ class Service:
     def token(self, role):
         made = self.project.run("token", "create", f"a {role}", "--role", role)
         return {"Authorization": f"Bearer {made.stdout.strip()}"}
-
-    def payload(self, number, action="opened"):
-        """The pull as it is now, later than every payload made before."""
-        pull = self.project.pulls[number]
-        self.clock += timedelta(seconds=1)
-        return {
-            "action": action,
-            "repository": {"full_name": NAME},
-            "pull_request": {
-                "number": number,
-                "title": pull["title"],
-                "body": pull["body"],
-                "state": "open" if pull["state"] == "OPEN" else "closed",
-                "merged": pull["state"] == "MERGED",
-                "merge_commit_sha": pull["mergeCommit"] and pull["mergeCommit"]["oid"],
-                "draft": pull["isDraft"],
-                "user": pull["author"],
-                "updated_at": self.clock.isoformat(),
-                "base": {"ref": pull["baseRefName"]},
-                "head": {
-                    "ref": pull["headRefName"],
-                    "sha": pull["headRefOid"],
-                    "repo": {"full_name": "fork/widgets" if pull["isCrossRepository"] else NAME},
-                },
-            },
-        }
 
     def deliver(self, payload, event="pull_request", secret=SECRET):
         body = json.dumps(payload).encode()

@@ -7,6 +7,7 @@ import pytest
 from tests.web.site import PULLS, REPO, item, judgement
 
 GOOD = {"owner": "acme", "name": "widgets", "number": "1", "id": "1", "gate": "corpus"}
+BODIES = {"edges": {"pull": "#2", "action": "add"}, "range": {"after": "0" * 40}}
 ODD = [
     "0",
     "-1",
@@ -59,7 +60,10 @@ def test_no_address_breaks_the_server(site):
         for name in re.findall(r"{(\w+)}", path):
             for odd in ODD:
                 response = site.client.request(
-                    method, path.format(**good | {name: odd}), headers=admin
+                    method,
+                    path.format(**good | {name: odd}),
+                    headers=admin,
+                    json=BODIES.get(path.rpartition("/")[2]),
                 )
                 assert response.status_code == 404, (path, name, odd)
                 if path.startswith("/api/"):
@@ -82,12 +86,15 @@ def test_no_address_breaks_the_server(site):
         (f"{PULLS}/1/rerun", b'{"gate": ["corpus"]}'),
         (f"{PULLS}/1/rerun", rb'{"gates": ["\u0000", "\ud800"]}'),
         (f"{PULLS}/1/rerun", rb'{"\ud800": 1}'),
+        (f"{PULLS}/1/edges", rb'{"pull": "a/b#2", "action": "add", "reason": "\ud800"}'),
+        (f"{PULLS}/1/edges", rb'{"pull": "\u0000#2", "action": "add"}'),
+        (f"{PULLS}/1/edges", b'{"pull": 99999999999999999999, "action": "add"}'),
         ("/api/v1/repos", b'{"name": "../..", "url": "/nowhere"}'),
         ("/api/v1/repos", b'{"name": "a/b", "url": "/nowhere"}'),
         ("/api/v1/repos", rb'{"name": "a/b", "url": "/no\u0000where"}'),
         ("/api/v1/repos", b'{"name": "a/b", "url": "/%s"}' % (b"x" * 300)),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_a_bad_body_is_refused(site, path, body):
     site.qualify(1)

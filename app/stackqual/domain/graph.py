@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from typing import Literal
 
-from stackqual.domain.declarations import declared_by
-from stackqual.domain.pulls import Pull, Pulls, split_name
+from stackqual.domain.edges import BaseBranches, edges_of
+from stackqual.domain.pulls import Pull, split_name
 from stackqual.domain.reasons import Code, Reason
 from stackqual.domain.stack import Prerequisite, Source
 
@@ -15,54 +15,24 @@ MOST_PULLS = 250
 Standing = Literal["unmerged", "merged", "abandoned", "unknown", "elsewhere"]
 """``elsewhere`` is a pull of another repository."""
 
-
-@dataclass(frozen=True)
-class BaseBranches:
-    """Which base branches name a prerequisite, and which a target."""
-
-    pulls: Pulls
-    default_branch: str
-    outlived: Callable[[Pull], bool] = lambda pull: False
-    """Whether the branch of a pull that is no longer open went on without it."""
-    _below: dict[str, Pull | None] = field(default_factory=dict, init=False)
-
-    def pull_below(self, pull: Pull) -> Pull | None:
-        if pull.name not in self._below:
-            self._below[pull.name] = self._look_up(pull)
-        return self._below[pull.name]
-
-    def chain(self, pull: Pull) -> list[Pull]:
-        """The pull and those under it, down to the bottom or until one would repeat."""
-        chain = {pull.name: pull}
-        while (below := self.pull_below(pull)) and below.name not in chain:
-            chain[below.name] = pull = below
-        return list(chain.values())
-
-    def target(self, pull: Pull) -> str:
-        """The branch that the bottom merges into. A cycle has no bottom, and takes the default."""
-        bottom = self.chain(pull)[-1]
-        return self.default_branch if self.pull_below(bottom) else bottom.base_branch
-
-    def _look_up(self, pull: Pull) -> Pull | None:
-        if pull.base_branch == self.default_branch:
-            return None
-        found = [
-            other
-            for other in self.pulls.from_branch(pull.base_branch)
-            if not other.from_fork and other.name != pull.name
-        ]
-        if still_open := [other for other in found if other.state == "open"]:
-            return still_open[0]
-        return found[0] if found and not self.outlived(found[0]) else None
+_HOW_TO_CHANGE: dict[Source, str] = {
+    "base_branch": "change the base branch",
+    "native_stack": "change the GitHub stack",
+    "text": "edit the text",
+    "stack_list": "update the stack list",
+    "comment": "edit the comments",
+    "maintainer": "have a maintainer change the edges",
+}
 
 
 @dataclass(frozen=True)
 class Node:
     name: str
     pull: Pull | None
-    source: Source
-    """Of the edge nearest the top."""
     standing: Standing
+    source: Source = "text"
+    """Of the edge nearest the top, as is the quote."""
+    quote: str = ""
     needs: list[str] = field(default_factory=list)
 
     @property
@@ -100,6 +70,7 @@ class Graph:
                 pull=node.name,
                 head=node.pull.head if node.pull else None,
                 source=node.source,
+                quote=node.quote,
                 merged=node.merged,
                 needed_by=self.needed_by(node.name),
             )
@@ -122,31 +93,27 @@ class Graph:
 
 
 def build_graph(branches: BaseBranches, top: Pull, has_landed: Callable[[Pull], bool]) -> Graph:
-    """Follow base branches and declarations. What a merged pull once needed no longer matters."""
-    nodes = {top.name.lower(): Node(top.name, top, "text", "unmerged")}
+    """Follow every edge. What a merged pull once needed no longer matters."""
+    nodes = {top.name.lower(): Node(top.name, top, "unmerged")}
     queue = list(nodes.values())
     for node in queue:
         if node.pull is None or node.standing != "unmerged":
             continue
-        for name, source in _edges(branches, node.pull):
+        for edge in edges_of(branches, node.pull, has_landed):
+            name = edge.pull
             if name.lower() not in nodes:
                 if len(nodes) == MOST_PULLS:
                     return Graph(top.name, {top.name: replace(queue[0], needs=[])}, (_too_large(),))
                 pull = branches.pulls.named(name)
                 standing = _standing(name, pull, top.repo, has_landed)
-                nodes[name.lower()] = Node(pull.name if pull else name, pull, source, standing)
+                nodes[name.lower()] = Node(
+                    pull.name if pull else name, pull, standing, edge.source, edge.quote
+                )
                 queue.append(nodes[name.lower()])
             if (needed := nodes[name.lower()].name) not in node.needs:
                 node.needs.append(needed)
     graph = Graph(top.name, {node.name: node for node in queue}).ordered()
     return replace(graph, reasons=(*_cycle(queue), *_unusable(graph)))
-
-
-def _edges(branches: BaseBranches, pull: Pull) -> Iterator[tuple[str, Source]]:
-    if below := branches.pull_below(pull):
-        yield below.name, "base_branch"
-    for declaration in declared_by(pull):
-        yield declaration.pull, declaration.source
 
 
 def _standing(
@@ -193,14 +160,14 @@ def _unusable(graph: Graph) -> Iterator[Reason]:
             yield Reason(
                 code=Code.UNKNOWN_PREREQUISITE,
                 message=f"{needer} depends on {node.name}, which is not a known pull.",
-                next_step=f"Correct the number in the description of {needer}, or remove it.",
+                next_step=f"Correct the number: {_HOW_TO_CHANGE[node.source]} of {needer}.",
                 pulls=(node.name,),
             )
         else:
-            edge = "change the base branch" if node.source == "base_branch" else "edit the text"
             yield Reason(
                 code=Code.ABANDONED_PREREQUISITE,
                 message=f"{needer} depends on {node.name}, which was closed without merging.",
-                next_step=f"Reopen {node.name}, or {edge} of {needer} to do without it.",
+                next_step=f"Reopen {node.name}, or {_HOW_TO_CHANGE[node.source]} of {needer} "
+                "to do without it.",
                 pulls=(node.name,),
             )

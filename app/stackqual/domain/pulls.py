@@ -35,6 +35,38 @@ class Comment(Record):
     """Whether a configured bot wrote it. Such a comment counts as the pull's author's does."""
 
 
+class NativeStack(Record):
+    """A pull's place in one of GitHub's own stacks."""
+
+    id: int
+    position: int
+    """1 is the bottom."""
+
+
+class EdgeEdit(Record):
+    pull: str
+    action: Literal["add", "remove"]
+    by: str
+    """The name of the maintainer's token."""
+    reason: str = ""
+
+
+class OwnRange(Record):
+    after: str
+    """The commit after which the pull's own commits start."""
+    by: str
+
+
+class Edits(Record):
+    """What maintainers have said of a pull. No event from GitHub changes it."""
+
+    edges: tuple[EdgeEdit, ...] = ()
+    range: OwnRange | None = None
+
+    def removes(self, name: str) -> bool:
+        return any(e.action == "remove" and e.pull.lower() == name.lower() for e in self.edges)
+
+
 class Pull(Record):
     repo: str
     number: int | None
@@ -53,6 +85,10 @@ class Pull(Record):
     comments: tuple[Comment, ...] = ()
     earlier_heads: tuple[str, ...] = ()
     """Every other head ever recorded, oldest first."""
+    earlier_bases: tuple[str, ...] = ()
+    """Every other base branch ever recorded."""
+    native_stack: NativeStack | None = None
+    edits: Edits = Edits()
 
     @property
     def name(self) -> str:
@@ -66,6 +102,15 @@ class Pull(Record):
     def heads(self) -> tuple[str, ...]:
         return (*self.earlier_heads, self.head)
 
+    def once_based_on(self, *branches: str) -> "Pull":
+        earlier = {*self.earlier_bases, *branches} - {self.base_branch}
+        return self.model_copy(update={"earlier_bases": tuple(sorted(earlier))})
+
+    def succeeding(self, before: "Pull") -> "Pull":
+        """This report of the pull, with what is known of it that no report repeats."""
+        kept = self.model_copy(update={"edits": before.edits})
+        return kept.once_based_on(before.base_branch, *before.earlier_bases)
+
 
 class Pulls(Protocol):
     """One repository's pulls. Each call is an indexed look-up, never a scan of them all."""
@@ -75,6 +120,9 @@ class Pulls(Protocol):
 
     def from_branch(self, branch: str) -> Sequence[Pull]:
         """Pulls in any state whose head is this branch of the repository itself, newest first."""
+
+    def in_native_stack(self, id: int) -> Sequence[Pull]:
+        """Pulls in any state that GitHub places in this stack."""
 
     def with_head(self, commits: Collection[str]) -> Sequence[Pull]:
         """Open pulls that have, or once had, one of these commits as their head."""

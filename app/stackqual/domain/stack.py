@@ -19,7 +19,9 @@ class Prerequisite(Record):
     head: str | None
     """Null when the pull is unknown."""
     source: Source
-    """Where the edge came from."""
+    """Where the edge came from. Of several edges to it, the one nearest the top."""
+    quote: str = ""
+    """The words, branch or position that made that edge."""
     merged: bool
     needed_by: tuple[str, ...] = ()
     """The pulls of this graph that depend on it directly."""
@@ -59,7 +61,7 @@ class Stack(Record):
     changes: tuple[Change, ...] = ()
     """From baseline to candidate."""
     declared: tuple[str, ...] = ()
-    """What the pull's text names."""
+    """What the pull's text and counted comments name."""
     prerequisites: tuple[Prerequisite, ...] = ()
     """The resolved graph, each pull after all that it depends on."""
     layers: tuple[Layer, ...] = ()

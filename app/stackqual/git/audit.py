@@ -74,6 +74,8 @@ class Audit:
 
     def notes(self, direct: Sequence[str]) -> Iterator[Reason]:
         """``direct`` are the prerequisites that the pull names itself."""
+        if stated := self.own.pull.edits.range:
+            yield wording.stated_range(stated) if self.own.stated else wording.lapsed_range(stated)
         unmerged = {layer.pull for layer in self.below}
         for share in self.own.prerequisites:
             pull, commits = share.pull, self.history.oldest_first(share.commits)
@@ -86,7 +88,7 @@ class Audit:
                     yield wording.withdrawn(pull.name, withdrawn)
             if kept := tuple(c for c in share.taken_over if c in self.own.commits):
                 yield wording.taken_over(pull.name, kept)
-            if not share.is_current and (edited := self._edited_copies(share)):
+            if not (share.is_current or self.own.stated) and (edited := self._edited_copies(share)):
                 yield wording.edited_copies(pull.name, edited)
         for overlap in self.own.overlaps:
             if commits := self.history.oldest_first(overlap.commits & set(self.own.commits)):

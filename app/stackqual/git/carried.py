@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
 
-from stackqual.domain.declarations import declared_by
+from stackqual.domain.edges import stands_on
 from stackqual.domain.pulls import Pull, Pulls
 from stackqual.git.history import History
 from stackqual.git.mirror import Mirror
@@ -55,7 +55,7 @@ class Neighbours:
                 self._is_copied(head, other, stack, unclaimed) for head in copied
             ):
                 carried.append(other)
-            elif other.head in (*ancestors, *copied) and not _stands_on(other, pull):
+            elif other.head in (*ancestors, *copied) and not stands_on(other, pull):
                 theirs = set(self._mirror.patches(self._history.reach(other.head)).values())
                 if common := frozenset(c for c, patch in patches.items() if patch in theirs):
                     overlaps.append(Overlap(other, common))
@@ -69,7 +69,7 @@ class Neighbours:
                 return False
             if head in reach(member.head) and (
                 member.head in reach(other.head)
-                or (head != other.head and _stands_on(other, member))
+                or (head != other.head and stands_on(other, member))
             ):
                 return False
         return True
@@ -79,7 +79,7 @@ class Neighbours:
     ) -> bool:
         """Whether the branch has copies of all that this head added, and more."""
         reach, pull = self._history.reach, stack[0]
-        if pull.head in reach(other.head) or _stands_on(other, pull):
+        if pull.head in reach(other.head) or stands_on(other, pull):
             return False
         if any(head in member.heads for member in stack):
             return False
@@ -91,9 +91,3 @@ class Neighbours:
             and theirs <= set(self._mirror.patches(reach(pull.head)).values())
             and not theirs.issuperset(self._mirror.patches(unclaimed).values())
         )
-
-
-def _stands_on(upper: Pull, lower: Pull) -> bool:
-    if upper.base_branch == lower.head_branch and not lower.from_fork:
-        return True
-    return any(declared.pull.lower() == lower.name.lower() for declared in declared_by(upper))

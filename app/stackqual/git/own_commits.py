@@ -39,6 +39,8 @@ class OwnCommits:
     overlaps: tuple[Overlap, ...]
     inseparable: tuple[str, ...]
     """Commits of other pulls that count as own, as they do not apply without the own ones."""
+    stated: bool = False
+    """The commits are those of the range that a maintainer stated."""
 
     @property
     def layer(self) -> Layer:
@@ -75,16 +77,36 @@ class Ownership:
             self.history.add([other_base])
             own -= self.history.reach(other_base)
         unlanded = [other for other in prerequisites if not self._holds_landing(pull, other)]
+        stated = self._stated(pull, own, unlanded)
+        own -= stated or set()
         shares = self._take(own, pull, unlanded)
         carried, overlaps = self._neighbours.of(pull, prerequisites, own)
         # Lowest first, so that each is given only the commits that it added.
         carried.sort(key=lambda other: len(self.history.reach(other.head)))
         carried_shares = self._take(own, pull, carried)
+        if stated is not None:
+            # What lies below the range and is nobody's stays out, for the audit to find.
+            own = stated
+            carried_shares = tuple(share for share in carried_shares if share.commits)
         merge_base, inseparable = self._merge_base(pull.head, own)
         commits = self.history.oldest_first(own.union(inseparable))
         return OwnCommits(
-            pull, commits, merge_base, shares, carried_shares, tuple(overlaps), inseparable
+            pull,
+            commits,
+            merge_base,
+            shares,
+            carried_shares,
+            tuple(overlaps),
+            inseparable,
+            stated is not None,
         )
+
+    def _stated(self, pull: Pull, commits: set[str], others: Sequence[Pull]) -> set[str] | None:
+        """The stated range, less what a prerequisite now has. None if none is in force."""
+        after = pull.edits.range and pull.edits.range.after
+        if not (after and self._mirror.has_commit(after) and self.history.holds(pull.head, after)):
+            return None
+        return commits - self.history.reach(after, *(other.head for other in others))
 
     def _holds_landing(self, pull: Pull, other: Pull) -> bool:
         landing = self._landings.get(other.name)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from stackqual.domain.pulls import Pull
+from stackqual.domain.pulls import OwnRange, Pull
 from stackqual.domain.reasons import Code, Reason
 
 Words = tuple[str, ...]
@@ -187,6 +187,23 @@ def inseparable(commits: Words) -> Reason:
         f"The own commits include {_count(commits)} of other pulls, entangled with this one's.",
         "Rebase so that the pull's own commits come last.",
         commits=commits,
+    )
+
+
+def stated_range(stated: OwnRange) -> Reason:
+    return _assumed(
+        f"The own commits start after {stated.after[:12]}, as the maintainer {stated.by} stated.",
+        "If that is no longer so, ask a maintainer to state the range again or withdraw it.",
+        commits=(stated.after,),
+    )
+
+
+def lapsed_range(stated: OwnRange) -> Reason:
+    return _assumed(
+        f"The range that {stated.by} stated has lapsed: the head no longer holds "
+        f"{stated.after[:12]}. The own commits were worked out from the graph.",
+        "Ask a maintainer to state the range again or withdraw it.",
+        commits=(stated.after,),
     )
 
 

@@ -5,13 +5,14 @@ import hmac
 from typing import Annotated, TypeVar
 from urllib.parse import parse_qs
 
-from pydantic import AwareDatetime, BaseModel, Field, StringConstraints, ValidationError
+from pydantic import AliasPath, AwareDatetime, BaseModel, Field, StringConstraints, ValidationError
 
 from stackqual.domain.errors import StackqualError
-from stackqual.domain.pulls import Pull, PullState
+from stackqual.domain.pulls import Comment, NativeStack, Pull, PullState
 
 Sha = Annotated[str, StringConstraints(pattern=r"^[0-9a-fA-F]{40}$", to_lower=True)]
 Number = Annotated[int, Field(ge=1, lt=2**31)]
+Id = Annotated[int, Field(ge=0, lt=2**63)]
 Branch = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x20]+$", max_length=1000)]
 M = TypeVar("M", bound=BaseModel)
 
@@ -58,6 +59,14 @@ class Head(Base):
     """Null when the fork was deleted."""
 
 
+class StackPlace(BaseModel):
+    id: Id
+    position: Number
+
+    def as_native(self) -> NativeStack:
+        return NativeStack(id=self.id, position=self.position)
+
+
 class PullRequest(BaseModel):
     number: Number
     state: str = "open"
@@ -71,6 +80,8 @@ class PullRequest(BaseModel):
     updated_at: AwareDatetime
     base: Base
     head: Head
+    stack: StackPlace | None = None
+    """Null when the pull is in no stack. When absent, it says nothing."""
 
     def as_pull(self, repo: str) -> Pull:
         state: PullState = "open" if self.state.lower() == "open" else "closed"
@@ -94,10 +105,38 @@ class PullRequest(BaseModel):
 
 
 class PullRequestEvent(BaseModel):
+    action: str = ""
     repository: Repository
     pull_request: PullRequest
     before: Sha | None = None
     """The head that a push replaced."""
+    base_before: Branch | None = Field(
+        None, validation_alias=AliasPath("changes", "base", "ref", "from")
+    )
+    """The base branch that an edit replaced."""
+
+
+class Issue(BaseModel):
+    number: Number
+    pull_request: dict[str, object] | None = None
+    """Present only if the issue is a pull."""
+
+
+class IssueComment(BaseModel):
+    id: Id
+    user: Account | None = None
+    body: str | None = None
+    updated_at: AwareDatetime | None = None
+
+    def as_comment(self) -> Comment:
+        return Comment(author=self.user.login if self.user else "", body=self.body or "")
+
+
+class IssueCommentEvent(BaseModel):
+    action: str
+    repository: Repository
+    issue: Issue
+    comment: IssueComment
 
 
 class PushEvent(BaseModel):

@@ -1,13 +1,15 @@
 """What ``gh pr list --json`` prints."""
 
+from collections.abc import Collection
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, TypeAdapter, ValidationError
 from pydantic.alias_generators import to_camel
 
+from stackqual.domain.comments import bare_login, with_comments
 from stackqual.domain.errors import StackqualError
 from stackqual.domain.pulls import Comment, Pull
-from stackqual.github.payloads import Account, Branch, Number, Sha
+from stackqual.github.payloads import Account, Branch, Number, Sha, StackPlace
 
 FIELDS = (
     "number,title,body,state,isDraft,baseRefName,headRefName,headRefOid,isCrossRepository,"
@@ -41,14 +43,15 @@ class _Listed(BaseModel):
     merge_commit: _Commit | None = None
     author: Account | None = None
     comments: list[_Comment] | None = None
+    stack: StackPlace | None = None
 
-    def as_pull(self, repo: str) -> Pull:
-        return Pull(
+    def as_pull(self, repo: str, bots: Collection[str]) -> Pull:
+        pull = Pull(
             repo=repo,
             number=self.number,
             title=self.title,
             body=self.body or "",
-            author=self.author.login if self.author else "",
+            author=self.author.login.removeprefix("app/") if self.author else "",
             state=self.state,
             draft=self.is_draft,
             base_branch=self.base_ref_name,
@@ -56,14 +59,15 @@ class _Listed(BaseModel):
             head=self.head_ref_oid,
             from_fork=self.is_cross_repository,
             landing=self.merge_commit.oid if self.merge_commit and self.state == "merged" else None,
-            comments=tuple(
-                Comment(author=comment.author.login if comment.author else "", body=comment.body)
-                for comment in self.comments or ()
-            ),
+            native_stack=self.stack.as_native() if self.stack else None,
         )
+        comments = [
+            Comment(author=c.author.login, body=c.body) for c in self.comments or () if c.author
+        ]
+        return with_comments(pull, comments, [bare_login(bot) for bot in bots])
 
 
-def read_pull_list(content: bytes, name: str, repo: str) -> list[Pull]:
+def read_pull_list(content: bytes, name: str, repo: str, bots: Collection[str] = ()) -> list[Pull]:
     if len(content) > SIZE_LIMIT:
         raise StackqualError(f"{name} is larger than 256 MiB, the limit for a list of pulls.")
     try:
@@ -81,6 +85,6 @@ def read_pull_list(content: bytes, name: str, repo: str) -> list[Pull]:
         ) from error
     pulls: dict[int, Pull] = {}
     for one in listed:
-        if pulls.setdefault(one.number, pull := one.as_pull(repo)) != pull:
+        if pulls.setdefault(one.number, pull := one.as_pull(repo, bots)) != pull:
             raise StackqualError(f"{name} lists pull {one.number} twice, and differently.")
     return list(pulls.values())

@@ -22,6 +22,8 @@ class ListedPulls:
             self._named[pull.repo.lower(), pull.key] = pull
             if not pull.from_fork:
                 self._branches[pull.head_branch].append(pull)
+            if pull.native_stack:
+                self._marks[f"stack:{pull.native_stack.id}"].append(pull)
             for head in pull.heads if pull.state == "open" else ():
                 self._marks[f"commit:{head}"].append(pull)
                 self._marks[f"patch:{tip_patches.get(head)}"].append(pull)
@@ -36,6 +38,9 @@ class ListedPulls:
         for pull in (found := self._branches.get(branch, [])):
             self._fetch(pull)
         return found
+
+    def in_native_stack(self, id: int) -> Sequence[Pull]:
+        return self._marked([f"stack:{id}"])
 
     def with_head(self, commits: Collection[str]) -> Sequence[Pull]:
         return self._marked(f"commit:{commit}" for commit in commits)

@@ -42,7 +42,9 @@ class LocalStacks:
         self._tried: set[str] = set()
         self._default_branch = base or self.clone.default_branch()
         if pull_list:
-            listed = read_pull_list(pull_list.content, pull_list.name, self.name)
+            listed = read_pull_list(
+                pull_list.content, pull_list.name, self.name, context.settings.bots
+            )
         else:
             branch = wanted or self.clone.current_branch()
             listed = self.clone.branch_pulls(self.name, self._default_branch, branch)
@@ -93,6 +95,7 @@ class LocalStacks:
             )
             self.repository_id = repository.id
             known = {row.key: row for row in pulls.every(session, repository.id)}
+            listed = [p.succeeding(known[p.key].pull) if p.key in known else p for p in listed]
             rows = [pulls.save(session, repository.id, known.get(p.key), p) for p in listed]
         revisions = [revision for row in rows if row.state == "open" for revision in row.revisions]
         if found := self.mirror.tip_patches(r.head for r in revisions if r.tip_patch is None):

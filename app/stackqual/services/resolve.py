@@ -6,8 +6,9 @@ from functools import cache
 from itertools import pairwise
 
 from stackqual.domain.declarations import declared_by
+from stackqual.domain.edges import BaseBranches, edge_notes
 from stackqual.domain.errors import NotFoundError
-from stackqual.domain.graph import BaseBranches, Node, build_graph
+from stackqual.domain.graph import Node, build_graph
 from stackqual.domain.pulls import Pull, Pulls
 from stackqual.domain.reasons import Reason
 from stackqual.domain.stack import Change, Composed, Layer, Stack
@@ -88,7 +89,7 @@ class _Resolution:
         changes: tuple[Change, ...] = (),
     ) -> Stack:
         pull = self.pull
-        declared = {d.pull.lower(): d.pull for d in declared_by(pull) if d.source == "text"}
+        declared = {d.pull.lower(): d.pull for d in declared_by(pull) if d.source != "base_branch"}
         elsewhere = [n for n in self.graph.nodes.values() if n.standing == "elsewhere"]
         return Stack(
             repo=pull.repo,
@@ -109,6 +110,7 @@ class _Resolution:
             carried=tuple(share.pull.name for share in own.carried) if own else (),
             reasons=(*reasons, *self._pin_mismatches()),
             notes=(
+                *edge_notes(self.pulls, pull),
                 *self.notes,
                 *(wording.other_repository(node.name) for node in elsewhere if not node.merged),
             ),
@@ -126,6 +128,8 @@ class _Resolution:
         return False
 
     def _has_landed(self, pull: Pull) -> bool:
+        if pull.name in self.landings:
+            return True
         if landing := landing_in(self.mirror, self.base, pull):
             self.landings[pull.name] = landing
             if landing.inferred:
@@ -166,7 +170,7 @@ class _Resolution:
         known = {name.lower(): node.pull for name, node in self.graph.nodes.items()}
         for declaration in declared_by(self.pull):
             pinned, pull = declaration.commit, known.get(declaration.pull.lower())
-            if pinned and pull:
+            if pinned and pull and not self.pull.edits.removes(pull.name):
                 landing = pull.landing if pull.state == "merged" else None
                 if not any(sha and sha.startswith(pinned) for sha in (pull.head, landing)):
                     yield wording.pin_mismatch(pull, pinned)

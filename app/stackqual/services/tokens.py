@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+from dataclasses import dataclass
 
 from sqlalchemy import select
 
@@ -9,6 +10,12 @@ from stackqual.domain.errors import StackqualError
 from stackqual.domain.roles import Role
 from stackqual.services.context import Context
 from stackqual.store.tables import TokenRow
+
+
+@dataclass(frozen=True)
+class Holder:
+    name: str
+    role: Role
 
 
 def create_token(context: Context, name: str, role: Role) -> str:
@@ -22,10 +29,10 @@ def create_token(context: Context, name: str, role: Role) -> str:
     return token
 
 
-def role_of(context: Context, token: str) -> Role | None:
+def holder_of(context: Context, token: str) -> Holder | None:
     with context.database.read() as session:
-        role = session.scalar(select(TokenRow.role).where(TokenRow.sha256 == _hashed(token)))
-    return Role(role) if role else None
+        row = session.scalar(select(TokenRow).where(TokenRow.sha256 == _hashed(token)))
+        return Holder(row.name, Role(row.role)) if row else None
 
 
 def _hashed(token: str) -> str:

@@ -31,6 +31,7 @@ def save(session: Session, repository_id: int, row: PullRow | None, pull: Pull) 
         row = PullRow(repository_id=repository_id, key=pull.key, stale=0, revisions=[])
         session.add(row)
     row.pull, row.state, row.head_branch = pull, pull.state, pull.head_branch
+    row.native_stack = pull.native_stack.id if pull.native_stack else None
     add_revision(row, pull.head)
     return row
 
@@ -50,25 +51,57 @@ def set_links(session: Session, row: PullRow, stack: Stack, patches: Iterable[st
     """``patches`` are those of its own commits: a pull that turns up later may own them."""
     names = [*(prerequisite.pull for prerequisite in stack.prerequisites), *stack.carried]
     links = {f"pull:{name.lower()}" for name in names}
-    links |= {f"branch:{row.repository_id}:{b}" for b in (row.pull.base_branch, stack.target)}
+    branches = row.pull.base_branch, *row.pull.earlier_bases, stack.target
+    links |= {f"branch:{row.repository_id}:{branch}" for branch in branches}
     links |= {f"commit:{commit}" for commit in stack.own_commits}
     links |= {f"patch:{patch}" for patch in patches}
     session.execute(delete(LinkRow).where(LinkRow.pull_id == row.id))
     session.execute(insert(LinkRow), [{"link": link, "pull_id": row.id} for link in links])
 
 
-def mark_above_stale(session: Session, row: PullRow) -> None:
+def above(session: Session, row: PullRow) -> list[PullRow]:
+    """The open pulls, of any repository, whose stacks a change to this one may alter."""
     pull = row.pull
-    links = {f"pull:{pull.name.lower()}"}
+    links = {_link_to(pull)}
     if not pull.from_fork and pull.head_branch != row.repository.default_branch:
         links.add(f"branch:{row.repository_id}:{pull.head_branch}")
     for revision in row.revisions:
         links |= {f"commit:{revision.head}", f"patch:{revision.tip_patch}"}
-    above = select(LinkRow.pull_id).where(LinkRow.link.in_(links))
+    found = _linked(session, links)
+    if place := pull.native_stack:
+        found += [
+            other
+            for other in every(session, row.repository_id, PullRow.native_stack == place.id)
+            if other.pull.native_stack and other.pull.native_stack.position > place.position
+        ]
+    # If these gain an edge, so do all above them. Links are transitive, so one step does.
+    found += _linked(session, {_link_to(other.pull) for other in found})
+    return [other for other in dict.fromkeys(found) if other.id != row.id and other.state == "open"]
+
+
+def mark_above_stale(session: Session, row: PullRow) -> None:
     session.execute(
         update(PullRow)
-        .where(PullRow.id.in_(above), PullRow.id != row.id, PullRow.state == "open")
+        .where(PullRow.id.in_([other.id for other in above(session, row)]))
         .values(stale=PullRow.stale + 1, retry_at=None)
+    )
+
+
+def mark_changed(session: Session, row: PullRow) -> None:
+    """The fetch marks those above once more, which catches any that were being resolved."""
+    row.stale, row.unfetched, row.tries, row.retry_at = row.stale + 1, True, 0, None
+    session.flush()
+    mark_above_stale(session, row)
+
+
+def _link_to(pull: Pull) -> str:
+    return f"pull:{pull.name.lower()}"
+
+
+def _linked(session: Session, links: Collection[str]) -> list[PullRow]:
+    ids = select(LinkRow.pull_id).where(LinkRow.link.in_(links))
+    return list(
+        session.scalars(select(PullRow).where(PullRow.id.in_(ids), PullRow.state == "open"))
     )
 
 
@@ -78,6 +111,7 @@ class StoredPulls:
     def __init__(self, session: Session, repository: RepositoryRow) -> None:
         self._session = session
         self._repository = repository
+        self._stacks: dict[int, list[Pull]] = {}
 
     def named(self, name: str) -> Pull | None:
         repo, key = split_name(name)
@@ -88,6 +122,12 @@ class StoredPulls:
     def from_branch(self, branch: str) -> Sequence[Pull]:
         found = [p for p in self._where(PullRow.head_branch == branch) if not p.from_fork]
         return sorted(found, key=lambda pull: pull.number or 0, reverse=True)
+
+    def in_native_stack(self, id: int) -> Sequence[Pull]:
+        # Every layer of a stack asks for the same pulls.
+        if id not in self._stacks:
+            self._stacks[id] = self._where(PullRow.native_stack == id)
+        return self._stacks[id]
 
     def with_head(self, commits: Collection[str]) -> Sequence[Pull]:
         return self._with_revision(RevisionRow.head, list(commits))

@@ -3,12 +3,12 @@
 from datetime import datetime
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, ForeignKey, Index, MetaData, Text, UniqueConstraint
+from sqlalchemy import JSON, BigInteger, ForeignKey, Index, MetaData, Text, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from stackqual.domain.facts import Fault, Inputs, Requests, Rerun
 from stackqual.domain.jobs import Job
-from stackqual.domain.pulls import Pull
+from stackqual.domain.pulls import Comment, Pull
 from stackqual.domain.reports import ItemReport, Judgement
 from stackqual.store.columns import Digest, Json, Moment, now
 
@@ -26,7 +26,7 @@ class Base(DeclarativeBase):
     )
     type_annotation_map: ClassVar[dict[Any, Any]] = {str: Text, datetime: Moment} | {
         model: Json(model)
-        for model in (Fault, Inputs, ItemReport, Job, Judgement, Pull, Requests, Rerun)
+        for model in (Comment, Fault, Inputs, ItemReport, Job, Judgement, Pull, Requests, Rerun)
     }
 
 
@@ -60,6 +60,8 @@ class PullRow(Base):
     __table_args__ = (
         UniqueConstraint("repository_id", "key"),
         Index(None, "repository_id", "head_branch"),
+        Index(None, "repository_id", "native_stack"),
+        Index(None, "repository_id", "stale"),
     )
 
     id: Mapped[int] = mapped_column(primary_key=True)
@@ -70,6 +72,10 @@ class PullRow(Base):
     head_branch: Mapped[str]
     pull: Mapped[Pull]
     updated_at: Mapped[datetime | None]
+    native_stack: Mapped[int | None] = mapped_column(BigInteger)
+    """The id of GitHub's stack that it is in."""
+    stacked_at: Mapped[datetime | None]
+    """The time of the newest event that said which, since not every event does."""
     stale: Mapped[int] = mapped_column(default=0, index=True)
     """Events that its qualification does not yet reflect."""
     unfetched: Mapped[bool] = mapped_column(default=False)
@@ -92,6 +98,20 @@ class RevisionRow(Base):
     head: Mapped[str] = mapped_column(index=True)
     tip_patch: Mapped[str | None] = mapped_column(index=True)
     seen_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class CommentRow(Base):
+    """Kept by number, since a comment may be heard of before its pull."""
+
+    __tablename__ = "comments"
+
+    repository_id: Mapped[int] = mapped_column(ForeignKey("repositories.id"), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[int] = mapped_column(BigInteger, primary_key=True)
+    """GitHub's, which rises with time."""
+    comment: Mapped[Comment | None]
+    """Null once deleted. The row stays, so that a late delivery cannot bring it back."""
+    updated_at: Mapped[datetime | None]
 
 
 class LinkRow(Base):

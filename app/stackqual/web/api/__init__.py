@@ -2,10 +2,11 @@
 
 from fastapi import APIRouter
 
-from stackqual.web.api import pulls, qualifications, repositories
+from stackqual.web.api import edits, pulls, qualifications, repositories
 from stackqual.web.errors import DOCUMENTED
 
 router = APIRouter(prefix="/api/v1", responses=DOCUMENTED)
 router.include_router(repositories.router)
 router.include_router(pulls.router)
+router.include_router(edits.router)
 router.include_router(qualifications.router)

@@ -1,0 +1,137 @@
+"""A maintainer's corrections to a pull's edges and to the range of its own commits."""
+
+import re
+from typing import Literal
+
+from sqlalchemy.orm import Session
+
+from stackqual.domain.edges import BaseBranches, edges_of
+from stackqual.domain.errors import NotFoundError, StackqualError
+from stackqual.domain.facts import Rerun
+from stackqual.domain.graph import MOST_PULLS, build_graph
+from stackqual.domain.pulls import (
+    EdgeEdit,
+    Edits,
+    OwnRange,
+    Pull,
+    check_repo_name,
+    pull_name,
+    split_name,
+)
+from stackqual.git.history import holds
+from stackqual.services.context import Context, TaskName
+from stackqual.services.documents import find_pull
+from stackqual.store import pulls, repositories
+from stackqual.store.tables import PullRow
+
+Action = Literal["add", "remove", "undo"]
+
+
+def edits_of(context: Context, repo: str, number: int) -> Edits:
+    with context.database.read() as session:
+        return find_pull(session, repo, number).pull.edits
+
+
+def edit_edge(
+    context: Context, repo: str, number: int, other: str, action: Action, by: str, reason: str = ""
+) -> None:
+    """A pull has one edit for each other pull, so this replaces any earlier one."""
+    with context.database.write() as session:
+        row = _open_pull(session, repo, number)
+        known = pulls.StoredPulls(session, row.repository)
+        branches = BaseBranches(known, row.repository.default_branch)
+        name, edits = _full_name(row.pull.repo, other), row.pull.edits
+        kept = tuple(edit for edit in edits.edges if edit.pull.lower() != name.lower())
+        unedited = row.pull.model_copy(update={"edits": Edits(edges=kept)})
+        if action == "undo":
+            if kept == edits.edges:
+                raise NotFoundError(
+                    f"No maintainer has edited the edge from {row.pull.name} to {name}."
+                )
+        else:
+            (_check_addition if action == "add" else _check_removal)(branches, unedited, name)
+            kept += (EdgeEdit(pull=name, action=action, by=by, reason=reason),)
+        if len(kept) > MOST_PULLS:
+            raise StackqualError(f"{row.pull.name} has {MOST_PULLS} edits, the limit; undo some.")
+        _store(session, row, edits.model_copy(update={"edges": kept}))
+    context.send(TaskName.REFRESH)
+
+
+def state_range(context: Context, repo: str, number: int, after: str, by: str) -> None:
+    with context.database.read() as session:
+        pull = _open_pull(session, repo, number).pull
+    if not re.fullmatch(r"[0-9a-f]{40}", after := after.lower()):
+        raise StackqualError(f"{after!r} is not a commit id; give all 40 hex digits.")
+    mirror = context.mirror(pull.repo)
+    if not mirror.has_commit(pull.head):
+        raise StackqualError(f"The head of {pull.name} has not been fetched yet; try again soon.")
+    if after == pull.head:
+        raise StackqualError(
+            f"That is the head of {pull.name}; name the last commit that is not its own."
+        )
+    if not (mirror.has_commit(after) and holds(mirror.path, pull.head, after)):
+        raise StackqualError(f"The head of {pull.name} does not hold commit {after}.")
+    _set_range(context, repo, number, OwnRange(after=after, by=by))
+
+
+def withdraw_range(context: Context, repo: str, number: int) -> None:
+    _set_range(context, repo, number, None)
+
+
+def _set_range(context: Context, repo: str, number: int, stated: OwnRange | None) -> None:
+    with context.database.write() as session:
+        row = _open_pull(session, repo, number)
+        if not (stated or row.pull.edits.range):
+            raise NotFoundError(f"No range has been stated for {row.pull.name}.")
+        _store(session, row, row.pull.edits.model_copy(update={"range": stated}))
+    context.send(TaskName.REFRESH)
+
+
+def _open_pull(session: Session, repo: str, number: int) -> PullRow:
+    repositories.registered(session, repo)
+    row = find_pull(session, repo, number)
+    if row.state != "open":
+        raise StackqualError(f"{row.pull.name} is {row.state}, so it cannot be edited.")
+    return row
+
+
+def _full_name(repo: str, written: str) -> str:
+    found = re.fullmatch(r"(?:([^#]*)#)?([1-9][0-9]{0,8})", written)
+    if not found:
+        raise StackqualError(f"{written!r} is not a pull; write it as N, #N or OWNER/NAME#N.")
+    named = check_repo_name(found[1] or repo)
+    return pull_name(repo if named.lower() == repo.lower() else named, int(found[2]))
+
+
+def _is_merged(pull: Pull) -> bool:
+    return pull.state == "merged"
+
+
+def _check_addition(branches: BaseBranches, pull: Pull, name: str) -> None:
+    if name == pull.name:
+        raise StackqualError(f"{pull.name} cannot depend on itself.")
+    if split_name(name)[0] != pull.repo:
+        return
+    other = branches.pulls.named(name)
+    if other is None:
+        raise NotFoundError(f"{name} is not a pull that stackqual has heard of.")
+    if not _is_merged(other) and pull.name in build_graph(branches, other, _is_merged).nodes:
+        raise StackqualError(f"{name} depends on {pull.name}, so the edge would close a cycle.")
+
+
+def _check_removal(branches: BaseBranches, pull: Pull, name: str) -> None:
+    if all(edge.pull.lower() != name.lower() for edge in edges_of(branches, pull, _is_merged)):
+        raise StackqualError(
+            f"Nothing of {pull.name} itself names {name}; remove the edge from the pull that "
+            "has it, or undo it if a maintainer added it."
+        )
+
+
+def _store(session: Session, row: PullRow, edits: Edits) -> None:
+    if edits == row.pull.edits:
+        return
+    row.pull = row.pull.model_copy(update={"edits": edits})
+    # An edit can change a baseline while every head and prerequisite stays as it was.
+    for affected in (row, *pulls.above(session, row)):
+        affected.rerun = Rerun().joined(affected.rerun)
+    pulls.mark_changed(session, row)

@@ -1,0 +1,43 @@
+"""The service's intake and stack resolution in this process, with no server and no gates."""
+
+import json
+
+from stackqual.services.context import Context
+from stackqual.services.intake import Delivery, receive
+from stackqual.services.refresh import refresh
+from stackqual.services.registration import register
+from stackqual.services.views.qualifications import of_pull
+from stackqual.settings import Settings
+from stackqual.store.tables import QualificationRow
+from tests.support.project import NAME
+from tests.support.service import Events
+
+
+class Desk(Events):
+    def __init__(self, project):
+        super().__init__(project)
+        self.context = Context(Settings(home=project.home))
+        register(self.context, NAME, str(project.path))
+
+    def deliver(self, payload, event="pull_request"):
+        return receive(self.context, Delivery(None, event, json.dumps(payload).encode()))
+
+    def announce(self, *numbers):
+        for number in numbers:
+            self.deliver(self.payload(number))
+
+    def peek(self, number):
+        """The document before anything is resolved again. A stale pull's has no id."""
+        return of_pull(self.context, NAME, number)
+
+    def stack(self, number):
+        refresh(self.context)
+        found = self.peek(number)
+        assert found.id, found.notes
+        # The document shows these only once it is judged, and nothing judges here.
+        with self.context.database.read() as session:
+            stack = session.get_one(QualificationRow, found.id).inputs.stack
+        return found.model_copy(update={"reasons": stack.reasons, "notes": stack.notes})
+
+    def edges(self, number):
+        return [(int(p.pull.partition("#")[2]), p.source) for p in self.stack(number).prerequisites]
