@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session
 
 from stackqual.domain.errors import MachineFaultError, StackqualError
 from stackqual.domain.facts import Inputs
+from stackqual.domain.reasons import Code
 from stackqual.domain.stack import Stack
 from stackqual.services.advance import new_token, requests_for, supersede
 from stackqual.services.context import Context, TaskName
@@ -175,7 +176,8 @@ def _alike(old: Inputs, new: Inputs) -> bool:
     def essence(inputs: Inputs) -> object:
         stack = inputs.stack
         findings = [(reason.code, reason.pulls) for reason in stack.reasons]
-        chain = stack.declared, stack.prerequisites, stack.carried, stack.own_commits
+        vague = [note for note in stack.notes if note.code is Code.UNRESOLVED_DEPENDENCY]
+        chain = stack.declared, vague, stack.prerequisites, stack.carried, stack.own_commits
         return stack.head, stack.draft, stack.target, chain, findings, inputs.elsewhere
 
     if old.stack.base == new.stack.base:
