@@ -144,6 +144,29 @@ def test_a_clash_that_the_author_resolved_in_a_merge_stays_resolved(project, nam
     assert result["tree"] == project.head("pr1^{tree}")
 
 
+def test_a_passing_clash_of_file_and_folder_leaves_no_trace(project):
+    project.pull(1, {"thing": "a file"})
+    project.commit({"thing": None, "one": "1"})
+    update(project, 1)
+    advance(project, {"thing/inside": "x"})
+
+    result = restack(project, 1)
+
+    push(project, 1, result)
+    first, _ = result["own_commits"]
+    assert project.head(f"{first}^{{tree}}") == project.head("main^{tree}")
+
+
+def test_a_message_keeps_its_encoding(project):
+    project.pull(1, {"one": "1"})
+    project.git("-c", "i18n.commitEncoding=latin1", "commit", "-q", "--amend", "-m", "caf\udce9")
+    update(project, 1)
+    advance(project, {"later": "x"})
+    result = restack(project, 1)
+    push(project, 1, result)
+    assert project.git("log", "-1", "--format=%s", result["head"]) == "café"
+
+
 def test_a_conflict_is_one_sentence(project):
     project.pull(1, {"text": "ours"})
     project.pull(2, {"text": "theirs"})

@@ -115,6 +115,10 @@ class _Restacker:
         stack = self.resolve(_declaring(pull, needed))
         if stack.baseline is None or stack.candidate is None:
             raise RestackError(f"{pull.name} cannot be restacked: {_first_reason(stack)}")
+        if ignored := [name for name in needed if pull.edits.removes(name)]:
+            raise RestackError(
+                f"{pull.name} cannot depend on {ignored[0]}, as a maintainer removed that edge."
+            )
 
         below = {layer.pull: layer.head for layer in stack.layers[:-1]}
         start = join(self.mirror, {stack.target: stack.base, **below})
