@@ -1,0 +1,26 @@
+"""What the readers of prose and of lists find."""
+
+from dataclasses import dataclass
+
+LONGEST_QUOTE = 200
+
+
+@dataclass(frozen=True)
+class Finding:
+    symbol: str | None
+    """None when the text declares a dependency but names no pull."""
+    line: str
+    in_stack_list: bool = False
+
+
+def line_around(text: str, start: int, end: int) -> str:
+    """The line or lines that hold a span; of a long line, the part from the span on."""
+    before = text[max(0, start - 80) : start]
+    before = "" if start > 80 and "\n" not in before else before.rpartition("\n")[2]
+    end = min(end, start + LONGEST_QUOTE)
+    return before + text[start:end] + text[end : end + LONGEST_QUOTE].partition("\n")[0]
+
+
+def shorten(line: str) -> str:
+    line = " ".join(line.split())
+    return line if len(line) <= LONGEST_QUOTE else line[: LONGEST_QUOTE - 1] + "…"

@@ -1,0 +1,119 @@
+"""Dependencies that are stated in sentences and trailers."""
+
+import re
+from collections.abc import Iterator
+
+from stackqual.domain.declarations.clauses import has_plain_subject, is_asserted, opens_clause
+from stackqual.domain.declarations.findings import Finding, line_around
+from stackqual.domain.declarations.phrases import (
+    ASIDE,
+    FIRST,
+    LEAD,
+    PULLS,
+    THEN_THIS,
+    TRAIL,
+    WORD,
+    pattern,
+)
+from stackqual.domain.declarations.references import OTHER, REF
+from stackqual.domain.declarations.runs import run_at
+
+_JOINED = rf"{OTHER}\)?(?:~\([^()]{{0,80}}\))?"
+_SUBJECTS = pattern(rf"{_JOINED}(?:(?:,?~(?:and|&)|,)~{_JOINED})*+")
+_PATCH = r"(?:PRs?|pull~requests?|MRs?|patch(?:es|set)?|branch)"
+_WORK = rf"(?:{_PATCH}|changes?|fix|refactor\w*|rewrite|rework|work|series|migration|cleanup|bump)"
+_NAMED = rf"""(?:(?!(?:this|main|master|default|target|base|which|what|how|whether|no|none|nothing
+    |to|of|for|in|on|latest)\b){WORD}~){{0,5}}?"""
+_UNNAMED = pattern(rf":?~{_NAMED}(?:{_WORK}\b|to~(?:land|be~merged)|lands|is~merged)")
+_UNNAMED_PATCH = pattern(rf":?~(?:the|my|our|another|@?[\w-]{{1,40}}'s)~{_NAMED}{_PATCH}\b")
+_UNNAMED_SUBJECT = pattern(rf"\b(?:the|my|our|another)~{_NAMED}{_WORK}\b")
+_TRAILER_VALUE = pattern(r"(?<=depends-on):\ (?!none|nothing|n/?a\b|no\b|\W*(?:\n|$))\S")
+_AND = pattern(r",?~and(?:~on)?")
+_POINTS_TO_LIST = pattern(rf"""(?:~(?:both|all|the|these|those|following|two|three|four|other|open
+    |of|{PULLS}|below|to|be|being|land(?:ing)?|merged?|first|in~(?:this~)?order)\b){{0,8}},?
+    (?:~\([^()]{{0,60}}\))?[\s:.?]{{0,3}}\Z""")
+_LIST_FIRST = pattern(rf"""\W{{0,4}}(?:please~)?
+    (?: (?:merge|land)~(?:these|the~following)(?:~{PULLS})?~(?:first|before~this(?:~\w+)?)
+      | (?:the~following|these)(?:~{PULLS})?(?={TRAIL.pattern}) [^\n]{{0,80}} )\W{{0,3}}\Z""")
+_NEGATED_SUBJECT = pattern(r"\b(?:neither|nor|not|think|whether|if|after|than)~$")
+_OBJECT_OF = pattern(r"\b(?:fix(?:es)?|closes|resolves|see|supersedes|replaces|reverts):?\ $")
+_ABOUT_MERGING = pattern(r"merge|land|go(?:es)?~in|pre-?req")
+
+
+def in_prose(text: str) -> Iterator[Finding]:
+    found = [*_after_leads(text), *_before_trails(text)]
+    return (finding for _, finding in sorted(found, key=lambda pair: pair[0]))
+
+
+def announces_list(text: str) -> bool:
+    """Whether the text breaks off where its prerequisites would follow: "This is stacked on:"."""
+    text = text[-300:]
+    return bool(_LIST_FIRST.match(text.rpartition("\n")[2])) or any(
+        _POINTS_TO_LIST.match(text, lead.end()) and _counts(text, lead)
+        for lead in LEAD.finditer(text)
+    )
+
+
+def names_unnumbered_work(text: str) -> bool:
+    return not re.search(REF, text) and _UNNAMED.match(" " + text) is not None
+
+
+def _counts(text: str, lead: re.Match[str]) -> bool:
+    start = lead.start()
+    if lead[0].lower().startswith("n't"):  # The rest of "doesn't" is no part of the subject.
+        start -= len(re.split(r"\W", text[max(0, start - 8) : start])[-1])
+    if lead["label"] and ":" in text[lead.end() : lead.end() + 2] and not opens_clause(text, start):
+        return False  # "Bump dependencies: #1"
+    return is_asserted(text, start)
+
+
+def _after_leads(text: str) -> Iterator[tuple[int, Finding]]:
+    position = 0
+    while lead := LEAD.search(text, position):
+        offsets, end = run_at(text, lead.end(), loose=bool(lead["loose"]))
+        position = end  # No run is read twice.
+        unnamed = _is_unnamed(text, lead, end)
+        if not (offsets or unnamed) or not _counts(text, lead):
+            continue
+        if lead["order"] and not FIRST.match(text, end):
+            continue
+        if lead["condition"] and not THEN_THIS.match(text, end):
+            continue
+        for at in offsets:
+            start = lead.start() if at - lead.start() < 100 else at
+            yield at, Finding(text[at], line_around(text, start, at))
+        if unnamed and has_plain_subject(text, lead.start()):
+            yield end, Finding(None, line_around(text, lead.start(), end))
+
+
+def _is_unnamed(text: str, lead: re.Match[str], end: int) -> bool:
+    if end > lead.end():
+        more = _AND.match(text, end)
+        return bool(more and _UNNAMED_PATCH.match(text, more.end()))
+    if _POINTS_TO_LIST.match(text, end):
+        return False
+    if _TRAILER_VALUE.match(text, end):
+        return True
+    work = (_UNNAMED_PATCH if lead["loose"] else _UNNAMED).match(text, end)
+    return bool(work and not ASIDE.search(work[0]))
+
+
+def _before_trails(text: str) -> Iterator[tuple[int, Finding]]:
+    for subjects in _SUBJECTS.finditer(text):
+        start = subjects.start()
+        if not TRAIL.match(text, subjects.end()) or not is_asserted(text, start):
+            continue
+        if _NEGATED_SUBJECT.search(text[max(0, start - 10) : start]):
+            continue
+        # "Fixes #1, #2 must land first": the first belongs to the verb before it.
+        skipped = bool(_OBJECT_OF.search(text[max(0, start - 12) : start]))
+        outside_remarks = re.finditer(rf"\([^()]*\)|({OTHER})", subjects[0])
+        for match in [match for match in outside_remarks if match[1]][skipped:]:
+            at = start + match.start()
+            yield at, Finding(text[at], line_around(text, at, at))
+    for subject in _UNNAMED_SUBJECT.finditer(text):
+        if "following" in subject[0]:
+            continue
+        trail = TRAIL.match(text, subject.end())
+        if trail and _ABOUT_MERGING.search(trail[0]) and is_asserted(text, subject.start()):
+            yield subject.start(), Finding(None, line_around(text, subject.start(), trail.end()))
