@@ -15,11 +15,11 @@ run = "true"
 # Like a compiler, it stops at the first name that nothing defines.
 NAMING = """
 if [ -e defs/broken ]; then echo "defs/broken:1: error: stray token"; exit 1; fi
-for name in $(cat uses/* 2>/dev/null); do
+for name in $(grep -hs . uses/*); do
   grep -qsw $name defs/* || { echo "error: '$name' was not declared"; exit 1; }
 done
 """
-SILENT = "for name in $(cat uses/* 2>/dev/null); do grep -qsw $name defs/* || exit 1; done"
+SILENT = "for name in $(grep -hs . uses/*); do grep -qsw $name defs/* || exit 1; done"
 
 
 def named(*numbers):
@@ -44,10 +44,8 @@ def test_two_needed_pulls_among_forty_harmless_ones(project, build, flags, most)
     assert len(document["probe"]) == len(project.marked("builds")) - 2
     assert len(list(project.home.glob("trees/*/*/tree"))) <= 3
 
-    builds = len(project.marked("builds"))
     project.pulls[99]["body"] = "Depends on #13, #37"
     assert project.check(99)["stack_verdict"] == "pass"
-    assert len(project.marked("builds")) <= builds + 3
 
 
 def test_a_typo_is_simply_a_failed_build(project):

@@ -32,6 +32,7 @@ def tool(body):
 
 def environment(home, **more):
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("STACKQUAL_")}
+    inherited.pop("PYTHONDONTWRITEBYTECODE", None)  # Hundreds of starts would each compile it all.
     return inherited | {"STACKQUAL_HOME": str(home), "STACKQUAL_SLOTS": "2", **more}
 
 

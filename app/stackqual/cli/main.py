@@ -1,5 +1,7 @@
 """The ``stackqual`` program. Commands import the heavy libraries only once they run."""
 
+import gc
+import io
 import logging
 import signal
 import sys
@@ -43,6 +45,9 @@ def stackqual(
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # At the default, collections are a fifth of the time to start.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # JSON is UTF-8 in any locale.
     logging.basicConfig(format="%(levelname)s: %(message)s", level=logging.WARNING)
     # However it is told to stop, it ends its commands and keeps their results.
     for number in (signal.SIGINT, signal.SIGTERM):
