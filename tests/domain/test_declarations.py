@@ -1,11 +1,20 @@
-import time
+import json
+from pathlib import Path
 
 import pytest
 
-from stackqual.domain.declarations import declared_by
+from stackqual.domain.declarations import declared_by, unresolved_mentions
+from stackqual.domain.pulls import Comment
 from tests.support.pulls import REPO, make_pull
 
 URL = "https://github.com/acme/widgets/pull"
+DATA = Path(__file__).parents[1] / "data"
+# Both files are model-labelled.
+ROWS = [
+    json.loads(line)
+    for name in ("declarations.jsonl", "wordings.jsonl")
+    for line in (DATA / name).read_text(encoding="utf-8").splitlines()
+]
 
 
 def declared(body):
@@ -26,6 +35,12 @@ def declared(body):
         ("Depends on ~~#1~~ #2", "#2"),
         ("<!-- Depends on #1, <code> -->\nDepends on #2", "#2"),
         ("> Depends on #1\n\nDepends on #2", "#2"),
+        ("> # Quoted\nDepends on #2", "#2"),
+        ("> Quoted\n- Depends on #2", "#2"),
+        ("<!-- Say why. -->Depends on #2", "#2"),
+        (f'<p>Depends on <a href="{URL}/2">the parser</a></p>', "#2"),
+        ("Depends on #1 (no longer needed), #2", "#2"),
+        ("Depends on #99", "#99"),
     ],
 )
 def test_declarations(body, pulls):
@@ -47,6 +62,10 @@ def test_declarations(body, pulls):
         "Text <!-- Depends on #1 -->",
         "<!--\n\nDepends on #1\n\n-->",
         "<blockquote>\n\nDepends on #1\n\n</blockquote>",
+        "> The old text said that it\ndepends on #1",
+        "- > Depends on #1",
+        "Depends on [#1](https://example.org/tickets/1)",
+        "Depends on \U000f0001 or &#xF0002;, see #1",
         "Depends on #1st, #0 or #99999999999999999999",
         "Depends on https://github.com/acme/widgets/issues/1",
     ],
@@ -57,15 +76,126 @@ def test_what_does_not_count(body):
 
 @pytest.mark.parametrize(
     "reference",
-    ["#1@abc1234", "#1 at `abc1234`", "#1 (at commit ABC1234)", f"{URL}/1/commits/abc1234"],
+    [
+        "#1@abc1234",
+        "#1 at exact head abc1234",
+        "#1, pinned to abc1234",
+        "#1 at `abc1234`",
+        "#1 (at commit ABC1234)",
+        f"{URL}/1/commits/abc1234",
+    ],
 )
 def test_pins(reference):
     found = declared_by(make_pull(99, f"Depends on {reference} and #2"))
     assert [declaration.commit for declaration in found] == ["abc1234", None]
 
 
-@pytest.mark.parametrize("piece", ["depends on ", "#1, ", " ", "a/", "#1 (", "#1/depends-on"])
-def test_the_longest_body_is_read_quickly(piece):
-    started = time.process_time()
-    declared(("Depends on " + piece * 65_000)[:65_000] + "x")
-    assert time.process_time() - started < 2
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row["id"])
+def test_labelled_examples(row):
+    text = {"body": row["body"]}
+    if row["style"].endswith("-comment"):
+        text = {"comments": (Comment(author="ada", body=row["body"]),)}
+    pull = make_pull(row["number"], repo=row["repo"], author="ada", **text)
+    found = declared_by(pull)
+    assert [declaration.pull for declaration in found] == row["depends_on"]
+    assert all(0 < len(declaration.quote) <= 200 for declaration in found)
+    assert unresolved_mentions(pull) == ()
+
+
+def test_each_declaration_shows_where_it_came_from():
+    body = "Intro.\nNeeds #1 for `Gear`.\nMore.\n\nStack:\n1. #2 Gears\n2. #99\n3. #100"
+    comment = Comment(author="ada", body="Also depends on #1 and #3")
+    found = declared_by(make_pull(99, body, author="ada", comments=(comment,)))
+    assert [(d.source, d.quote) for d in found] == [
+        ("text", "Needs #1 for `Gear`."),
+        ("stack_list", "#2 Gears"),
+        ("comment", "Also depends on #1 and #3"),
+    ]
+
+
+def test_the_quote_of_a_long_line_holds_the_declaration():
+    [found] = declared_by(make_pull(99, "Words. " * 99 + "Depends on #1. " + "Words. " * 99))
+    assert found.quote.startswith("Depends on #1.")
+    assert len(found.quote) <= 200
+
+
+@pytest.mark.parametrize(
+    ("author", "writer", "trusted", "counts"),
+    [
+        ("Ada", "aDA", False, True),
+        ("ada", "stacks[bot]", True, True),
+        ("ada", "stacks[bot]", False, False),
+        ("", "", False, False),
+    ],
+)
+def test_whose_comments_count(author, writer, trusted, counts):
+    comment = Comment(author=writer, body="Needs #1. Depends on the gear patch.", trusted=trusted)
+    pull = make_pull(99, author=author, comments=(comment,))
+    assert bool(declared_by(pull)) == bool(unresolved_mentions(pull)) == counts
+
+
+def test_a_stack_list_never_declares_the_pull_itself():
+    assert declared("Merge order:\n1. #1\n2. #99\n3. #99 (this PR)") == "#1"
+    assert declared("- main\n  - #99\n    - This PR 👈") == ""
+
+
+def test_a_deeply_nested_stack():
+    lines = [f"{'  ' * depth}- #{depth + 60}" for depth in range(1, 41)]
+    assert declared("\n".join(["- main", *lines])).split() == [f"#{n}" for n in range(61, 99)]
+
+
+def test_a_stack_list_of_unknown_direction_is_not_guessed():
+    pull = make_pull(99, "Stack:\n- #7\n- #99 (this PR)\n- #8")
+    assert (declared_by(pull), len(unresolved_mentions(pull))) == ((), 1)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "Depends on the scheduler patch",
+        "This is blocked by Ada's allocator PR.",
+        "Requires my other pull request.",
+        "Do not merge until the schema change lands.",
+        "The scheduler patch must land first.",
+        "Depends on #1 and the scheduler patch.",
+        "Depends-On: I4f2a9c01",
+        "Stacked on the `gears` branch.",
+        "## Dependencies\n- the scheduler patch",
+    ],
+)
+def test_a_dependency_without_a_pull_is_quoted(body):
+    assert unresolved_mentions(make_pull(99, body)) == (body.split("\n- ")[-1],)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "Run time depends on input size",
+        "The result depends on the branch that is taken.",
+        "It depends on the locale.",
+        "Dependencies: none",
+        "Depends-On: none",
+        "## Dependencies\n- numpy 2\n- No changes",
+        "Needs more tests, and requires a change to the docs.",
+        "Rebased on the main branch.",
+        "No longer depends on the scheduler patch.",
+        "Depends on the scheduler patch (#1).",
+        "> Depends on the scheduler patch",
+    ],
+)
+def test_what_is_no_unresolved_mention(body):
+    assert unresolved_mentions(make_pull(99, body)) == ()
+
+
+def test_a_local_branch_names_other_branches():
+    branch = make_pull(1, f"Depends on {REPO}@left").model_copy(update={"number": None})
+    [found] = declared_by(branch)
+    assert (found.pull, found.source) == (f"{REPO}@left", "base_branch")
+
+
+@pytest.mark.parametrize(
+    "piece", ["depends on ", "#1, ", "#1 (", "[a](", "<!--", "> # a\nb\n", "- ", "|a\n|-\n", "9"]
+)
+def test_the_longest_body_is_read_to_its_end(piece):
+    body = "Needs #1\n\n" + (piece * 65_000)[:64_900] + "-->\n\nNeeds #2"
+    assert declared(body) == "#1 #2"

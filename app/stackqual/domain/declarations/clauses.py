@@ -26,13 +26,18 @@ _FILLER = pattern(r"""\b(?:also|still|now|then|therefore|thus|is|are|be|has|a|do
     |should|can|to|only|please|just|needs?|itself|in~turn|hard|\w{3,12}ly)\b|'s\b|[^\w\s]""")
 _ENDS_IN_THIS = pattern(rf"(?<!of~)(?<!on~)\b{THIS}$")
 _ONLY_THIS = pattern(rf"(?:{THIS}|we|I|note|edit|update|draft|WIP)?")
+_STILL_SO = pattern(r"(?:built|branched)\b(?![^.\n]{0,80}\b(?:but|now|until|before)\b)")
+_REASON_FIRST = pattern(rf"^(?:since|because)~[^,]*~(?={THIS}~$)")
+_DANGLING_NOT = pattern(r"\b(?:does|do|is|will|should)(?:~not|n't)\s*$")
 _QUESTION = re.compile(r"[^.!?;\n(:,]{0,120}\?")
 
 
 def is_asserted(text: str, start: int) -> bool:
     """Whether the phrase that starts here is a plain statement about this pull."""
     sentence = _sentence_before(text, start)
-    clauses = _BREAK.split(sentence)
+    if _STILL_SO.match(text, start):
+        sentence = sentence.removesuffix("was ")
+    clauses = _BREAK.split(_REASON_FIRST.sub("", sentence))
     if _DENIAL.search(clauses[-1]) or _EXAMPLE.search(sentence) or _QUESTION.match(text, start):
         return False
     subject = _subject(clauses[-1])
@@ -46,6 +51,8 @@ def is_asserted(text: str, start: int) -> bool:
     if subject.lower() in ("", "it"):
         # "#5 adds the view and depends on #4": the subject was given earlier.
         for clause in reversed(earlier):
+            if _DANGLING_NOT.search(clause) and not subject:
+                return False
             if re.match(rf"\s*{THIS}", clause, re.I):
                 break
             if _LED_BY_THIRD_PARTY.match(clause):

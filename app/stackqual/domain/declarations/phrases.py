@@ -32,8 +32,9 @@ LABEL = rf"""(?: (?:(?:hard|merge|PR|pull~request|upstream|required|stack|extern
 LEAD = pattern(rf"""
     # Here the negation belongs to the phrase: "do not merge before", "will not build without".
     (?P<barred> (?: {_NOT}~(?:be~|get~|(?:ready|safe)~(?:to|for)~)?(?:{_MERGE}|{_WORK})
-                  | \b(?:DNM|hold(?:~off)?(?:~on)?(?:~merging)?|draft|blocked|wait|fail(?:s|ing)?
-                        |red|broken) )
+                  | \b(?:DNM|hold(?:~off)?(?:~on)?(?:~merging)?|draft|blocked|wait
+                        |(?:CI|tests?|build|checks?|this|it)~(?:(?:will|is|are|be|stay)~){{0,2}}
+                         (?:fail(?:s|ing)?|red|broken)) )
                 (?:~{THIS})?(?:~(?:yet|in|as~a~draft))?,?
                 ~(?:until(?:~after)?|till|without|unless) \b
               | {_NOT}~(?:be~)?{_MERGE}(?:~{THIS})?~(?:before|ahead~of|prior~to)\b )
@@ -69,13 +70,16 @@ THEN_THIS = pattern(rf"""~(?:(?:is|are|has|have|gets?)~)?(?:been~)?(?:{_MERGE}|i
 TRAIL = pattern(rf"""
     ,?~(?:which~)?(?:(?:both|all|also|still|really)~)?
     (?: {_MUST}~(?:(?:both|all|also)~)?(?:be~|get~)?(?:reviewed~and~)?(?:{_MERGE}|go|come)~{_FIRST}
+      | {_MUST}~(?:be~merged|land|go~in)(?=[.!]|$)
+      | (?:is|are|gets?)~(?:merged|landed|in)~{_FIRST}
       | {_MUST}~precede~{THIS}
       | (?:goes|lands|merges|comes)~(?:in~)?{_FIRST}
       | first,?~(?:and~)?then~{THIS}
       | (?:is|are)~(?:(?:a|an|the|both|also)~)?(?:(?:hard|strict|direct)~)?
         (?:pre-?req(?:uisite)?s?|dependenc(?:y|ies)|blockers?|required|needed|parent|base)
         (?:~(?:for|of|by|to|before)~{THIS}|~first|~here|(?=[.,;!\n]|~\(|$))
-      | {THIS}~(?:depends~on|builds~on|needs|requires|is~(?:stacked|based|built)~on)(?=[.,;)]|$)
+      | (?P<relative>{THIS})
+        ~(?:depends~on|builds~on|needs|requires|is~(?:stacked|based|built)~on)(?=[.,;)]|$)
       | (?:blocks?|(?:is|are)~blocking)~{THIS} )
 """)
 """Words that follow a prerequisite."""

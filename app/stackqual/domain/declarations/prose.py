@@ -101,7 +101,8 @@ def _is_unnamed(text: str, lead: re.Match[str], end: int) -> bool:
 def _before_trails(text: str) -> Iterator[tuple[int, Finding]]:
     for subjects in _SUBJECTS.finditer(text):
         start = subjects.start()
-        if not TRAIL.match(text, subjects.end()) or not is_asserted(text, start):
+        trail = TRAIL.match(text, subjects.end())
+        if not trail or not (trail["relative"] or is_asserted(text, start)):
             continue
         if _NEGATED_SUBJECT.search(text[max(0, start - 10) : start]):
             continue

@@ -14,7 +14,9 @@ _DESCRIBED = pattern(rf"""[:\s]{{0,3}}(?:on~)?
       | (?:(?<=PR)|(?<=patch)|(?<=change)|(?<=branch)|(?<=fix)|(?<=refactor)),?~ )
     ({REF})""")
 _DEFINITE = pattern(r"(?:the|my|our|@?[\w-]+'s|changes|work|code|commits|fix(?:es)?)\b|\W")
-_REMARK = pattern(r"(?:~?\([^()]{0,200}\)|'s(?:~\w{1,20}){1,2}?(?=,|~and))?")
+_REMARK = pattern(r"""(?: ~?\([^()]{0,200}\) | 's(?:~\w{1,20}){1,2}?(?=,|~and)
+    | ~(?:(?:being|to~be)~merged|landing|to~land)(?=,?~and) )?""")
+_POSSESSED = pattern(r"'s(?:~\w{1,20}){1,2}")
 _JOINER = pattern(r"""(?:~?(?:[,;&+/\u2013-]|and\b|plus\b|as~well~as\b|then\b|through\b)){1,3}~?
     | \ """)
 _NEW_CLAUSE = pattern(r"""\ (?:is|are|was|will|has|have|can|should|must|would|stays|remains|follows
@@ -34,6 +36,8 @@ def run_at(text: str, position: int, loose: bool = False) -> tuple[list[int], in
         after = at + 1 + (text[at - 1 : at] + text[at + 1 : at + 2] == "()")
         if count and _NEW_CLAUSE.match(text, after) and not _MERGED.match(text, after):
             break
+        if (possessed := _POSSESSED.match(text, after)) and ASIDE.search(possessed[0]):
+            break  # "#1's discussion"
         if not WITHDRAWN.match(text, after):
             found.append(at)
         end = remark.end() if (remark := _REMARK.match(text, after)) else after

@@ -76,6 +76,6 @@ def _entry(line: str) -> Iterator[Finding]:
         offsets = [] if WITHDRAWN.match(line, at + 1) else run_at(line, at)[0]
     else:
         offsets = []
-        if names_unnumbered_work(line):
+        if " " in line and " | " not in line and names_unnumbered_work(line):
             yield Finding(None, line[:400])
     yield from (Finding(line[at], line[:400]) for at in offsets if line[at] != SELF)

@@ -134,8 +134,6 @@ def _oldest_first(
         return True
     if _NEWEST_FIRST_TOOL.search(around):
         return False
-    if first.numbered:
-        return True
     if entries[here].line.lstrip("_").startswith("->") and "Stacked PRs" in around:
         return False  # stack-pr does not sign its list.
     numbers = [
@@ -143,6 +141,9 @@ def _oldest_first(
         for index, entry in enumerate(entries)
         if entry.symbol or index == here
     ]
+    falling = numbers == sorted(numbers, reverse=True)
+    if first.numbered:
+        return not (falling and len(numbers) > 2)
     if numbers == sorted(numbers):
         return True
-    return False if numbers == sorted(numbers, reverse=True) else None
+    return False if falling else None
