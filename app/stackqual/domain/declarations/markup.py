@@ -113,7 +113,8 @@ class _Words:
                 self._parts[start:] = [" ", without_symbols(target), " "]
             elif re.search(r"#\d", label):
                 self._parts[start:] = [self._symbols.opaque(self._symbols.spell(label))]
-        self._link = (url, len(self._parts)) if url else None
+        # One long link definition can be used thousands of times.
+        self._link = (url[:300], len(self._parts)) if url else None
 
     def _add(self, text: str, code: bool = False) -> None:
         if not self._hidden and not self._struck:
