@@ -39,5 +39,6 @@ def test_the_programs_of_a_command_are_those_outside_the_tree():
         "cmake",
         "/opt/bin/ninja",
     }
+    assert programs(("timeout", "9", "sh", "-e", "/x.sh", "/log")) == {"timeout", "sh", "/x.sh"}
     assert programs(("llc", "other")) == {"llc"}
     assert programs(("{tree}/llc",)) == set()

@@ -21,7 +21,7 @@ HEALTHY = World(0, tuple(GATES), (), 3, 0, 0, 0, stacked=True, audited=True, rer
 def test_the_worlds_reach_every_verdict():
     verdicts = Counter(
         replace(HEALTHY, seed=seed, gates=("unit", "corpus"), trouble=0.15).verdict(Random(0))
-        for seed in range(40)
+        for seed in range(150)
     )
     assert min(verdicts[verdict] for verdict in Verdict) >= 3
 

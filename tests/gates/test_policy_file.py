@@ -35,6 +35,7 @@ NUMERICAL = GATE.replace('"corpus"\ncorpus', '"numerical"\ncorpus') + 'format = 
         (GATE + 'build = "asan"', "gates.g.build names 'asan', which does not exist."),
         (GATE + "matrix = { bank = [] }", "gates.g.matrix.bank is empty"),
         (GATE + "matrix = { bank = [1] }", "put {bank} in run"),
+        (GATE + 'paths = ["!docs"]', "gates.g.paths cannot leave paths out with !"),
         (GATE + "paths = []", "gates.g.paths is empty"),
         (GATE.replace("{input}", "{inptu}"), "Did you mean {input}?"),
         (GATE.replace('corpus = "objects"', 'corpus = "object"'), "Did you mean objects?"),

@@ -29,6 +29,11 @@ def test_a_registered_repositorys_candidate_is_checked_out_for_the_gates(project
         announce_gears()
         assert service.verdict(1).codes == ["gate_failed"]
 
+        gears.pull(7, {"api": "new", "tool": None})
+        announce_gears()
+        document = service.verdict(1)
+        assert (document["verdict"], document["stack_verdict"]) == ("pass", "fail")
+
         gears.pull(7, {"api": "new"})
         announce_gears()
         document = service.verdict(1)

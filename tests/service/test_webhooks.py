@@ -142,3 +142,29 @@ def test_a_local_check_never_becomes_the_services_verdict(project, service):
     easy.write_text('[gates.easy]\nkind = "command"\nrun = "true"')
     assert project.check(1, "--policy", easy)["verdict"] == "pass"
     assert service.verdict(1)["verdict"] == "fail"
+
+
+def test_a_landing_shows_that_the_target_moved_and_a_child_brings_its_parent_along(
+    project, service
+):
+    project.pull(1, {"tool": tool('grep -q delta "$1" && exit 1')})
+    project.pull(3, {"corpus/d.txt": "delta"})
+    service.announce(1, 3)
+    assert service.verdict(1)["ready"]
+    project.squash(3)
+    service.announce(3)
+    assert not service.verdict(1)["ready"]
+
+    project.pull(2, {"README": "x"}, start="pr1", base="pr1")
+    service.announce(2)
+    assert service.verdict(2)["stack_verdict"] == "fail"
+
+
+def test_registering_an_edited_policy_again_requalifies(project, service):
+    project.pull(1, {"README": "x"})
+    policy = project.marks / "policy.toml"
+    for run, verdict in [("true", "pass"), ("test ! -e README", "fail")]:
+        policy.write_text(f'[gates.unit]\nkind = "command"\nrun = "{run}"')
+        project.run("repo", "add", NAME, "--url", project.path, "--policy", policy)
+        service.announce(1)
+        assert service.verdict(1)["verdict"] == verdict

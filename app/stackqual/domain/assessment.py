@@ -1,5 +1,6 @@
 """Takes a qualification's gates through their builds and stages, as far as the evidence goes."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from stackqual.domain.builds import Built
@@ -55,14 +56,13 @@ class Assessment:
             if name is not None
         ]
 
-    def broken_build(self) -> tuple[str, Observation] | None:
-        """The first build that a required gate needs and that only the candidate fails."""
+    def broken_builds(self) -> Iterator[tuple[str, Observation, Reason]]:
+        """The builds that a required gate needs and that only the candidate fails."""
         needed = {self.policy.build_of(gate) for gate in self.gates.values() if gate.required}
         for (name, side), made in self.builds.items():
             broken = made.failure if side == "candidate" and name in needed else None
             if name and broken and self.builds[name, "baseline"].value:
-                return name, broken
-        return None
+                yield name, broken, _build_failed(name, broken)
 
     def builds_well(self) -> bool:
         return all(made.value for (_, side), made in self.builds.items() if side == "candidate")
@@ -122,11 +122,7 @@ class Assessment:
                 next_step="Repair the target or the prerequisites, or the build in the policy.",
             )
         else:
-            reason = Reason(
-                code=Code.BUILD_FAILED,
-                message=f"Build {name} breaks with this change: {candidate.failure.message}",
-                next_step="Read the build's log, mend the change and push.",
-            )
+            reason = _build_failed(name, candidate.failure)
         return Result(Outcome.NOT_RUN, f"Held by build {name}, which failed.", [reason])
 
     def _assess(self, name: str, gate: Gate) -> Result:
@@ -169,6 +165,14 @@ class Assessment:
         )
         self.runs[name] = ledger.asked
         return result
+
+
+def _build_failed(name: str | None, failure: Observation) -> Reason:
+    return Reason(
+        code=Code.BUILD_FAILED,
+        message=f"Build {name} breaks with this change: {failure.message}",
+        next_step="Read the build's log, mend the change and push.",
+    )
 
 
 def _stopped(name: str, code: Code, message: str, next_step: str) -> Result:

@@ -11,7 +11,6 @@ class Build(Limits):
     run: Run
     inputs: Globs | None = None
     artifacts: Globs | None = None
-    fingerprint: Run | None = None
     incremental: bool = False
     scratch: Words = ("**/.ninja_log", "**/.ninja_deps", "**/__pycache__")
     """Files of the build that gates may change without the build being made again."""
@@ -20,7 +19,7 @@ class Build(Limits):
 class Toolchain(Record):
     """What to look at on a worker to tell one environment from another."""
 
-    fingerprint: Command | None
+    fingerprints: tuple[Command, ...]
     programs: tuple[str, ...]
     env: dict[str, str]
     worker: tuple[str, ...]

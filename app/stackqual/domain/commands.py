@@ -10,7 +10,11 @@ Command = str | tuple[str, ...]
 # ``${name}`` belongs to the shell.
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
 _SHELL_TOKEN = re.compile(rf"{_PLACEHOLDER.pattern}|\\['\"\\()$]|\$\(|['\"()]")
-_PROGRAM = re.compile(r"(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*([\w/.+-]+)(?![^\s;&|)])")
+_SEPARATOR = re.compile(r"(?<!\\)[;&|()`\n]")
+_NOT_A_PROGRAM = re.compile(r"-.*|\w+=.*|[\d.]+[smhd]?|!|if|then|else|do|while|until")
+_STARTS_THE_NEXT = re.compile(
+    r"env|exec|nice|time|timeout|xargs|(ba|da|z)?sh|node|perl|python[\d.]*|ruby"
+)
 
 
 def placeholders(command: Command) -> set[str]:
@@ -19,9 +23,17 @@ def placeholders(command: Command) -> set[str]:
 
 
 def programs(command: Command) -> set[str]:
-    """The machine's own programs that a command starts: names on PATH and absolute paths."""
-    words = _PROGRAM.findall(command) if isinstance(command, str) else command[:1]
-    return {word for word in words if "{" not in word and (word[0] == "/" or "/" not in word)}
+    """The machine's own programs and scripts that a command starts: on PATH, or by full path."""
+    found = set()
+    for words in (
+        map(str.split, _SEPARATOR.split(command)) if isinstance(command, str) else [command]
+    ):
+        for word in (w.strip("'\"") for w in words if not _NOT_A_PROGRAM.fullmatch(w)):
+            if re.fullmatch(r"/[^{\0]+|[\w.+-]+", word):
+                found.add(word)
+            if not _STARTS_THE_NEXT.fullmatch(word.rpartition("/")[2]):
+                break
+    return found
 
 
 def expand(command: Command, values: Mapping[str, str], changed: Sequence[str] = ()) -> list[str]:

@@ -13,7 +13,7 @@ from stackqual.domain.policy import Policy
 from stackqual.domain.preparation import Preparation
 from stackqual.domain.probe import Probe
 from stackqual.domain.reasons import FAILING, Code, Reason
-from stackqual.domain.reports import GateReport, Judgement, Outcome, State, Verdict
+from stackqual.domain.reports import GateReport, Judgement, Outcome, ProbeReport, State, Verdict
 from stackqual.domain.trial import Result
 
 _NOT_APPLICABLE = Result(Outcome.NOT_APPLICABLE, "The pull touches none of its paths.")
@@ -70,15 +70,7 @@ def _walk(facts: Facts) -> tuple[list[Want], Judgement]:
     for name, result in results.items():
         (reasons if policy.gates[name].required else notes).extend(result.reasons)
     reasons += unmet(policy, stack, results)
-    broken = assessment.broken_build()
-    probe = Probe(
-        assessment.prepare, broken[0] if broken else policy.main_build(assessment.gates.values())
-    )
-    if policy.probe.builds and broken:
-        if found := probe.missing(broken[1]):
-            reasons = [found, *(r for r in reasons if r.code is not Code.BUILD_FAILED)]
-    elif policy.probe.builds and facts.requests.probe and assessment.builds_well():
-        notes += filter(None, [probe.unneeded()])
+    tried = _probe(assessment, reasons, notes) if policy.probe.builds else []
     finished = not assessment.wants
     if finished and not reasons and not _passed(policy, results):
         reasons.append(nothing_passed(results))
@@ -89,9 +81,24 @@ def _walk(facts: Facts) -> tuple[list[Want], Judgement]:
         notes=_ranked(note for note in notes if note not in reasons),
         builds=tuple(assessment.build_reports()),
         gates=_reports(policy, results, assessment.runs),
-        probe=tuple(probe.tried.values()),
+        probe=tuple(tried),
         items={name: result.items for name, result in results.items()},
     )
+
+
+def _probe(assessment: Assessment, reasons: list[Reason], notes: list[Reason]) -> list[ProbeReport]:
+    """Each broken build is probed apart: pulls that mend one excuse no other."""
+    probes = []
+    for build, failure, failed in assessment.broken_builds():
+        probes.append(Probe(assessment.prepare, build))
+        if found := probes[-1].missing(failure):
+            reasons[:] = [found, *(reason for reason in reasons if reason != failed)]
+    if assessment.facts.requests.probe and assessment.builds_well():
+        probes.append(
+            Probe(assessment.prepare, assessment.policy.main_build(assessment.gates.values()))
+        )
+        notes += filter(None, [probes[-1].unneeded()])
+    return [report for probe in probes for report in probe.tried.values()]
 
 
 def _without_candidate(facts: Facts, policy: Policy) -> tuple[list[Want], Judgement]:

@@ -19,7 +19,7 @@ class Qualification(Judgement, Stack):
     ready: bool = False
     """It passed on the target as it is now, is no draft, and every prerequisite has merged."""
     fresh: bool = True
-    """The target has not moved since ``base``."""
+    """The target has not moved since ``base``, nor since any layer below was judged."""
     policy: str | None = None
     """Where the policy came from."""
 
@@ -30,6 +30,7 @@ class Standing:
 
     state: State
     verdict: Verdict | None = None
+    same_base: bool = True
 
 
 def stack_verdict(own: Standing, chain: Mapping[str, Standing]) -> Verdict | None:

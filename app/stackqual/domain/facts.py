@@ -31,7 +31,7 @@ class Inputs(Record):
     sources: dict[str, dict[str, str]] = Field(default_factory=dict)
     """For each build with ``inputs``, each tree cut down to them."""
     folders: dict[str, tuple[str, ...]] = Field(default_factory=dict)
-    """For each corpus in the repository, its folder in the target and then in the candidate."""
+    """For each corpus in the repository, its folder in the target, baseline and candidate."""
     elsewhere: dict[str, str] = Field(default_factory=dict)
     """For each other repository that holds a prerequisite, the tree of its candidate."""
     grafted: dict[str, str] = Field(default_factory=dict)

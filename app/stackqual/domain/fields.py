@@ -42,6 +42,12 @@ def _regex(pattern: str) -> str:
     return pattern
 
 
+def _not_negated(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    if any(pattern.startswith("!") for pattern in patterns):
+        raise ValueError("cannot leave paths out with !; list those that it should match")
+    return patterns
+
+
 def _listed(value: object) -> object:
     return [value] if isinstance(value, str | int) else value
 
@@ -54,7 +60,7 @@ Run = Annotated[Command, BeforeValidator(_command)]
 Regex = Annotated[str, AfterValidator(_regex)]
 Word = Annotated[str, StringConstraints(min_length=1, pattern=r"^[^\x00]*$")]
 Words = Annotated[tuple[Word, ...], BeforeValidator(_listed)]
-Globs = Annotated[Words, Field(min_length=1)]
+Globs = Annotated[Words, Field(min_length=1), AfterValidator(_not_negated)]
 Text = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$"), BeforeValidator(_text)]
 Env = dict[Annotated[str, StringConstraints(pattern=r"^[A-Za-z_]\w*$")], Text]
 Seconds = Annotated[float, Field(gt=0, le=7 * 24 * 3600, strict=True)]
@@ -82,4 +88,5 @@ class Limits(Table):
     memory: Size | None = None
     output_limit: Size = ByteSize(2 * 1024**3)
     infrastructure: Match | None = None
+    fingerprint: Run | None = None
     worker: Words = ()

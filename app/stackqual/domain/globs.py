@@ -1,5 +1,6 @@
 """Path patterns: ``*`` stays inside a folder and ``**`` crosses folders."""
 
+import re
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -11,7 +12,7 @@ _FLAGS = glob.GLOBSTAR | glob.BRACE | glob.FORCEUNIX
 @lru_cache(maxsize=256)
 def path_matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
     """Match repository paths. A pattern that names a folder takes in all that is under it."""
-    bare = [pattern.removeprefix("./").strip("/") for pattern in patterns]
+    bare = [re.sub(r"^\.(/|$)", "", pattern).strip("/") or "**" for pattern in patterns]
     return glob.compile([*bare, *(f"{p}/**" for p in bare)], flags=_FLAGS | glob.DOTGLOB).match
 
 

@@ -32,7 +32,7 @@ class SurveyRecipe(_KeyedOnAll):
 
 
 class ListRecipe(_KeyedOnAll):
-    """List a corpus: from its folder in the target and the candidate, or afresh from disk."""
+    """List a corpus: from its folder in each side's tree, or afresh from disk."""
 
     action: Literal["list"] = "list"
     repo: str

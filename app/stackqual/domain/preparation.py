@@ -115,7 +115,7 @@ class Preparation:
         alike = {
             other.key: other
             for other in every
-            if (other.worker, other.fingerprint) == (toolchain.worker, toolchain.fingerprint)
+            if (other.worker, other.fingerprints) == (toolchain.worker, toolchain.fingerprints)
         }
         recipe = SurveyRecipe(
             token=self.facts.requests.survey, toolchains=tuple(alike[key] for key in sorted(alike))
@@ -133,13 +133,14 @@ class Preparation:
 
 
 def _build_toolchain(build: Build) -> Toolchain:
-    return _toolchain(build, [build.run], build.fingerprint)
+    return _toolchain(build, [build.run], None)
 
 
-def _toolchain(
-    limits: Limits, commands: Iterable[Command], fingerprint: Command | None
-) -> Toolchain:
+def _toolchain(limits: Limits, commands: Iterable[Command], of_build: Command | None) -> Toolchain:
     names = sorted({name for command in commands for name in programs(command)})
     return Toolchain(
-        fingerprint=fingerprint, programs=tuple(names), env=limits.env, worker=limits.worker
+        fingerprints=tuple(filter(None, [of_build, limits.fingerprint])),
+        programs=tuple(names),
+        env=limits.env,
+        worker=limits.worker,
     )

@@ -43,8 +43,11 @@ def _shown_by(baseline: Runs, after: Observation) -> bool:
 
 
 def is_suspect(baseline: Runs, candidate: Runs) -> bool:
-    """A baseline time-out is one too: a slow machine could hide a regression behind it."""
-    return _any_worse(baseline, candidate) or any(run.status is Status.TIMEOUT for run in baseline)
+    """So is a baseline that the machine may have failed: a regression could hide behind it."""
+    before = {run.status for run in baseline}
+    # A check that timed out or was killed makes its item wrong.
+    hides = before & {Status.CRASHED, Status.WRONG} and not all(run.ok for run in candidate)
+    return _any_worse(baseline, candidate) or Status.TIMEOUT in before or bool(hides)
 
 
 def same_outcomes(baseline: Runs, candidate: Runs) -> bool:

@@ -73,7 +73,7 @@ class Bench:
         path, own = self.env["PATH"], list(self._folders.values())
         if ending.unstartable and is_missing_tool(argv[0], path, own):
             raise MachineFaultError(f"{argv[0]} is not installed on the worker")
-        if fault := run.machine_fault(path, own):
+        if fault := run.machine_fault(command, path, own):
             raise MachineFaultError(self._readable(fault))
         return run
 

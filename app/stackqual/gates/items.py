@@ -92,7 +92,10 @@ class ItemGate(GateKind):
                     key = task.key if (task := tasks.ready.get(item.key)) else ""
                     runs = baseline.get(key, []), candidate.get(key, [])
                     tally.add(item.path, cell, *runs, obstacle=tasks.unready.get(item.key))
-        return Result(Outcome.RUNNING, "Running.") if pending else tally.result()
+        if pending:
+            return Result(Outcome.RUNNING, "Running.")
+        unread = "input" not in placeholders(self.run) and len({item.key for item in items}) > 1
+        return tally.result(unread=unread)
 
 
 def _both_sides(

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
+from stackqual.domain.commands import Command, programs
 from stackqual.domain.fields import Limits, Match
 from stackqual.domain.observations import Status
 from stackqual.gates.files import ends, search
@@ -15,12 +16,20 @@ from stackqual.gates.files import ends, search
 # A shell reports its child's death as 128 plus the signal.
 _CRASHES = {
     128 + number: number
-    for number in (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV)
+    for number in (
+        signal.SIGABRT,
+        signal.SIGBUS,
+        signal.SIGFPE,
+        signal.SIGILL,
+        signal.SIGKILL,
+        signal.SIGSEGV,
+    )
 }
 _TELLING = re.compile(r"^(?!\s).*?(?:error|fatal|assert|fail|panic|undefined)", re.IGNORECASE)
 _NOT_FOUND = re.compile(
-    r"(?:^|: )\W?(?P<shell>/?[\w.+-][\w./+-]*)\W?: (?:command )?not found$"
-    r"|^(?:g?make(?:\[\d+\])?|\S*env): \W?(?P<exec>[\w./+-]+)\W?: No such file or directory$",
+    r": (?P<shell>[\w./+-]+): (?:command )?not found$"
+    r"|^(?:g?make(?:\[\d+\])?|\S*env|nice|timeout|xargs): (?:failed to run command )?"
+    r"['\u2018]?(?P<exec>[\w./+-]+)['\u2019]?: No such file or directory$",
     re.MULTILINE,
 )
 
@@ -92,19 +101,27 @@ class Run:
             return Status.FAILED, self._explained(f"exit {ending.exit}")
         return Status.OK, ""
 
-    def machine_fault(self, path: str, own_folders: Sequence[str]) -> str | None:
+    def machine_fault(self, command: Command, path: str, own_folders: Sequence[str]) -> str | None:
         """Why this run says nothing about the change, if it does not."""
         if self.matches(self.limits.infrastructure):
             return self._explained("the policy's infrastructure rule matched")
-        if not self.ending.exit:
+        if not self.ending.exit and not isinstance(command, str):
             return None
         text = self._text(self.log)
-        if "No space left on device" in text or "Disk quota exceeded" in text:
+        if self.ending.exit and (
+            "No space left on device" in text or "Disk quota exceeded" in text
+        ):
             return "the disk is full"
-        if self.ending.exit == 127 or "Error 127" in text or "code=127" in text:
-            for found in _NOT_FOUND.finditer(text):
-                if is_missing_tool(name := found["shell"] or found["exec"], path, own_folders):
-                    return f"{name} is not installed on the worker"
+        stopped_it = self.ending.exit == 127 or (
+            self.ending.exit and re.search(r"(Error |code=)127", text)
+        )
+        for found in _NOT_FOUND.finditer(text):
+            name = found["shell"] or found["exec"]
+            # A pipeline hides the status of all but its last program.
+            if (stopped_it or name in programs(command)) and is_missing_tool(
+                name, path, own_folders
+            ):
+                return f"{name} is not installed on the worker"
         return None
 
     def _explained(self, what: str) -> str:

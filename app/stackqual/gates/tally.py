@@ -64,11 +64,14 @@ class Tally:
         if kind is Transition.FLAKY and not same_outcomes(baseline, candidate):
             self.unsteady.append(item)
 
-    def result(self) -> Result:
+    def result(self, *, unread: bool) -> Result:
         counts = _counts(sum(self.cells.values(), Counter[str]()))
         reasons = [*self._failures(), *self._doubts()]
         if not reasons and not self.ok:
             reasons.append(self._no_evidence(counts))
+        elif not reasons and unread:
+            message = f"Gate {self.trial.name} never hands its items to its command."
+            reasons.append(self.trial.reason(Code.NO_EVIDENCE, message, "Put {input} in its run."))
         reasons += self._demands()
         others = [
             f"{number:,} {kind.value.replace('_', ' ')}"

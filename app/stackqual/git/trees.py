@@ -84,7 +84,19 @@ def graft(mirror: Mirror, tree: str | None, path: str, subtree: str) -> str:
 def switch(mirror: Mirror, tree: str, folder: Path, index: Path) -> None:
     """Make the folder's tracked files the tree's, touching only those that differ."""
     env = {"GIT_INDEX_FILE": str(index), "GIT_WORK_TREE": str(folder)}
+    attributes = (
+        "diff-index",
+        "--cached",
+        "--name-only",
+        tree,
+        "--",
+        ":(top,glob)**/.gitattributes",
+    )
+    converts_anew = index.exists() and git(mirror.path, *attributes, env=env)
     git(mirror.path, "read-tree", "--reset", "-u", tree, env=env)
+    if converts_anew:  # Attributes change the bytes of files that are themselves the same.
+        index.unlink()
+        git(mirror.path, "read-tree", "--reset", "-u", tree, env=env)
 
 
 def carry_over(mirror: Mirror, old: str, new: str, folder: Path, index: Path) -> None:

@@ -4,6 +4,8 @@
 so there is no moment in which a stored PASS speaks for a stack that has changed under it.
 """
 
+from collections import defaultdict
+
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
@@ -13,6 +15,7 @@ from stackqual.domain.pulls import split_name
 from stackqual.domain.reasons import Code, Reason
 from stackqual.domain.reports import State, Verdict
 from stackqual.store import pulls, qualifications, repositories
+from stackqual.store.qualifications import SERVICE
 from stackqual.store.tables import PullRow, QualificationRow, RepositoryRow
 
 PATIENCE = 5
@@ -51,11 +54,12 @@ def document(session: Session, row: QualificationRow) -> Qualification:
     current = (
         not (row.superseded or pull.stale) and pull.state == "open" and row.head == pull.pull.head
     )
-    own = Standing(judgement.state, judgement.verdict)
+    own, chain = Standing(judgement.state, judgement.verdict), _chain(session, row)
+    fresh = fresh and all(layer.same_base for layer in chain.values())
     return Qualification(
         **dict(stack) | dict(judgement) | {"title": pull.pull.title},
         id=row.id,
-        stack_verdict=stack_verdict(own, _chain(session, row)),
+        stack_verdict=stack_verdict(own, chain),
         ready=current and is_ready(stack, judgement.verdict, fresh),
         fresh=fresh,
         policy=row.inputs.policy.name,
@@ -63,26 +67,58 @@ def document(session: Session, row: QualificationRow) -> Qualification:
 
 
 def _chain(session: Session, row: QualificationRow) -> dict[str, Standing]:
-    """Each unmerged prerequisite of this repository, at the head that this layer rests on."""
+    """Each unmerged prerequisite in a known repository, at the head that this layer rests on."""
     stack = row.inputs.stack
-    names = {split_name(p.pull): p.head for p in stack.prerequisites if not p.merged}
-    heads = {key: head for (repo, key), head in names.items() if repo.lower() == stack.repo.lower()}
-    chain = dict.fromkeys(heads, _UNJUDGED)
-    if not heads:
-        return chain
-    below = PullRow.repository_id == row.pull.repository_id, PullRow.key.in_(heads)
+    by_repo: dict[str, dict[str, str | None]] = defaultdict(dict)
+    for prerequisite in stack.prerequisites:
+        if not prerequisite.merged:
+            repo, key = split_name(prerequisite.pull)
+            by_repo[repo.lower()][key] = prerequisite.head
+    chain: dict[str, Standing] = {}
+    for repo, heads in by_repo.items():
+        if repo == stack.repo.lower():
+            layers = _layers(session, row, row.pull.repository_id, row.run, heads)
+        elif other := repositories.find(session, repo):
+            layers = _layers(session, row, other.id, SERVICE, heads)
+        else:
+            continue
+        chain |= {repo + key: standing for key, standing in layers.items()}
+    return chain
+
+
+def _layers(
+    session: Session,
+    top: QualificationRow,
+    repository_id: int,
+    run: str,
+    heads: dict[str, str | None],
+) -> dict[str, Standing]:
+    is_here = repository_id == top.pull.repository_id
+    below = PullRow.repository_id == repository_id, PullRow.key.in_(heads)
     judged = QualificationRow
-    query = select(PullRow.key, judged.head, judged.state, judged.verdict).join(judged)
-    for key, head, state, verdict in session.execute(
-        query.where(*below, judged.run == row.run).order_by(judged.id)
-    ):
-        if head == heads[key]:
-            chain[key] = Standing(State(state), Verdict(verdict) if verdict else None)
-    if not row.superseded:
+    query = select(PullRow.key, judged.id, judged.head, judged.state, judged.verdict, judged.trees)
+    rows = session.execute(query.join(judged).where(*below, judged.run == run).order_by(judged.id))
+    newest = {row.key: row for row in rows if heads[row.key] in (row.head, None)}
+    layers = dict.fromkeys(heads, _UNJUDGED)
+    for key, row in newest.items():
+        # A layer that was let off for its target still lands in this one's.
+        let_off = is_here and row.state == State.OUT_OF_SCOPE and top.state != State.OUT_OF_SCOPE
+        if (
+            let_off
+            and session.get_one(judged, row.id).inputs.stack.target != top.inputs.stack.target
+        ):
+            continue
+        verdict = Verdict(row.verdict) if row.verdict else None
+        layers[key] = Standing(
+            State(row.state), verdict, not is_here or row.trees[0] == top.trees[0]
+        )
+    if not top.superseded:
         stale = select(PullRow.key, PullRow.tries).where(PullRow.stale > 0, PullRow.state == "open")
         for key, tries in session.execute(stale.where(*below)):
-            chain[key] = _OPEN if tries < PATIENCE else _UNJUDGED
-    return chain
+            layers[key] = _OPEN if tries < PATIENCE else _UNJUDGED
+    if run != top.run:  # A check does not wait for the service.
+        return {key: layer if layer.state.settled else _UNJUDGED for key, layer in layers.items()}
+    return layers
 
 
 def _unresolved(row: PullRow) -> Qualification:

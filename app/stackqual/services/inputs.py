@@ -57,9 +57,7 @@ def freeze(context: Context, stack: Stack, operators: PolicyFile | None) -> Inpu
     folders = {}
     for name, corpus in policy.corpora.items():
         if not corpus.on_workers:
-            found = (
-                trees.folder_id(mirror, t, corpus.path) for t in (base_tree, stack.candidate.tree)
-            )
+            found = (trees.folder_id(mirror, tree, corpus.path) for tree in inputs.trees)
             folders[name] = tuple(dict.fromkeys(filter(None, found)))
     return inputs.model_copy(update={"sources": sources, "folders": folders})
 

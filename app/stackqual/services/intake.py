@@ -115,6 +115,10 @@ def _record_pull(
     if len(row.revisions) == revisions and before and _matters(before) == _matters(row.pull):
         return
 
+    # A landing moves its target, whether or not the push's own delivery arrives.
+    target = repositories.target(session, repository.id, row.pull.base_branch)
+    if target and row.state == "merged":
+        target.pushes += 1
     pulls.mark_changed(session, row)
     current = qualifications.latest(session, row.id)
     if current and row.state != "open":

@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, or_, select
 from sqlalchemy.orm import Session
 
 from stackqual.domain.errors import MachineFaultError, StackqualError
-from stackqual.domain.facts import Inputs
+from stackqual.domain.facts import Inputs, Rerun
 from stackqual.domain.reasons import Code
 from stackqual.domain.stack import Stack
 from stackqual.services.advance import new_token, requests_for, supersede
@@ -154,6 +154,19 @@ class _Refresh:
             supersede(session, current, "a newer qualification took its place")
         requests = requests_for(inputs, self.token, row.rerun, started)
         qualifications.add(session, row, SERVICE, inputs, requests)
+        self._bring_along(session, inputs.stack)
+
+    def _bring_along(self, session: Session, stack: Stack) -> None:
+        """The stack's verdict needs every layer judged on this base. Running ones may finish."""
+        keys = [layer.pull.removeprefix(stack.repo) for layer in stack.layers[:-1]]
+        for row in pulls.every(
+            session, self.repository.id, PullRow.key.in_(keys), PullRow.state == "open"
+        ):
+            judged = qualifications.latest(session, row.id)
+            if judged and judged.judgement.state.settled:
+                theirs = judged.inputs.stack
+                if theirs.target == stack.target and theirs.base != stack.base:
+                    row.rerun, row.stale = Rerun().joined(row.rerun), row.stale + 1
 
     def _fetch_target(self, branch: str) -> str:
         with self.database.read() as session:
@@ -178,7 +191,15 @@ def _alike(old: Inputs, new: Inputs) -> bool:
         findings = [(reason.code, reason.pulls) for reason in stack.reasons]
         vague = [note for note in stack.notes if note.code is Code.UNRESOLVED_DEPENDENCY]
         chain = stack.declared, vague, stack.prerequisites, stack.carried, stack.own_commits
-        return stack.head, stack.draft, stack.target, chain, findings, inputs.elsewhere
+        return (
+            stack.head,
+            stack.draft,
+            stack.target,
+            chain,
+            findings,
+            inputs.elsewhere,
+            inputs.policy,
+        )
 
     if old.stack.base == new.stack.base:
         return (old.stack.candidate, old.stack.notes, essence(old)) == (

@@ -29,7 +29,7 @@ def register(context: Context, name: str, url: str, policy: Path | None = None) 
     policy_path = str(policy.resolve()) if policy else None
     with context.database.write() as session:
         before = repositories.find(session, name)
-        if before and (before.url, before.policy_path) != (url, policy_path):
+        if before and (policy or (before.url, before.policy_path) != (url, None)):
             session.execute(
                 update(PullRow)
                 .where(PullRow.repository_id == before.id, PullRow.state == "open")

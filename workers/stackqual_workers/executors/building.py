@@ -5,7 +5,7 @@ from pathlib import Path
 
 from stackqual.domain.builds import Checkout
 from stackqual.domain.jobs import BuildRecipe
-from stackqual.domain.observations import Observation
+from stackqual.domain.observations import Observation, Status
 from stackqual.domain.records import digest
 from stackqual_workers import artifacts
 from stackqual_workers.executors.survey import verify
@@ -39,5 +39,9 @@ def _run_build(workspace: Workspace, checkout: Checkout, tree: Path) -> Observat
     assert checkout.environment is not None
     verify(checkout.environment, workspace)
     with workspace.bench(checkout.build, {"tree": tree}) as bench:
-        status = bench.run(checkout.build.run).status(None, None)
-        return bench.finish(Observation(*status), keep_log=True)
+        run = bench.run(checkout.build.run)
+        status, message = run.status(None, None)
+        # A compiler that the kernel killed for memory only makes the build exit 2.
+        if status is Status.FAILED and run.find(r"\bKilled\b|(Error |code=)137"):
+            status = Status.CRASHED
+        return bench.finish(Observation(status, message), keep_log=True)

@@ -7,6 +7,7 @@ import shutil
 from functools import lru_cache
 
 from stackqual.domain.builds import Environment, Toolchain
+from stackqual.domain.commands import Command
 from stackqual.domain.errors import MachineFaultError
 from stackqual.domain.fields import Limits
 from stackqual.domain.jobs import SurveyRecipe
@@ -34,28 +35,29 @@ def verify(environment: Environment, workspace: Workspace) -> None:
 
 def _fingerprint(toolchain: Toolchain, workspace: Workspace, printed: dict[str, str]) -> str:
     env = workspace.machine.env | toolchain.env
-    programs = [_program(shutil.which(name, path=env["PATH"])) for name in toolchain.programs]
-    command = digest(toolchain.fingerprint, toolchain.env)
+    programs = [_program(name, env["PATH"]) for name in toolchain.programs]
+    command = digest(toolchain.fingerprints, toolchain.env)
     if command not in printed:
-        printed[command] = _output(toolchain, workspace)
+        printed[command] = digest(
+            [_output(c, toolchain, workspace) for c in toolchain.fingerprints]
+        )
     return digest(platform.system(), platform.machine(), env, programs, printed[command])
 
 
-def _output(toolchain: Toolchain, workspace: Workspace) -> str:
-    if toolchain.fingerprint is None:
-        return ""
+def _output(command: Command, toolchain: Toolchain, workspace: Workspace) -> str:
     limits = Limits(env=toolchain.env, timeout=_FINGERPRINT_SECONDS)
     with workspace.bench(limits, {"tree": workspace.folder / "tmp"}) as bench:
-        run = bench.run(toolchain.fingerprint)
+        run = bench.run(command)
         status, message = run.status(None, None)
         if status is not Status.OK:
             raise MachineFaultError(f"the fingerprint command failed: {message}")
         return portable_digest(run.log, {"scratch": str(workspace.folder)})
 
 
-def _program(path: str | None) -> str | None:
-    if path is None or not os.access(path, os.R_OK):
-        return path
+def _program(name: str, search: str) -> str | None:
+    path = name if name.startswith("/") else shutil.which(name, path=search)
+    if path is None or not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return None
     status = os.stat(path)
     return _contents(path, (status.st_ino, status.st_size, status.st_ctime_ns))
 
