@@ -73,7 +73,7 @@ def check(
     from stackqual_workers.embedded import embedded_workers
 
     with open_context(home) as context:
-        listed = _read_pulls(pulls)
+        listed = read_pulls(pulls)
         stacks = LocalStacks(context, repo, wanted=pull, name=name, base=base, pull_list=listed)
         chain = chain_inputs(stacks, policy)
         try:
@@ -113,7 +113,7 @@ def stack(
     from stackqual.services.local import LocalStacks
 
     with open_context(home) as context:
-        listed = _read_pulls(pulls)
+        listed = read_pulls(pulls)
         stacks = LocalStacks(context, repo, wanted=pull, name=name, base=base, pull_list=listed)
         every = listed is not None and pull is None
         wanted = stacks.open_pulls() if every else [stacks.wanted()]
@@ -127,7 +127,7 @@ def stack(
         say("No pull is open.")
 
 
-def _read_pulls(path: str | None) -> "PullList | None":
+def read_pulls(path: str | None) -> "PullList | None":
     from stackqual.github.pull_list import SIZE_LIMIT
     from stackqual.services.local import PullList
 

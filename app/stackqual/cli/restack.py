@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stackqual.cli.local import Base, Json, Name, PullsPath, RepoPath, Wanted, _read_pulls
+from stackqual.cli.local import Base, Json, Name, PullsPath, RepoPath, Wanted, read_pulls
 from stackqual.cli.options import INCONCLUSIVE, Home, open_context
 from stackqual.cli.terminal import complain, console, plain
 from stackqual.domain.wording import counted, listed
@@ -40,7 +40,7 @@ def restack(
     from stackqual.services.restack import RestackError, is_served, restack_local, restack_served
 
     with open_context(home) as context:
-        pull_list = _read_pulls(pulls)
+        pull_list = read_pulls(pulls)
         try:
             if name and pull and not pull_list and is_served(context, name, pull):
                 result = restack_served(context, name, pull, others or (), base)

@@ -28,6 +28,8 @@ def print_stack(console: Console, stack: Stack) -> None:
         facts = [f"at {below.head[:10]}"] if below.head else []
         facts += ["merged"] * below.merged + [f"from {below.source.replace('_', ' ')}"]
         table.add_row("" if index else "needs", plain(f"{below.pull} ({', '.join(facts)})"))
+        if below.quote and below.source != "base_branch":
+            table.add_row("", plain(f"  {below.quote}", "dim"))
     if stack.baseline and stack.candidate:
         own = f"{counted(len(stack.own_commits), 'commit')}, {counted(len(stack.changes), 'file')}"
         table.add_row("own change", f"{own}, head {stack.head[:10]}")
