@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/stackqual demo --home .demo
 
 test: $(INSTALLED)-dev
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist worksteal
 
 lint: $(INSTALLED)-dev
 	$(BIN)/ruff check .

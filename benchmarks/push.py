@@ -139,9 +139,6 @@ def main() -> None:
         for size in sorted(set(options.sizes)):
             bench.grow(size)
             rows.append(bench.row(f"{size:,}", options.rounds))
-        # A fetch reads every ref of the mirror, and loose ones cost the most.
-        git(context.mirror(NAME).path, "gc", "--quiet")
-        rows.append(bench.row(f"{bench.open:,}, after git gc", options.rounds))
     print_table(rows)
 
 

@@ -36,6 +36,12 @@ class MemoryPulls:
     def with_head(self, commits):
         return [pull for pull in self.open if set(pull.heads) & set(commits)]
 
+    def merged_at(self, commits):
+        return [pull for pull in self.pulls if pull.state == "merged" and pull.head in commits]
+
+    def sharing(self, commits):
+        return self.open
+
     def with_tip_patch(self, patches):
         tips = self.mirror.tip_patches(head for pull in self.open for head in pull.heads)
         return [pull for pull in self.open if any(tips.get(h) in patches for h in pull.heads)]

@@ -6,8 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stackqual.cli.options import FAIL, INCONCLUSIVE, PASS, Home, PolicyPath, open_context
-from stackqual.cli.terminal import console, say
+from stackqual.cli.options import (
+    FAIL,
+    INCONCLUSIVE,
+    PASS,
+    WRONG_USE,
+    Home,
+    PolicyPath,
+    open_context,
+)
+from stackqual.cli.terminal import complain, console, say
 from stackqual.domain.errors import NotFoundError
 
 if TYPE_CHECKING:
@@ -117,14 +125,22 @@ def stack(
         stacks = LocalStacks(context, repo, wanted=pull, name=name, base=base, pull_list=listed)
         every = listed is not None and pull is None
         wanted = stacks.open_pulls() if every else [stacks.wanted()]
-        resolved = [stacks.resolve(one) for one in wanted]
+        resolved = []
+        for one in wanted:
+            try:
+                resolved.append(stacks.resolve(one))
+            except NotFoundError as error:
+                if not every:
+                    raise
+                complain(f"{one.name} is left out: {error}")
     if as_json:
         print(to_json(resolved if every else resolved[0], indent=2).decode())
-        return
-    for one in resolved:
-        print_stack(console(), one)
-    if not resolved:
+    else:
+        for resolution in resolved:
+            print_stack(console(), resolution)
+    if not wanted:
         say("No pull is open.")
+    raise typer.Exit(PASS if len(resolved) == len(wanted) else WRONG_USE)
 
 
 def read_pulls(path: str | None) -> "PullList | None":

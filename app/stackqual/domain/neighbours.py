@@ -46,3 +46,8 @@ def complaints(log: str) -> list[str]:
 def quoted_words(lines: Iterable[str]) -> set[str]:
     """Compilers and linkers put the name that they could not find in quotes."""
     return {word for line in lines for quote in _QUOTED.findall(line) for word in words(quote)}
+
+
+def file_names(lines: Iterable[str]) -> set[str]:
+    """A missing ``parser.h`` is a hint even where "parser" is an everyday word."""
+    return {name.rstrip(".") for line in lines for name in re.findall(r"[\w.+-]+", line)}

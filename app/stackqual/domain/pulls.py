@@ -129,3 +129,9 @@ class Pulls(Protocol):
 
     def with_tip_patch(self, patches: Collection[str]) -> Sequence[Pull]:
         """Open pulls with a recorded head whose tip patch id is one of these."""
+
+    def merged_at(self, commits: Collection[str]) -> Sequence[Pull]:
+        """Merged pulls whose last head is one of these commits."""
+
+    def sharing(self, commits: Collection[str]) -> Sequence[Pull]:
+        """Open pulls that may have one of these commits as their own."""

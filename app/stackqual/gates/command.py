@@ -1,5 +1,7 @@
 """``command``: exit 0 passes."""
 
+import re
+
 from stackqual.domain.gate import Stage
 from stackqual.domain.jobs import GateRecipe, Task
 from stackqual.domain.ledger import CONFIRMED, Gathered
@@ -8,8 +10,11 @@ from stackqual.domain.reasons import Code, Reason
 from stackqual.domain.reports import ItemReport, Outcome
 from stackqual.domain.transitions import Transition, same_outcomes
 from stackqual.domain.trial import Result, Trial, fault_reason, outcome_of
+from stackqual.domain.wording import listed
 from stackqual.gates.bench import Bench
 from stackqual.gates.kind import GateKind
+
+_ESCAPED_BYTE = re.compile(r"\\x[89a-f][0-9a-f]")
 
 
 class CommandGate(GateKind):
@@ -20,6 +25,12 @@ class CommandGate(GateKind):
 
     def assess(self, trial: Trial) -> Result:
         recipe = trial.recipe(trial.candidate)
+        if escaped := [path for path in recipe.changed if _ESCAPED_BYTE.search(path)]:
+            message = f"Gate {trial.name} cannot be given {listed(escaped)}: the name is not UTF-8."
+            reason = trial.reason(
+                Code.INCOMPLETE, message, "Rename it, or narrow the gate's paths."
+            )
+            return Result(Outcome.INCONCLUSIVE, message, [reason])
         candidate, baseline = trial.ledger.gather(recipe), Gathered()
         if candidate.whole and all(run.ok for run in candidate.whole):
             return Result(Outcome.PASS, "Exited 0.", log=candidate.whole[-1].log)

@@ -72,6 +72,26 @@ class Audit:
             how=self._how_to_rebase(),
         )
 
+    def old_versions(self) -> Iterator[Reason]:
+        """Own commits that a prerequisite has since amended, at a head that was never seen."""
+        unmerged = {layer.pull for layer in self.below}
+        for share in self.own.prerequisites:
+            if share.is_current or self.own.stated or share.pull.name not in unmerged:
+                continue
+            theirs = self.history.reach(share.pull.head) - self.history.reach(self.own.pull.head)
+            if old := [
+                c for c in self._edited_copies(share) if any(self._amends(t, c) for t in theirs)
+            ]:
+                yield wording.old_version(share.pull.name, tuple(old))
+
+    def _amends(self, new: str, old: str) -> bool:
+        """Amending keeps the author's date, which tells it from another commit named "wip"."""
+        return (
+            self._label(new) == self._label(old)
+            and self.mirror.commit(new).author.time == self.mirror.commit(old).author.time
+            and not set(self._touched_by(new)).isdisjoint(self._touched_by(old))
+        )
+
     def notes(self, direct: Sequence[str]) -> Iterator[Reason]:
         """``direct`` are the prerequisites that the pull names itself."""
         if stated := self.own.pull.edits.range:

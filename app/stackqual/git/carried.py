@@ -27,7 +27,7 @@ class Neighbours:
         self._mirror, self._history, self._pulls = mirror, history, pulls
         commits = history.reach(*heads)
         patches = set(mirror.patches(commits).values())
-        found = (*pulls.with_head(commits), *pulls.with_tip_patch(patches))
+        found = (*pulls.with_head(commits), *pulls.with_tip_patch(patches), *pulls.sharing(commits))
         self._found = sorted({p.name: p for p in found}.values(), key=lambda p: p.number or 0)
         recorded = {head for pull in self._found for head in pull.heads if mirror.has_commit(head)}
         history.add(recorded)
@@ -59,7 +59,22 @@ class Neighbours:
                 theirs = set(self._mirror.patches(self._history.reach(other.head)).values())
                 if common := frozenset(c for c, patch in patches.items() if patch in theirs):
                     overlaps.append(Overlap(other, common))
+            elif common := self._forked_from(other, stack, unclaimed):
+                overlaps.append(Overlap(other, common))
         return carried, overlaps
+
+    def _forked_from(
+        self, other: Pull, stack: Sequence[Pull], unclaimed: AbstractSet[str]
+    ) -> frozenset[str]:
+        """What the two have in common, if it may be a head of the other that was never seen."""
+        theirs = self._history.reach(other.head)
+        common = theirs.intersection(unclaimed)
+        if not common or not theirs.isdisjoint(stack[0].heads) or stands_on(other, stack[0]):
+            return frozenset()
+        # What both have from a third pull is that pull's.
+        return common - self._history.reach(
+            *(h for p in self._found for h in p.heads if h in common)
+        )
 
     def _is_theirs(self, head: str, other: Pull, stack: Sequence[Pull]) -> bool:
         """Not if it was a head of the stack too, or went to a pull that was split off below."""

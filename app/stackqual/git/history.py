@@ -56,6 +56,14 @@ class History:
         forks = self.boundary(self._reach(head)) if head in self.parents else {head}
         return any(self._holds(fork, commit) for fork in forks)
 
+    def above(self, commits: Collection[str]) -> set[str]:
+        """The commits and their descendants."""
+        found = set(commits)
+        for commit, parents in self.parents.items():
+            if not found.isdisjoint(parents):
+                found.add(commit)
+        return found
+
     def boundary(self, commits: Collection[str]) -> set[str]:
         """The parents of the commits that are not among them."""
         return {parent for commit in commits for parent in self.parents[commit]} - set(commits)

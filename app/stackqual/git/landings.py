@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from stackqual.domain.pulls import Pull
 from stackqual.git.history import History, holds
-from stackqual.git.merges import merge_commits
+from stackqual.git.merges import apply_change, merge_commits
 from stackqual.git.mirror import Mirror
 from stackqual.git.program import git
 
@@ -33,7 +33,13 @@ def merged_into(mirror: Mirror, pull: Pull, below: Pull) -> bool:
     if pull.state != "merged" or not pull.landing or not mirror.has_commit(pull.landing):
         return False
     heads = filter(mirror.has_commit, reversed(below.heads))
-    return any(holds(mirror.path, head, pull.landing) for head in heads)
+    holder = next((head for head in heads if holds(mirror.path, head, pull.landing)), None)
+    parents = mirror.commit(pull.landing).parent_ids
+    if holder in (None, below.head) or not parents or not mirror.has_commit(below.head):
+        return holder is not None
+    # That branch was rewritten since. If the change applies anew, it was dropped on the way.
+    again = apply_change(mirror, below.head, str(parents[0]), pull.landing)
+    return not again.clean or again.tree == mirror.tree_of(below.head)
 
 
 def reverts_of(mirror: Mirror, base: str, pull: Pull, landing: Landing) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """The bare repository that holds every commit a qualification refers to."""
 
 import fcntl
+import os
 import re
 import tempfile
 from collections import deque
@@ -23,6 +24,7 @@ _COMMIT_ID = re.compile(r"[0-9a-f]{40}")
 _NO_REPOSITORY = re.compile(r"does not appear to be a git repository|repository .*not found", re.I)
 _NO_COMMIT = re.compile(r"not our ref|unadvertised object|couldn't find remote ref|bad object")
 _MOST_FETCHES = 32
+_MOST_LOOSE_PINS = 200
 _CONFIG = """\
 [core]
     filesRefLockTimeout = 10000
@@ -74,6 +76,7 @@ class Mirror:
         if new := sorted(self._unpinned(commits)):
             updates = [f"update {_PINS}/{commit} {commit}" for commit in new]
             git(self.path, "update-ref", "--stdin", stdin=lines(updates))
+            self._pack_if_cluttered()
 
     def default_branch(self, url: str) -> str:
         with _repository_at(url):
@@ -133,6 +136,14 @@ class Mirror:
         new = sorted({commit for commit in commits if commit not in self._patches})
         self._patches |= dict.fromkeys(new) | patch_ids(self.path, new)
         return {commit: patch for commit in commits if (patch := self._patches[commit])}
+
+    def _pack_if_cluttered(self) -> None:
+        """Every fetch reads every ref and its commit, which is slow while they are loose."""
+        # Another process may be packing; whichever loses the race has nothing left to do.
+        with suppress(GitError, FileNotFoundError):
+            if len(os.listdir(self.path / _PINS)) > _MOST_LOOSE_PINS:
+                git(self.path, "pack-refs", "--all")
+                git(self.path, "repack", "-d", "--quiet", "--no-write-bitmap-index")
 
     def _unpinned(self, commits: Iterable[str]) -> list[str]:
         references = self.repository.references

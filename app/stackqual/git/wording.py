@@ -173,6 +173,16 @@ def edited_copies(pull: str, commits: Words) -> Reason:
     )
 
 
+def old_version(pull: str, commits: Words) -> Reason:
+    return Reason(
+        code=Code.NEEDS_REBASE,
+        message=f"The branch holds another version of {_count(commits)} of {pull}.",
+        next_step=f"Rebase onto the head of {pull}, with any edit of yours as a new commit.",
+        pulls=(pull,),
+        commits=commits,
+    )
+
+
 def overlap(pull: str, commits: Words) -> Reason:
     return _assumed(
         f"The own commits include {_count(commits)} that {pull} has too.",

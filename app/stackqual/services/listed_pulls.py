@@ -12,9 +12,13 @@ class ListedPulls:
         pulls: Iterable[Pull],
         tip_patches: Mapping[str, str],
         fetch: Callable[[Pull], object] = lambda pull: None,
+        above: Callable[[Collection[str]], Collection[str]] = lambda commits: (),
     ) -> None:
-        """``fetch`` is called for each pull that a stack names, as few of a long list ever are."""
-        self._fetch = fetch
+        """``fetch`` is called for each pull that a stack names, as few of a long list ever are.
+
+        ``above`` gives the commits of open pulls that descend from some others.
+        """
+        self._fetch, self._above = fetch, above
         self._named: dict[tuple[str, str], Pull] = {}
         self._branches: dict[str, list[Pull]] = defaultdict(list)
         self._marks: dict[str, list[Pull]] = defaultdict(list)
@@ -24,6 +28,8 @@ class ListedPulls:
                 self._branches[pull.head_branch].append(pull)
             if pull.native_stack:
                 self._marks[f"stack:{pull.native_stack.id}"].append(pull)
+            if pull.state == "merged":
+                self._marks[f"merged:{pull.head}"].append(pull)
             for head in pull.heads if pull.state == "open" else ():
                 self._marks[f"commit:{head}"].append(pull)
                 self._marks[f"patch:{tip_patches.get(head)}"].append(pull)
@@ -47,6 +53,12 @@ class ListedPulls:
 
     def with_tip_patch(self, patches: Collection[str]) -> Sequence[Pull]:
         return self._marked(f"patch:{patch}" for patch in patches)
+
+    def merged_at(self, commits: Collection[str]) -> Sequence[Pull]:
+        return self._marked(f"merged:{commit}" for commit in commits)
+
+    def sharing(self, commits: Collection[str]) -> Sequence[Pull]:
+        return self.with_head(self._above(commits))
 
     def _marked(self, marks: Iterable[str]) -> list[Pull]:
         return list({p.name: p for mark in marks for p in self._marks.get(mark, ())}.values())

@@ -3,12 +3,14 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from stackqual.domain.errors import MachineFaultError, NotFoundError, StackqualError
 from stackqual.domain.pulls import Pull, check_repo_name
 from stackqual.domain.stack import Stack
 from stackqual.git.clone import Clone
+from stackqual.git.history import History
 from stackqual.github.pull_list import read_pull_list
 from stackqual.services.context import Context
 from stackqual.services.listed_pulls import ListedPulls
@@ -49,7 +51,9 @@ class LocalStacks:
             branch = wanted or self.clone.current_branch()
             listed = self.clone.branch_pulls(self.name, self._default_branch, branch)
         self.listed, patches = self._record(listed)
-        self.pulls = ListedPulls(self.listed, patches, self._fetch)
+        self.pulls = ListedPulls(
+            self.listed, patches, self._fetch, lambda commits: self._history.above(commits)
+        )
 
     def wanted(self) -> Pull:
         """The pull that the user named, or that of the current branch."""
@@ -80,6 +84,11 @@ class LocalStacks:
             base_of=self._base_of,
         )
         return stack.model_copy(update={"target": self._base}) if self._base else stack
+
+    @cached_property
+    def _history(self) -> History:
+        heads = [pull.head for pull in self.open_pulls() if self.mirror.has_commit(pull.head)]
+        return History(self.mirror.path, self._base_of(self._default_branch), heads)
 
     def _record(self, listed: list[Pull]) -> tuple[list[Pull], dict[str, str]]:
         """Store each head as a revision, and give the pulls back with those seen before."""

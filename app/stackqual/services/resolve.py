@@ -75,6 +75,7 @@ class _Resolution:
         baseline, candidate = composition.steps[-2:]
         # Carried pulls explain a merge that differs already, and have a better next step.
         reasons = reasons or list(audit.merge_as_pushed(baseline, candidate))
+        reasons = reasons or list(audit.old_versions())
         changed = difference(self.mirror, baseline.tree, candidate.tree)
         if changed.submodules:
             reasons.append(wording.submodules(changed.submodules))
@@ -164,7 +165,15 @@ class _Resolution:
                 other_base = self.base_of(target)
             if other_base != self.base:
                 self.notes.append(wording.other_target(pull.name, target, self.target))
-        return ownership.own_commits(pull, _pulls(self.graph.below(pull.name)), other_base)
+        below = _pulls(self.graph.below(pull.name))
+        # A parent that was squashed is still in the branch, whether or not anything declares it.
+        names = {pull.name, *(other.name for other in below)}
+        squashed = [
+            other.model_copy(update={"earlier_heads": ()})
+            for other in self.pulls.merged_at(ownership.history.reach(pull.head) - {pull.head})
+            if other.name not in names and self._has_landed(other)
+        ]
+        return ownership.own_commits(pull, [*squashed, *below], other_base)
 
     def _pin_mismatches(self) -> Iterator[Reason]:
         known = {name.lower(): node.pull for name, node in self.graph.nodes.items()}

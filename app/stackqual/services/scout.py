@@ -12,7 +12,14 @@ from pathlib import PurePosixPath
 from stackqual.domain.blobs import Blobs
 from stackqual.domain.errors import NotFoundError
 from stackqual.domain.jobs import ScoutRecipe
-from stackqual.domain.neighbours import Neighbour, Scouted, complaints, quoted_words, words
+from stackqual.domain.neighbours import (
+    Neighbour,
+    Scouted,
+    complaints,
+    file_names,
+    quoted_words,
+    words,
+)
 from stackqual.domain.pulls import Pull
 from stackqual.domain.reasons import Code
 from stackqual.domain.stack import Stack
@@ -103,12 +110,11 @@ class _Scout:
     def _hinted(self, errors: list[str]) -> list[str]:
         names = self._missing_names(errors)
         history = History(self.mirror.path, self.stack.base, [p.head for p in self.others.values()])
+        files = file_names(errors)
         telling = {
             commit
-            for commit, text in added_by_commit(
-                self.mirror, history.parents if names or self.clashing else ()
-            )
-            if not names.isdisjoint(words(text)) or any(path in text for path in self.clashing)
+            for commit, text, created in added_by_commit(self.mirror, history.parents)
+            if names & words(text) or files & created or any(p in text for p in self.clashing)
         }
         hinted = list(self.stack.carried)
         for name, pull in self.others.items():

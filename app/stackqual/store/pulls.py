@@ -130,20 +130,29 @@ class StoredPulls:
         return self._stacks[id]
 
     def with_head(self, commits: Collection[str]) -> Sequence[Pull]:
-        return self._with_revision(RevisionRow.head, list(commits))
+        return self._having(RevisionRow.head, list(commits))
 
     def with_tip_patch(self, patches: Collection[str]) -> Sequence[Pull]:
-        return self._with_revision(RevisionRow.tip_patch, list(patches))
+        return self._having(RevisionRow.tip_patch, list(patches))
 
-    def _with_revision(self, column: InstrumentedAttribute[Any], values: list[str]) -> list[Pull]:
+    def merged_at(self, commits: Collection[str]) -> Sequence[Pull]:
+        found = self._having(RevisionRow.head, list(commits), "merged")
+        return [pull for pull in found if pull.head in commits]
+
+    def sharing(self, commits: Collection[str]) -> Sequence[Pull]:
+        return self._having(LinkRow.link, [f"commit:{commit}" for commit in commits])
+
+    def _having(
+        self, column: InstrumentedAttribute[Any], values: list[str], state: str = "open"
+    ) -> list[Pull]:
         found: dict[str, Pull] = {}
         for start in range(0, len(values), _MOST_PARAMETERS):
-            ids = select(RevisionRow.pull_id).where(
+            ids = select(column.class_.pull_id).where(
                 column.in_(values[start : start + _MOST_PARAMETERS])
             )
             ids_found = list(self._session.scalars(ids))
             found |= {
-                p.name: p for p in self._where(PullRow.id.in_(ids_found), PullRow.state == "open")
+                p.name: p for p in self._where(PullRow.id.in_(ids_found), PullRow.state == state)
             }
         return list(found.values())
 

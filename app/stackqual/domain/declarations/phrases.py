@@ -50,10 +50,11 @@ LEAD = pattern(rf"""
                   | (?:(?:re)?based|buil(?:ds?|t|ding)|sits?|sitting)[\s-](?:{_ON}|onto|atop)
                   | (?:based|branch(?:ed|es)|forked|buil(?:ds?|t))(?:~{THIS})?~off(?:~of)?
                   | (?:based|built|stacked)~{THIS}~{_ON} | branched(?:~{THIS})?~from
-                  | on~top~of | atop | child~of | depends(?=~{REF}) )
+                  | (?<!tested~)on~top~of | commits?~(?:is|are|comes?)~from
+                  | atop | child~of | depends(?=~{REF}) )
         | (?P<label> (?:{LABEL}|after)(?=~?[:|])
                   | pre-?requisites?~(?:is|are) | pre-?req(?:uisite)?s?(?=~{REF}) )
-        | (?P<order> merge | land | get ) (?=~{REF})
+        | (?P<order> merge | land | get | review ) (?=~{REF})
         | (?P<condition> once | after | when | as~soon~as ) (?=~{REF})
       )(?!\w)
 """)
