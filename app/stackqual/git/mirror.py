@@ -24,7 +24,7 @@ _COMMIT_ID = re.compile(r"[0-9a-f]{40}")
 _NO_REPOSITORY = re.compile(r"does not appear to be a git repository|repository .*not found", re.I)
 _NO_COMMIT = re.compile(r"not our ref|unadvertised object|couldn't find remote ref|bad object")
 _MOST_FETCHES = 32
-_MOST_LOOSE_PINS = 200
+_MOST_LOOSE_REFS = 200
 _CONFIG = """\
 [core]
     filesRefLockTimeout = 10000
@@ -141,7 +141,8 @@ class Mirror:
         """Every fetch reads every ref and its commit, which is slow while they are loose."""
         # Another process may be packing; whichever loses the race has nothing left to do.
         with suppress(GitError, FileNotFoundError):
-            if len(os.listdir(self.path / _PINS)) > _MOST_LOOSE_PINS:
+            loose = sum(len(os.listdir(f)) for f in (self.path / _PINS).parent.iterdir())
+            if loose > _MOST_LOOSE_REFS:
                 git(self.path, "pack-refs", "--all")
                 git(self.path, "repack", "-d", "--quiet", "--no-write-bitmap-index")
 
