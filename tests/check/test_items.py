@@ -64,6 +64,14 @@ def test_a_tool_that_stops_printing_its_output_fails(project):
     assert project.check().counts("corpus") == {"regressed": 3}
 
 
+@pytest.mark.parametrize("before", ["", "exit 1"])
+def test_printing_nothing_is_no_output_whatever_the_baseline_did(project, before):
+    project.start(CORPUS_GATE.replace(', "{output}"', ""), tool=f"#!/bin/sh\n{before}")
+    project.branch("work", {"tool": "#!/bin/sh\nexit 0"})
+    document = project.check()
+    assert (document.codes, document.counts("corpus")) == (["no_evidence"], {"still_failing": 3})
+
+
 def test_a_deleted_tool_fails_rather_than_blaming_the_machine(project):
     project.start()
     project.branch("work", {"tool": None})

@@ -25,7 +25,7 @@ def worse(before: Observation, after: Observation) -> bool:
     if before.status is not after.status:
         return HARM[after.status] > HARM[before.status]
     if after.ok:
-        # A silent checker is fine; a tool that falls silent has stopped writing its output.
+        # An empty item may give an empty output, unless it gave one before.
         return after.output is None and before.output is not None
     return any(
         check not in before.defects

@@ -84,7 +84,7 @@ class Bench:
         fail_on: str | None,
         refused: Match | None,
         *,
-        may_be_silent: bool = False,
+        empty_from_empty: bool = False,
         **files: Path,
     ) -> Observation:
         """Run a command that writes ``{output}``, or else prints its output."""
@@ -96,7 +96,7 @@ class Bench:
         size = regular_size(output)
         if size:
             return Observation(Status.OK, output=portable_digest(output, self._folders))
-        if size == 0 and may_be_silent and (prints or regular_size(files["input"]) == 0):
+        if size == 0 and empty_from_empty and regular_size(files["input"]) == 0:
             return Observation(Status.OK)
         what = "no output" if size == 0 or not os.path.lexists(output) else "no plain file"
         return Observation(Status.FAILED, f"exited 0 but wrote {what}")

@@ -12,5 +12,5 @@ class CorpusGate(ItemGate):
         source = bench.stage(task.item)
         output = bench.place("output", source.name)
         return bench.produce(
-            self.run, output, self.fail_on, self.refused, may_be_silent=True, input=source
+            self.run, output, self.fail_on, self.refused, empty_from_empty=True, input=source
         )

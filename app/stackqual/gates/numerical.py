@@ -102,7 +102,6 @@ class NumericalGate(ItemGate):
             output,
             self.fail_on,
             self.refused,
-            may_be_silent=False,
             input=source,
             **files,
         )
