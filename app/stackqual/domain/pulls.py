@@ -22,6 +22,12 @@ def check_repo_name(repo: str) -> str:
     return repo
 
 
+def pull_number(repo: str, word: str) -> int | None:
+    """From ``N``, ``#N`` or ``owner/name#N``, as a person types a pull of this repository."""
+    found = re.fullmatch(rf"(?:(?:{re.escape(repo)})?#)?(\d{{1,10}})", word, re.I)
+    return int(found[1]) if found else None
+
+
 def split_name(name: str) -> tuple[str, str]:
     """The repository, and the pull's key within it: ``#N`` or ``@branch``."""
     repo = re.split("[#@]", name, maxsplit=1)[0]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from stackqual.domain.errors import PolicyError
 from stackqual.domain.facts import Inputs, Rerun
+from stackqual.domain.pulls import split_name
 from stackqual.domain.stack import Stack
 from stackqual.services.advance import requests_for
 from stackqual.services.context import TaskName
@@ -48,7 +49,7 @@ def open_chain(
     opened = []
     with stacks.context.database.write() as session:
         for inputs in chain:
-            key = inputs.stack.pull.removeprefix(inputs.stack.repo)
+            key = split_name(inputs.stack.pull)[1]
             row = pulls.find(session, stacks.repository_id, key)
             assert row is not None
             asked = rerun if inputs is chain[-1] else Rerun(everything=rerun.everything)

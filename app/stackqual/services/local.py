@@ -1,13 +1,12 @@
 """Stacks in the user's own clone, for ``check`` and ``stack``. The clone is only ever read."""
 
-import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from stackqual.domain.errors import MachineFaultError, NotFoundError, StackqualError
-from stackqual.domain.pulls import Pull, check_repo_name
+from stackqual.domain.pulls import Pull, check_repo_name, pull_number
 from stackqual.domain.stack import Stack
 from stackqual.git.clone import Clone
 from stackqual.git.history import History
@@ -60,10 +59,10 @@ class LocalStacks:
         if self._list is None:
             return self.listed[-1]
         word = self._wanted or self.clone.current_branch()
-        if number := re.fullmatch(rf"(?:(?:{re.escape(self.name)})?#)?(\d{{1,10}})", word, re.I):
-            if pull := self.pulls.named(f"{self.name}#{int(number[1])}"):
+        if (number := pull_number(self.name, word)) is not None:
+            if pull := self.pulls.named(f"{self.name}#{number}"):
                 return pull
-            raise NotFoundError(f"{self._list.name} has no pull {int(number[1])}.")
+            raise NotFoundError(f"{self._list.name} has no pull {number}.")
         for pull in self.pulls.from_branch(word):
             if pull.state == "open":
                 return pull

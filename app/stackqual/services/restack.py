@@ -1,6 +1,5 @@
 """``restack``: a clean branch for a pull, written to the mirror and nowhere else."""
 
-import re
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from functools import cache
 from sqlalchemy import select
 
 from stackqual.domain.errors import NotFoundError, StackqualError
-from stackqual.domain.pulls import Pull, Pulls, split_name
+from stackqual.domain.pulls import Pull, Pulls, pull_number, split_name
 from stackqual.domain.reasons import Code
 from stackqual.domain.records import Record
 from stackqual.domain.reports import State
@@ -68,7 +67,7 @@ def restack_local(stacks: LocalStacks, others: Sequence[LocalStacks]) -> Restack
 
 def is_served(context: Context, name: str, wanted: str) -> bool:
     with context.database.read() as session:
-        return bool(_number(name, wanted) and repositories.find(session, name))
+        return bool(pull_number(name, wanted) and repositories.find(session, name))
 
 
 def restack_served(
@@ -81,7 +80,7 @@ def restack_served(
         fetch = cache(lambda branch: mirror.fetch_branch(repository.url, branch))
 
         def named(word: str) -> Pull:
-            if pull := pulls.named(f"{repository.name}#{_number(name, word)}"):
+            if pull := pulls.named(f"{repository.name}#{pull_number(name, word)}"):
                 return pull
             raise NotFoundError(f"The service knows no pull {word!r} of {repository.name}.")
 
@@ -200,8 +199,3 @@ def _declaring(pull: Pull, names: Sequence[str]) -> Pull:
 def _line(repo: str, names: Sequence[str]) -> str:
     parts = map(split_name, names)
     return "Depends on " + ", ".join(key if of == repo else of + key for of, key in parts)
-
-
-def _number(repo: str, word: str) -> int | None:
-    found = re.fullmatch(rf"(?:(?:{re.escape(repo)})?#)?(\d{{1,10}})", word, re.I)
-    return int(found[1]) if found else None
