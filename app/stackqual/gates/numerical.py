@@ -102,6 +102,7 @@ class NumericalGate(ItemGate):
             output,
             self.fail_on,
             self.refused,
+            empty_from_empty=False,
             input=source,
             **files,
         )
