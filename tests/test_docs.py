@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def undocumented(page, names):
-    text = (ROOT / "docs" / page).read_text()
+    text = "".join(path.read_text() for path in (ROOT / "docs").glob(page))
     return [name for name in names if f"`{name}`" not in text]
 
 
@@ -34,7 +34,7 @@ def test_every_setting():
 def test_every_policy_key():
     tables = (Policy, Requirement, Build, Corpus, *KINDS.values())
     keys = [field.alias or name for t in tables for name, field in t.model_fields.items()]
-    assert undocumented("policy.md", [*keys, *KINDS]) == []
+    assert undocumented("*.md", [*keys, *KINDS]) == []
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/policy.md"])

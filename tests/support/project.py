@@ -7,6 +7,7 @@ import sys
 import time
 from dataclasses import dataclass
 
+from tests.support.forked import run_forked
 from tests.support.repos import Repo
 
 NAME = "acme/widgets"
@@ -134,10 +135,9 @@ class Project(Repo):
         )
 
     def run(self, *arguments, stdin=""):
-        with self.spawn(*arguments, stdin=subprocess.PIPE) as process:
-            out, err = process.communicate(stdin)
-        assert "Traceback" not in err, err
-        return subprocess.CompletedProcess(arguments, process.returncode, out, err)
+        done = run_forked(arguments, self.path, environment(self.home, **self.env), stdin)
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
 
     def run_on_pulls(self, *arguments):
         listing = json.dumps(list(self.pulls.values()))

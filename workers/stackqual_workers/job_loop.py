@@ -6,28 +6,15 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import assert_never
 
 from stackqual.domain.errors import MachineFaultError
 from stackqual.domain.facts import Fault
-from stackqual.domain.jobs import (
-    BuildRecipe,
-    ComposeRecipe,
-    GateRecipe,
-    ListRecipe,
-    ScoutRecipe,
-    SurveyRecipe,
-    Task,
-)
-from stackqual.domain.observations import Observation, Status
+from stackqual.domain.jobs import Task
+from stackqual.domain.observations import Observation
 from stackqual.services import leases
 from stackqual.services.context import Context
 from stackqual.store.evidence import Result
-from stackqual_workers.executors.building import build
-from stackqual_workers.executors.composing import compose_trial
-from stackqual_workers.executors.gating import run_gate
-from stackqual_workers.executors.listing import list_corpus
-from stackqual_workers.executors.survey import survey
+from stackqual_workers.executors.dispatch import execute
 from stackqual_workers.machine import Machine
 from stackqual_workers.workspace import CancelledError, Workspace
 
@@ -93,25 +80,8 @@ class _Shift:
         return len(self._claim.todo) - self._flushed - len(self.results)
 
     def execute(self, workspace: Workspace) -> None:
-        recipe, todo = self._claim.lease.job.recipe, self._claim.todo
-        if not todo:
-            return
-        match recipe:
-            case GateRecipe():
-                run_gate(recipe, todo, workspace, self._report)
-            case BuildRecipe():
-                self._report(*todo[0], build(recipe, workspace))
-            case ListRecipe():
-                self._report(*todo[0], list_corpus(recipe, workspace))
-            case SurveyRecipe():
-                self._report(*todo[0], survey(recipe, workspace))
-            case ComposeRecipe():
-                self._report(*todo[0], compose_trial(recipe, workspace))
-            case ScoutRecipe():
-                scouted = workspace.machine.scout(recipe).model_dump(mode="json")
-                self._report(*todo[0], Observation(Status.OK, detail=scouted))
-            case _:
-                assert_never(recipe)
+        if self._claim.todo:
+            execute(self._claim.lease.job.recipe, self._claim.todo, workspace, self._report)
 
     @contextmanager
     def heartbeats(self, workspace: Workspace) -> Iterator[None]:

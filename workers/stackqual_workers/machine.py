@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from stackqual.domain.jobs import ScoutRecipe
 from stackqual.domain.neighbours import Scouted
 from stackqual.git.mirror import Mirror
 from stackqual.settings import Settings
+from stackqual_workers.locks import locked
 
 _INHERITED = ("PATH", "HOME")
 
@@ -36,3 +38,12 @@ class Machine:
         """The machine's slots, or those of a gate that sets ``jobs``: they span both its sides."""
         key = (group, size) if size else ("", self.settings.slots)
         return self._slots.setdefault(key, threading.Semaphore(key[1]))
+
+    @contextmanager
+    def floor(self, pause: Callable[[], None], *, alone: bool) -> Iterator[None]:
+        """Every job holds it while it runs, in whichever process. A benchmark holds it alone."""
+        with ExitStack() as held:
+            # One that waits for it alone stands in the door, or it would never get its turn.
+            with locked(self.scratch.parent / "door", pause):
+                held.enter_context(locked(self.scratch.parent / "floor", pause, alone=alone))
+            yield

@@ -3,7 +3,7 @@
 import fcntl
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -11,6 +11,7 @@ from stackqual.domain.builds import Checkout
 from stackqual.domain.errors import MachineFaultError
 from stackqual.domain.observations import Observation
 from stackqual.git.mirror import Mirror
+from stackqual_workers.locks import locked, try_lock
 from stackqual_workers.work_tree import Builder, WorkTree
 
 
@@ -92,20 +93,8 @@ class TreePool:
     def _trees(self) -> list[WorkTree]:
         return [WorkTree(lock.parent) for lock in self._root.glob("*/lock")]
 
-    @contextmanager
-    def _turn(self, name: str) -> Iterator[None]:
-        with (self._root / "locks" / name).open("a") as lock:
-            while not _try_lock(lock, fcntl.LOCK_EX):
-                self._pause()
-            yield
-
-
-def _try_lock(file: IO[str], mode: int) -> bool:
-    try:
-        fcntl.flock(file, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+    def _turn(self, name: str) -> AbstractContextManager[None]:
+        return locked(self._root / "locks" / name, self._pause)
 
 
 def _take_first(
@@ -114,7 +103,7 @@ def _take_first(
     for tree in trees:
         with ExitStack() as attempt:
             lock = attempt.enter_context(tree.lock.open("a"))
-            if _try_lock(lock, mode):
+            if try_lock(lock, mode):
                 os.utime(tree.lock)
                 held.push(attempt.pop_all())
                 return tree, lock

@@ -2,14 +2,17 @@
 
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Self
 
 from stackqual.domain.fields import Limits
+from stackqual.domain.jobs import GateRecipe
 from stackqual.gates.bench import Bench
+from stackqual.git.sources import MirrorSources
 from stackqual_workers import folders
 from stackqual_workers.machine import Machine
 from stackqual_workers.runner_process import RunnerProcess
@@ -26,6 +29,8 @@ class Workspace:
         self.folder = Path(tempfile.mkdtemp(prefix="", dir=machine.scratch))
         (self.folder / "tmp").mkdir()
         self.cancelled = threading.Event()
+        self.watch: Callable[[Bench], None] = lambda bench: None
+        """Sees each of a gate's benches before it is cleared."""
         self._runner = RunnerProcess()
         self._benches = count()
         self._env = machine.env | {
@@ -49,16 +54,23 @@ class Workspace:
         if self.cancelled.wait(0.02):
             raise CancelledError
 
+    def new_folder(self, purpose: str) -> Path:
+        folder = self.folder / f"{purpose}-{next(self._benches):06}"
+        folder.mkdir()
+        return folder
+
+    def _sources(self, recipe: GateRecipe | None) -> MirrorSources:
+        assert recipe is not None
+        return MirrorSources(self.machine.mirror(recipe.repo))
+
     @contextmanager
     def bench(
         self,
         limits: Limits,
         trees: Mapping[str, Path],
-        cell: Mapping[str, str] | None = None,
-        changed: tuple[str, ...] = (),
+        recipe: GateRecipe | None = None,
     ) -> Iterator[Bench]:
-        folder = self.folder / f"run-{next(self._benches):06}"
-        folder.mkdir()
+        folder = self.new_folder("run")
         try:
             yield Bench(
                 runner=self._runner,
@@ -67,8 +79,9 @@ class Workspace:
                 env=self._env | limits.env,
                 folder=folder,
                 trees={name: str(path) for name, path in trees.items()},
-                cell=cell or {},
-                changed=changed,
+                cell=recipe.cell if recipe else {},
+                changed=recipe.changed if recipe else (),
+                sources=partial(self._sources, recipe),
             )
         finally:
             folders.remove(folder)

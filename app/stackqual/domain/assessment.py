@@ -161,6 +161,8 @@ class Assessment:
                 base=base.value if base else None,
                 items=(corpus.value if corpus else None) or (),
                 changed=tuple(change.path for change in gate.touched(self.stack.changes)),
+                stack=self.stack,
+                overlaid=lambda: self.prepare.build(build, self.facts.inputs.overlays[name]),
             )
         )
         self.runs[name] = ledger.asked

@@ -69,6 +69,7 @@ def _walk(facts: Facts) -> tuple[list[Want], Judgement]:
     reasons, notes = list(stack.reasons), [*stack.notes, *policy_notes(policy, stack)]
     for name, result in results.items():
         (reasons if policy.gates[name].required else notes).extend(result.reasons)
+        notes += result.notes
     reasons += unmet(policy, stack, results)
     tried = _probe(assessment, reasons, notes) if policy.probe.builds else []
     finished = not assessment.wants
@@ -162,6 +163,7 @@ def _reports(
             cells=tuple(result.cells),
             log=result.log,
             runs=runs.get(name, 0),
+            detail=result.detail,
         )
         for name, gate in policy.gates.items()
     )

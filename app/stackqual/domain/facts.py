@@ -36,6 +36,8 @@ class Inputs(Record):
     """For each other repository that holds a prerequisite, the tree of its candidate."""
     grafted: dict[str, str] = Field(default_factory=dict)
     """The baseline's tree and the candidate's, with those added."""
+    overlays: dict[str, str] = Field(default_factory=dict)
+    """For each gate with an ``overlay``, that tree."""
 
     def checked_out(self, tree: str) -> str:
         return self.grafted.get(tree, tree)

@@ -88,5 +88,7 @@ class Limits(Table):
     memory: Size | None = None
     output_limit: Size = ByteSize(2 * 1024**3)
     infrastructure: Match | None = None
+    sanitizers: bool = True
+    """Whether a sanitizer's report makes a run a crash, whatever its exit status."""
     fingerprint: Run | None = None
     worker: Words = ()

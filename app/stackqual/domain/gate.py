@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 from pydantic import Field
 
 from stackqual.domain.commands import Command, placeholders
-from stackqual.domain.fields import Globs, Limits, Regex, Run
+from stackqual.domain.fields import Globs, Limits
 from stackqual.domain.globs import path_matcher
 from stackqual.domain.stack import Change
 
@@ -23,9 +23,12 @@ class Gate(Limits, ABC):
         {"build", "stage", "start", "paths", "required", "jobs"}
     )
 
+    needs_tree: ClassVar[bool] = True
+    """If not, it reads what it needs from git, and nothing is checked out or built for it."""
+    measures_time: ClassVar[bool] = False
+    """If so, no other job runs on the machine meanwhile."""
+
     kind: str
-    run: Run
-    fail_on: Regex | None = None
     build: str | None = None
     stage: Stage = "full"
     start: Literal["auto", "ready", "manual"] = "auto"
@@ -40,10 +43,15 @@ class Gate(Limits, ABC):
     @property
     def commands(self) -> dict[str, Command]:
         """Every command that the gate may run, by its policy key."""
-        return {"run": self.run}
+        return {}
 
     @property
     def corpus_name(self) -> str | None:
+        return None
+
+    @property
+    def overlay(self) -> tuple[str, ...] | None:
+        """If it wants a third tree: the baseline with the candidate's files at these paths."""
         return None
 
     def uses(self, placeholder: str) -> bool:

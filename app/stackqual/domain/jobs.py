@@ -65,11 +65,16 @@ class GateRecipe(Record):
     environment: Environment
     cell: dict[str, str] = Field(default_factory=dict)
     changed: tuple[str, ...] = ()
+    rival: Checkout | None = None
+    """The other side, for runs that take turns with it."""
+    given: dict[str, Any] = Field(default_factory=dict)
+    """Whatever else the gate's kind tells its runs."""
 
     @cached_property
     def key(self) -> str:
-        trees = self.repo, self.tree.key, self.base and self.base.key
-        return digest(self.role, self.keyed, trees, self.environment, self.cell, self.changed)
+        trees = [side and side.key for side in (self.tree, self.base, self.rival)]
+        told = self.cell, self.changed, self.given
+        return digest(self.role, self.keyed, self.repo, trees, self.environment, told)
 
 
 class ScoutRecipe(_KeyedOnAll):

@@ -49,6 +49,8 @@ class Policy(Table):
 
     def build_of(self, gate: Gate) -> str | None:
         """The name of the gate's build, or None if it runs on the bare tree."""
+        if not gate.needs_tree:
+            return None
         return gate.build or (DEFAULT_BUILD if DEFAULT_BUILD in self.builds else None)
 
     def main_build(self, gates: Iterable[Gate]) -> str | None:

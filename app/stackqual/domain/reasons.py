@@ -28,6 +28,8 @@ class Code(StrEnum):
     NO_WORKER = "no_worker"
     POLICY_INVALID = "policy_invalid"
     EVIDENCE_MISSING = "evidence_missing"
+    NOT_EXERCISED = "not_exercised"
+    EXPECTATION_UNMET = "expectation_unmet"
 
     # These appear only as notes.
     STALE_PREREQUISITE = "stale_prerequisite"
@@ -37,6 +39,11 @@ class Code(StrEnum):
     UNRESOLVED_DEPENDENCY = "unresolved_dependency"
     UNNEEDED_PREREQUISITES = "unneeded_prerequisites"
     OUT_OF_SCOPE = "out_of_scope"
+    EXPECTATION_MET = "expectation_met"
+    UNEXPECTED_PASS = "unexpected_pass"
+    UNEXPECTED_FAILURE = "unexpected_failure"
+    TESTS_REMOVED = "tests_removed"
+    NEW_TESTS = "new_tests"
 
 
 FAILING = frozenset({Code.BUILD_FAILED, Code.GATE_FAILED})

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from stackqual.domain.observations import Observation, Status
 from stackqual.domain.reasons import Reason
@@ -78,6 +78,8 @@ class GateReport(Record):
     """The blob that holds the candidate's log, for a gate with no items."""
     runs: int = 0
     """How many runs the gate has asked for so far, reused ones included."""
+    detail: dict[str, JsonValue] = Field(default_factory=dict)
+    """What only this kind of gate reports."""
 
 
 class BuildReport(Record):

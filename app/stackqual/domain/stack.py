@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from stackqual.domain.expectations import Expectation
 from stackqual.domain.reasons import Reason
 from stackqual.domain.records import Record
 
@@ -68,5 +69,7 @@ class Stack(Record):
     """The own changes that are applied to base, in order. This pull's is the last."""
     carried: tuple[str, ...] = ()
     """Open pulls that the branch carries without declaring them."""
+    expectations: tuple[Expectation, ...] = ()
+    """What its text claims with ``Expect:``."""
     reasons: tuple[Reason, ...] = ()
     notes: tuple[Reason, ...] = ()

@@ -1,17 +1,21 @@
 """What a gate is given to judge with, and what it gives back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from stackqual.domain.builds import Built, Environment
 from stackqual.domain.commands import placeholders
 from stackqual.domain.corpora import Item
+from stackqual.domain.expectations import Expectation
 from stackqual.domain.facts import Fault
 from stackqual.domain.gate import Gate
 from stackqual.domain.jobs import GateRecipe, Role
 from stackqual.domain.ledger import Ledger
+from stackqual.domain.preparation import Answer
 from stackqual.domain.reasons import FAILING, Code, Reason
 from stackqual.domain.reports import CellReport, Counts, ItemReport, Outcome
+from stackqual.domain.stack import Stack
 
 
 @dataclass(frozen=True)
@@ -27,9 +31,18 @@ class Trial:
     """The built target, if the gate needs it."""
     items: Sequence[Item]
     changed: tuple[str, ...]
+    stack: Stack
+    overlaid: Callable[[], Answer[Built]]
+    """Builds the gate's ``overlay``."""
 
     def recipe(
-        self, side: Built, cell: Mapping[str, str] | None = None, role: Role = "run"
+        self,
+        side: Built,
+        cell: Mapping[str, str] | None = None,
+        role: Role = "run",
+        *,
+        rival: Built | None = None,
+        given: Mapping[str, Any] | None = None,
     ) -> GateRecipe:
         """The gate on one side. Item gates see the artifacts alone, if the build names some."""
         commands = self.gate.commands
@@ -46,6 +59,8 @@ class Trial:
             environment=self.environment,
             cell=dict(cell or {}),
             changed=self.changed if "changed" in used else (),
+            rival=rival.checkout if rival else None,
+            given=dict(given or {}),
         )
 
     def reason(self, code: Code, message: str, next_step: str) -> Reason:
@@ -61,6 +76,12 @@ class Result:
     cells: list[CellReport] = field(default_factory=list)
     items: list[ItemReport] = field(default_factory=list)
     log: str | None = None
+    notes: list[Reason] = field(default_factory=list)
+    detail: dict[str, Any] = field(default_factory=dict)
+    confirmed: set[Expectation] = field(default_factory=set)
+    """The pull's claims that the gate bears out."""
+    unmet: dict[Expectation, Reason] = field(default_factory=dict)
+    """Those that it refutes or leaves open. They decide the verdict even if it is optional."""
 
 
 def outcome_of(reasons: Sequence[Reason]) -> Outcome:

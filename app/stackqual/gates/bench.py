@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote_to_bytes
@@ -16,8 +16,10 @@ from stackqual.domain.corpora import Item
 from stackqual.domain.errors import MachineFaultError
 from stackqual.domain.fields import Limits, Match
 from stackqual.domain.observations import Observation, Status
+from stackqual.domain.sources import Sources
+from stackqual.gates import sanitizers
 from stackqual.gates.files import ends, portable_digest, regular_size
-from stackqual.gates.runs import Run, Runner, is_missing_tool
+from stackqual.gates.runs import Ending, Run, Runner, is_missing_tool
 
 LOG_LIMIT = 4 << 20
 _UNPRINTABLE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x1f\x7f-\x9f]")
@@ -31,10 +33,17 @@ class Bench:
     env: Mapping[str, str]
     folder: Path
     trees: Mapping[str, str]
-    """``tree``, which is also the working directory, and perhaps ``base``."""
+    """``tree``, which is also the working directory, and perhaps ``base`` and ``rival``."""
+    sources: Callable[[], Sources]
     cell: Mapping[str, str] = field(default_factory=dict)
     changed: tuple[str, ...] = ()
-    _runs: list[tuple[list[str], Run]] = field(default_factory=list)
+    runs: list[tuple[list[str], Run]] = field(default_factory=list)
+    """Each argument vector that was run here, with how it went."""
+
+    def on_rival(self) -> "Bench":
+        """This bench with the two sides' trees swapped. Its runs go into the same log."""
+        swapped = {"tree": self.trees["rival"], "rival": self.trees["tree"]}
+        return replace(self, trees={**self.trees, **swapped})
 
     def place(self, step: str, name: str) -> Path:
         """A path for one step's file, in a folder of its own."""
@@ -58,23 +67,27 @@ class Bench:
         """Run a command; ``capture`` takes its standard output apart from its log."""
         values = {**self.cell, **self.trees, **{name: str(path) for name, path in files.items()}}
         argv = expand(command, values, self.changed)
-        log = self.folder / f"{len(self._runs)}.log"
+        log = self.folder / f"{len(self.runs)}.log"
         ending = self.runner.run(
             argv,
             cwd=Path(self.trees["tree"]),
-            env=self.env,
+            env={**self.env, **sanitizers.options(self.env, str(self.folder))}
+            if self.limits.sanitizers
+            else self.env,
             limits=self.limits,
             stdout=capture or log,
             stderr=log,
             output=files.get("output"),
         )
+        if self.limits.sanitizers:
+            sanitizers.collect(self.folder, log)
         run = Run(ending, self.limits, log, capture or log)
-        self._runs.append((argv, run))
+        self.runs.append((argv, run))
         path, own = self.env["PATH"], list(self._folders.values())
         if ending.unstartable and is_missing_tool(argv[0], path, own):
             raise MachineFaultError(f"{argv[0]} is not installed on the worker")
         if fault := run.machine_fault(command, path, own):
-            raise MachineFaultError(self._readable(fault))
+            raise MachineFaultError(self.readable(fault))
         return run
 
     def produce(
@@ -103,11 +116,11 @@ class Bench:
 
     def finish(self, observation: Observation, *, keep_log: bool = False) -> Observation:
         """Add the cost of the first run, and the log of them all if anyone will want it."""
-        first = self._runs[0][1].ending
+        first = self.runs[0][1].ending if self.runs else Ending(0)
         return replace(
             observation,
-            message=self._readable(observation.message),
-            log=self.blobs.put(self._transcript()) if keep_log or not observation.ok else None,
+            message=self.readable(observation.message),
+            log=observation.log or self._kept_log(keep_log or not observation.ok),
             seconds=round(first.seconds, 3),
             peak_memory=first.peak_memory,
         )
@@ -116,16 +129,19 @@ class Bench:
     def _folders(self) -> dict[str, str]:
         return {"scratch": str(self.folder), **self.trees}
 
+    def _kept_log(self, wanted: bool) -> str | None:
+        return self.blobs.put(self._transcript()) if wanted and self.runs else None
+
     def _transcript(self) -> bytes:
         parts = []
-        for argv, run in self._runs:
+        for argv, run in self.runs:
             parts += [os.fsencode(f"$ {shlex.join(argv)}\n"), ends(run.log, LOG_LIMIT)]
             if run.stdout != run.log and regular_size(run.stdout):
                 parts += [b"[standard output]\n", ends(run.stdout, 1 << 14)]
             parts.append(f"[exit {run.ending.exit}]\n".encode())
         return b"".join(parts)
 
-    def _readable(self, message: str) -> str:
+    def readable(self, message: str) -> str:
         """One printable line that is the same wherever the run took place."""
         for name, folder in self._folders.items():
             message = message.replace(folder, f"{{{name}}}")

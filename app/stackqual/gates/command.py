@@ -12,12 +12,12 @@ from stackqual.domain.transitions import Transition, same_outcomes
 from stackqual.domain.trial import Result, Trial, fault_reason, outcome_of
 from stackqual.domain.wording import listed
 from stackqual.gates.bench import Bench
-from stackqual.gates.kind import GateKind
+from stackqual.gates.kind import RunningGate
 
 _ESCAPED_BYTE = re.compile(r"\\x[89a-f][0-9a-f]")
 
 
-class CommandGate(GateKind):
+class CommandGate(RunningGate):
     stage: Stage = "focused"
 
     def execute(self, recipe: GateRecipe, task: Task, bench: Bench) -> Observation:

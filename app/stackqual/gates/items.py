@@ -19,7 +19,7 @@ from stackqual.domain.observations import Observation
 from stackqual.domain.reports import Outcome
 from stackqual.domain.transitions import is_suspect
 from stackqual.domain.trial import Result, Trial
-from stackqual.gates.kind import GateKind
+from stackqual.gates.kind import RunningGate
 from stackqual.gates.tally import Tally
 
 MAX_CELLS = 256
@@ -37,8 +37,13 @@ class Tasks:
     """Items that cannot be judged, with the run that failed them."""
 
 
-class ItemGate(GateKind):
-    unkeyed: ClassVar[frozenset[str]] = GateKind.unkeyed | {"corpus", "matrix", "only", "must_pass"}
+class ItemGate(RunningGate):
+    unkeyed: ClassVar[frozenset[str]] = RunningGate.unkeyed | {
+        "corpus",
+        "matrix",
+        "only",
+        "must_pass",
+    }
 
     corpus: str
     timeout: Seconds = 300

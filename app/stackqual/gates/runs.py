@@ -11,6 +11,7 @@ from typing import Literal, Protocol
 from stackqual.domain.commands import Command, programs
 from stackqual.domain.fields import Limits, Match
 from stackqual.domain.observations import Status
+from stackqual.gates import sanitizers
 from stackqual.gates.files import ends, search
 
 # A shell reports its child's death as 128 plus the signal.
@@ -79,6 +80,10 @@ class Run:
             return False
         return match.output is None or self.find(match.output) is not None
 
+    def sanitizer_report(self) -> str | None:
+        found = search(self.log, sanitizers.REPORT) if self.limits.sanitizers else None
+        return None if found is None else found.decode(errors="replace")
+
     def status(self, fail_on: str | None, refused: Match | None) -> tuple[Status, str]:
         """When a run fits more than one status, the more harmful wins."""
         ending, limits = self.ending, self.limits
@@ -90,6 +95,8 @@ class Run:
             return Status.CRASHED, f"used more than {limits.memory.human_readable()} of memory"
         if ending.exceeded:
             return Status.FAILED, f"wrote more than {limits.output_limit.human_readable()}"
+        if report := self.sanitizer_report():
+            return Status.CRASHED, report
         if ending.exit < 0 or ending.exit in _CRASHES:
             name = signal.strsignal(_CRASHES.get(ending.exit, -ending.exit))
             return Status.CRASHED, self._explained(name or "killed")

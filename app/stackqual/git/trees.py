@@ -64,9 +64,20 @@ def files(mirror: Mirror, tree: str) -> Iterator[File]:
 
 def cut_down(mirror: Mirror, tree: str, keep: Callable[[str], bool], index: Path) -> str:
     """The tree with only the files to keep. ``index`` is a path that is free for scratch."""
-    kept = b"".join(row + b"\0" for row, path in _rows(mirror, tree) if keep(readable(path)))
+    return _written(mirror, [r for r, path in _rows(mirror, tree) if keep(readable(path))], index)
+
+
+def overlay(mirror: Mirror, under: str, over: str, take: Callable[[str], bool], index: Path) -> str:
+    """``under``, with the paths to take as they are in ``over``."""
+    rows = [row for row, path in _rows(mirror, under) if not take(readable(path))]
+    rows += [row for row, path in _rows(mirror, over) if take(readable(path))]
+    return _written(mirror, rows, index)
+
+
+def _written(mirror: Mirror, rows: list[bytes], index: Path) -> str:
     env = {"GIT_INDEX_FILE": str(index)}
-    git(mirror.path, "update-index", "-z", "--index-info", stdin=kept, env=env)
+    listing = b"".join(row + b"\0" for row in rows)
+    git(mirror.path, "update-index", "-z", "--index-info", stdin=listing, env=env)
     return git(mirror.path, "write-tree", env=env).decode().strip()
 
 

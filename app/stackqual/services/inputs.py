@@ -49,8 +49,14 @@ def freeze(context: Context, stack: Stack, operators: PolicyFile | None) -> Inpu
     )
     if (policy := policy_of(file)) is None or stack.candidate is None:
         return inputs
+    overlays = {
+        name: _overlaid(mirror, inputs.trees[1], inputs.trees[2], gate.overlay)
+        for name, gate in policy.gates.items()
+        if gate.overlay
+    }
+    built = {*inputs.trees, *overlays.values()}
     sources = {
-        name: {tree: sources_of(mirror, tree, build.inputs) for tree in set(inputs.trees)}
+        name: {tree: sources_of(mirror, tree, build.inputs) for tree in built}
         for name, build in policy.builds.items()
         if build.inputs
     }
@@ -59,7 +65,7 @@ def freeze(context: Context, stack: Stack, operators: PolicyFile | None) -> Inpu
         if not corpus.on_workers:
             found = (trees.folder_id(mirror, tree, corpus.path) for tree in inputs.trees)
             folders[name] = tuple(dict.fromkeys(filter(None, found)))
-    return inputs.model_copy(update={"sources": sources, "folders": folders})
+    return inputs.model_copy(update={"sources": sources, "folders": folders, "overlays": overlays})
 
 
 def with_elsewhere(mirror: Mirror, tree: str, elsewhere: Mapping[str, str]) -> str:
@@ -72,6 +78,11 @@ def with_elsewhere(mirror: Mirror, tree: str, elsewhere: Mapping[str, str]) -> s
 def sources_of(mirror: Mirror, tree: str, patterns: tuple[str, ...]) -> str:
     with tempfile.TemporaryDirectory() as folder:
         return trees.cut_down(mirror, tree, path_matcher(patterns), Path(folder, "index"))
+
+
+def _overlaid(mirror: Mirror, under: str, over: str, patterns: tuple[str, ...]) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        return trees.overlay(mirror, under, over, path_matcher(patterns), Path(folder, "index"))
 
 
 def _targets_policy(mirror: Mirror, target: str, tree: str) -> PolicyFile:

@@ -1,5 +1,6 @@
 """Runs a gate's tasks on one side, several at a time."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,14 +12,16 @@ from stackqual.domain.errors import MachineFaultError
 from stackqual.domain.jobs import GateRecipe, Task
 from stackqual.domain.observations import Observation
 from stackqual.domain.records import digest
+from stackqual.gates.kind import GateKind, Held
 from stackqual.gates.registry import gate_from
-from stackqual_workers import artifacts
+from stackqual_workers import artifacts, folders
 from stackqual_workers.executors.building import pool_of
 from stackqual_workers.executors.survey import verify
 from stackqual_workers.workspace import Workspace
 
 _MOST_FAULTS = 50
 """Past this many in one try, the machine is broken and the other items need not show it."""
+_BATCH_RUNS, _BATCH_BYTES, _BATCH_SECONDS = 200, 32 << 20, 5
 
 Report = Callable[[Task, int, Observation], None]
 
@@ -32,32 +35,87 @@ def run_gate(
     queue = deque(todo)
     faults: list[Exception] = []
 
-    def observe(task: Task, attempt: int, trees: dict[str, Path]) -> None:
-        with workspace.bench(gate, trees, recipe.cell, recipe.changed) as bench:
-            observation = gate.execute(recipe, task, bench)
-            # A reviewer compares a suspect's logs, so its rerun keeps both sides'.
-            keep_log = task.item is None or attempt > 1
-            report(task, attempt, bench.finish(observation, keep_log=keep_log))
-
-    def work(trees: dict[str, Path]) -> None:
-        while queue and len(faults) < _MOST_FAULTS and not workspace.cancelled.is_set():
+    def work(lane: _Lane) -> None:
+        while (queue and len(faults) < _MOST_FAULTS) or lane.held:
+            if workspace.cancelled.is_set():
+                return
             if slots.acquire(timeout=0.1):
                 try:
-                    if next_task := _take(queue):
-                        observe(*next_task, trees)
+                    if not lane.due and (next_task := _take(queue)):
+                        lane.observe(*next_task)
+                    elif lane.held:
+                        lane.review()
                 except (MachineFaultError, OSError) as error:
                     faults.append(error)
                 finally:
                     slots.release()
 
     with ExitStack() as held:
-        trees = _trees(recipe, workspace, held, alone=gate.corpus_name is None)
+        trees = _trees(recipe, workspace, held, gate)
         threads = min(len(todo), gate.jobs or machine.settings.slots)
+        lanes = [_Lane(gate, recipe, trees, workspace, report) for _ in range(threads)]
         with ThreadPoolExecutor(threads) as pool:
-            for running in [pool.submit(work, trees) for _ in range(threads)]:
-                running.result()
+            list(pool.map(work, lanes))
     if faults:
         raise faults[0]
+
+
+class _Lane:
+    """One thread's tasks, with those of them that wait for a review."""
+
+    def __init__(
+        self,
+        gate: GateKind,
+        recipe: GateRecipe,
+        trees: dict[str, Path],
+        workspace: Workspace,
+        report: Report,
+    ) -> None:
+        self._gate, self._recipe, self._trees = gate, recipe, trees
+        self._workspace, self._report = workspace, report
+        self.held: list[tuple[Task, int, Held]] = []
+        self._folder = workspace.folder
+        self._bytes, self._since = 0, 0.0
+
+    @property
+    def due(self) -> bool:
+        return bool(self.held) and (
+            len(self.held) >= _BATCH_RUNS
+            or self._bytes >= _BATCH_BYTES
+            or time.monotonic() - self._since >= _BATCH_SECONDS
+        )
+
+    def observe(self, task: Task, attempt: int) -> None:
+        with self._workspace.bench(self._gate, self._trees, self._recipe) as bench:
+            result = self._gate.execute(self._recipe, task, bench)
+            # A reviewer compares a suspect's logs, so its rerun keeps both sides'.
+            keep_log = task.item is None or attempt > 1
+            observation = result.observation if isinstance(result, Held) else result
+            observation = bench.finish(observation, keep_log=keep_log)
+            self._workspace.watch(bench)
+            if isinstance(result, Held):
+                self.held.append((task, attempt, Held(observation, self._kept(result.files))))
+            else:
+                self._report(task, attempt, observation)
+
+    def review(self) -> None:
+        batch, self.held = self.held, []
+        try:
+            with self._workspace.bench(self._gate, self._trees, self._recipe) as bench:
+                reviewed = self._gate.review(self._recipe, [held for _, _, held in batch], bench)
+                self._workspace.watch(bench)
+        finally:
+            folders.remove(self._folder)
+        for (task, attempt, _), observation in zip(batch, reviewed, strict=True):
+            self._report(task, attempt, observation)
+
+    def _kept(self, files: dict[str, Path]) -> dict[str, Path]:
+        if not self.held:
+            self._folder = self._workspace.new_folder("held")
+            self._bytes, self._since = 0, time.monotonic()
+        self._bytes += sum(path.lstat().st_size for path in files.values())
+        number = len(self.held)
+        return {name: at.rename(self._folder / f"{number}-{name}") for name, at in files.items()}
 
 
 def _take(queue: deque[tuple[Task, int]]) -> tuple[Task, int] | None:
@@ -68,17 +126,20 @@ def _take(queue: deque[tuple[Task, int]]) -> tuple[Task, int] | None:
 
 
 def _trees(
-    recipe: GateRecipe, workspace: Workspace, held: ExitStack, *, alone: bool
+    recipe: GateRecipe, workspace: Workspace, held: ExitStack, gate: GateKind
 ) -> dict[str, Path]:
-    """``{tree}`` and ``{base}``. A gate with no items has its tree to itself."""
+    """``{tree}``, ``{base}`` and the rival. A gate with no items has its trees to itself."""
+    if not gate.needs_tree:
+        return {}
+    sides = {"tree": recipe.tree, "base": recipe.base, "rival": recipe.rival}
     paths: dict[str, Path] = {}
     if isinstance(recipe.tree, Artifacts):
         paths[recipe.tree.key] = artifacts.lay_out(recipe.tree, workspace.folder, workspace.blobs)
-    checkouts = {c.key: c for c in (recipe.tree, recipe.base) if isinstance(c, Checkout)}
+    checkouts = {c.key: c for c in sides.values() if isinstance(c, Checkout)}
+    written = {c.key for c in (recipe.tree, recipe.rival) if c and gate.corpus_name is None}
     pool = pool_of(recipe.repo, workspace)
     # In one order everywhere, so that no two jobs deadlock.
     for index, key in enumerate(sorted(checkouts)):
-        hold = pool.hold(checkouts[key], alone=alone and key == recipe.tree.key, holding=index > 0)
+        hold = pool.hold(checkouts[key], alone=key in written, holding=index > 0)
         paths[key] = held.enter_context(hold)
-    sides = {"tree": recipe.tree, "base": recipe.base}
     return {name: paths[side.key] for name, side in sides.items() if side}

@@ -35,6 +35,8 @@ _CAUSES = {
     Code.NO_WORKER: "no worker can run a gate",
     Code.POLICY_INVALID: "the policy is invalid",
     Code.EVIDENCE_MISSING: "evidence that the policy requires is missing",
+    Code.NOT_EXERCISED: "no item shows the change",
+    Code.EXPECTATION_UNMET: "what it claims was not shown",
 }
 _OUTCOMES = {Outcome.PASS: "passed", Outcome.FAIL: "failed"}
 _PAST = {Verdict.PASS: "passed", Verdict.FAIL: "failed", Verdict.INCONCLUSIVE: "was inconclusive"}

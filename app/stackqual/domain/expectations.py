@@ -1,0 +1,13 @@
+"""What a pull's text claims of itself, in lines such as ``Expect: no-change``."""
+
+from typing import Literal
+
+from stackqual.domain.records import Record
+
+
+class Expectation(Record):
+    claim: Literal["no-change", "improvement", "speedup", "unreadable"]
+    quote: str
+    name: str | None = None
+    """The measurement that a speedup is claimed for."""
+    factor: float | None = None

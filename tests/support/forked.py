@@ -1,0 +1,52 @@
+"""The real command line in a process of its own, forked from one that has done its imports."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(
+    [
+        __name__,
+        "celery.app.amqp",
+        "celery.concurrency.thread",
+        "celery.worker.consumer",
+        "celery.worker.worker",
+        "sqlalchemy.dialects.sqlite",
+        "stackqual.cli.main",
+        "stackqual.cli.progress",
+        "stackqual.cli.summary",
+        "stackqual.services.check",
+        "stackqual_workers.embedded",
+    ]
+)
+
+
+def run_forked(arguments, cwd, env, stdin=""):
+    with tempfile.TemporaryDirectory() as folder:
+        streams = [Path(folder, name) for name in ("in", "out", "err")]
+        streams[0].write_text(stdin)
+        process = _FORKS.Process(target=_main, args=([*map(str, arguments)], cwd, env, streams))
+        process.start()
+        try:
+            process.join()
+        finally:
+            process.kill()
+        out, err = (path.read_text() for path in streams[1:])
+        return subprocess.CompletedProcess(arguments, process.exitcode, out, err)
+
+
+def _main(arguments, cwd, env, streams):
+    from stackqual.cli.main import main
+
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(env)
+    for number, path in enumerate(streams):
+        os.dup2(os.open(path, os.O_RDWR | os.O_CREAT), number)
+    sys.stdin = open(0, closefd=False)  # noqa: SIM115
+    sys.argv = ["stackqual", *arguments]
+    main()

@@ -1,0 +1,47 @@
+"""Hands a job's tasks to the executor of its recipe."""
+
+from collections.abc import Sequence
+from typing import assert_never
+
+from stackqual.domain.jobs import (
+    BuildRecipe,
+    ComposeRecipe,
+    GateRecipe,
+    ListRecipe,
+    Recipe,
+    ScoutRecipe,
+    SurveyRecipe,
+    Task,
+)
+from stackqual.domain.observations import Observation, Status
+from stackqual.gates.registry import gate_from
+from stackqual_workers.executors.building import build
+from stackqual_workers.executors.composing import compose_trial
+from stackqual_workers.executors.gating import Report, run_gate
+from stackqual_workers.executors.listing import list_corpus
+from stackqual_workers.executors.survey import survey
+from stackqual_workers.workspace import Workspace
+
+
+def execute(
+    recipe: Recipe, todo: Sequence[tuple[Task, int]], workspace: Workspace, report: Report
+) -> None:
+    """``todo`` has each task with the number of its attempt."""
+    measures = isinstance(recipe, GateRecipe) and gate_from(recipe.settings).measures_time
+    with workspace.machine.floor(workspace.pause, alone=measures):
+        match recipe:
+            case GateRecipe():
+                run_gate(recipe, todo, workspace, report)
+            case BuildRecipe():
+                report(*todo[0], build(recipe, workspace))
+            case ListRecipe():
+                report(*todo[0], list_corpus(recipe, workspace))
+            case SurveyRecipe():
+                report(*todo[0], survey(recipe, workspace))
+            case ComposeRecipe():
+                report(*todo[0], compose_trial(recipe, workspace))
+            case ScoutRecipe():
+                scouted = workspace.machine.scout(recipe).model_dump(mode="json")
+                report(*todo[0], Observation(Status.OK, detail=scouted))
+            case _:
+                assert_never(recipe)
