@@ -2,6 +2,7 @@
 
 import re
 
+from stackqual.domain.builds import Built
 from stackqual.domain.gate import Stage
 from stackqual.domain.jobs import GateRecipe, Task
 from stackqual.domain.ledger import CONFIRMED, Gathered
@@ -17,14 +18,32 @@ from stackqual.gates.kind import RunningGate
 _ESCAPED_BYTE = re.compile(r"\\x[89a-f][0-9a-f]")
 
 
+def confirmed(trial: Trial, recipe: GateRecipe) -> Gathered:
+    first = trial.ledger.gather(recipe)
+    return trial.ledger.gather(recipe, goal=CONFIRMED) if first.whole else first
+
+
+def unsettled(trial: Trial, *sides: Gathered) -> Result | None:
+    """The result for as long as a run is still to come, or if one could not be made."""
+    if any(side.pending for side in sides):
+        return Result(Outcome.RUNNING, "Running.")
+    if trial.ledger.faults:
+        reason = fault_reason(trial.ledger.faults[0], f"Gate {trial.name}", trial.name)
+        return Result(Outcome.INCONCLUSIVE, reason.message, [reason])
+    return None
+
+
 class CommandGate(RunningGate):
     stage: Stage = "focused"
 
     def execute(self, recipe: GateRecipe, task: Task, bench: Bench) -> Observation:
         return Observation(*bench.run(self.run).status(self.fail_on, None))
 
+    def recipe(self, trial: Trial, side: Built) -> GateRecipe:
+        return trial.recipe(side)
+
     def assess(self, trial: Trial) -> Result:
-        recipe = trial.recipe(trial.candidate)
+        recipe = self.recipe(trial, trial.candidate)
         if escaped := [path for path in recipe.changed if _ESCAPED_BYTE.search(path)]:
             message = f"Gate {trial.name} cannot be given {listed(escaped)}: the name is not UTF-8."
             reason = trial.reason(
@@ -38,14 +57,9 @@ class CommandGate(RunningGate):
             candidate = trial.ledger.gather(recipe, goal=CONFIRMED)
             # The changed files are the candidate's, so the baseline has nothing to run on.
             if trial.baseline and not self.uses("changed"):
-                baseline = trial.ledger.gather(trial.recipe(trial.baseline))
-                if baseline.whole:
-                    baseline = trial.ledger.gather(trial.recipe(trial.baseline), goal=CONFIRMED)
-        if candidate.pending or baseline.pending:
-            return Result(Outcome.RUNNING, "Running.")
-        if trial.ledger.faults:
-            reason = fault_reason(trial.ledger.faults[0], f"Gate {trial.name}", trial.name)
-            return Result(Outcome.INCONCLUSIVE, reason.message, [reason])
+                baseline = confirmed(trial, self.recipe(trial, trial.baseline))
+        if waiting := unsettled(trial, candidate, baseline):
+            return waiting
 
         failure = next(run for run in reversed(candidate.whole) if not run.ok)
         transition, reasons = self._compare(trial, baseline.whole, candidate.whole, failure.message)
