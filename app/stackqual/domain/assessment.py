@@ -7,7 +7,7 @@ from stackqual.domain.builds import Built
 from stackqual.domain.facts import Facts, Fault
 from stackqual.domain.gate import Gate
 from stackqual.domain.ledger import Ledger, Want
-from stackqual.domain.observations import Observation
+from stackqual.domain.observations import Observation, Status
 from stackqual.domain.policy import Policy
 from stackqual.domain.preparation import Answer, Preparation
 from stackqual.domain.reasons import FAILING, Code, Reason
@@ -140,6 +140,10 @@ class Assessment:
         if base and base.failure:
             message = f"Gate {name} needs the target, which does not build: {base.failure.message}"
             return _stopped(name, Code.BASELINE_BROKEN, message, "Repair the target's build.")
+        if corpus and corpus.failure and corpus.failure.status is Status.WRONG:
+            message = f"Gate {name} was not run: {corpus.failure.message}"
+            step = "Restore the items, or correct the manifest."
+            return _stopped(name, Code.EVIDENCE_MISSING, message, step)
         if corpus and corpus.failure:
             step = f"Check path and glob in [corpora.{gate.corpus_name}]."
             message = f"Gate {name} has nothing to run on: {corpus.failure.message}"

@@ -6,7 +6,14 @@ Both come from one walk over the facts, so they cannot disagree about what is mi
 from collections.abc import Iterable, Mapping
 
 from stackqual.domain.assessment import Assessment
-from stackqual.domain.demands import nothing_passed, out_of_scope, policy_notes, unmet
+from stackqual.domain.demands import (
+    claims_met,
+    claims_unmet,
+    nothing_passed,
+    out_of_scope,
+    policy_notes,
+    unmet,
+)
 from stackqual.domain.facts import Facts
 from stackqual.domain.ledger import Want
 from stackqual.domain.policy import Policy
@@ -14,17 +21,18 @@ from stackqual.domain.preparation import Preparation
 from stackqual.domain.probe import Probe
 from stackqual.domain.reasons import FAILING, Code, Reason
 from stackqual.domain.reports import GateReport, Judgement, Outcome, ProbeReport, State, Verdict
+from stackqual.domain.signatures import groups
 from stackqual.domain.trial import Result
 
 _NOT_APPLICABLE = Result(Outcome.NOT_APPLICABLE, "The pull touches none of its paths.")
 
 
 def plan(facts: Facts) -> list[Want]:
-    return _walk(facts)[0]
+    return walk(facts)[0]
 
 
 def judge(facts: Facts) -> Judgement:
-    return _walk(facts)[1]
+    return walk(facts)[1]
 
 
 def stopped(judgement: Judgement, reason: Reason) -> Judgement:
@@ -43,7 +51,8 @@ def stopped(judgement: Judgement, reason: Reason) -> Judgement:
     )
 
 
-def _walk(facts: Facts) -> tuple[list[Want], Judgement]:
+def walk(facts: Facts) -> tuple[list[Want], Judgement]:
+    """Both at the cost of one."""
     stack, policy = facts.inputs.stack, facts.policy
     if policy is None:
         invalid = Reason(
@@ -71,6 +80,8 @@ def _walk(facts: Facts) -> tuple[list[Want], Judgement]:
         (reasons if policy.gates[name].required else notes).extend(result.reasons)
         notes += result.notes
     reasons += unmet(policy, stack, results)
+    reasons += claims_unmet(stack, results, explained=bool(reasons))
+    notes += claims_met(stack, results)
     tried = _probe(assessment, reasons, notes) if policy.probe.builds else []
     finished = not assessment.wants
     if finished and not reasons and not _passed(policy, results):
@@ -161,6 +172,8 @@ def _reports(
             summary=result.summary,
             counts=result.counts,
             cells=tuple(result.cells),
+            groups=groups(result.items) if result.counts.total else (),
+            costliest=result.costliest,
             log=result.log,
             runs=runs.get(name, 0),
             detail=result.detail,

@@ -11,19 +11,27 @@ from stackqual.domain.fields import Table, Word
 class Corpus(Table):
     path: Word
     glob: Word = "**"
+    manifest: Word | None = None
+    """A file that pins the items by SHA-256: the target's, or at an absolute path."""
     deduplicate: bool = True
     """Whether items with the same content and suffix share one run."""
 
-    @field_validator("path")
+    @field_validator("path", "manifest")
     @classmethod
-    def _inside(cls, path: str) -> str:
+    def _inside(cls, path: str | None) -> str | None:
+        if path is None:
+            return None
         if not path.startswith("/") and (".." in PurePosixPath(path).parts or path[0] == "~"):
-            raise ValueError("leaves the repository; give a folder in it, or an absolute path")
+            raise ValueError("leaves the repository; give a path in it, or an absolute path")
         return str(PurePosixPath(path))
 
     @property
     def on_workers(self) -> bool:
         return self.path.startswith("/")
+
+    @property
+    def manifest_on_workers(self) -> bool:
+        return (self.manifest or "").startswith("/")
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,7 @@
-"""What the policy asks of a pull as a whole: its scope, ``[[require]]``, and any evidence."""
+"""What the policy asks of a pull as a whole: its scope, ``[[require]]``, and any evidence.
+
+A pull adds demands of its own with ``Expect:``.
+"""
 
 from collections.abc import Iterator, Mapping
 
@@ -10,6 +13,25 @@ from stackqual.domain.reports import Outcome
 from stackqual.domain.stack import Stack
 from stackqual.domain.trial import Result
 from stackqual.domain.wording import listed
+
+_UNANSWERED = {
+    "no-change": (
+        "no gate over a corpus passed and so showed that",
+        "Have the policy run such a gate on these paths, or take the line out.",
+    ),
+    "improvement": (
+        "no item that fails on the baseline is ok on the candidate",
+        "Add an item that the change mends to the corpus, or take the line out.",
+    ),
+    "speedup": (
+        "no benchmark measured anything of that name",
+        "Use a name that a benchmark gate reports, or take the line out.",
+    ),
+    "unreadable": (
+        "that is no claim that can be checked",
+        "Write `Expect: no-change`, `Expect: improvement` or `Expect: speedup NAME 8x`.",
+    ),
+}
 
 
 def out_of_scope(policy: Policy, stack: Stack) -> Reason | None:
@@ -43,6 +65,32 @@ def unmet(policy: Policy, stack: Stack, results: Mapping[str, Result]) -> Iterat
             )
 
 
+def claims_unmet(
+    stack: Stack, results: Mapping[str, Result], *, explained: bool
+) -> Iterator[Reason]:
+    """``explained`` says that other reasons stand, which may be why a gate gave no answer."""
+    outcomes = {result.outcome for result in results.values()}
+    waiting = any(outcome.pending for outcome in outcomes)
+    held = explained and bool(outcomes & {Outcome.NOT_RUN, Outcome.INCONCLUSIVE})
+    for claim in stack.expectations:
+        if against := [result.unmet[claim] for result in results.values() if claim in result.unmet]:
+            yield from against
+        elif claim.claim == "unreadable" or not (
+            waiting or held or any(claim in result.confirmed for result in results.values())
+        ):
+            why, step = _UNANSWERED[claim.claim]
+            message = f'The pull says "{claim.quote}", but {why}.'
+            yield Reason(code=Code.EXPECTATION_UNMET, message=message, next_step=step)
+
+
+def claims_met(stack: Stack, results: Mapping[str, Result]) -> Iterator[Reason]:
+    for claim in stack.expectations:
+        gates = [name for name, result in results.items() if claim in result.confirmed]
+        if gates and not any(claim in r.unmet or r.outcome.pending for r in results.values()):
+            message = f'The pull says "{claim.quote}", which held in {listed(gates)}.'
+            yield Reason(code=Code.EXPECTATION_MET, message=message, next_step="Nothing is needed.")
+
+
 def nothing_passed(results: Mapping[str, Result]) -> Reason:
     return Reason(
         code=Code.NO_EVIDENCE,
@@ -54,11 +102,11 @@ def nothing_passed(results: Mapping[str, Result]) -> Reason:
 def policy_notes(policy: Policy, stack: Stack) -> Iterator[Reason]:
     """Say so when the pull edits what judges it, since those edits were not used."""
     folders = tuple(f"{c.path}/" for c in policy.corpora.values() if not c.on_workers)
+    files = {POLICY_FILE, *(corpus.manifest for corpus in policy.corpora.values())}
     edited = [
         change.path
         for change in stack.changes
-        if change.path == POLICY_FILE
-        or (change.status != "added" and change.path.startswith(folders))
+        if change.path in files or (change.status != "added" and change.path.startswith(folders))
     ]
     if edited:
         yield Reason(

@@ -1,6 +1,7 @@
 """The value types that policy keys share."""
 
 import re
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Self
 
 from pydantic import (
@@ -15,6 +16,7 @@ from pydantic import (
 
 from stackqual.domain.commands import Command
 from stackqual.domain.records import Record
+from stackqual.domain.wording import suggestion
 
 
 class Table(Record):
@@ -65,6 +67,23 @@ Text = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$"), BeforeValidator(
 Env = dict[Annotated[str, StringConstraints(pattern=r"^[A-Za-z_]\w*$")], Text]
 Seconds = Annotated[float, Field(gt=0, le=7 * 24 * 3600, strict=True)]
 Size = Annotated[ByteSize, Field(gt=0)]
+When = dict[str, Annotated[tuple[Text, ...], BeforeValidator(_listed), Field(min_length=1)]]
+"""Matrix cells, by the values that each named axis may have."""
+
+
+def applies(when: When | None, cell: Mapping[str, str]) -> bool:
+    return all(cell.get(axis) in values for axis, values in (when or {}).items())
+
+
+def check_cells(when: When | None, matrix: Mapping[str, Sequence[str]]) -> None:
+    """A misspelt cell would switch off what it limits."""
+    for axis, values in (when or {}).items():
+        if axis not in matrix:
+            raise ValueError(f"has no matrix axis {axis} for `when`. {suggestion(axis, matrix)}")
+        for value in values:
+            if value not in matrix[axis]:
+                hint = suggestion(value, matrix[axis])
+                raise ValueError(f"has no cell with {axis}={value} for `when`. {hint}")
 
 
 class Match(Table):

@@ -38,6 +38,8 @@ class ListRecipe(_KeyedOnAll):
     repo: str
     corpus: Corpus
     folders: tuple[str, ...] = ()
+    target: str | None = None
+    """The target's tree, for a corpus with a manifest."""
     token: str | None = None
     worker: tuple[str, ...] = ()
 

@@ -73,12 +73,14 @@ class Preparation:
 
     def items(self, name: str, worker: tuple[str, ...]) -> Answer[Sequence[Item]]:
         corpus = self.policy.corpora[name]
+        on_disk = corpus.on_workers or corpus.manifest_on_workers
         recipe = ListRecipe(
             repo=self.facts.inputs.stack.repo,
             corpus=corpus,
             folders=self.facts.inputs.folders.get(name, ()),
-            token=self.facts.requests.survey if corpus.on_workers else None,
-            worker=worker if corpus.on_workers else (),
+            target=self.facts.inputs.base_tree if corpus.manifest else None,
+            token=self.facts.requests.survey if on_disk else None,
+            worker=worker if on_disk else (),
         )
         listing = Ledger(self.facts, self.wants, f"corpus {name}", recipe.worker).gather(recipe)
         if not listing.whole:

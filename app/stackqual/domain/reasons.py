@@ -42,6 +42,7 @@ class Code(StrEnum):
     EXPECTATION_MET = "expectation_met"
     UNEXPECTED_PASS = "unexpected_pass"
     UNEXPECTED_FAILURE = "unexpected_failure"
+    EXPECTED_REFUSAL = "expected_refusal"
     TESTS_REMOVED = "tests_removed"
     NEW_TESTS = "new_tests"
 

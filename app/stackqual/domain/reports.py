@@ -64,6 +64,29 @@ class CellReport(Record):
     counts: Counts
 
 
+class Group(Record):
+    """Failures with one signature."""
+
+    transition: Transition
+    signature: str
+    count: int
+    paths: tuple[str, ...]
+    """A few of them."""
+
+
+class Cost(Record):
+    seconds: float
+    peak_memory: int
+    """In bytes."""
+
+
+class ItemCost(Record):
+    path: str
+    cell: dict[str, str]
+    baseline: Cost | None
+    candidate: Cost
+
+
 class GateReport(Record):
     name: str
     kind: str
@@ -74,6 +97,10 @@ class GateReport(Record):
     counts: Counts = Counts()
     cells: tuple[CellReport, ...] = ()
     """The counts of each matrix cell, if the gate has a matrix."""
+    groups: tuple[Group, ...] = ()
+    """The gravest and largest, at most 50."""
+    costliest: tuple[ItemCost, ...] = ()
+    """The items that took the most time, and the most memory."""
     log: str | None = None
     """The blob that holds the candidate's log, for a gate with no items."""
     runs: int = 0
@@ -98,6 +125,10 @@ class ItemReport(Record):
     cell: dict[str, str] = Field(default_factory=dict)
     transition: Transition
     message: str
+    signature: str | None = None
+    """What a failure's message has in common with others of the same cause."""
+    expected: str | None = None
+    """The policy's reason, if it expects just this failure."""
     baseline: tuple[Observation, ...] = ()
     candidate: tuple[Observation, ...] = ()
 

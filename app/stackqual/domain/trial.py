@@ -14,7 +14,7 @@ from stackqual.domain.jobs import GateRecipe, Role
 from stackqual.domain.ledger import Ledger
 from stackqual.domain.preparation import Answer
 from stackqual.domain.reasons import FAILING, Code, Reason
-from stackqual.domain.reports import CellReport, Counts, ItemReport, Outcome
+from stackqual.domain.reports import CellReport, Counts, ItemCost, ItemReport, Outcome
 from stackqual.domain.stack import Stack
 
 
@@ -75,6 +75,7 @@ class Result:
     counts: Counts = field(default_factory=Counts)
     cells: list[CellReport] = field(default_factory=list)
     items: list[ItemReport] = field(default_factory=list)
+    costliest: tuple[ItemCost, ...] = ()
     log: str | None = None
     notes: list[Reason] = field(default_factory=list)
     detail: dict[str, Any] = field(default_factory=dict)

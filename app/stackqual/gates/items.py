@@ -11,7 +11,7 @@ from pydantic import Field, StringConstraints, model_validator
 
 from stackqual.domain.commands import placeholders
 from stackqual.domain.corpora import Item
-from stackqual.domain.fields import Globs, Match, Seconds, Text, Words
+from stackqual.domain.fields import Globs, Match, Seconds, Text, Words, check_cells
 from stackqual.domain.globs import path_matcher
 from stackqual.domain.jobs import Task
 from stackqual.domain.ledger import CONFIRMED, Gathered
@@ -19,6 +19,8 @@ from stackqual.domain.observations import Observation
 from stackqual.domain.reports import Outcome
 from stackqual.domain.transitions import is_suspect
 from stackqual.domain.trial import Result, Trial
+from stackqual.gates.effect import Effect
+from stackqual.gates.expected import Expected
 from stackqual.gates.kind import RunningGate
 from stackqual.gates.tally import Tally
 
@@ -43,6 +45,8 @@ class ItemGate(RunningGate):
         "matrix",
         "only",
         "must_pass",
+        "must_exercise",
+        "expected",
     }
 
     corpus: str
@@ -53,6 +57,8 @@ class ItemGate(RunningGate):
     )
     only: Globs | None = None
     must_pass: Words = ()
+    must_exercise: bool = False
+    expected: tuple[Expected, ...] = ()
 
     @model_validator(mode="after")
     def _placeholders_make_sense(self) -> Self:
@@ -69,6 +75,8 @@ class ItemGate(RunningGate):
                 raise ValueError(f"has {{{close[0]}}} in run. Did you mean {{{name}}}?")
         if unused := [axis for axis in self.matrix if not self.uses(axis)]:
             raise ValueError(f"never uses its matrix axis; put {{{unused[0]}}} in run")
+        for entry in self.expected:
+            check_cells(entry.when, self.matrix)
         return self
 
     @property
@@ -84,11 +92,12 @@ class ItemGate(RunningGate):
         if self.only:
             selected = path_matcher(self.only)
             items = [item for item in items if selected(item.path)]
-        tally, pending = Tally(trial, self.must_pass), False
+        tally, pending = Tally(trial, self.must_pass, self.expected), False
+        effect = Effect(trial, self.must_exercise)
         for values in product(*map(dict.fromkeys, self.matrix.values())):
             cell = dict(zip(self.matrix, values, strict=True))
             tasks = self.tasks(trial, cell, items)
-            sides = _both_sides(trial, cell, list(tasks.ready.values())) if tasks else None
+            sides = _both_sides(trial, cell, list(tasks.ready.values()), effect) if tasks else None
             if tasks is None or sides is None:
                 pending = True
             elif not pending:
@@ -96,15 +105,18 @@ class ItemGate(RunningGate):
                 for item in items:
                     key = task.key if (task := tasks.ready.get(item.key)) else ""
                     runs = baseline.get(key, []), candidate.get(key, [])
-                    tally.add(item.path, cell, *runs, obstacle=tasks.unready.get(item.key))
+                    tally.add(item, cell, *runs, obstacle=tasks.unready.get(item.key))
+                    effect.add(item.path, *runs)
         if pending:
             return Result(Outcome.RUNNING, "Running.")
         unread = "input" not in placeholders(self.run) and len({item.key for item in items}) > 1
-        return tally.result(unread=unread)
+        result = tally.result(unread=unread)
+        effect.judge(result)
+        return result
 
 
 def _both_sides(
-    trial: Trial, cell: dict[str, str], tasks: list[Task]
+    trial: Trial, cell: dict[str, str], tasks: list[Task], effect: Effect
 ) -> tuple[_Runs, _Runs] | None:
     """Each task's runs on baseline and candidate, once its suspects have been rerun on both."""
     after = trial.recipe(trial.candidate, cell)
@@ -115,10 +127,16 @@ def _both_sides(
     baseline = trial.ledger.gather(before, tasks)
     if baseline.pending or candidate.pending:
         return None
+    witnesses = effect.witnesses(
+        (task.key, baseline.runs[task.key][0], candidate.runs[task.key][0])
+        for task in tasks
+        if task.key in baseline.runs and task.key in candidate.runs
+    )
     suspects = [
         task
         for task in tasks
-        if is_suspect(baseline.runs.get(task.key, []), candidate.runs.get(task.key, []))
+        if task.key in witnesses
+        or is_suspect(baseline.runs.get(task.key, []), candidate.runs.get(task.key, []))
     ]
     confirmations = [trial.ledger.gather(recipe, suspects, CONFIRMED) for recipe in (before, after)]
     if any(confirmation.pending for confirmation in confirmations):

@@ -1,23 +1,31 @@
 """Counts an item gate's transitions and turns them into its outcome."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from stackqual.domain.corpora import Item
 from stackqual.domain.globs import path_matcher
 from stackqual.domain.observations import Observation
 from stackqual.domain.reasons import Code, Reason
 from stackqual.domain.reports import CellReport, Counts, ItemReport
+from stackqual.domain.signatures import signature
 from stackqual.domain.transitions import Runs, Transition, same_outcomes, transition
 from stackqual.domain.trial import Result, Trial, fault_reason, outcome_of
 from stackqual.domain.wording import cell_name, counted, listed
+from stackqual.gates.costs import Costed, costliest
+from stackqual.gates.expected import Expected, Register
 
 HARMLESS_KEPT = 1000
 """How many ``fixed`` and ``changed`` items are listed. All are counted."""
 
 
 class Tally:
-    def __init__(self, trial: Trial, must_pass: tuple[str, ...]) -> None:
+    def __init__(
+        self, trial: Trial, must_pass: Sequence[str], expected: Sequence[Expected]
+    ) -> None:
         self.trial = trial
+        self.register = Register(trial.name, expected)
+        self.costs: list[Costed] = []
         self.cells: dict[tuple[tuple[str, str], ...], Counter[str]] = defaultdict(Counter)
         self.items: dict[Transition, list[ItemReport]] = {kind: [] for kind in Transition}
         self.ok = 0
@@ -29,17 +37,20 @@ class Tally:
 
     def add(
         self,
-        path: str,
+        source: Item,
         cell: dict[str, str],
         baseline: Runs,
         candidate: Runs,
         obstacle: Observation | None,
     ) -> None:
-        ok = bool(candidate) and all(run.ok for run in candidate)
+        path, ok = source.path, bool(candidate) and all(run.ok for run in candidate)
         kind = transition(baseline, candidate)
         if ok and self.trial.baseline is None:
             kind = Transition.FIXED
+        kind, expected = self.register.explain(source, cell, kind, candidate)
         self.ok += ok
+        if candidate:
+            self.costs.append((path, cell, baseline[0] if baseline else None, candidate[0]))
         self.cells[tuple(cell.items())][kind.value] += 1
         for pattern, matches in self.must_pass.items():
             if matches(path):
@@ -50,11 +61,15 @@ class Tally:
         harmless = kind in (Transition.FIXED, Transition.CHANGED)
         if kind is Transition.SAME or (harmless and len(self.items[kind]) >= HARMLESS_KEPT):
             return
+        message = _message(kind, baseline, candidate, obstacle)
+        cause = next((run.message for run in candidate if not run.ok), message)
         item = ItemReport(
             path=path,
             cell=cell,
             transition=kind,
-            message=_message(kind, baseline, candidate, obstacle),
+            message=f"{message}; expected: {expected}" if expected else message,
+            signature=None if harmless else signature(cause, path),
+            expected=expected,
             baseline=tuple(baseline),
             candidate=(obstacle,) if obstacle else tuple(candidate),
         )
@@ -85,6 +100,8 @@ class Tally:
             counts,
             [CellReport(cell=dict(c), counts=_counts(n)) for c, n in self.cells.items() if c],
             [item for items in self.items.values() for item in items],
+            costliest(self.costs),
+            notes=list(self.register.notes()),
         )
 
     def _failures(self) -> Iterator[Reason]:
@@ -155,7 +172,7 @@ def _message(
     before = next((run.message for run in baseline if not run.ok), "")
     after = next((run.message for run in candidate if not run.ok), "")
     if kind is Transition.STILL_FAILING and before != after:
-        return f"{after} (before: {before})"
+        return f"{after} (before: {before or 'ok'})"
     if kind is Transition.FIXED:
         return f"before: {before or 'the baseline did not build'}"
     fallbacks = {Transition.UNKNOWN: "no result", Transition.CHANGED: "the output differs"}

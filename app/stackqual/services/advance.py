@@ -6,7 +6,7 @@ import secrets
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from stackqual.domain.core import judge, plan, stopped
+from stackqual.domain.core import stopped, walk
 from stackqual.domain.facts import Facts, Inputs, Requests, Rerun
 from stackqual.domain.reasons import Code, Reason
 from stackqual.services.context import Context, TaskName
@@ -51,9 +51,9 @@ def advance(context: Context, qualification: int) -> None:
             evidence=StoredEvidence(session, context.blobs),
             faults=jobs.faults(session, row.id),
         )
-        wants = plan(facts)
+        wants, judgement = walk(facts)
         jobs.set_wants(session, row, wants)
-        qualifications.store_judgement(session, row, judge(facts))
+        qualifications.store_judgement(session, row, judgement)
     if wants:
         context.send(TaskName.WORK)
 

@@ -194,6 +194,7 @@ def _alike(old: Inputs, new: Inputs) -> bool:
         return (
             stack.head,
             stack.draft,
+            stack.expectations,
             stack.target,
             chain,
             findings,

@@ -6,6 +6,7 @@ from functools import cache
 from itertools import pairwise
 
 from stackqual.domain.declarations import declared_by
+from stackqual.domain.declarations.claims import expectations_in
 from stackqual.domain.edges import BaseBranches, edge_notes
 from stackqual.domain.errors import NotFoundError
 from stackqual.domain.graph import Node, build_graph
@@ -109,6 +110,7 @@ class _Resolution:
             prerequisites=self.graph.prerequisites(),
             layers=tuple(self.layers),
             carried=tuple(share.pull.name for share in own.carried) if own else (),
+            expectations=expectations_in(self._texts(own)),
             reasons=(*reasons, *self._pin_mismatches()),
             notes=(
                 *edge_notes(self.pulls, pull),
@@ -116,6 +118,12 @@ class _Resolution:
                 *(wording.other_repository(node.name) for node in elsewhere if not node.merged),
             ),
         )
+
+    def _texts(self, own: OwnCommits | None) -> list[str]:
+        """A local branch has no description, so its commits speak for it."""
+        if self.pull.number is not None or own is None:
+            return [self.pull.body]
+        return [self.mirror.commit(c).raw_message.decode(errors="replace") for c in own.commits]
 
     def _outlived(self, pull: Pull) -> bool:
         """A release branch stays a target, though someone once opened a pull from it."""

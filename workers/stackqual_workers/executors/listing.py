@@ -9,6 +9,7 @@ from stackqual.domain.corpora import LISTING, Corpus, Item
 from stackqual.domain.errors import MachineFaultError, StackqualError
 from stackqual.domain.globs import item_matcher
 from stackqual.domain.jobs import ListRecipe
+from stackqual.domain.manifests import SIZE_LIMIT, check_pins, read_manifest
 from stackqual.domain.observations import Observation, Status
 from stackqual.domain.records import digest
 from stackqual.git import trees
@@ -25,11 +26,34 @@ def list_corpus(recipe: ListRecipe, workspace: Workspace) -> Observation:
             items.append(item)
     except StackqualError as error:
         return Observation(Status.FAILED, str(error))
+    if corpus.manifest:
+        items = [
+            item for item in items if str(PurePosixPath(corpus.path, item.path)) != corpus.manifest
+        ]
+        try:
+            pins = read_manifest(_manifest(recipe, workspace), corpus.manifest)
+            found = {item.path: item.sha256 for item in items}
+            check_pins(pins, found, corpus.path, item_matcher(corpus.glob), corpus.manifest)
+        except StackqualError as error:
+            return Observation(Status.WRONG, str(error))
     if not items:
         message = f"the corpus is empty, as no file in {corpus.path} matches {corpus.glob}."
         return Observation(Status.FAILED, message)
     items.sort(key=lambda item: item.path)
     return Observation(Status.OK, blobs={"items": workspace.blobs.put(LISTING.dump_json(items))})
+
+
+def _manifest(recipe: ListRecipe, workspace: Workspace) -> bytes:
+    name = recipe.corpus.manifest
+    assert name is not None
+    assert recipe.target is not None
+    if recipe.corpus.manifest_on_workers:
+        with open(name, "rb") as file:
+            return file.read(SIZE_LIMIT + 1)
+    content = trees.read_file(workspace.machine.mirror(recipe.repo), recipe.target, name)
+    if content is None:
+        raise StackqualError(f"the target has no {name}.")
+    return content
 
 
 def _item(corpus: Corpus, path: str, sha256: str, source: str | None = None) -> Item:

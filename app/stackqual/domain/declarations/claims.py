@@ -1,0 +1,47 @@
+"""Reads the ``Expect:`` lines of a description or a commit message."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from stackqual.domain.declarations.markup import blocks
+from stackqual.domain.declarations.references import Symbols
+from stackqual.domain.expectations import Expectation
+
+MOST = 50
+_HINT = re.compile(r"expect\W{0,8}:", re.I)
+_LINE = re.compile(r"expect ?: ?(.*?)[.;]?", re.I)
+_REMARK = r"(?:[,;:.] .*| [-(\u2013\u2014].*)?"
+_PLAIN = re.compile(rf"(no[-_ \u2010-\u2013]?changes?|improvements?){_REMARK}", re.I)
+_SPEEDUP = re.compile(rf"speed[- ]?up (.+?) (\d{{1,9}}(?:\.\d{{1,9}})?) ?[x×]{_REMARK}", re.I)
+_ATTEMPT = re.compile(r"\bno\W?chan|unchanged|\bimpro|\bspeed|\d ?[x×](?!\w)", re.I)
+
+
+def expectations_in(texts: Iterable[str]) -> tuple[Expectation, ...]:
+    """Each claim once. Code blocks, quotes, comments and struck-out text claim nothing."""
+    found: dict[tuple[object, ...], Expectation] = {}
+    for text in filter(_HINT.search, texts):
+        for line in _lines(text):
+            if (match := _LINE.fullmatch(line)) and (claim := _claim(match[1], line[:200])):
+                key = claim.claim, claim.name, claim.factor
+                found.setdefault(key if claim.claim != "unreadable" else (line,), claim)
+    claims = list(found.values())
+    if len(claims) > MOST:
+        claims[MOST:] = [Expectation(claim="unreadable", quote=f"more than {MOST} claims")]
+    return tuple(claims)
+
+
+def _lines(text: str) -> Iterator[str]:
+    symbols = Symbols("", 0)
+    for block in blocks(text.removeprefix("\ufeff"), symbols):
+        for line in block.text.split("\n"):
+            yield symbols.spell(line[:1000]).replace("`", "")
+
+
+def _claim(words: str, quote: str) -> Expectation | None:
+    if plain := _PLAIN.fullmatch(words):
+        unchanged = plain[1].lower().startswith("no")
+        return Expectation(claim="no-change" if unchanged else "improvement", quote=quote)
+    if (speedup := _SPEEDUP.fullmatch(words)) and (factor := float(speedup[2])):
+        return Expectation(claim="speedup", quote=quote, name=speedup[1], factor=factor)
+    # "Expect: 4, got 5" is a bug report. A mistyped claim must not be dropped like one.
+    return Expectation(claim="unreadable", quote=quote) if _ATTEMPT.search(words) else None

@@ -1,0 +1,71 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stackqual.domain.declarations.claims import MOST, expectations_in
+
+
+def claims(text):
+    return [(e.claim, e.name, e.factor) if e.name else e.claim for e in expectations_in([text])]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Expect: no-change",
+        "\ufeffEXPECT: No-Change\r\n",
+        "A refactoring.\r\nexpect:no change.\r\nMore words",
+        "- **Expect:** `no-change`",
+        "`Expect: no-change`",
+        "## Expect: no changes",
+        "Expect: no-change (only a rename)",
+        "Expect: no-change\nExpect: no-change",
+    ],
+)
+def test_no_change_as_people_type_it(text):
+    assert claims(text) == ["no-change"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "```\nExpect: no-change\n```",
+        "> Expect: no-change",
+        "<!-- Expect: no-change -->",
+        "~~Expect: no-change~~",
+        "Do not write Expect: no-change here.",
+        "Expect: 4, got 5",
+        "Expected: no change",
+    ],
+)
+def test_what_claims_nothing(text):
+    assert claims(text) == []
+
+
+def test_speedups_and_improvements():
+    text = (
+        "Expect: speedup gemm_f32/512 8x\nExpect: Speed-up `BM_a<int>` 1.25 ×\nExpect: improvement"
+    )
+    assert claims(text) == [
+        ("speedup", "gemm_f32/512", 8),
+        ("speedup", "BM_a<int>", 1.25),
+        "improvement",
+    ]
+
+
+@pytest.mark.parametrize(
+    "words", ["speedup 8x", "speedup gemm", "speedup gemm 0x", "speedup g 1,5x", "no-chang", "8x"]
+)
+def test_a_mistyped_claim_is_not_dropped(words):
+    assert claims(f"Expect: {words}") == ["unreadable"]
+
+
+def test_claims_past_the_limit_are_not_dropped():
+    assert claims("\n".join(f"Expect: speedup n{n} 2x" for n in range(500)))[MOST:] == [
+        "unreadable"
+    ]
+
+
+@given(st.text(st.characters(codec="utf-8"), max_size=80))
+def test_no_text_below_a_claim_hides_it(rest):
+    assert claims(f"Expect: improvement\n\nExpect: {rest}")[0] == "improvement"
