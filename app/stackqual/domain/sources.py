@@ -5,7 +5,7 @@ Paths are as ``os.fsdecode`` gives them. A tree may be named by its commit.
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
@@ -23,9 +23,36 @@ class Drift:
     """Unified, without the lines that name the file."""
 
 
+@dataclass(frozen=True)
+class Edit:
+    """One plain file that differs between two trees. A side that lacks it has no path."""
+
+    old: str | None
+    new: str | None
+
+
+@dataclass(frozen=True)
+class Complaint:
+    path: str
+    line: int
+    what: str
+
+
 class Sources(Protocol):
     def paths(self, tree: str) -> list[str]:
         """Every file and link."""
+
+    def edits(self, old: str, new: str) -> list[Edit]:
+        """With renames found."""
+
+    def contents(self, tree: str, paths: Iterable[str]) -> Iterator[tuple[str, bytes]]:
+        """Each of these paths that is a plain file, with its bytes."""
+
+    def added_lines(self, before: bytes, after: bytes) -> list[range]:
+        """Their numbers in ``after``, from 1."""
+
+    def whitespace(self, old: str, new: str, attributes: str, scratch: Path) -> Iterator[Complaint]:
+        """What ``git diff --check`` says, going by the attributes of a third tree."""
 
     def ignored(self, tree: str, paths: Collection[str], scratch: Path) -> set[str]:
         """Those of the paths that the tree's committed ``.gitignore`` files ignore."""

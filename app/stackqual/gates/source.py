@@ -1,0 +1,153 @@
+"""``source``: whitespace and patterns in the own change, read from git with nothing built."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import Any, ClassVar, NoReturn, Self
+
+from pydantic import field_validator, model_validator
+
+from stackqual.domain.gate import Gate, Stage
+from stackqual.domain.jobs import GateRecipe, Task
+from stackqual.domain.observations import Observation, Status
+from stackqual.domain.reasons import Code, Reason
+from stackqual.domain.reports import Counts, ItemReport
+from stackqual.domain.sources import Sources, shown
+from stackqual.domain.transitions import Transition
+from stackqual.domain.trial import Result, Trial, outcome_of
+from stackqual.domain.wording import counted, listed
+from stackqual.gates.bench import Bench
+from stackqual.gates.command import unsettled
+from stackqual.gates.kind import GateKind
+from stackqual.gates.source_patterns import Finding, OwnChange, Pattern, scope
+
+_MOST_LISTED, _WIDTH = 100, 160
+_FOR_COMMANDS = (
+    *("build", "env", "fingerprint", "infrastructure", "jobs"),
+    *("memory", "output_limit", "sanitizers", "timeout"),
+)
+
+
+class SourceGate(GateKind):
+    unkeyed: ClassVar[frozenset[str]] = Gate.unkeyed - {"paths"}
+    needs_tree: ClassVar[bool] = False
+
+    stage: Stage = "focused"
+    whitespace: bool = True
+    patterns: tuple[Pattern, ...] = ()
+
+    @field_validator(*_FOR_COMMANDS, mode="before")
+    @classmethod
+    def _refused(cls, value: object) -> NoReturn:
+        raise ValueError("means nothing to a source gate, which runs no command; leave it out")
+
+    @model_validator(mode="after")
+    def _checks_something(self) -> Self:
+        if not self.whitespace and not self.patterns:
+            raise ValueError("checks nothing; give it patterns, or leave whitespace on")
+        return self
+
+    def execute(self, recipe: GateRecipe, task: Task, bench: Bench) -> Observation:
+        return self.inspect(bench.sources(), bench.folder, **recipe.given)
+
+    def inspect(
+        self, sources: Sources, scratch: Path, target: str, baseline: str, candidate: str
+    ) -> Observation:
+        change, rules = OwnChange(sources, baseline, candidate), []
+        if self.whitespace:
+            found = self._whitespace(sources, scratch, target, baseline, candidate)
+            rules.append(_rule("whitespace", self.paths, None, found))
+        for pattern in self.patterns:
+            paths = pattern.paths or self.paths
+            covers, search = scope(paths), change.forbidden if pattern.never else change.repeated
+            rule = _rule(pattern.title, paths, pattern.reason, search(pattern, covers))
+            rules.append(rule | {"covers_nothing": not any(map(covers, sources.paths(candidate)))})
+        binary = [shown(path) for path in sorted(change.binary)]
+        return Observation(
+            Status.WRONG if any(rule["total"] for rule in rules) else Status.OK,
+            detail={"rules": rules, "binary": binary[:_MOST_LISTED], "binary_total": len(binary)},
+        )
+
+    def _whitespace(
+        self, sources: Sources, scratch: Path, target: str, baseline: str, candidate: str
+    ) -> Iterator[Finding]:
+        covers = scope(self.paths)
+        complaints = sources.whitespace(baseline, candidate, target, scratch)
+        for path, about_it in groupby(complaints, lambda complaint: complaint.path):
+            for _, content in sources.contents(candidate, [path] if covers(path) else []):
+                lines = content.split(b"\n")
+                for complaint in about_it:
+                    text = lines[complaint.line - 1]
+                    hint = " (a carriage return)" if text.endswith(b"\r") else ""
+                    what = complaint.what.replace("whitespace", f"whitespace{hint}")
+                    yield Finding(path, complaint.line, text, what)
+
+    def assess(self, trial: Trial) -> Result:
+        """The same trees always give the same findings, so nothing is rerun."""
+        stack = trial.stack
+        assert stack.baseline is not None
+        assert stack.candidate is not None
+        sides = {"baseline": stack.baseline.tree, "candidate": stack.candidate.tree}
+        recipe = trial.recipe(trial.candidate, given={"target": stack.base, **sides})
+        runs = trial.ledger.gather(recipe)
+        if waiting := unsettled(trial, runs):
+            return waiting
+        detail = dict(runs.whole[-1].detail)
+        rules = detail["rules"]
+        reasons = [reason for rule in rules for reason in _reasons(trial, rule)]
+        total = sum(rule["total"] for rule in rules)
+        summary = f"{counted(total, 'finding') if total else 'No finding'} by "
+        summary += f"{counted(len(rules), 'rule')}."
+        if detail["binary"]:
+            summary += f" Not searched: {counted(detail['binary_total'], 'binary file')}."
+        items = [_item(finding) for rule in rules for finding in rule["findings"]]
+        counts = Counts(total=total, regressed=total)
+        return Result(outcome_of(reasons), summary, reasons, counts, items=items, detail=detail)
+
+
+def _rule(
+    title: str, paths: tuple[str, ...] | None, reason: str | None, found: Iterable[Finding]
+) -> dict[str, Any]:
+    findings: list[dict[str, Any]] = []
+    total = 0
+    for finding in found:
+        total += 1
+        if total <= _MOST_LISTED:
+            text = shown(finding.text[:_WIDTH]) + "..." * (len(finding.text) > _WIDTH)
+            place = {"path": shown(finding.path), "line": finding.line}
+            findings.append(place | {"what": finding.what, "text": text})
+    about = {"rule": title, "paths": list(paths or ()), "reason": reason}
+    return about | {"covers_nothing": False, "total": total, "findings": findings}
+
+
+def _place(finding: dict[str, Any]) -> str:
+    return f"{finding['path']}:{finding['line']}"
+
+
+def _item(finding: dict[str, Any]) -> ItemReport:
+    message = ": ".join(filter(None, [finding["what"], finding["text"].strip()]))
+    return ItemReport(
+        path=_place(finding),
+        transition=Transition.REGRESSED,
+        message=message,
+        baseline=(Observation(Status.OK),),
+        candidate=(Observation(Status.WRONG, message),),
+    )
+
+
+def _reasons(trial: Trial, rule: dict[str, Any]) -> Iterator[Reason]:
+    if rule["covers_nothing"]:
+        yield trial.reason(
+            Code.NO_EVIDENCE,
+            f"Gate {trial.name} has no file for {rule['rule']}: "
+            f"nothing matches {listed(rule['paths'] or ['**'], last='or')}.",
+            "Correct the pattern's paths in the target's policy.",
+        )
+    if findings := rule["findings"]:
+        more = f" and {rule['total'] - 1:,} more" if rule["total"] > 1 else ""
+        message = f"Gate {trial.name} fails at {_place(findings[0])}{more}: {findings[0]['what']}."
+        reason = trial.reason(
+            Code.GATE_FAILED, message, rule["reason"] or "Mend the lines and push."
+        )
+        files = tuple(dict.fromkeys(finding["path"] for finding in findings))
+        yield reason.model_copy(update={"files": files})

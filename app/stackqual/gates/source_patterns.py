@@ -1,0 +1,158 @@
+"""A ``source`` gate's patterns, and the lines of a change that break them."""
+
+import re
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, model_validator
+
+from stackqual.domain.fields import Globs, Regex, Table, Word
+from stackqual.domain.globs import path_matcher
+from stackqual.domain.sources import Edit, Sources, shown
+from stackqual.domain.wording import listed
+
+# With these, a line may match alone and not among its neighbours.
+_SEES_PAST_A_LINE = re.compile(r"\\[AZ]|\(\?(<?!|>|\w*-)|[*+?}]\+")
+
+
+def _one_line(pattern: str) -> str:
+    if re.search(r"\n|\\n", re.sub(r"\\[^n]|\[.*?\]", "", pattern)):
+        raise ValueError("holds a line break, but is matched against one line at a time")
+    return pattern
+
+
+LineRegex = Annotated[Regex, AfterValidator(_one_line)]
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    path: str
+    line: int
+    text: bytes
+    what: str
+
+
+class Pattern(Table):
+    never: LineRegex | None = None
+    once: LineRegex | None = None
+    file: Annotated[Word, AfterValidator(lambda path: path.removeprefix("./"))] | None = None
+    paths: Globs | None = None
+    reason: Word | None = None
+
+    @model_validator(mode="after")
+    def _one_rule(self) -> Self:
+        if (self.never is None) == (self.once is None):
+            raise ValueError("needs either never = 'regex' or once = 'regex'")
+        if self.file and self.never:
+            raise ValueError("has file, which goes with once; limit never with paths")
+        return self
+
+    @property
+    def title(self) -> str:
+        return f"never '{self.never}'" if self.never else f"once '{self.once}'"
+
+    @cached_property
+    def regex(self) -> re.Pattern[bytes]:
+        return re.compile((self.never or self.once or "").encode(), re.MULTILINE)
+
+    def may_match(self, text: bytes) -> bool:
+        """Many times quicker than trying each line."""
+        return bool(
+            _SEES_PAST_A_LINE.search(self.never or self.once or "") or self.regex.search(text)
+        )
+
+    def first_in(self, text: bytes | None) -> tuple[int, bytes] | None:
+        if text is None or not self.may_match(text):
+            return None
+        return next((n for n in enumerate(text.split(b"\n"), 1) if self.regex.search(n[1])), None)
+
+
+def scope(patterns: tuple[str, ...] | None) -> Callable[[str | None], bool]:
+    matches = path_matcher(patterns or ("**",))
+    return lambda path: path is not None and matches(path)
+
+
+def _is_binary(content: bytes) -> bool:
+    return b"\0" in content[:8000]  # Git's own test.
+
+
+def _plain(content: bytes) -> bytes:
+    return content.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")
+
+
+class OwnChange:
+    """The text on both sides of it. Attributes play no part, so they can hide nothing."""
+
+    def __init__(self, sources: Sources, baseline: str, candidate: str) -> None:
+        self._sources, self._baseline, self._candidate = sources, baseline, candidate
+        self.edits = sources.edits(baseline, candidate)
+        self.binary: set[str] = set()
+        """The files that were passed over."""
+
+    def forbidden(
+        self, pattern: Pattern, covers: Callable[[str | None], bool]
+    ) -> Iterator[Finding]:
+        for edit, before, after in self._texts(covers):
+            if edit.new is None or after is None or not pattern.may_match(after):
+                continue
+            lines = after.split(b"\n")
+            # A last line that gains its line break is not new.
+            ended = (text.removesuffix(b"\n") + b"\n" for text in (before or b"", after))
+            added = self._sources.added_lines(*ended) if before else [range(1, len(lines) + 1)]
+            for number in chain.from_iterable(added):
+                if pattern.regex.search(lines[number - 1]):
+                    yield Finding(edit.new, number, lines[number - 1], f"matches {pattern.title}")
+
+    def repeated(self, pattern: Pattern, covers: Callable[[str | None], bool]) -> Iterator[Finding]:
+        """Only a pull that raises the number of offending files is to blame."""
+        held: set[str | None] = set()
+        holds: dict[str, tuple[int, bytes]] = {}
+        new = []
+        for edit, before, after in self._texts(covers):
+            if edit.old != pattern.file and pattern.first_in(before):
+                held.add(edit.old)
+            if edit.new and edit.new != pattern.file and (first := pattern.first_in(after)):
+                holds[edit.new] = first
+                new += [] if edit.old in held else [edit.new]
+        if len(holds) <= len(held):
+            return
+        if pattern.file is None:
+            changed = {edit.new for edit in self.edits}
+            rest = (p for p in self._sources.paths(self._candidate) if p not in changed)
+            holds |= self._holders(pattern, filter(covers, rest))
+            if len(holds) == 1:
+                return
+        places = {path: f"{shown(path)}:{line}" for path, (line, _) in holds.items()}
+        for path in new:
+            others = listed((place for other, place in places.items() if other != path), 3)
+            where = f"belongs in {pattern.file}" if pattern.file else f"is also in {others}"
+            yield Finding(path, *holds[path], f"{pattern.title} {where}")
+
+    def _holders(self, pattern: Pattern, paths: Iterable[str]) -> dict[str, tuple[int, bytes]]:
+        return {
+            path: first
+            for path, content in self._sources.contents(self._candidate, paths)
+            if not _is_binary(content) and (first := pattern.first_in(_plain(content)))
+        }
+
+    def _texts(
+        self, covers: Callable[[str | None], bool]
+    ) -> Iterator[tuple[Edit, bytes | None, bytes | None]]:
+        """A file that moves into the pattern's paths is new to it."""
+        for edit in self.edits:
+            before = self._read(self._baseline, edit.old) if covers(edit.old) else None
+            after = self._read(self._candidate, edit.new) if covers(edit.new) else None
+            if before and _is_binary(before):
+                before = None
+            # A NUL in a comment does not take a text file out of sight.
+            if edit.new and after and before is None and _is_binary(after):
+                self.binary.add(edit.new)
+                after = None
+            yield edit, before and _plain(before), after and _plain(after)
+
+    def _read(self, tree: str, path: str | None) -> bytes | None:
+        return next(self._sources.contents(tree, [path]))[1] if path else None

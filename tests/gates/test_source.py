@@ -1,0 +1,143 @@
+"""What the source gate finds in real trees."""
+
+import os
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from stackqual.domain.errors import PolicyError
+from stackqual.gates.policy_file import parse_policy
+from stackqual.gates.source import SourceGate
+from stackqual.gates.source_patterns import Pattern
+from stackqual.git.mirror import Mirror
+from stackqual.git.sources import MirrorSources
+from tests.support.repos import Repo
+
+ODD = ["a b", "q\"uo'te", "new\nline", "+plus", "-dash", ":colon", "é", os.fsdecode(b"\xff")]
+ODD += ["x:1: trailing whitespace.y"]
+SHOWN = [{"new\nline": "new\\nline", ODD[7]: "\\xff"}.get(name, name) for name in ODD]
+PADDING = "".join(f"line {n}\n" for n in range(20))
+OPCODE = {"once": "0xBF86"}
+
+
+@pytest.fixture
+def inspect(tmp_path):
+    repo = Repo(tmp_path / "repo")
+
+    def inspect(before, after, *patterns, **keys):
+        old, new = repo.commit(before), repo.commit(after)
+        gate = SourceGate(kind="source", whitespace=not patterns, patterns=patterns, **keys)
+        sources = MirrorSources(Mirror(repo.path / ".git"))
+        return gate.inspect(sources, tmp_path, old, old, new).detail
+
+    return inspect
+
+
+def places(detail, rule=0):
+    return sorted((f["path"], f["line"]) for f in detail["rules"][rule]["findings"])
+
+
+def test_whitespace_errors_and_conflict_markers_of_the_own_change(inspect):
+    before = {"a": "old \n", "moved": PADDING + "old \n"}
+    after = {"a": "old \nnew \n \tx\n<<<<<<< ours\ncr\r\n\n", "bin": b"\0 \n"}
+    detail = inspect(before, after | {"moved": None, "here": before["moved"] + "fine\n"})
+    assert [(f["line"], f["what"], f["text"]) for f in detail["rules"][0]["findings"]] == [
+        (2, "trailing whitespace", "new "),
+        (3, "space before tab in indent", " \tx"),
+        (4, "leftover conflict marker", "<<<<<<< ours"),
+        (5, "trailing whitespace (a carriage return)", "cr\\r"),
+        (6, "new blank line at EOF", ""),
+    ]
+
+
+def test_whitespace_goes_by_the_targets_attributes_and_the_gates_paths(inspect):
+    before = {"src/.gitattributes": "*.md -whitespace\n*.bat whitespace=cr-at-eol\n"}
+    after = {"src/.gitattributes": "*.c -whitespace -diff\n", "src/a.bat": "x\r\n"}
+    after |= dict.fromkeys(["src/a.md", "src/a.c", "vendor/a.c"], "x \n")
+    assert places(inspect(before, after, paths=["src"])) == [("src/a.c", 1)]
+
+
+@pytest.mark.parametrize("patterns", [(), ({"never": "bad"},), ({"once": "bad"},)])
+def test_odd_names_are_reported_as_text(inspect, patterns):
+    detail = inspect({}, dict.fromkeys(ODD, "good\nbad \n"), *patterns)
+    assert places(detail) == sorted((name, 2) for name in SHOWN)
+
+
+def test_never_sees_added_lines_however_the_file_is_saved(inspect):
+    before = {"old": "bad\n", "unended": "bad", "nul": "x\n", "ends": "bad\n"}
+    after = {"old": "bad\nfine\nbad\n", "unended": "bad\nfine\n", "ends": "bad\r\n"}
+    after |= {"crlf": "x\r\nbad\r\n", "bom": "\ufeffbad", "latin": b"\xe9\nbad\n"}
+    after |= {"nul": "\0\nbad\n", "image": b"\0\nbad\n"}
+    detail = inspect(before | {".gitattributes": "* -diff"}, after, {"never": "^bad$"})
+    assert places(detail) == [("bom", 1), ("crlf", 2), ("latin", 2), ("nul", 2), ("old", 3)]
+    assert detail["binary"] == ["image"]
+
+
+def test_a_renamed_file_adds_lines_only_if_it_moves_into_the_paths(inspect):
+    inner, outer = PADDING + "bad\n", PADDING.upper() + "bad\n"
+    after = {"src/a": None, "src/b": inner + "bad too\n", "vendor/c": None, "src/c": outer}
+    detail = inspect({"src/a": inner, "vendor/c": outer}, after, {"never": "bad", "paths": "src"})
+    assert places(detail) == [("src/b", 22), ("src/c", 21)]
+
+
+def test_the_findings_of_a_huge_file_are_counted_and_cut(inspect):
+    rule = inspect({}, {"a": "bad" * 100_000 + "\nbad" * 50_000}, {"never": "bad"})["rules"][0]
+    assert (rule["total"], len(rule["findings"])) == (50_001, 100)
+    assert len(rule["findings"][0]["text"]) < 200
+
+
+@pytest.mark.parametrize(
+    ("file", "before", "after", "blamed"),
+    [
+        (None, "", "a", ""),
+        (None, "", "ab", "ab"),
+        (None, "a", "ab", "b"),
+        (None, "a", "b", ""),
+        (None, "ab", "ac", ""),
+        (None, "ab", "abc", "c"),
+        ("a", "", "a", ""),
+        ("a", "a", "b", "b"),
+        ("a", "b", "ab", ""),
+        ("a", "ab", "abc", "c"),
+    ],
+)
+def test_once_fails_only_a_pull_that_makes_it_worse(inspect, file, before, after, blamed):
+    sides = [{n: f"{n}\n" + "0xBF86\n" * (n in side) for n in "abc"} for side in (before, after)]
+    assert places(inspect(*sides, OPCODE | {"file": file})) == [(name, 2) for name in blamed]
+
+
+def test_once_names_the_other_file_and_follows_a_rename(inspect):
+    text = PADDING + "0xBF86\n"
+    assert places(inspect({"a": text, "b": "0xBF86"}, {"a": None, "c": text}, OPCODE)) == []
+    [finding] = inspect({"b": b"\0 0xBF86"}, {"d": "0xBF86"}, OPCODE)["rules"][0]["findings"]
+    assert finding["what"] == "once '0xBF86' is also in c:21"
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(
+    st.sampled_from([r"^a$", r"\Aa", r"a\Z", r"a(?!\s)", r"(?<!\s)b", r"a\s*+$", r"a[^b]", r"a\b"]),
+    st.lists(st.text("ab ", max_size=3), max_size=4),
+)
+def test_the_quick_search_agrees_with_trying_each_line(regex, lines):
+    pattern, lines = Pattern(once=regex), [line.encode() for line in lines]
+    first = next(((n, line) for n, line in enumerate(lines, 1) if pattern.regex.search(line)), None)
+    assert pattern.first_in(b"\n".join(lines)) == first
+
+
+@pytest.mark.parametrize(
+    ("keys", "complaint"),
+    [
+        ("whitespace = false", "gates.s checks nothing"),
+        ('build = "default"', "gates.s.build means nothing"),
+        ("env = { A = 1 }", "gates.s.env means nothing"),
+        ('run = "true"', "gates.s.run is not a known key"),
+        ("patterns = [{ never = 'a', once = 'b' }]", r"patterns\[0\] needs either"),
+        ("patterns = [{ never = 'a', file = 'b' }]", "goes with once"),
+        ("patterns = [{ never = '(' }]", "not a regular expression"),
+        (r"patterns = [{ never = 'a\nb' }]", "one line at a time"),
+    ],
+)
+def test_mistakes_in_the_policy(keys, complaint):
+    with pytest.raises(PolicyError, match=complaint):
+        parse_policy(f'[gates.s]\nkind = "source"\n{keys}', "policy")
