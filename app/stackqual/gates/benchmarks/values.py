@@ -1,0 +1,111 @@
+"""Reads the named values that one run of a benchmark reports."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from math import nan
+from pathlib import Path
+from statistics import median
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel, ValidationError
+
+from stackqual.gates.files import regular_size
+
+Format = Literal["values", "google-benchmark"]
+MOST_BYTES, MOST_NAMES, LONGEST_NAME = 4 << 20, 1000, 300
+NO_VALUE = "reported no value"
+_NANOSECONDS = {"ns": 1, "us": 1e3, "ms": 1e6, "s": 1e9}
+
+
+class Value(NamedTuple):
+    number: float
+    unit: str
+
+
+class UnreadableError(Exception):
+    """Its message completes "The benchmark ..."."""
+
+
+def read_values(path: Path, form: Format) -> dict[str, Value]:
+    size = regular_size(path) or 0
+    if size > MOST_BYTES:
+        raise UnreadableError(f"reported more than {MOST_BYTES >> 20} MiB")
+    try:
+        text = path.read_text(encoding="utf-8-sig") if size else ""
+    except UnicodeDecodeError as error:
+        raise UnreadableError(f"reported text that is not UTF-8 (at byte {error.start})") from error
+    values = _READERS[form](text) if text.strip() else {}
+    if not values:
+        raise UnreadableError(NO_VALUE)
+    if len(values) > MOST_NAMES:
+        raise UnreadableError(f"reported more than {MOST_NAMES:,} names")
+    for word in (word for name, value in values.items() for word in (name, value.unit)):
+        if len(word) > LONGEST_NAME or not word.isprintable():
+            problem = f"is not printable or is longer than {LONGEST_NAME} characters"
+            raise UnreadableError(f"reported {word[:40]!r}, which {problem}")
+    return values
+
+
+def _lines(text: str) -> dict[str, Value]:
+    """No line is skipped for being unreadable: it could be the one that regressed."""
+    values = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        words = line.split()
+        if not words or words[0].startswith("#"):
+            continue
+        try:
+            name, figure, unit = words if len(words) == 3 else (*words, "")
+            value = Value(float(figure), unit)
+        except ValueError:
+            problem = "which is not NAME VALUE [UNIT], as in 'gemm 4326.5 TOPS'"
+            raise UnreadableError(
+                f"reported {line.strip()[:80]!r} on line {number}, {problem}"
+            ) from None
+        name = name.removesuffix(":") or name
+        if name in values:
+            raise UnreadableError(f"reported {name[:80]!r} a second time on line {number}")
+        values[name] = value
+        if len(values) > MOST_NAMES:
+            break
+    return values
+
+
+class _Entry(BaseModel):
+    name: str
+    run_name: str | None = None
+    aggregate_name: str | None = None
+    real_time: float = nan
+    time_unit: Literal["ns", "us", "ms", "s"] = "ns"
+    error_occurred: bool = False
+    skipped: bool = False
+
+
+class _Report(BaseModel):
+    benchmarks: list[_Entry]
+
+
+def _google_benchmark(text: str) -> dict[str, Value]:
+    """Each benchmark's real time; of repetitions, the median."""
+    try:
+        report = _Report.model_validate_json(text)
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
+        raise UnreadableError(f"did not report Google Benchmark's JSON ({problem})") from error
+    entries = defaultdict(list)
+    for entry in report.benchmarks:
+        if entry.aggregate_name in (None, "median"):
+            entries[entry.run_name or entry.name].append(entry)
+    return {name: Value(_nanoseconds(runs), "ns") for name, runs in entries.items()}
+
+
+def _nanoseconds(runs: list[_Entry]) -> float:
+    if any(run.error_occurred or run.skipped or not run.real_time > 0 for run in runs):
+        return nan
+    return median(run.real_time * _NANOSECONDS[run.time_unit] for run in runs)
+
+
+_READERS: dict[Format, Callable[[str], dict[str, Value]]] = {
+    "values": _lines,
+    "google-benchmark": _google_benchmark,
+}

@@ -1,0 +1,238 @@
+"""The benchmark gate's rules, with scripted readings in place of processes."""
+
+from itertools import count, cycle
+from math import inf, nan
+from types import SimpleNamespace
+
+import pytest
+
+from stackqual.domain.errors import PolicyError
+from stackqual.domain.expectations import Expectation
+from stackqual.domain.facts import Fault
+from stackqual.domain.ledger import Gathered
+from stackqual.domain.observations import Observation, Status
+from stackqual.domain.reasons import Reason
+from stackqual.gates.benchmarks.rounds import Failure, take_turns
+from stackqual.gates.benchmarks.values import NO_VALUE, Value
+from stackqual.gates.policy_file import parse_policy
+from stackqual.gates.registry import gate_from
+
+GATE = '[gates.speed]\nkind = "benchmark"\nrun = "bench"\n'
+LOWER = 'measure = "values"\nbetter = "lower"\n'
+HIGHER = LOWER.replace("lower", "higher")
+CRASH = Failure(status=Status.CRASHED, message="Segmentation fault")
+SILENT = Failure(status=Status.FAILED, message=NO_VALUE)
+RUNS = 11
+"""Of each side in one attempt, with the warm-up."""
+
+
+def gate(settings):
+    return parse_policy(GATE + settings, "policy").gates["speed"]
+
+
+def reading(script):
+    if isinstance(script, Failure):
+        return script
+    named = script if isinstance(script, dict) else {"gemm": script}
+    return {name: v if isinstance(v, Value) else Value(v, "ms") for name, v in named.items()}
+
+
+class Scripted:
+    """A trial and its ledger. A side is one reading, or a list of them that repeats."""
+
+    name, candidate, baseline = "speed", "candidate", "baseline"
+
+    def __init__(self, before, after, settings=LOWER, claims=(), most=inf):
+        self.gate, self.ledger, self.runs, self.most = gate(settings), self, [], most
+        self.stack = SimpleNamespace(expectations=claims)
+        sides = {"baseline": before, "candidate": after}
+        self.sides = {k: cycle(v if isinstance(v, list) else [v]) for k, v in sides.items()}
+
+    def recipe(self, side, rival):
+        return side, rival
+
+    def reason(self, code, message, next_step):
+        return Reason(code=code, message=message, next_step=next_step)
+
+    def gather(self, recipe, goal=None):
+        if len(self.runs) >= (goal.attempts if goal else 1):
+            return Gathered({"00": self.runs})
+        return Gathered(pending=True) if len(self.runs) < self.most else Gathered(fault=self.fault)
+
+    def attempt(self):
+        attempt = take_turns(
+            lambda order: {side: reading(next(self.sides[side])) for side in order},
+            self.gate.warmup,
+            self.gate.repeats,
+            self.gate.confidence,
+        )
+        self.runs.append(Observation(Status.OK, detail=attempt.model_dump(mode="json")))
+
+    def settle(self):
+        while (result := self.gate.assess(self)).outcome.pending:
+            self.attempt()
+        return result
+
+
+def codes(result):
+    return [reason.code for reason in result.reasons]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "settings", "counted", "reason", "attempts"),
+    [
+        (100, 100, LOWER, "same", None, 1),
+        (100, [99, 101], LOWER, "same", None, 1),
+        (100, 50, LOWER, "changed", None, 1),
+        (100, 105, LOWER, "changed", None, 1),
+        (100, 105.1, LOWER, "regressed", "gate_failed", 2),
+        (100, 110, LOWER + 'threshold = "12%"', "changed", None, 1),
+        (100, 100.001, LOWER + "threshold = 0", "regressed", "gate_failed", 2),
+        (518, 4326, HIGHER, "changed", None, 1),
+        (4326, 518, HIGHER, "regressed", "gate_failed", 2),
+        (100, [900] + [100] * 10, LOWER, "same", None, 1),
+        (100, [100] * 10 + [900], LOWER, "same", None, 1),
+        (100, [100] * 9 + [900] * 2 + [100] * RUNS, LOWER, "same", None, 2),
+        (100, [90, 120], LOWER, "flaky", "flaky", 2),
+        (100, [200] * RUNS + [100] * RUNS, LOWER, "flaky", "flaky", 2),
+        (100, [100] * 3 + [200] * 40, LOWER, "regressed", "gate_failed", 3),
+        *((100, bad, LOWER, "unknown", "incomplete", 1) for bad in (0, -1, nan, inf, 1e-300)),
+        (0, 100, HIGHER, "unknown", "incomplete", 1),
+        (100, [100] * 5 + [nan], LOWER, "unknown", "incomplete", 1),
+        (100, Value(0.2, "s"), LOWER, "unknown", "incomplete", 1),
+        (1, 1, 'measure = "values"\nbetter = { other = "lower" }', "unknown", "incomplete", 1),
+    ],
+)
+def test_one_name(before, after, settings, counted, reason, attempts):
+    trial = Scripted(before, after, settings)
+    result = trial.settle()
+    assert result.counts.model_dump(exclude_defaults=True) == {"total": 1, counted: 1}
+    assert (codes(result), len(trial.runs)) == ([reason] if reason else [], attempts)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "reason"),
+    [
+        (100, CRASH, "gate_failed"),
+        (100, SILENT, "gate_failed"),
+        (CRASH, 100, "baseline_broken"),
+        (CRASH, CRASH, "baseline_broken"),
+        (SILENT, SILENT, "no_evidence"),
+        (100, [CRASH] + [100] * RUNS, "flaky"),
+        (100, [100, 100, CRASH], "flaky"),
+        ([CRASH] + [100] * RUNS, 100, "flaky"),
+        ([100, CRASH], CRASH, "flaky"),
+    ],
+)
+def test_a_run_that_fails_is_confirmed_and_never_passes(before, after, reason):
+    trial = Scripted(before, after)
+    assert (codes(trial.settle()), len(trial.runs)) == ([reason], 2)
+
+
+def test_names_that_come_and_go():
+    one, two = {"a": 1}, {"a": 1, "b": 1}
+    added = Scripted(one, two).settle()
+    assert (added.outcome, added.counts.fixed) == ("pass", 1)
+    gone = Scripted(two, one).settle()
+    assert codes(gone) == ["incomplete"]
+    assert "b: the candidate no longer reports it" in gone.reasons[0].message
+    assert codes(Scripted(two, [two, one]).settle()) == ["incomplete"]
+    assert codes(Scripted([two, one], two).settle()) == ["incomplete"]
+    assert codes(Scripted(one, {"renamed": 1}).settle()) == ["incomplete"]
+
+
+def test_names_that_never_repeat_end_the_attempt():
+    numbers = count()
+    fresh = lambda order: {s: reading({str(next(numbers)): 1 for _ in range(900)}) for s in order}  # noqa: E731
+    assert take_turns(fresh, 0, 200, 0.95).rounds == 1
+
+
+def test_each_name_has_its_own_direction_and_a_regression_outranks_noise():
+    settings = 'measure = "values"\nbetter = { "*_tops" = "higher", "*" = "lower" }'
+    after = [{"a_tops": 2, "latency": 2, "jitter": jitter} for jitter in (0.5, 2)]
+    result = Scripted(dict.fromkeys(after[0], 1), after, settings).settle()
+    rows = [(row["name"], row["finding"], row["ratio"]) for row in result.detail["measurements"]]
+    assert rows == [
+        ("latency", "regressed", 0.5),
+        ("jitter", "noisy", 1.25),
+        ("a_tops", "faster", 2),
+    ]
+    assert result.outcome == "fail"
+
+
+@pytest.mark.parametrize("start", [[200] * 2 * RUNS, [CRASH] * 2])
+def test_rerunning_until_green_does_not_work(start):
+    trial = Scripted(100, start + [100] * 1000)
+    assert trial.settle().outcome == "fail"
+    for _ in range(30):
+        trial.attempt()
+        assert trial.settle().outcome != "pass"
+    assert codes(trial.settle()) == ["flaky"]
+
+
+def test_a_suspect_that_cannot_be_measured_again_is_no_failure():
+    trial = Scripted(100, 200, most=1)
+    trial.fault = Fault(message="the disk is full")
+    assert codes(trial.settle()) == ["infrastructure"]
+
+
+def test_a_baseline_that_does_not_build_leaves_nothing_to_compare():
+    trial = Scripted(100, 100)
+    trial.baseline = None
+    assert (codes(trial.settle()), trial.runs) == (["baseline_broken"], [])
+
+
+@pytest.mark.parametrize(("names", "repeats", "rounds"), [(1, 1, 8), (1, 11, 12), (1000, 10, 18)])
+def test_rounds_are_balanced_and_enough_for_an_interval(names, repeats, rounds):
+    orders, values = [], reading({f"n{n}": 1 for n in range(names)})
+    attempt = take_turns(lambda o: orders.append(o) or dict.fromkeys(o, values), 3, repeats, 0.95)
+    assert (attempt.rounds, len(orders)) == (rounds, rounds + 3)
+    assert [order[0] for order in orders[3:]] == ["candidate", "baseline"] * (rounds // 2)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "factor", "words"),
+    [
+        (518, 4326, 8, None),
+        (0.1, 0.3, 3, None),
+        (518, 4326, 8.352, "refuted: gate speed measured 8.351x (interval 8.351x to 8.351x)"),
+        (100, [700, 900], 8, "left open: gate speed measured 8.00x (interval 7.00x to 9.00x)"),
+        (100, nan, 8, "left open"),
+    ],
+)
+def test_claims(before, after, factor, words):
+    claim = Expectation(claim="speedup", quote="", name="GEMM", factor=factor)
+    other = claim.model_copy(update={"name": "conv"})
+    result = Scripted(before, after, HIGHER, (claim, other)).settle()
+    assert (result.confirmed, set(result.unmet)) == (
+        (set(), {claim}) if words else ({claim}, set())
+    )
+    assert "expectation_unmet" not in codes(result)
+    if words:
+        assert result.unmet[claim].code == "expectation_unmet"
+        assert words in result.unmet[claim].message
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ('measure = "values"', 'gates.speed needs better = "lower" or "higher"'),
+        ('better = "higher"', "measures time, where lower is better"),
+        ('better = "faster"', 'better should be "lower" or "higher"'),
+        ('measure = "wall"', "should be 'time', 'values' or 'google-benchmark'"),
+        ("threshold = 5", "threshold should be a fraction below 1 or a percentage, as in 0.05"),
+        ('threshold = "a%"', "threshold should be a fraction"),
+        ("threshold = nan", "threshold should be a fraction"),
+        ("confidence = 0.5", "confidence should be greater than or equal to 0.8"),
+        ("repeats = 0", "repeats should be greater than or equal to 1"),
+    ],
+)
+def test_mistakes_in_the_policy(settings, message):
+    with pytest.raises(PolicyError, match=message):
+        gate(settings)
+
+
+def test_only_what_shapes_the_runs_keys_them():
+    lenient = gate(HIGHER + 'threshold = "20%"')
+    assert gate_from(lenient.settings()) == lenient
+    assert lenient.keyed() == gate(LOWER).keyed() != gate(LOWER + "repeats = 20").keyed()

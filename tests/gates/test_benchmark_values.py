@@ -1,0 +1,91 @@
+import json
+from math import isnan
+
+import pytest
+
+from stackqual.gates.benchmarks.values import MOST_BYTES, UnreadableError, read_values
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, form="values"):
+        path = tmp_path / "output"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_values(path, form)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "gemm 4326.5 TOPS\ncycles 900\n",
+        "\ufeffgemm\t4.3265e3\tTOPS\r\n\r\n# a remark\r\n  cycles: 900",
+    ],
+)
+def test_lines_as_tools_print_them(read, text):
+    assert read(text) == {"gemm": (4326.5, "TOPS"), "cycles": (900, "")}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "no value"),
+        ("# nothing\n", "no value"),
+        ("a 1\ngemm 4,326 TOPS", "'gemm 4,326 TOPS' on line 2, which is not NAME VALUE"),
+        ("gemm 12ms", "line 1"),
+        ("gemm", "line 1"),
+        ("gemm 1 2 3", "line 1"),
+        ("a 1\na 2", "'a' a second time on line 2"),
+        (b"a 1 \xb5s", "not UTF-8"),
+        ("a\x1b[31m 1", "not printable"),
+        ("a" * 301 + " 1", "longer than 300"),
+        ("".join(f"n{n} 1\n" for n in range(1001)), "more than 1,000 names"),
+        (b"\n" * (MOST_BYTES + 1), "more than 4 MiB"),
+    ],
+    ids=lambda value: ascii(value[:20]),
+)
+def test_what_cannot_be_read_is_named(read, content, message):
+    with pytest.raises(UnreadableError, match=message):
+        read(content)
+
+
+def test_a_folder_is_no_value(tmp_path):
+    with pytest.raises(UnreadableError, match="no value"):
+        read_values(tmp_path, "values")
+
+
+def test_google_benchmark(read):
+    def entry(name, aggregate=None, **more):
+        named = {"name": f"{name}_{aggregate}", "aggregate_name": aggregate} if aggregate else {}
+        return {"name": name, "run_name": name, "time_unit": "us", **named, **more}
+
+    entries = [
+        *(entry("sum/8", real_time=time) for time in (1, 2, 9)),
+        entry("sum/8", "mean", real_time=4),
+        entry("sum/8", "median", real_time=2),
+        entry("sum", "BigO", real_coefficient=1.1),
+        entry("aggregated", "median", real_time=3, time_unit="ms"),
+        entry("aggregated", "stddev", real_time=0),
+        entry("broken", real_time=5),
+        entry("broken", real_time=5, error_occurred=True),
+        entry("skipped", real_time=5, skipped=True),
+    ]
+    values = read(json.dumps({"context": {}, "benchmarks": entries}), "google-benchmark")
+    assert isnan(values.pop("broken").number)
+    assert isnan(values.pop("skipped").number)
+    assert values == {"sum/8": (2000, "ns"), "aggregated": (3e6, "ns")}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("BM_sum 12 ns", "Invalid JSON"),
+        ("{}", "benchmarks: Field required"),
+        ('{"benchmarks": []}', "no value"),
+        ('{"benchmarks": [{"name": "a", "time_unit": "h"}]}', "benchmarks.0.time_unit"),
+    ],
+)
+def test_other_json_is_refused(read, text, message):
+    with pytest.raises(UnreadableError, match=message):
+        read(text, "google-benchmark")
