@@ -76,7 +76,14 @@ def test_a_candidate_that_stops_reporting(project, body, code):
 
 
 def test_wall_time_is_named_after_the_gate_and_nothing_else_runs_meanwhile(project):
+    # The other gates have a build of their own, or the lock on the tree alone would hold them.
     policy = """
+        [builds.default]
+        run = "true"
+
+        [builds.other]
+        run = "touch other"
+
         [gates.startup]
         kind = "benchmark"
         run = 'echo B >> "$MARKS/runs"; sleep 0.02'
@@ -86,6 +93,7 @@ def test_wall_time_is_named_after_the_gate_and_nothing_else_runs_meanwhile(proje
         policy += f"""
             [gates.{name}]
             kind = "command"
+            build = "other"
             run = 'echo "(" >> "$MARKS/runs"; sleep 0.3; echo ")" >> "$MARKS/runs" # {name}'
         """
     project.start(policy)

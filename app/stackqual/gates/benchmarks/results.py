@@ -61,7 +61,7 @@ def measured(trial: Trial, compared: Sequence[Compared]) -> Result:
     }
     return Result(
         outcome_of(reasons),
-        _summary(compared, rows, [each for _, each in claims]),
+        _summary(compared, rows, [each for claim, each in claims if claim not in unmet]),
         reasons,
         counts=Counts(total=len(rows), **Counter(row.transition.value for row in rows)),
         items=[_item(row) for row in rows if row.finding != "same"],
@@ -146,7 +146,7 @@ def _unmet(trial: Trial, claim: Expectation, each: Compared) -> Reason:
 def _summary(
     compared: Sequence[Compared], rows: Sequence[Measurement], claimed: Sequence[Compared]
 ) -> str:
-    """The figures of a lone measurement, and of those that the pull makes a claim about."""
+    """The figures of a lone measurement, and of those that confirm a claim."""
     shown = {each.row.name: each.figures for each in (claimed if len(rows) > 1 else compared)}
     sentences = [f"{name}: {figures}." for name, figures in list(shown.items())[:3]]
     if len(rows) > 1:
