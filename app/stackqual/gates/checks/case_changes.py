@@ -1,0 +1,168 @@
+"""From each test's states on both sides to what it counts as."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cache
+
+from stackqual.domain.transitions import Transition
+from stackqual.gates.checks.cases import FAILURES, GRAVITY, Results, State
+
+_IDLE = {State.SKIPPED, State.UNSUPPORTED, State.EXPECTED_FAILURE}
+States = tuple[State, ...]
+"""One test's, attempt by attempt."""
+
+
+class Finding(Enum):
+    """Finer than a transition, since tests come and go."""
+
+    BROKEN = auto()
+    NEW_FAILING = auto()
+    WORSE = auto()
+    UNSTEADY = auto()
+    UNSTEADY_BEFORE = auto()
+    LOST = auto()
+    """It passed, and now it does not run."""
+    CONFUSED = auto()
+    UNCLEAR = auto()
+    UNCOMPARED = auto()
+    """It does not pass, and the baseline has no result for it."""
+    UNREPORTED = auto()
+    STILL_FAILING = auto()
+    SILENCED = auto()
+    """It failed, and now it does not run."""
+    FIXED = auto()
+    REMOVED = auto()
+    NEW_IDLE = auto()
+    NEW = auto()
+    SAME = auto()
+
+
+TRANSITIONS = {
+    finding: transition
+    for transition, findings in {
+        Transition.REGRESSED: [Finding.BROKEN, Finding.NEW_FAILING],
+        Transition.WORSENED: [Finding.WORSE],
+        Transition.FLAKY: [Finding.UNSTEADY, Finding.UNSTEADY_BEFORE],
+        Transition.UNKNOWN: [
+            Finding.LOST,
+            Finding.CONFUSED,
+            Finding.UNCLEAR,
+            Finding.UNCOMPARED,
+            Finding.UNREPORTED,
+        ],
+        Transition.STILL_FAILING: [Finding.STILL_FAILING, Finding.SILENCED],
+        Transition.FIXED: [Finding.FIXED],
+        Transition.CHANGED: [Finding.REMOVED, Finding.NEW_IDLE, Finding.NEW],
+        Transition.SAME: [Finding.SAME],
+    }.items()
+    for finding in findings
+}
+
+
+@dataclass(frozen=True)
+class Attempt:
+    results: Results
+    whole: bool
+    """Whether a test that it does not list is known not to exist."""
+
+    def state(self, name: str) -> State:
+        return self.results.states.get(name, State.ABSENT if self.whole else State.UNREPORTED)
+
+
+@dataclass
+class Comparison:
+    baseline: Sequence[Attempt]
+    candidate: Sequence[Attempt]
+    found: dict[Finding, list[str]] = field(default_factory=lambda: defaultdict(list))
+    states: Counter[State] = field(default_factory=Counter)
+    """The candidate's tests, each by the gravest of its attempts."""
+    new: int = 0
+
+    def file(self, name: str) -> str | None:
+        sides = (*self.baseline, *self.candidate)
+        return next(filter(None, (side.results.files.get(name) for side in sides)), None)
+
+    def of(self, *findings: Finding) -> list[str]:
+        return [name for finding in findings for name in self.found.get(finding, ())]
+
+
+def compare(
+    baseline: Sequence[Attempt], candidate: Sequence[Attempt], changed: Set[str]
+) -> Comparison:
+    comparison = Comparison(baseline, candidate)
+    found = comparison.found
+    names = {name: None for side in (*candidate, *baseline) for name in side.results.states}
+    confusable = {name for side in baseline for name in side.results.confusable}
+    emptied = set()
+    for name in names:
+        before = tuple([side.state(name) for side in baseline])
+        after = tuple([side.state(name) for side in candidate])
+        finding, state, new = _judged(before, after)
+        if finding is Finding.STILL_FAILING and name in confusable:
+            finding = Finding.CONFUSED
+        elif finding is Finding.LOST and state is State.ABSENT and comparison.file(name) in changed:
+            finding = Finding.REMOVED
+            emptied.add(name)
+        found[finding].append(name)
+        comparison.states[state] += 1
+        comparison.new += new
+    # Skipping a whole module, or renaming a test while skipping it, looks like a removal.
+    idle = {comparison.file(name) for name in comparison.of(Finding.NEW_IDLE)}
+    if disabled := {name for name in emptied if comparison.file(name) in idle}:
+        found[Finding.LOST] += sorted(disabled)
+        found[Finding.REMOVED] = [name for name in found[Finding.REMOVED] if name not in disabled]
+    del comparison.states[State.ABSENT], comparison.states[State.UNREPORTED]
+    return comparison
+
+
+@cache
+def _judged(before: States, after: States) -> tuple[Finding, State, bool]:
+    new = set(before) - {State.UNREPORTED} == {State.ABSENT}
+    return finding_of(before, after), min(after, key=GRAVITY.__getitem__), new
+
+
+def finding_of(baseline: States, candidate: States) -> Finding:
+    """Every attempt counts, so rerunning until green gives ``flaky`` and never a pass."""
+    before, after = _outcomes(baseline) - {State.UNREPORTED}, _outcomes(candidate)
+    if State.UNCLEAR in after:
+        return Finding.UNCLEAR
+    if after & FAILURES.keys():
+        return _failing(before, after)
+    after.discard(State.UNREPORTED)
+    if not after:
+        return Finding.UNREPORTED
+    if after == {State.PASSED}:
+        if before == {State.ABSENT}:
+            return Finding.NEW
+        return Finding.SAME if State.PASSED in before else Finding.FIXED
+    if before & {State.PASSED, State.UNEXPECTED_PASS}:
+        return Finding.UNSTEADY_BEFORE if before == after else Finding.LOST
+    if not before:
+        return Finding.UNCOMPARED
+    if after == {State.ABSENT}:
+        return Finding.REMOVED
+    if before == {State.ABSENT}:
+        return Finding.NEW_IDLE
+    return Finding.SAME if before <= _IDLE else Finding.SILENCED
+
+
+def _failing(before: set[State], after: set[State]) -> Finding:
+    if not after <= FAILURES.keys():
+        return Finding.UNSTEADY_BEFORE if before == after else Finding.UNSTEADY
+    if not before or State.UNCLEAR in before:
+        return Finding.UNCOMPARED
+    worst = max(FAILURES.get(state, 0) for state in before)
+    if all(FAILURES[state] > worst for state in after):
+        if before == {State.ABSENT}:
+            return Finding.NEW_FAILING
+        return Finding.BROKEN if State.PASSED in before else Finding.WORSE
+    if before <= FAILURES.keys() and all(FAILURES[state] <= worst for state in after):
+        return Finding.STILL_FAILING
+    return Finding.UNSTEADY
+
+
+def _outcomes(states: States) -> set[State]:
+    retried = {State.FAILED, State.PASSED} if State.RETRIED in states else set()
+    return set(states) - {State.RETRIED} | retried

@@ -1,0 +1,45 @@
+"""lit's JSON report, as ``lit -o`` writes it."""
+
+import json
+from pathlib import Path
+
+from stackqual.gates.checks.cases import MAX_TEXT, Case, Report, ReportError, State
+
+_CODES = {
+    "PASS": State.PASSED,
+    "FLAKYPASS": State.RETRIED,
+    "XFAIL": State.EXPECTED_FAILURE,
+    "UNSUPPORTED": State.UNSUPPORTED,
+    "SKIPPED": State.SKIPPED,
+    "EXCLUDED": State.SKIPPED,
+    "XPASS": State.UNEXPECTED_PASS,
+    "FAIL": State.FAILED,
+    "UNRESOLVED": State.FAILED,
+    "FIXED": State.FAILED,  # It passed only once lit had rewritten it.
+    "TIMEOUT": State.TIMEOUT,
+}
+
+
+def read_lit(path: Path, report: Report) -> None:
+    try:
+        tests = json.loads(path.read_bytes()).get("tests")
+    except (ValueError, RecursionError) as error:
+        raise ReportError(f"its JSON is broken or cut short: {error}") from error
+    if not isinstance(tests, list):
+        raise ReportError('it is JSON, but has no list of "tests" as lit writes')
+    for number, test in enumerate(tests, 1):
+        match test:
+            case {"name": str(name), "code": str(code)} if name:
+                report.add(_case(name, code, str(test.get("output") or "")))
+            case _:
+                raise ReportError(f'its test number {number} lacks a "name" or a "code"')
+
+
+def _case(name: str, code: str, output: str) -> Case:
+    state = _CODES.get(code, State.UNCLEAR)
+    suite, _, path = name.partition(" :: ")
+    if state is State.PASSED:
+        return Case(name, state, suite=suite, hints=(path,))
+    message = "" if code in ("FAIL", "XFAIL", "UNSUPPORTED") else f"lit says {code}"
+    text = "" if state is State.EXPECTED_FAILURE else output[:MAX_TEXT]
+    return Case(name, state, message, text, suite, (path,))

@@ -1,0 +1,86 @@
+"""``tests``: each test of a JUnit or lit report, against the same test on the baseline."""
+
+from pathlib import Path
+from typing import ClassVar, Self
+
+from pydantic import model_validator
+
+from stackqual.domain.fields import Globs
+from stackqual.domain.gate import Stage
+from stackqual.domain.globs import path_matcher
+from stackqual.domain.jobs import GateRecipe, Task
+from stackqual.domain.ledger import CONFIRMED
+from stackqual.domain.observations import Observation
+from stackqual.domain.reports import Outcome
+from stackqual.domain.trial import Result, Trial, fault_reason
+from stackqual.gates.bench import Bench
+from stackqual.gates.checks.case_files import tree_files
+from stackqual.gates.kind import RunningGate
+from stackqual.gates.tests_runs import compared, observe, trouble_of
+from stackqual.gates.tests_tally import SuiteTally
+from stackqual.gates.tests_without import own_tests, without_change
+
+
+class TestsGate(RunningGate):
+    unkeyed: ClassVar[frozenset[str]] = RunningGate.unkeyed | {"without_change"}
+
+    stage: Stage = "focused"
+    reports: Globs | None = None
+    without_change: Globs | None = None
+
+    @model_validator(mode="after")
+    def _has_one_place_for_reports(self) -> Self:
+        if self.uses("changed"):
+            raise ValueError('uses {changed}, which is for kind = "command"; run the whole suite')
+        if self.uses("output") and self.reports:
+            raise ValueError("has both {output} and reports; keep the one that run writes to")
+        if not self.uses("output") and not self.reports:
+            raise ValueError(
+                "needs a report: write it to {output}, as in pytest --junitxml={output}, "
+                "or name its files in reports"
+            )
+        return self
+
+    @property
+    def overlay(self) -> tuple[str, ...] | None:
+        return self.without_change
+
+    def execute(self, recipe: GateRecipe, task: Task, bench: Bench) -> Observation:
+        tree, output = Path(bench.trees["tree"]), bench.place("output", "report.xml")
+        # Listed before the run, so that no copy which it makes is taken for a test's file.
+        paths = tree_files(tree)
+        if not self.reports:
+            return observe(bench.run(self.run, output=output), self.fail_on, [output], paths, bench)
+        is_report = path_matcher(self.reports)
+        # Whatever was committed or built is stale. Its absence also makes Gradle run the tests.
+        for path in filter(is_report, paths):
+            (tree / path).unlink()
+        run = bench.run(self.run)
+        written = [tree / path for path in sorted(filter(is_report, tree_files(tree)))]
+        return observe(run, self.fail_on, written, paths, bench)
+
+    def assess(self, trial: Trial) -> Result:
+        recipes = [trial.recipe(side) for side in (trial.candidate, trial.baseline) if side]
+        sides = [trial.ledger.gather(recipe) for recipe in recipes]
+        if all(side.whole for side in sides) and (
+            not all(run.ok for run in sides[0].whole) or any(map(trouble_of, sides[-1].whole))
+        ):
+            sides = [trial.ledger.gather(recipe, goal=CONFIRMED) for recipe in recipes]
+        if any(side.pending for side in sides):
+            return Result(Outcome.RUNNING, "Running.")
+        if trial.ledger.faults:
+            reason = fault_reason(trial.ledger.faults[0], f"Gate {trial.name}", trial.name)
+            return Result(Outcome.INCONCLUSIVE, reason.message, [reason])
+
+        candidate, baseline = sides[0].whole, sides[1].whole if trial.baseline else []
+        changed = frozenset(change.path for change in trial.stack.changes)
+        comparison = compared(baseline, candidate, changed)
+        result = SuiteTally(trial, baseline, candidate, comparison).result()
+        wanted = self.without_change if baseline and result.outcome is not Outcome.FAIL else None
+        if wanted and (names := own_tests(trial, comparison, wanted)):
+            without = without_change(trial, names)
+            if without is None:
+                return Result(Outcome.RUNNING, "Running the pull's tests without its change.")
+            result.notes.append(without.note(trial))
+            result.detail["without_change"] = without.detail()
+        return result

@@ -1,0 +1,105 @@
+"""One run of a test suite: what is kept of it, and whether it went as a whole."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+
+from stackqual.domain.observations import Observation, Status
+from stackqual.domain.wording import counted
+from stackqual.gates.bench import Bench
+from stackqual.gates.checks.case_changes import Attempt, Comparison, compare
+from stackqual.gates.checks.case_files import files_of
+from stackqual.gates.checks.cases import FAILURES, Report, ReportError, Results, State
+from stackqual.gates.runs import Run
+
+ABNORMAL, PARTIAL = "abnormal", "partial"
+"""A run's ``trouble``: an ending that its tests do not explain, or tests left unreported."""
+
+# pytest and lit write a report that looks whole when they give up early.
+_GAVE_UP = (
+    r"^!+ (?:\S+ )?(?:stopping after|Interrupted)|warning: reached (?:maximum number|timeout)"
+)
+
+
+def observe(
+    run: Run, fail_on: str | None, reports: Sequence[Path], paths: Sequence[str], bench: Bench
+) -> Observation:
+    """``ok`` only if the report is whole and no test failed even once."""
+    from stackqual.gates.checks.case_reports import condense, read_reports  # slow to import
+
+    try:
+        report, readable = read_reports(reports), True
+    except ReportError as error:
+        report, readable = Report(gaps=[str(error)]), False
+    files = files_of(report.cases, paths, bench.trees["tree"])
+    results, texts = condense(report.cases, files, bench.readable)
+    failing = sum(state in FAILURES for state in results.states.values())
+    if failing and run.find(_GAVE_UP):
+        report.gaps.append("the runner stopped before it had run every test")
+
+    status, message = run.status(fail_on, None)
+    just_an_exit = (
+        status is Status.FAILED
+        and not (run.ending.unstartable or run.ending.exceeded)
+        and not (fail_on and run.find(fail_on) is not None)
+    )
+    # Runners exit with an error when they find no test, too.
+    explained = just_an_exit and readable and (failing or not results.states)
+    trouble = None
+    if status is not Status.OK and not explained:
+        trouble = ABNORMAL
+        if just_an_exit:
+            message += f", and {'no test failed' if readable else report.gaps[0]}"
+    elif report.gaps or not results.states:
+        trouble, status = PARTIAL, Status.FAILED
+        message = report.gaps[0] if report.gaps else "the report lists no test"
+    elif unwell := failing + sum(state is State.RETRIED for state in results.states.values()):
+        status, message = Status.FAILED, f"{counted(unwell, 'test')} failed"
+    return Observation(
+        status,
+        message[:1000],
+        blobs={
+            name: bench.blobs.put(text.encode(errors="replace")) for name, text in texts.items()
+        },
+        detail={
+            "tests": results.packed(),
+            "trouble": trouble,
+            "exit": run.ending.exit,
+            "failing": failing,
+        },
+    )
+
+
+def trouble_of(run: Observation) -> str | None:
+    trouble: str | None = run.detail["trouble"]
+    return trouble
+
+
+def compared(
+    baseline: Sequence[Observation], candidate: Sequence[Observation], changed: frozenset[str]
+) -> Comparison:
+    return _compared(tuple(map(_key, baseline)), tuple(map(_key, candidate)), changed)
+
+
+def attempt_of(run: Observation) -> Attempt:
+    return _attempt(*_key(run))
+
+
+def _key(run: Observation) -> tuple[str, bool]:
+    return run.detail["tests"], trouble_of(run) is None
+
+
+@lru_cache(maxsize=4)
+def _attempt(packed: str, whole: bool) -> Attempt:
+    return Attempt(Results.unpacked(packed), whole)
+
+
+@lru_cache(maxsize=8)
+def _compared(
+    baseline: tuple[tuple[str, bool], ...],
+    candidate: tuple[tuple[str, bool], ...],
+    changed: frozenset[str],
+) -> Comparison:
+    """A settled gate is assessed again whenever another one makes progress."""
+    before, after = ([_attempt(*key) for key in side] for side in (baseline, candidate))
+    return compare(before, after, changed)

@@ -1,0 +1,201 @@
+"""Turns the comparison of two sides' tests into the gate's outcome."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from stackqual.domain.observations import Observation
+from stackqual.domain.reasons import Code, Reason
+from stackqual.domain.reports import Counts, ItemReport
+from stackqual.domain.transitions import Transition
+from stackqual.domain.trial import Result, Trial, outcome_of
+from stackqual.domain.wording import counted, listed
+from stackqual.gates.checks.case_changes import TRANSITIONS, Comparison, Finding
+from stackqual.gates.checks.cases import FAILURES, State
+from stackqual.gates.tests_items import label, listed_tests, message_of
+from stackqual.gates.tests_runs import ABNORMAL, trouble_of
+
+_MEND = "Read the tests' logs, mend the change and push."
+_STEADY = "Find what makes it unsteady. Every attempt counts, so a rerun will not clear it."
+_REASONS = {
+    (Finding.BROKEN, Finding.NEW_FAILING, Finding.WORSE): (
+        Code.GATE_FAILED,
+        "failed with this change",
+        _MEND,
+    ),
+    (Finding.UNSTEADY,): (Code.FLAKY, "failed only some of the time", _STEADY),
+    (Finding.LOST,): (
+        Code.INCOMPLETE,
+        "passed on the baseline and no longer did",
+        "Make them run and pass again, or delete them from their files.",
+    ),
+    (Finding.CONFUSED,): (
+        Code.INCOMPLETE,
+        "failed under a name that a passing test shares",
+        "Give each test a name of its own.",
+    ),
+    (Finding.UNCLEAR,): (
+        Code.INCOMPLETE,
+        "ended with an unknown result code",
+        "Have the suite report lit's own codes, or use its JUnit output.",
+    ),
+    (Finding.UNCOMPARED,): (
+        Code.BASELINE_BROKEN,
+        "did not pass, with no result on the baseline to compare with",
+        "Repair the baseline in a pull of its own, or make these tests pass.",
+    ),
+}
+_NOTES = {
+    Finding.REMOVED: (Code.TESTS_REMOVED, "went away", "Check that this is meant."),
+    Finding.SILENCED: (Code.TESTS_REMOVED, "stopped failing without passing", "Check why."),
+    Finding.NEW_IDLE: (
+        Code.NEW_TESTS,
+        "came with this change and gave no evidence",
+        "Run them where they can pass, if the change relies on them.",
+    ),
+}
+
+
+class SuiteTally:
+    def __init__(
+        self,
+        trial: Trial,
+        baseline: Sequence[Observation],
+        candidate: Sequence[Observation],
+        comparison: Comparison,
+    ) -> None:
+        self.trial, self.comparison = trial, comparison
+        self.baseline, self.candidate = baseline, candidate
+
+    def result(self) -> Result:
+        reasons = [
+            self._about(names, *wording)
+            for findings, wording in _REASONS.items()
+            if (names := self.comparison.of(*findings))
+        ]
+        items = listed_tests(self.comparison, self.baseline, self.candidate)
+        failed = any(reason.code is Code.GATE_FAILED for reason in reasons)
+        if not failed and (whole_run := self._whole_run()):
+            reasons.insert(0, whole_run[0])
+            items.insert(0, whole_run[1])
+        detail = self._detail()
+        if not reasons and not detail["passed"]:
+            message = f"No test of gate {self.trial.name} passed: {_summary(detail)}."
+            step = "Check the gate's command, and what its tests need of the worker."
+            reasons.append(self.trial.reason(Code.NO_EVIDENCE, message, step))
+        transitions = Counter[str]()
+        for finding, names in self.comparison.found.items():
+            transitions[TRANSITIONS[finding].value] += len(names)
+        trouble = next((run.message for run in self.candidate if trouble_of(run)), None)
+        return Result(
+            outcome_of(reasons),
+            "; ".join(filter(None, [_summary(detail) if detail["tests"] else None, trouble])),
+            reasons,
+            Counts(total=transitions.total(), **transitions),
+            items=items,
+            log=next((run for run in self.candidate if not run.ok), self.candidate[-1]).log,
+            notes=list(self._notes()),
+            detail=dict(detail),
+        )
+
+    def _whole_run(self) -> tuple[Reason, ItemReport] | None:
+        """What is wrong with the candidate's run beyond its single tests."""
+        troubled = [run for run in self.candidate if trouble_of(run)]
+        before = {bool(trouble_of(run)) for run in self.baseline}
+        transition, step = Transition.UNKNOWN, "Read the gate's log, and check its command."
+        why = troubled[0].message if troubled else self._other_exit()
+        if why is None:
+            return None
+        if not troubled:
+            code, what = Code.INCOMPLETE, "ended in a way that its tests do not explain"
+        elif len(troubled) < len(self.candidate):
+            code, what = Code.FLAKY, "went wrong only some of the time"
+            transition, step = Transition.FLAKY, _STEADY
+        elif before == {False} and all(trouble_of(run) == ABNORMAL for run in troubled):
+            code, what = Code.GATE_FAILED, "goes wrong with this change"
+            transition, step = (
+                Transition.REGRESSED,
+                "Read the gate's log, mend the change and push.",
+            )
+        elif not self.comparison.states and trouble_of(troubled[0]) != ABNORMAL:
+            code, what = Code.NO_EVIDENCE, "has no test result"
+        elif before == {False}:
+            code, what = Code.INCOMPLETE, "may have tests that were not reported"
+        else:
+            code = Code.BASELINE_BROKEN
+            what = "goes wrong on both sides" if before else "goes wrong, and has no baseline"
+            step = "Repair it on the target or in a prerequisite, or make this pull repair it."
+        name = self.trial.name
+        before_runs, after_runs = (
+            tuple(Observation(run.status, run.message, log=run.log) for run in side)
+            for side in (self.baseline, self.candidate)
+        )
+        return self.trial.reason(code, f"Gate {name} {what}: {why}", step), ItemReport(
+            path="(the whole run)",
+            transition=transition,
+            message=why,
+            baseline=before_runs,
+            candidate=after_runs,
+        )
+
+    def _other_exit(self) -> str | None:
+        """Old failures explain the baseline's exit status, or one that counts them; no other."""
+        if not self.comparison.of(Finding.STILL_FAILING, Finding.UNSTEADY_BEFORE):
+            return None
+        usual = {run.detail["exit"] for run in self.baseline if not trouble_of(run)}
+        for run in self.candidate:
+            if run.detail["exit"] not in {0, run.detail["failing"], *usual}:
+                return f"exit {run.detail['exit']}, unlike the baseline with the same failures"
+        return None
+
+    def _notes(self) -> Iterator[Reason]:
+        for finding, wording in _NOTES.items():
+            if names := self.comparison.of(finding):
+                yield self._about(names, *wording)
+        if all(map(trouble_of, self.baseline)) and not any(map(trouble_of, self.candidate)):
+            why = self.baseline[0].message if self.baseline else "it does not build"
+            message = f"Gate {self.trial.name} has no whole report of the baseline: {why}"
+            step = "Check by eye that the pull drops no test."
+            yield self.trial.reason(Code.BASELINE_BROKEN, message, step)
+
+    def _about(self, names: list[str], code: Code, what: str, next_step: str) -> Reason:
+        message = (
+            f"In gate {self.trial.name}, {counted(len(names), 'test')} {what}: "
+            f"{listed(map(label, names))}. {'First' if len(names) > 1 else 'Cause'}: "
+            f"{message_of(self.comparison, names[0])}"
+        )
+        files = tuple(dict.fromkeys(filter(None, map(self.comparison.file, names[:100]))))
+        return Reason(
+            code=code, message=message, next_step=next_step, gate=self.trial.name, files=files
+        )
+
+    def _detail(self) -> dict[str, int]:
+        states = self.comparison.states
+        return {
+            "tests": states.total(),
+            "passed": states[State.PASSED],
+            "failed": sum(states[state] for state in FAILURES),
+            "retried": states[State.RETRIED],
+            "skipped": states[State.SKIPPED],
+            "unsupported": states[State.UNSUPPORTED],
+            "expected_failures": states[State.EXPECTED_FAILURE],
+            "unclear": states[State.UNCLEAR],
+            "new": self.comparison.new,
+            "removed": len(self.comparison.of(Finding.REMOVED)),
+            "lost": len(self.comparison.of(Finding.LOST)),
+            "still_failing": len(self.comparison.of(Finding.STILL_FAILING)),
+        }
+
+
+def _summary(detail: dict[str, int]) -> str:
+    words = {
+        "retried": "passed on a retry",
+        "expected_failures": "expected to fail",
+        "lost": "no longer run",
+    }
+    parts = [f"{detail['passed']:,} of {detail['tests']:,} passed"]
+    for key, number in detail.items():
+        if number and key not in ("tests", "passed", "still_failing"):
+            parts.append(f"{number:,} {words.get(key, key)}")
+            if key == "failed" and detail["still_failing"]:
+                parts[-1] += f" ({detail['still_failing']:,} on the baseline too)"
+    return ", ".join(parts)

@@ -1,0 +1,145 @@
+"""``tests`` gates, through the command line."""
+
+import sys
+
+import pytest
+
+from stackqual.domain.errors import PolicyError
+from stackqual.gates.policy_file import parse_policy
+
+GATE = '[gates.unit]\nkind = "tests"\nrun = "sh suite {output}"\n'
+# Each file in t/ is a test, which prints what goes inside its <testcase>.
+SUITE = """
+echo run >> $MARKS/runs
+{ echo '<testsuite>'
+  for t in t/*; do echo "<testcase name='${t#t/}' file='$t'>$(sh $t)</testcase>"; done
+  echo '</testsuite>'; } > "$1"
+. ./after
+! grep -qs '<failure' "$1"
+"""
+FAILS = """echo '<failure message="1 is not 2">trace</failure>'"""
+SKIPS = "echo '<skipped/>'"
+
+
+def start(project, policy=GATE, **files):
+    project.commit({"stackqual.toml": policy, "suite": SUITE, "after": "", "t/a": "", **files})
+
+
+def check(project, files):
+    project.branch("work", {"README": "hello", **files})
+    return project.check()
+
+
+def test_what_passes_is_counted_apart_and_noted(project):
+    start(project, **{"t/old": FAILS, "t/mended": FAILS, "t/off": SKIPS, "t/gone": ""})
+    document = check(project, {"t/mended": "", "t/gone": None, "t/new": "", "t/idle": SKIPS})
+    assert (document["verdict"], document.notes) == ("pass", ["tests_removed", "new_tests"])
+    assert document.counts("unit") == {"same": 2, "changed": 3, "fixed": 1, "still_failing": 1}
+    assert document.gate("unit")["summary"] == (
+        "3 of 6 passed, 1 failed (1 on the baseline too), 2 skipped, 2 new, 1 removed"
+    )
+
+
+def test_broken_and_new_failing_tests_fail_after_a_rerun_on_both_sides(project):
+    start(project, **{"t/b": ""})
+    document = check(project, {"t/b": FAILS, "t/c": FAILS})
+    assert (document.codes, len(project.marked("runs"))) == (["gate_failed"], 4)
+    assert document.counts("unit") == {"same": 1, "regressed": 2}
+    assert "b: 1 is not 2" in project.run("check").stdout
+
+
+@pytest.mark.parametrize(
+    ("files", "code", "words"),
+    [
+        ({"t/b": SKIPS}, "incomplete", "skipped"),
+        ({"after": "sed -i /t.b/d $1"}, "incomplete", "gone from t/b"),
+        ({"t/b": f"mkdir $MARKS/once && {FAILS}"}, "flaky", "1 is not 2"),
+        ({"after": "rm $1"}, "no_evidence", "wrote no report"),
+        ({"after": "echo '<testsuite/>' > $1; exit 5"}, "no_evidence", "lists no test"),
+        ({"after": "sed -i '1s/>/ tests=\"9\">/' $1"}, "incomplete", "counts more tests"),
+        ({"after": "exit 1"}, "gate_failed", "no test failed"),
+    ],
+)
+def test_what_never_passes(project, files, code, words):
+    start(project, **{"t/b": ""})
+    document = check(project, files)
+    assert document.codes == [code]
+    assert words in document.message
+
+
+@pytest.mark.parametrize(
+    ("after", "code"),
+    [
+        ("kill -SEGV $$", "gate_failed"),
+        ("echo LEAKED", "gate_failed"),
+        ("echo '==1==ERROR: AddressSanitizer: heap-use-after-free'", "gate_failed"),
+        ("exit 3", "incomplete"),
+    ],
+)
+def test_an_old_failure_does_not_explain_a_bad_ending(project, after, code):
+    start(project, GATE + "fail_on = 'LEAKED'", **{"t/old": FAILS})
+    assert check(project, {"after": after}).codes == [code]
+
+
+def test_a_baseline_without_a_report_excuses_no_failure_and_can_be_repaired(project):
+    start(project, after="rm $1; kill -SEGV $$")
+    assert check(project, {"after": "", "t/b": FAILS}).codes == ["baseline_broken"]
+    document = check(project, {"after": ""})
+    assert (document["verdict"], document.notes) == ("pass", ["baseline_broken"])
+
+
+def test_only_the_candidate_builds(project):
+    start(project, GATE + '[builds.default]\nrun = "test -e README"')
+    document = check(project, {})
+    assert (document["verdict"], document.counts("unit")) == ("pass", {"fixed": 1})
+
+
+def test_tests_that_are_all_skipped_are_no_evidence(project):
+    start(project, **{"t/a": SKIPS})
+    assert check(project, {}).codes == ["no_evidence"]
+
+
+def test_a_stale_report_in_the_tree_never_counts(project):
+    policy = GATE.replace("{output}", "out/one.xml") + 'reports = ["out/*.xml"]\n'
+    policy += '[builds.default]\nrun = "cp out/old.xml out/built.xml"'
+    stale = '<testsuite><testcase name="stale"/></testsuite>'
+    start(project, policy, after="sed s/name=./\\&2/ $1 > out/two.xml", **{"out/old.xml": stale})
+    assert check(project, {}).counts("unit") == {"same": 2}
+    assert check(project, {"suite": "true"}).codes == ["no_evidence"]
+
+
+def test_new_tests_are_tried_without_the_change(project):
+    build = '[builds.default]\nrun = "test ! -e t/api || test -e api"'
+    start(project, f'{GATE}without_change = ["t"]\n{build}', **{"t/b": ""})
+    assert (check(project, {}).notes, len(project.marked("runs"))) == ([], 2)
+
+    document = check(project, {"fix": "", "t/new": f"test -e fix || {FAILS}", "t/b": "true"})
+    without = document.gate("unit")["detail"]["without_change"]
+    assert (document["verdict"], document.notes) == ("pass", ["new_tests"])
+    assert (without["fail"]["tests"], without["pass"]["tests"]) == (["new"], ["b"])
+
+    document = check(project, {"api": "", "t/api": ""})
+    assert document["verdict"] == "pass"
+    assert "do not build without it" in document["notes"][0]["message"]
+
+
+def test_pytest_giving_up_at_an_old_failure_hides_nothing(project):
+    run = f"{sys.executable} -m pytest -x --disable-plugin-autoload --junitxml={{output}}"
+    module = "def test_a(): pass\ndef test_b(): assert 0\ndef test_c(): assert {}\n"
+    start(project, GATE.replace("sh suite {output}", run), **{"test_it.py": module.format(1)})
+    document = check(project, {"test_it.py": module.format(0)})
+    assert document.codes == ["baseline_broken"]
+    assert "stopped before it had run every test" in document.message
+
+
+@pytest.mark.parametrize(
+    ("policy", "words"),
+    [
+        (GATE.replace("{output}", ""), "needs a report"),
+        (GATE + 'reports = ["*.xml"]', "has both"),
+        (GATE.replace("suite", "suite {changed}"), "run the whole suite"),
+    ],
+)
+def test_mistakes_in_the_policy(policy, words):
+    with pytest.raises(PolicyError, match=words):
+        parse_policy(policy, "stackqual.toml")
