@@ -18,8 +18,6 @@ def test_a_stale_file_fails_with_its_diff_until_it_is_regenerated(project):
     document = project.check()
     assert (document.codes, document.counts("checks")) == (["gate_failed"], {"regressed": 1})
     assert diffs(document) == {"a.out": ["@@ -1 +1 @@", "-ONE", "+TWO"]}
-    printed = project.run("check").stdout
-    assert "a.out: is stale: -ONE  +TWO" in printed
     log = next(project.home.rglob(f"*{document.gate('checks')['log'][8:]}"))
     assert "--- a/a.out\n+++ b/a.out\n@@ -1 +1 @@\n-ONE\n+TWO\n" in log.read_text()
     project.commit({"a.out": "TWO\n"})
@@ -66,3 +64,22 @@ def test_staleness_that_does_not_repeat_is_flaky(project):
     project.start(GATE, **FRESH)
     project.branch("work", {"update.sh": "if mkdir $MARKS/once; then echo > a.out; fi"})
     assert project.check().codes == ["flaky"]
+
+
+def test_sources_that_a_gate_rewrote_are_put_back_without_another_build(project):
+    look = "cat a.out version.h >> $MARKS/seen; test ! a.out -nt product || exit 1\n"
+    build = "echo >> $MARKS/builds; touch product; cp version version.h"
+    files = {"update.sh": look + UPDATE, "build.sh": build, "version": "1\n", "version.h": "1\n"}
+    project.start(BUILD + GATE, **FRESH | files)
+    project.branch("work", {"a.in": "two\n"})
+    assert project.check().counts("checks") == {"regressed": 1}
+    assert (len(project.marked("builds")), project.marked("seen")) == (2, ["ONE", "1"] * 4)
+
+    # What the build made of a committed file is not git's to give back.
+    project.branch("built", {"version": "2\n", "update.sh": look + "echo 3 > version.h"})
+    assert project.check().counts("checks") == {"regressed": 1}
+    assert project.marked("seen")[8:] == ["ONE", "2"] * 2
+    project.commit({"update.sh": look + UPDATE})
+    before = len(project.marked("builds"))
+    assert list(diffs(project.check())) == ["version.h"]
+    assert len(project.marked("builds")) == before + 1

@@ -1,6 +1,7 @@
 """One folder in which trees are checked out and built, one after another."""
 
 import json
+import os
 import shutil
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -11,7 +12,9 @@ from stackqual.domain.errors import MachineFaultError
 from stackqual.domain.globs import path_matcher
 from stackqual.domain.observations import Observation, Status
 from stackqual.git import trees
+from stackqual.git.drift import separated
 from stackqual.git.mirror import Mirror
+from stackqual.git.program import git
 from stackqual_workers import folders
 
 Builder = Callable[[Checkout, Path], Observation]
@@ -63,7 +66,7 @@ class WorkTree:
     def restore(self, checkout: Checkout, mirror: Mirror) -> bool:
         """Get back to the checkout without building, if that can be done."""
         contents = self.contents
-        if contents.build_key == checkout.build_key and self._tidy(checkout):
+        if contents.build_key == checkout.build_key and self._tidy(checkout, mirror):
             if contents.tree and contents.tree != checkout.tree:
                 self._complete(checkout, mirror, contents.tree)
             return True
@@ -74,15 +77,38 @@ class WorkTree:
         self._complete(checkout, mirror, checkout.sources)
         return True
 
-    def _tidy(self, checkout: Checkout) -> bool:
-        """Remove what gates have added. False if one changed or removed what the build left."""
+    def _tidy(self, checkout: Checkout, mirror: Mirror) -> bool:
+        """Undo what gates have done. False if one changed or removed what the build made."""
         self.path.mkdir(exist_ok=True)
         built, present = folders.load(self.root / "built.json"), folders.snapshot(self.path)
         may_change = path_matcher(checkout.build.scratch if checkout.build else ())
-        changed = [path for path, entry in built.items() if present.get(path) != entry]
-        if not all(map(may_change, changed)):
+        changed = [p for p, entry in built.items() if present.get(p) != entry and not may_change(p)]
+        if changed and not self._unbuilt(mirror).issuperset(changed):
             return False
-        folders.prune(self.path, present, {p: e for p, e in present.items() if p in built})
+        keep = {path: present[path] for path in built.keys() & present.keys() - set(changed)}
+        folders.prune(self.path, present, keep)
+        return not changed or self._put_back(mirror, {path: built[path] for path in changed})
+
+    def _unbuilt(self, mirror: Mirror) -> set[str]:
+        """The committed files that the build left alone, which git can therefore give back."""
+        if not (self.root / "rebuilt").exists():
+            return set()
+        tracked, rebuilt = self._git(mirror, "ls-files", "-z"), (self.root / "rebuilt").read_bytes()
+        return set(os.fsdecode(tracked).split("\0")) - set(os.fsdecode(rebuilt).split("\0"))
+
+    def _put_back(self, mirror: Mirror, files: folders.Snapshot) -> bool:
+        """With their times, or a gate that runs the build system would find work to do."""
+        contents = self.contents
+        self._record(Contents(seed=contents.seed))
+        self._git(mirror, "checkout-index", "--force", "-z", "--stdin", stdin=separated(files))
+        for path, entry in files.items():
+            status = (self.path / path).lstat()
+            if [status.st_mode, status.st_size] != entry[:2]:
+                return False  # The build's inputs left out attributes that now apply.
+            os.utime(self.path / path, ns=(entry[2], entry[2]), follow_symlinks=False)
+        self._git(mirror, "update-index", "-q", "--refresh")
+        folders.save(self.root / "built.json", folders.snapshot(self.path))
+        self._record(contents)
         return True
 
     def _clean_to(self, mirror: Mirror, tree: str) -> None:
@@ -107,6 +133,8 @@ class WorkTree:
                         "add it to the build's inputs"
                     )
             trees.carry_over(mirror, present, checkout.tree, self.path, self._index)
+        rebuilt = self._git(mirror, "diff-files", "--name-only", "-z") if checkout.build else b""
+        (self.root / "rebuilt").write_bytes(rebuilt)
         folders.save(self.root / "built.json", folders.snapshot(self.path))
         self._record(Contents(checkout.key, checkout.build_key, checkout.tree, seed))
 
@@ -139,6 +167,10 @@ class WorkTree:
     def _switch(self, mirror: Mirror, tree: str) -> None:
         self._index.with_suffix(".lock").unlink(missing_ok=True)  # left by a killed git
         trees.switch(mirror, tree, self.path, self._index)
+
+    def _git(self, mirror: Mirror, *arguments: str, stdin: bytes = b"") -> bytes:
+        env = {"GIT_INDEX_FILE": str(self._index), "GIT_WORK_TREE": str(self.path)}
+        return git(mirror.path, "-C", str(self.path), *arguments, stdin=stdin, env=env)
 
     def _record(self, contents: Contents) -> None:
         folders.save(self.root / "contents.json", asdict(contents))
