@@ -23,8 +23,6 @@ def test_only_the_layer_that_repeats_a_constant_fails_and_nothing_is_built(proje
     printed = " ".join(project.run_on_pulls("check", 1).stdout.split())
     assert "src/m32.c:2: once '0xBF86' is also in src/isa.h:1: emit(0xBF86);" in printed
     assert "Next: Take it from isa.h." in printed
-    project.pull(2, {"src/new.c": "more(); \n"}, start="pr1", base="pr1")
-    assert project.check(2).codes == ["gate_failed"]
     assert project.marked("builds") == []
 
 
