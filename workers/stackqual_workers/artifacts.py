@@ -69,12 +69,12 @@ def lay_out(artifacts: Artifacts, parent: Path, blobs: Blobs) -> Path:
             file.symlink_to(entry.link.replace(manifest.origin, str(root)))
         elif entry.blob:
             shutil.copyfile(blobs.path(entry.blob), file)
-            _repoint(file, origin, os.fsencode(root))
+            repoint(file, origin, os.fsencode(root))
             file.chmod(0o755 if entry.executable else 0o644)
     return root
 
 
-def _repoint(path: Path, old: bytes, new: bytes) -> None:
+def repoint(path: Path, old: bytes, new: bytes) -> None:
     if path.stat().st_size:
         with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as content:
             at = content.find(old, 0)

@@ -71,6 +71,7 @@ def check(
 
     Exits 0 if the whole stack passes, 1 if it fails, 3 if it is inconclusive, 2 on wrong use.
     """
+    from stackqual.cli.pasting import options
     from stackqual.cli.progress import follow
     from stackqual.cli.summary import print_check
     from stackqual.domain.facts import Rerun
@@ -96,7 +97,9 @@ def check(
         if as_json:
             print(documents[-1].model_dump_json(indent=2))
         else:
-            print_check(console(), context, documents)
+            given = {"--repo": None if repo == Path() else repo, "--name": name, "--base": base}
+            given |= {"--policy": policy, "--pulls": pulls, "--home": home}
+            print_check(console(), context, documents, options(given))
     codes = {Verdict.FAIL: FAIL, Verdict.INCONCLUSIVE: INCONCLUSIVE, Verdict.PASS: PASS, None: PASS}
     raise typer.Exit(codes[documents[-1].stack_verdict])
 

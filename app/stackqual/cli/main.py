@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from stackqual.cli import admin, local, restack, service
+from stackqual.cli import admin, failures, local, restack, service
 from stackqual.cli.options import INCONCLUSIVE, WRONG_USE
 from stackqual.cli.terminal import complain
 from stackqual.domain.errors import MachineFaultError, StackqualError
@@ -20,6 +20,8 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(service.demo)
 app.command()(local.check)
 app.command()(local.stack)
+app.command()(failures.repro)
+app.command()(failures.bisect)
 app.command()(restack.restack)
 app.command()(service.serve)
 app.add_typer(admin.repo, name="repo")

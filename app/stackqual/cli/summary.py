@@ -1,6 +1,6 @@
 """Stacks and verdicts as a person reads them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from rich.console import Console, RenderableType
 from rich.padding import Padding
@@ -8,16 +8,20 @@ from rich.table import Table
 from rich.text import Text
 
 from stackqual.cli.labels import badge, short_name
+from stackqual.cli.pasting import command_line, options
 from stackqual.cli.terminal import plain
 from stackqual.domain.document import Qualification
 from stackqual.domain.reasons import Reason
-from stackqual.domain.reports import Outcome, Verdict
+from stackqual.domain.reports import GateReport, ItemReport, Outcome, Verdict
 from stackqual.domain.stack import Stack
+from stackqual.domain.transitions import Transition
 from stackqual.domain.wording import cell_name, counted, listed
 from stackqual.services.context import Context
 from stackqual.services.progress import troubled_items
 
 _ITEMS_SHOWN = 10
+_Row = tuple[Text, Text, Text] | list[str]
+"""Three columns, or the words of a command."""
 
 
 def print_stack(console: Console, stack: Stack) -> None:
@@ -40,12 +44,14 @@ def print_stack(console: Console, stack: Stack) -> None:
     console.print()
 
 
-def print_check(console: Console, context: Context, documents: list[Qualification]) -> None:
-    """The pull in full, and so any prerequisite that did not pass."""
+def print_check(
+    console: Console, context: Context, documents: list[Qualification], given: Sequence[str]
+) -> None:
+    """The pull in full, and so any prerequisite that did not pass. ``given`` are the options."""
     top = documents[-1]
     for document in documents:
         if document is top or document.verdict not in (Verdict.PASS, None):
-            _print_layer(console, context, document)
+            _print_layer(console, context, document, given)
     if len(documents) > 1:
         console.print(_layers(documents))
         console.print()
@@ -65,31 +71,30 @@ def print_verdicts(console: Console, documents: list[Qualification]) -> None:
     console.print()
 
 
-def _print_layer(console: Console, context: Context, document: Qualification) -> None:
+def _print_layer(
+    console: Console, context: Context, document: Qualification, given: Sequence[str]
+) -> None:
     console.print(_heading(document))
     commits = f"head {document.head[:10]} on {document.target} at {(document.base or '')[:10]}"
     if document.candidate:
         commits += f", candidate {document.candidate.commit[:10]}"
     console.print(_indented(plain(commits, "dim")))
-    table = _grid(columns=3)
+    rows: list[_Row] = []
     for build in document.builds:
         if build.log and build.message:
             label = plain(f"build {build.name}")
-            table.add_row(label, badge(build.status or ""), plain(f"on the {build.side}"))
-            table.add_row("", "", _log(context, build.log))
+            rows.append((label, badge(build.status or ""), plain(f"on the {build.side}")))
+            rows.append((Text(), Text(), _log(context, build.log)))
     for gate in document.gates:
         name = plain(gate.name if gate.required else f"{gate.name} (optional)")
-        table.add_row(name, badge(gate.outcome), plain(gate.summary))
-        if gate.outcome not in (Outcome.FAIL, Outcome.INCONCLUSIVE) or document.id is None:
-            continue
-        items = troubled_items(context, document.id, gate.name, _ITEMS_SHOWN + 1)
-        for item in items[:_ITEMS_SHOWN] if gate.counts.total else ():
-            where = " ".join(filter(None, [item.path, cell_name(item.cell)]))
-            table.add_row("", plain(item.transition, "dim"), plain(f"{where}: {item.message}"))
-        if len(items) > _ITEMS_SHOWN:
-            table.add_row("", "", plain("and more; `stackqual serve` shows them all", "dim"))
-        if log := gate.log or next((r.log for i in items for r in i.candidate if r.log), None):
-            table.add_row("", "", _log(context, log))
+        rows.append((name, badge(gate.outcome), plain(gate.summary)))
+        if gate.outcome in (Outcome.FAIL, Outcome.INCONCLUSIVE) and document.id is not None:
+            items = troubled_items(context, document.id, gate.name, _ITEMS_SHOWN + 1)
+            rows += _troubles(gate, items)
+            if log := gate.log or next((r.log for i in items for r in i.candidate if r.log), None):
+                rows.append((Text(), Text(), _log(context, log)))
+            if gate.outcome is Outcome.FAIL or (items and items[0].transition is Transition.FLAKY):
+                rows.append([*_repro(document, gate, items), *given])
     for index, tried in enumerate(document.probe):
         change = (
             f"with {listed(map(short_name, tried.added))}"
@@ -97,12 +102,56 @@ def _print_layer(console: Console, context: Context, document: Qualification) ->
             else f"without {listed(map(short_name, tried.without))}"
         )
         result = Text("works", "green") if tried.works else Text("fails", "red")
-        table.add_row("" if index else "probe", result, plain(f"{change}: {tried.message}"))
-    if table.row_count:
+        rows.append((Text("" if index else "probe"), result, plain(f"{change}: {tried.message}")))
+    if rows:
         console.print()
-        console.print(_indented(table))
+        _print_rows(console, rows)
     _print_reasons(console, document.reasons, document.notes)
     console.print()
+
+
+def _troubles(gate: GateReport, items: Sequence[ItemReport]) -> Iterator[_Row]:
+    """The items one by one if they are few, and otherwise by what their messages share."""
+    lines = []
+    if len(items) > _ITEMS_SHOWN and gate.groups:
+        old = Transition.STILL_FAILING
+        groups = [g for g in gate.groups if (g.transition is old) == (items[0].transition is old)]
+        for group in groups:
+            count = counted(group.count, "item")
+            which = f"{count}, such as {group.paths[0]}" if group.count > 1 else group.paths[0]
+            lines.append((group.transition, f"{which}: {group.signature}"))
+    elif gate.counts.total:
+        for item in items:
+            where = " ".join(filter(None, [item.path, cell_name(item.cell)]))
+            lines.append((item.transition, f"{where}: {item.message}"))
+    for transition, line in lines[:_ITEMS_SHOWN]:
+        yield Text(), plain(transition, "dim"), plain(line)
+    if len(lines) > _ITEMS_SHOWN:
+        yield Text(), Text(), plain("and more; `stackqual serve` shows them all", "dim")
+
+
+def _repro(document: Qualification, gate: GateReport, items: Sequence[ItemReport]) -> list[str]:
+    pull = str(document.number or short_name(document.pull))
+    words = ["stackqual", "repro", pull, *options({"--gate": gate.name})]
+    if items and gate.counts.total:
+        words += options({"--item": items[0].path})
+        for axis, value in items[0].cell.items():
+            words += ["--cell", f"{axis}={value}"]
+    return words
+
+
+def _print_rows(console: Console, rows: Sequence[_Row]) -> None:
+    """A command stands outside the table, which would break it into lines."""
+    widths = [max(row[n].cell_len for row in rows if isinstance(row, tuple)) for n in (0, 1)]
+    for row in rows:
+        if isinstance(row, list):
+            console.print(Text(f"    {command_line(row)}", "cyan"), soft_wrap=True)
+            continue
+        table = _grid(columns=3)
+        for cell, width in zip(row, widths, strict=False):
+            cell.align("left", width)
+        table.add_row(*row)
+        console.print(_indented(table))
 
 
 def _print_reasons(console: Console, reasons: Sequence[Reason], notes: Sequence[Reason]) -> None:

@@ -1,0 +1,150 @@
+"""``repro`` and ``bisect``: what to do after a failure."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from stackqual.cli.local import Base, Json, Name, PullsPath, RepoPath, Wanted, read_pulls
+from stackqual.cli.options import FAIL, INCONCLUSIVE, PASS, Home, PolicyPath, open_context
+from stackqual.cli.terminal import complain, console, say
+from stackqual.domain.errors import StackqualError
+
+if TYPE_CHECKING:
+    from stackqual.domain.cases import Case
+    from stackqual.services.cases import Subject
+    from stackqual.services.context import Context
+
+GateName = Annotated[
+    str | None,
+    typer.Option("--gate", metavar="NAME", help="The gate, if not that of the gravest failure."),
+]
+ItemPath = Annotated[
+    str | None,
+    typer.Option("--item", metavar="PATH", help="The item or test, as `check` names it."),
+]
+Cell = Annotated[
+    list[str] | None,
+    typer.Option("--cell", metavar="AXIS=VALUE", help="The matrix cell. Repeat it for each axis."),
+]
+
+
+def repro(
+    pull: Wanted = None,
+    gate: GateName = None,
+    item: ItemPath = None,
+    cell: Cell = None,
+    keep: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where to keep the files, if not in the home folder."),
+    ] = None,
+    repo: RepoPath = Path(),
+    name: Name = None,
+    base: Base = None,
+    policy: PolicyPath = None,
+    pulls: PullsPath = None,
+    as_json: Json = False,
+    home: Home = None,
+) -> None:
+    """Run one failing item again on both sides, and keep its files and a script that runs it.
+
+    No verdict changes. Exits 1 if the failure reproduces, 0 if not, 3 if that is inconclusive.
+    """
+    from stackqual.cli.findings import print_reproduction
+    from stackqual.services.repro import new_folder, reproduce
+    from stackqual_workers.solo import solo
+
+    with open_context(home) as context:
+        subject = _subject(context, pull, repo, name, base, policy, pulls)
+        case = _case(subject, gate, item, cell or [])
+        folder = new_folder(context, keep)
+        try:
+            with solo(context) as worker:
+                result = reproduce(context, subject, case, folder, worker.carry_out)
+        finally:
+            if folder != (keep and keep.absolute()):
+                with suppress(OSError):
+                    folder.rmdir()  # Only if nothing was kept.
+    if as_json:
+        print(result.model_dump_json(indent=2))
+    else:
+        print_reproduction(console(), result)
+    raise typer.Exit({True: FAIL, False: PASS, None: INCONCLUSIVE}[result.reproduced])
+
+
+def bisect(
+    pull: Wanted = None,
+    gate: GateName = None,
+    item: ItemPath = None,
+    cell: Cell = None,
+    repo: RepoPath = Path(),
+    name: Name = None,
+    base: Base = None,
+    policy: PolicyPath = None,
+    pulls: PullsPath = None,
+    as_json: Json = False,
+    home: Home = None,
+) -> None:
+    """Name the first of a pull's own commits that makes an item, a gate or a build fail.
+
+    No verdict changes. Exits 0 if one commit is named, and 3 if not.
+    """
+    from stackqual.cli.findings import print_bisection, print_step
+    from stackqual.services.bisect import Bisector
+    from stackqual.services.experiment import Experiment
+    from stackqual_workers.solo import solo
+
+    out = console(stderr=as_json)
+    with open_context(home) as context:
+        subject = _subject(context, pull, repo, name, base, policy, pulls)
+        case = _case(subject, gate, item, cell or [])
+        with solo(context) as worker:
+            experiment = Experiment(context, subject.policy, case, worker.carry_out)
+            bisector = Bisector(context, subject, case, experiment, lambda s: print_step(out, s))
+            result = bisector.bisect()
+    if as_json:
+        print(result.model_dump_json(indent=2))
+    else:
+        print_bisection(out, result)
+    raise typer.Exit(PASS if result.culprit else INCONCLUSIVE)
+
+
+def _subject(
+    context: "Context",
+    pull: str | None,
+    repo: Path,
+    name: str | None,
+    base: str | None,
+    policy: Path | None,
+    pulls: str | None,
+) -> "Subject":
+    from stackqual.services.cases import local_subject, served_subject
+    from stackqual.services.local import LocalStacks
+    from stackqual.services.restack import is_served
+
+    listed = read_pulls(pulls)
+    if name and pull and not listed and is_served(context, name, pull):
+        if base:
+            raise StackqualError("--base needs a clone: the service's records fix the target.")
+        return served_subject(context, name, pull, policy)
+    stacks = LocalStacks(context, repo, wanted=pull, name=name, base=base, pull_list=listed)
+    return local_subject(stacks, policy)
+
+
+def _case(subject: "Subject", gate: str | None, item: str | None, cell: list[str]) -> "Case":
+    from stackqual.services.cases import choose
+
+    stack, policy = subject.inputs.stack, subject.policy
+    if stack.baseline is None or stack.candidate is None:
+        complain(f"{stack.pull} has no candidate to run: {stack.reasons[0].message}")
+        raise typer.Exit(INCONCLUSIVE)
+    case = choose(subject, gate, item, cell)
+    if case.gate and not policy.gates[case.gate].touched(stack.changes):
+        raise StackqualError(f"{stack.pull} touches none of the paths of gate {case.gate}.")
+    if item is None and (gate is None or case.item or case.build):
+        older = f", at {subject.qualified or '':.10}" * (subject.qualified != stack.head)
+        say(f"Taking the gravest failure of the last qualification{older}: {case}.")
+    else:
+        say(f"Running {case}.")
+    return case

@@ -1,0 +1,142 @@
+"""A workspace that keeps a run's files, and for each command a script that runs it again."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from stackqual.domain.fields import Limits
+from stackqual.domain.jobs import GateRecipe
+from stackqual.gates.bench import Bench
+from stackqual.gates.runs import Ending, Runner
+from stackqual_workers.kept_trees import KeptTree, KeptTrees
+from stackqual_workers.machine import Machine
+from stackqual_workers.workspace import Workspace
+
+_LOG_PATH = re.compile(r"""log_path=(["']).*?\1""")
+_HEAD = """\
+#!/bin/sh
+# Runs the command again, on the files that it was given, and leaves what it writes in again/.
+# Any arguments go in front of it, as in: ./{name} gdb --args
+set -e
+here=$(CDPATH= cd -- "$(dirname -- "$0")" && pwd -P)
+rm -rf "$here/again"
+cp -R "$here/given/{number}" "$here/again"
+mkdir -p "$here/again/tmp" {links}
+"""
+
+
+class KeepingWorkspace(Workspace):
+    def __init__(
+        self, machine: Machine, keep: Path, trees: KeptTrees, sides: Mapping[str, str]
+    ) -> None:
+        super().__init__(machine)
+        self._keep, self._trees, self._sides = keep, trees, sides
+        self._reviewing = False
+
+    @contextmanager
+    def bench(
+        self, limits: Limits, trees: Mapping[str, Path], recipe: GateRecipe | None = None
+    ) -> Iterator[Bench]:
+        with super().bench(limits, trees, recipe) as bench:
+            if recipe is None:  # A fingerprint, or a build that is made again.
+                yield bench
+                return
+            keep = self._keep / "review" if self._reviewing else self._keep
+            if not self._reviewing:
+                used = {"tree": recipe.tree, "base": recipe.base, "rival": recipe.rival}
+                kept = {
+                    str(trees[role]): self._trees.keep(self._name(role, side.key), trees[role])
+                    for role, side in used.items()
+                    if side and role in trees
+                }
+                bench.runner = _Recorder(bench.runner, bench, keep, kept, self._trees.new_link())
+            self._reviewing = True
+            # Files that wait for a review are moved away right after the watch.
+            self.watch = lambda seen: _copy(seen.folder, keep)
+            try:
+                yield bench
+            except Exception:
+                _copy(bench.folder, keep)
+                raise
+
+    def _name(self, role: str, key: str) -> str:
+        """A gate with artifacts sees less of the baseline as ``{tree}`` than as ``{base}``."""
+        return "base" if role == "base" else self._sides.get(key, "overlay")
+
+
+@dataclass
+class _Recorder:
+    """Stands in front of the runner, since later steps write over what earlier ones were given."""
+
+    runner: Runner
+    bench: Bench
+    keep: Path
+    trees: Mapping[str, KeptTree]
+    scratch: Path
+    _scripts: list[str] = field(default_factory=list)
+
+    def run(self, argv: Sequence[str], **how: Any) -> Ending:
+        cwd, number = str(how["cwd"]), len(self._scripts) + 1
+        name = "run.sh" if number == 1 else f"run-{number}.sh"
+        if "rival" in self.bench.trees:  # The two sides take turns at one command, many times.
+            name = "run.sh" if cwd == self.bench.trees["tree"] else f"run-{self.trees[cwd].name}.sh"
+        if name not in self._scripts:
+            self._scripts.append(name)
+            logs = [log.name for log in self.bench.folder.glob("*.log")]
+            _copy(self.bench.folder, self.keep / "given" / str(number), logs)
+            text = self._script(name, number, argv, cwd, how["env"])
+            (self.keep / name).write_bytes(os.fsencode(text))
+            (self.keep / name).chmod(0o755)
+        return self.runner.run(argv, **how)
+
+    def _script(
+        self, name: str, number: int, argv: Sequence[str], cwd: str, env: Mapping[str, str]
+    ) -> str:
+        quote = shlex.quote
+        lines = [f'ln -sfn "$here/again" {quote(str(self.scratch))}']
+        for tree in self.trees.values():
+            if tree.stamp:
+                held = f'[ "$(cat {quote(str(tree.stamp))})" = {quote(tree.stamp.read_text())} ]'
+                gone = f"The {tree.name} tree was too large to copy, and is gone. Run repro again."
+                lines.append(f"{held} || {{ echo {quote(gone)} >&2; exit 125; }}")
+            else:
+                lines.append(f'ln -sfn "$here/../trees/{tree.name}" {quote(str(tree.path))}')
+        # By hand, a sanitizer's report belongs on the terminal.
+        settings = [f"{k}={_LOG_PATH.sub('log_path=stderr', v)}" for k, v in env.items()]
+        words = [quote(self._moved(setting)) for setting in settings]
+        command = shlex.join(map(self._moved, argv))
+        lines += [
+            f"cd {quote(self._moved(cwd))}",
+            " \\\n  ".join(['exec env -i ${1+"TERM=$TERM"}', *words, f'"$@" {command}\n']),
+        ]
+        head = _HEAD.format(name=name, number=number, links=quote(str(self.scratch.parent)))
+        return head + "\n".join(lines)
+
+    def _moved(self, text: str) -> str:
+        moves = {str(self.bench.folder): self.scratch}
+        moves |= {old: tree.path for old, tree in self.trees.items()}
+        moves[str(self.bench.folder.parent / "tmp")] = self.scratch / "tmp"
+        for old, new in moves.items():
+            text = text.replace(old, str(new))
+        return text
+
+
+def _copy(folder: Path, to: Path, leave_out: Sequence[str] = ()) -> None:
+    """A tool may leave a pipe where its output should be, which a copy would wait on."""
+
+    def unwanted(parent: str, names: list[str]) -> list[str]:
+        paths = (Path(parent, name) for name in names)
+        return [
+            path.name
+            for path in paths
+            if not (path.is_symlink() or path.is_dir() or path.is_file())
+            or (path.parent == folder and path.name in leave_out)
+        ]
+
+    shutil.copytree(folder, to, symlinks=True, ignore=unwanted, dirs_exist_ok=True)
