@@ -15,7 +15,7 @@ from stackqual.settings import Settings
 from tests.support.project import STACKQUAL, environment
 
 ROOT = Path(__file__).parents[2]
-PASSING = dict.fromkeys(range(1, 8), "PASS")
+PASSING = dict.fromkeys(range(1, 10), "PASS")
 
 
 def test_the_demo_reaches_every_verdict_and_none_is_canned(tmp_path):
@@ -36,18 +36,32 @@ def test_the_demo_reaches_every_verdict_and_none_is_canned(tmp_path):
         assert done.returncode == 0, done.stderr
         return {int(n): verdict for n, verdict in re.findall(r"^#(\d) +(\w+)", done.stdout, re.M)}
 
-    assert demo() == PASSING | {6: "FAIL", 8: "INCONCLUSIVE"}
+    assert demo() == PASSING | {6: "FAIL", 8: "INCONCLUSIVE", 9: "INCONCLUSIVE"}
     with Context(Settings(home=home)) as context:
-        bug, draft = (p.document for p in pulls_progress(context, "acme/hotswap", [6, 8]))
-    *others, numerics = bug.gates
-    assert [gate.outcome for gate in others] == [Outcome.PASS] * 3
+        pulls = pulls_progress(context, "acme/hotswap", [6, 8, 9])
+    bug, draft, claims = (pull.document for pull in pulls)
+    findings = {reason.gate: reason.message for reason in bug.reasons}
+    assert {reason.code for reason in bug.reasons} == {"gate_failed"}
+    assert findings.keys() == {"source", "rewriter", "numerics"}
+    assert "hotswap/wmma/sequence.py:5" in findings["source"]
+    assert "3 items" in findings["rewriter"]
+    assert "wait before a mode switch" in findings["rewriter"]
+    numerics = bug.gates[-1]
     wrong = {cell.cell["bank"]: cell.counts.regressed for cell in numerics.cells}
     assert wrong == {"0": 0, "1": 3, "2": 3, "3": 3}
     assert (draft.declared, len(draft.carried)) == (("acme/hotswap#1",), 3)
     assert draft.reasons[0].pulls == ("acme/hotswap#2", "acme/hotswap#3")
     assert {gate.outcome for gate in draft.gates} == {Outcome.NOT_RUN}
+    [cycles] = (gate for gate in claims.gates if gate.kind == "benchmark")
+    standings = {claim["name"]: claim["standing"] for claim in cycles.detail["claims"]}
+    assert standings == {"gemm_m16": "confirmed", "copy": "refuted"}
+    assert [reason.code for reason in claims.reasons] == ["expectation_unmet"]
 
     sample = shutil.copytree(installed / "stackqual/demo/sample", tmp_path / "edited")
     scales = sample / "changes/m32-first/hotswap/wmma/scales.py"
     scales.write_text(scales.read_text().replace("isa.Mode(src0=bank, src1=bank)", "isa.Mode()"))
+    sequence = "hotswap/wmma/sequence.py"
+    shutil.copy(sample / "changes/m32-repaired" / sequence, sample / "changes/m32-first" / sequence)
+    pulls = sample / "pulls.toml"
+    pulls.write_text(pulls.read_text().replace("Expect: speedup copy 1.5x\n", ""))
     assert demo("--sample", sample) == PASSING | {8: "INCONCLUSIVE"}

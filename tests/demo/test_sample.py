@@ -11,12 +11,13 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from junitparser import JUnitXml
 
 from stackqual.demo.repository import SAMPLE, build_sample
 from stackqual.domain.errors import StackqualError
 from tests.support.programs import llvm
 
-PREREQUISITE, HAZARDS, PERMUTE, CLAUSES, DOCS, BUG, REPAIR, DRAFT = range(1, 9)
+PREREQUISITE, HAZARDS, PERMUTE, CLAUSES, DOCS, BUG, REPAIR, DRAFT, OVERLAP = range(1, 10)
 M32 = ["m32/a_banked", "m32/all_banked", "m32/b_banked"]
 REFUSED = "plain/indirect_call"
 POLICY = tomllib.loads((SAMPLE / "main/stackqual.toml").read_text())
@@ -47,6 +48,11 @@ def head(number):
 
 def build(tree):
     return run(*POLICY["builds"]["default"]["run"], cwd=tree)
+
+
+def unit_tests(tree, report):
+    done = run(*(word.format(output=report) for word in POLICY["gates"]["unit"]["run"]), cwd=tree)
+    return done, [case for suite in JUnitXml.fromfile(str(report)) for case in suite]
 
 
 class Sample:
@@ -99,7 +105,7 @@ def sample(tmp_path_factory):
 
 
 def test_pushes_describe_the_repository(sample):
-    assert [push.number for push in sample.pushes] == [1, 2, 3, 4, 5, 1, 6, 7, 8]
+    assert [push.number for push in sample.pushes] == [1, 2, 3, 4, 5, 1, 6, 7, 8, 9]
     assert [push.action for push in sample.pushes if push.number == 1] == ["opened", "synchronize"]
     last = {push.number: push for push in sample.pushes}
     for number, push in last.items():
@@ -134,13 +140,26 @@ def test_a_folder_in_use_is_left_alone(tmp_path):
     assert os.listdir(tmp_path) == ["notes"]
 
 
-@pytest.mark.parametrize("ref", ["revisions/1/1", *map(head, range(1, DRAFT))])
-def test_pulls_build_and_pass_their_unit_tests(sample, ref):
+@pytest.mark.parametrize("ref", ["revisions/1/1", *map(head, [*range(1, DRAFT), OVERLAP])])
+def test_pulls_build_and_pass_their_unit_tests(sample, ref, tmp_path):
     tree = sample.built(ref)
-    done = run(*POLICY["gates"]["unit"]["run"], cwd=tree)
+    done, cases = unit_tests(tree, tmp_path / "report.xml")
     assert done.returncode == 0, done.stderr
-    assert "Ran 0 tests" not in done.stderr
+    assert len(cases) >= 5
+    assert f"Ran {len(cases)} tests" in done.stderr
     assert git(tree, "status", "--short", "--ignored") == "!! bin/\n"
+
+
+def test_the_report_names_the_tests_that_fail(sample, tmp_path):
+    tree = sample.checkout("main", "no-passes")
+    (tree / "hotswap/passes.py").write_text("PASSES = []\n")
+    done, cases = unit_tests(tree, tmp_path / "report.xml")
+    failed = [case.name for case in cases if not case.is_passed]
+    assert done.returncode == 1
+    assert sorted(failed) == [
+        "test_an_unknown_instruction_is_refused",
+        "test_vector_loads_leave_their_clause",
+    ]
 
 
 def test_the_same_sources_build_the_same_program(sample):
@@ -148,7 +167,7 @@ def test_the_same_sources_build_the_same_program(sample):
     assert before.read_bytes() == after.read_bytes()
 
 
-@pytest.mark.parametrize("number", [CLAUSES, BUG, REPAIR])
+@pytest.mark.parametrize("number", [CLAUSES, BUG, REPAIR, OVERLAP])
 def test_the_corpus_is_rewritten_idempotently(sample, number, tmp_path):
     outputs = sample.rewritten(head(number))
     assert len(outputs) == 12
@@ -173,6 +192,18 @@ def test_one_edited_line_mends_the_bug(tmp_path):
     scales = source / "changes/m32-first/hotswap/wmma/scales.py"
     scales.write_text(scales.read_text().replace("Mode(src0=bank, src1=bank)", "Mode()"))
     assert Sample(tmp_path, source).wrong_banks("m32/all_banked", BUG) == []
+
+
+def test_overlapping_loads_saves_one_modelled_latency_where_there_are_two_groups(sample, tmp_path):
+    def cycles(ref):
+        program, rewriter = sample.built("main") / "bin/cycles", sample.built(ref) / "bin/rewrite"
+        items = map(sample.item, ["plain/gemm_m16", "plain/copy"])
+        quietly(program, rewriter, report := tmp_path / "report", *items)
+        return {name: int(n) for name, n, _ in map(str.split, report.read_text().splitlines())}
+
+    before, after = cycles("main"), cycles(head(OVERLAP))
+    # The wait for the first group's data, 300 cycles, becomes one of 10 for its addresses.
+    assert {name: before[name] - after[name] for name in before} == {"gemm_m16": 290, "copy": 0}
 
 
 def test_the_model_passes_a_refusal_on(sample, tmp_path):
@@ -243,6 +274,24 @@ def test_llvm_reads_every_object_and_gives_back_its_encodings(sample, tmp_path):
     ]
 
 
+def test_the_samples_disassembler_prints_what_llvm_does(sample):
+    objects = sorted(sample.path.glob("corpus/*/*.hsaco"))
+    for number in (BUG, REPAIR, OVERLAP):
+        objects += filter(None, sample.rewritten(head(number)).values())
+
+    def lines(*program):
+        listing = re.sub(r" /\*.*?\*/", "", quietly(*program, *objects))
+        return re.sub(r" *//", " //", listing).splitlines()
+
+    ours = lines(sample.built("main") / "bin/disassemble")
+    theirs = lines(llvm("llvm-objdump"), "-d")
+    assert len(ours) > 3000
+    # The corpus's one instruction that the model does not know.
+    assert [(a.split()[0], b.split()[0]) for a, b in zip(ours, theirs, strict=True) if a != b] == [
+        (".long", "s_swap_pc_i64")
+    ]
+
+
 @pytest.mark.parametrize("number", [BUG, REPAIR])
 def test_only_the_repair_waits_before_a_mode_switch_and_has_one_opcode(sample, number):
     before = len(disassemble(sample.item("m32/all_banked")))
@@ -252,6 +301,9 @@ def test_only_the_repair_waits_before_a_mode_switch_and_has_one_opcode(sample, n
     assert names.count("v_wmma_scale_f32_16x16x128_f8f6f4") == 4
     switches = [n for n in range(before, len(after)) if names[n] == "s_set_vgpr_msb"]
     assert {after[n - 1] == "s_wait_xcnt 0x0" for n in switches} == {number == REPAIR}
+    # The input's own switches never wait, so only a rule over generated code can pass the repair.
+    kept = [n for n in range(before) if names[n] == "s_set_vgpr_msb"]
+    assert {after[n - 1] == "s_wait_xcnt 0x0" for n in kept} == {False}
     holders = git(sample.path, "grep", "-l", "0xBF860000", head(number), "--", "hotswap").split()
     assert len(holders) == (1 if number == REPAIR else 2)
 

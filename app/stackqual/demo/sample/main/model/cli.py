@@ -24,9 +24,9 @@ def main(arguments: list[str]) -> int:
         return USAGE
     bank, source, output = arguments
     try:
-        data = move_to_bank(_read(source), int(bank))
+        data = move_to_bank(read(source), int(bank))
         if rewriter:
-            status, data = _rewrite(rewriter, data, output)
+            status, data = rewrite(rewriter, data, output)
             if status:
                 print(f"the rewriter exited with {status}", file=sys.stderr)
                 return REFUSED if status == REFUSED else FAILED
@@ -39,21 +39,21 @@ def main(arguments: list[str]) -> int:
     return 0
 
 
-def _rewrite(rewriter: str, data: bytes, beside: str) -> tuple[int, bytes]:
+def rewrite(rewriter: str, data: bytes, beside: str) -> tuple[int, bytes]:
     # Importing subprocess and tempfile would take longer than running the kernel.
     before, after = f"{beside}.before.hsaco", f"{beside}.after.hsaco"
     try:
         _write(before, data)
         child = os.posix_spawn(rewriter, [rewriter, before, after], os.environ)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        return status, b"" if status else _read(after)
+        return status, b"" if status else read(after)
     finally:
         for path in (before, after):
             with suppress(FileNotFoundError):
                 os.unlink(path)
 
 
-def _read(path: str) -> bytes:
+def read(path: str) -> bytes:
     with open(path, "rb") as file:
         return file.read()
 

@@ -15,7 +15,7 @@ class Program:
         self.data = data
         try:
             self.segments = self._segments()
-            self.entries = sorted(self._entries())
+            self.entries = dict(sorted(self._entries()))  # Names by address.
         except struct.error:
             raise ModelError("the file is truncated") from None
 
@@ -30,12 +30,16 @@ class Program:
         start = self.offset(address)
         return int.from_bytes(self.data[start : start + 16], "little")
 
+    def code(self) -> list[tuple[int, int]]:
+        """Where each executable segment starts and ends."""
+        return [(start, start + size) for flags, _, start, size in self.segments if flags & PF_X]
+
     def _segments(self) -> list[tuple[int, int, int, int]]:
         table, count = struct.unpack_from("<32xQ16xH", self.data)
         rows = [struct.unpack_from("<IIQQ8xQ", self.data, table + 56 * n) for n in range(count)]
         return [row[1:] for row in rows if row[0] == PT_LOAD]
 
-    def _entries(self) -> list[int]:
+    def _entries(self) -> list[tuple[int, str]]:
         table, count = struct.unpack_from("<40xQ12xH", self.data)
         rows = [struct.unpack_from("<4xI16xQQI", self.data, table + 64 * n) for n in range(count)]
         entries = []
@@ -43,7 +47,9 @@ class Program:
             if kind != SHT_DYNSYM:
                 continue
             for name, address in struct.iter_unpack("<I4xQ8x", self.data[offset : offset + size]):
-                if self.data[rows[link][1] + name :].partition(b"\0")[0].endswith(b".kd"):
+                symbol = self.data[rows[link][1] + name :].partition(b"\0")[0]
+                if symbol.endswith(b".kd"):
                     field = self.offset(address + ENTRY_OFFSET, flags=0)
-                    entries.append(address + struct.unpack_from("<q", self.data, field)[0])
+                    entry = address + struct.unpack_from("<q", self.data, field)[0]
+                    entries.append((entry, symbol[:-3].decode(errors="replace")))
         return entries

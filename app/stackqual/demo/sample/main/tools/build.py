@@ -6,11 +6,15 @@ import marshal
 import os
 import sys
 import zipfile
+from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-PROGRAMS = {"emulate": "model", "rewrite": "hotswap"}
-MAIN = "import sys\nfrom {package}.cli import main\nsys.exit(main(sys.argv[1:]))\n"
+PROGRAMS = {
+    "model": {"emulate": "cli", "cycles": "cycles", "disassemble": "disassemble"},
+    "hotswap": {"rewrite": "cli"},
+}
+MAIN = "import sys\nfrom {module} import main\nsys.exit(main(sys.argv[1:]))\n"
 UNCHECKED_HASH = (1).to_bytes(4, "little")
 
 
@@ -44,31 +48,35 @@ def shebang() -> bytes:
     return b"#!%s -IS\n" % python if usable else b"#!/usr/bin/env python3\n"
 
 
-def pack(program: Path, package: str, paths: list[Path]) -> None:
+@cache
+def compiled(name: str, source: bytes) -> bytes:
+    header = importlib.util.MAGIC_NUMBER + UNCHECKED_HASH + importlib.util.source_hash(source)
+    return header + marshal.dumps(compile(source, name, "exec"))
+
+
+def pack(program: Path, module: str, paths: list[Path]) -> None:
     """A zipapp without dates, so that the same sources give the same bytes."""
     sources = {path.relative_to(ROOT).as_posix(): path.read_bytes() for path in paths}
-    sources["__main__.py"] = MAIN.format(package=package).encode()
+    sources["__main__.py"] = MAIN.format(module=module).encode()
     program.parent.mkdir(exist_ok=True)
     program.write_bytes(shebang())
     with zipfile.ZipFile(program, "a") as archive:
         for name, source in sources.items():
-            header = importlib.util.MAGIC_NUMBER + UNCHECKED_HASH
-            header += importlib.util.source_hash(source)
-            code = marshal.dumps(compile(source, name, "exec"))
             archive.writestr(zipfile.ZipInfo(name), source)
-            archive.writestr(zipfile.ZipInfo(f"{name}c"), header + code)
+            archive.writestr(zipfile.ZipInfo(f"{name}c"), compiled(name, source))
     program.chmod(0o755)
 
 
 def main() -> int:
     sys.path.insert(0, str(ROOT))
-    for program, package in PROGRAMS.items():
+    for package, programs in PROGRAMS.items():
         paths = sorted((ROOT / package).rglob("*.py"))
         if errors := check(paths):
             print(*errors, sep="\n", file=sys.stderr)
             return 1
-        pack(ROOT / "bin" / program, package, paths)
-        print(f"bin/{program}: {len(paths)} modules")
+        for program, module in programs.items():
+            pack(ROOT / "bin" / program, f"{package}.{module}", paths)
+            print(f"bin/{program}: {len(paths)} modules")
     return 0
 
 
