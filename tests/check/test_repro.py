@@ -84,6 +84,7 @@ def test_the_script_outlives_the_work_trees_and_loads_its_own_library(project):
         [builds.default]
         run = '''gcc -shared -fPIC lib.c -o libn.so
                  gcc main.c -L. -ln -Wl,-rpath,"$PWD" -o tool'''
+        artifacts = ["tool", "libn.so"]
         [corpora.items]
         path = "corpus"
         [gates.numbers]
@@ -104,6 +105,7 @@ def test_the_script_outlives_the_work_trees_and_loads_its_own_library(project):
 
     kept = Path(found["folder"]).rename(project.marks / "it's moved")
     shutil.rmtree(project.home)
+    assert {path.name for path in (kept / "trees/baseline").iterdir()} == {"tool", "libn.so"}
     assert by_hand(kept / "reference/run.sh").stdout == "50"
     for side, number in {"baseline": "50", "candidate": "7"}.items():
         assert by_hand(kept / side / "run.sh", "nice").returncode == 0

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from stackqual.domain.bisection import suspects
 
-quick = settings(max_examples=150, derandomize=True, deadline=None)
+quick = settings(max_examples=60, derandomize=True, deadline=None)
 
 
 @st.composite

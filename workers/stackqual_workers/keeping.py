@@ -51,7 +51,9 @@ class KeepingWorkspace(Workspace):
             if not self._reviewing:
                 used = {"tree": recipe.tree, "base": recipe.base, "rival": recipe.rival}
                 kept = {
-                    str(trees[role]): self._trees.keep(self._name(role, side.key), trees[role])
+                    str(trees[role]): self._trees.keep(
+                        self._name(recipe, role, side.key), trees[role]
+                    )
                     for role, side in used.items()
                     if side and role in trees
                 }
@@ -65,9 +67,10 @@ class KeepingWorkspace(Workspace):
                 _copy(bench.folder, keep)
                 raise
 
-    def _name(self, role: str, key: str) -> str:
+    def _name(self, recipe: GateRecipe, role: str, key: str) -> str:
         """A gate with artifacts sees less of the baseline as ``{tree}`` than as ``{base}``."""
-        return "base" if role == "base" else self._sides.get(key, "overlay")
+        is_base = role == "base" or recipe.role == "reference"
+        return "base" if is_base else self._sides.get(key, "overlay")
 
 
 @dataclass

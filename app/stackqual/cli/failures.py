@@ -99,6 +99,9 @@ def bisect(
     with open_context(home) as context:
         subject = _subject(context, pull, repo, name, base, policy, pulls)
         case = _case(subject, gate, item, cell or [])
+        assert subject.inputs.stack.baseline is not None
+        baseline = subject.inputs.stack.baseline.commit[:10]
+        say(f"Each commit is composed on the baseline, {baseline}, and compared with it.")
         with solo(context) as worker:
             experiment = Experiment(context, subject.policy, case, worker.carry_out)
             bisector = Bisector(context, subject, case, experiment, lambda s: print_step(out, s))

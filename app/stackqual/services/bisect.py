@@ -7,6 +7,7 @@ from stackqual.domain.bisection import suspects
 from stackqual.domain.cases import Case, Finding, Showing
 from stackqual.domain.facts import Inputs
 from stackqual.domain.records import Record
+from stackqual.domain.transitions import Transition
 from stackqual.domain.wording import counted, listed
 from stackqual.git.compose import Conflict
 from stackqual.git.partway import Commit, describe, own_parents, up_to
@@ -143,6 +144,8 @@ class Bisector:
         among = counted(len(self.subject.inputs.stack.own_commits), "own commit")
         if len(found) > 1:
             return f"Skipped commits hide the cause. Of {among}, it is one of these {len(found)}:"
+        if self.case.was is Transition.FLAKY:
+            return f"It was flaky when qualified, but held here. Of {among}, it fails first with:"
         return f"Of {among}, this is the first with which it fails:"
 
 
