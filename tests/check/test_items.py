@@ -48,6 +48,7 @@ def test_every_transition_is_counted_and_the_regression_named(project):
         ('mkfifo "$2"; exit 0', ""),
         ("echo RESULT: INVALID", "fail_on = 'RESULT: INVALID'"),
         ("exit 3", "refused = { exit = 3 }"),
+        ("head -c 99999 /dev/urandom >&2; exit 1", ""),
         ("exec yes", 'output_limit = "1MiB"'),
         ("x=$(head -c 200000000 /dev/zero | tr '\\0' x); sleep 9", 'memory = "30MiB"'),
     ],

@@ -11,6 +11,7 @@ _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
         __name__,
+        "alembic.command",
         "celery.app.amqp",
         "celery.concurrency.thread",
         "celery.worker.consumer",

@@ -1,5 +1,6 @@
 """Claims jobs one after another, and keeps each one's lease while it runs."""
 
+import errno
 import logging
 import threading
 from collections import deque
@@ -43,7 +44,7 @@ class JobLoop:
             except Exception as error:
                 if not isinstance(error, MachineFaultError | OSError):
                     log.exception("Job %s broke", claim.lease.digest)
-                fault = Fault(message=str(error).encode(errors="replace").decode() or repr(error))
+                fault = _fault(error)
             leases.end(self._context, claim, list(shift.results), shift.left, fault)
 
     def stop(self) -> None:
@@ -65,6 +66,12 @@ class JobLoop:
                 raise CancelledError if workspace.cancelled.is_set() else error from None
             finally:
                 self._busy.discard(workspace)
+
+
+def _fault(error: Exception) -> Fault:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return Fault(message="the disk is full")
+    return Fault(message=str(error).encode(errors="replace").decode() or repr(error))
 
 
 class _Shift:
@@ -106,8 +113,9 @@ class _Shift:
             thread.join()
 
     def _report(self, task: Task, attempt: int, observation: Observation) -> None:
-        rerun = self._claim.lease.job.goal.rerun
-        self.results.append((task.key, attempt, replace(observation, rerun=rerun)))
+        if rerun := self._claim.lease.job.goal.rerun:
+            observation = replace(observation, rerun=rerun)
+        self.results.append((task.key, attempt, observation))
 
     def _flush(self) -> bool:
         results = [self.results.popleft() for _ in range(len(self.results))]

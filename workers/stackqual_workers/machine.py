@@ -1,7 +1,6 @@
 """What all the jobs of one worker process share."""
 
 import os
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from stackqual.domain.neighbours import Scouted
 from stackqual.git.mirror import Mirror
 from stackqual.settings import Settings
 from stackqual_workers.locks import locked
+from stackqual_workers.slots import Slots
 
 _INHERITED = ("PATH", "HOME")
 
@@ -25,7 +25,7 @@ class Machine:
     mirror: Callable[[str], Mirror]
     trees_in_use: Callable[[], set[str]]
     scout: Callable[[ScoutRecipe], Scouted]
-    _slots: dict[tuple[str, int], threading.Semaphore] = field(default_factory=dict)
+    _slots: dict[tuple[str, int], Slots] = field(default_factory=dict)
 
     @property
     def env(self) -> dict[str, str]:
@@ -34,10 +34,10 @@ class Machine:
         passed = {name: os.environ[name] for name in names if name in os.environ}
         return {"PATH": os.defpath, "LANG": "C.UTF-8"} | passed
 
-    def slots(self, group: str = "", size: int | None = None) -> threading.Semaphore:
+    def slots(self, group: str = "", size: int | None = None) -> Slots:
         """The machine's slots, or those of a gate that sets ``jobs``: they span both its sides."""
         key = (group, size) if size else ("", self.settings.slots)
-        return self._slots.setdefault(key, threading.Semaphore(key[1]))
+        return self._slots.setdefault(key, Slots(key[1]))
 
     @contextmanager
     def floor(self, pause: Callable[[], None], *, alone: bool) -> Iterator[None]:

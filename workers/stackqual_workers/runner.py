@@ -1,10 +1,11 @@
 """The process that starts a repository's commands, holds them to their limits, and ends them.
 
-It reads one JSON request per line and answers each when its command has ended. At the end of its
-input, which also comes when the worker dies, it kills all that it started.
+It reads one JSON request per line and answers when the command, and all that it started, is gone.
+At the end of its input, which also comes when the worker dies, it kills whatever is running.
 
 It runs as a script and imports only the standard library. It stays small because a child's peak
-memory starts from its parent's, and single-threaded so that it can change directory to spawn.
+memory starts from its parent's. It runs one command at a time, so that every process below it,
+a daemon too, is known to be that command's.
 """
 
 import json
@@ -20,27 +21,61 @@ TICK = 0.1
 PR_SET_CHILD_SUBREAPER = 36
 
 
-class Child:
-    def __init__(self, request: str) -> None:
+class Command:
+    def __init__(self, request: bytes) -> None:
         asked = json.loads(request)
-        self.id: int = asked["id"]
         self.argv: list[str] = asked["argv"]
         self.cwd: str = asked["cwd"]
         self.env: dict[str, str] = asked["env"]
         self.stdout: str = asked["stdout"]
         self.stderr: str = asked["stderr"]
-        self.written: list[str] = [self.stdout, self.stderr, *filter(None, [asked["output"]])]
+        self.written = {self.stdout, self.stderr, asked["output"] or self.stdout}
         self.timeout: float = asked["timeout"]
         self.memory: int | None = asked["memory"]
         self.output_limit: int = asked["output_limit"]
-        self.started = time.monotonic()
-        self.exceeded: str | None = None
         self.peak_memory = 0
 
-    def spawn(self) -> int:
+    def run(self, woken: int) -> dict[str, object]:
+        started, exceeded = time.monotonic(), None
+        try:
+            pid = self._spawn()
+        except OSError as error:
+            return {"errno": error.errno}
+        next_tick = started + min(TICK, self.timeout)
+        while True:
+            ready = select.select([0, woken], [], [], max(0, next_tick - time.monotonic()))[0]
+            if 0 in ready:  # No request comes before the answer, so this is the end.
+                raise EOFError
+            if ready:
+                os.read(woken, 4096)
+            # Orphans come to us, and must not pile up as zombies.
+            while (ended := os.wait4(-1, os.WNOHANG))[0] not in (0, pid):
+                pass
+            if ended[0]:
+                break
+            if (now := time.monotonic()) >= next_tick:
+                if self.memory:
+                    self.peak_memory = max(self.peak_memory, sum(descendants().values()))
+                exceeded = exceeded or ("timeout" if now - started > self.timeout else self._over())
+                if exceeded:
+                    kill(-pid)
+                # Among thousands of processes, looking must not cost more than the command.
+                next_tick = now + max(TICK, 20 * (time.monotonic() - now))
+        seconds = time.monotonic() - started
+        kill(-pid)
+        end_everything()
+        self.peak_memory = max(self.peak_memory, ended[2].ru_maxrss * 1024)
+        return {
+            "exit": os.waitstatus_to_exitcode(ended[1]),
+            "seconds": seconds,
+            "peak_memory": self.peak_memory,
+            "exceeded": exceeded or self._over(),
+        }
+
+    def _spawn(self) -> int:
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW
         os.chdir(self.cwd)
-        os.environ["PATH"] = self.env["PATH"]  # posix_spawnp searches ours, not the child's
+        os.putenv("PATH", self.env["PATH"])  # posix_spawnp searches ours, not the child's
         return os.posix_spawnp(
             self.argv[0],
             self.argv,
@@ -55,7 +90,7 @@ class Child:
             setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT),
         )
 
-    def over_limit(self) -> str | None:
+    def _over(self) -> str | None:
         if self.memory and self.peak_memory > self.memory:
             return "memory"
         for path in self.written:
@@ -65,14 +100,22 @@ class Child:
         return None
 
 
-def processes() -> Iterator[tuple[int, int, int, int]]:
-    """Each process with its parent, its session and its resident bytes, where there is a /proc."""
-    for name in os.listdir("/proc") if os.path.isdir("/proc") else ():
-        if name.isdigit():
-            with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
-                fields = file.read().rpartition(b")")[2].split()
-                resident = int(fields[21]) * os.sysconf("SC_PAGE_SIZE")
-                yield int(name), int(fields[1]), int(fields[3]), resident
+def processes() -> Iterator[tuple[int, int, int]]:
+    """Each process with its parent and its resident bytes."""
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
+            fields = file.read().rpartition(b")")[2].split()
+            yield int(name), int(fields[1]), int(fields[21]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def descendants() -> dict[int, int]:
+    """With their resident bytes."""
+    found, parents = list(processes()), {os.getpid()}
+    below: dict[int, int] = {}
+    while more := {pid: size for pid, parent, size in found if parent in parents}:
+        below |= more
+        parents = set(more)
+    return below
 
 
 def kill(pid: int) -> None:
@@ -80,107 +123,37 @@ def kill(pid: int) -> None:
         os.kill(pid, signal.SIGKILL)
 
 
-def kill_all_of(leader: int) -> None:
+def end_everything() -> None:
     """Build tools put their children in process groups of their own, and daemons in sessions."""
-    found = list(processes())
-    doomed = {pid for pid, _, session, _ in found if session == leader}
-    while more := {pid for pid, parent, _, _ in found if parent in doomed} - doomed:
-        doomed |= more
-    for pid in (-leader, *doomed):
-        kill(pid)
-
-
-def answer(child: Child, **ending: object) -> None:
-    print(json.dumps({"id": child.id, **ending}), flush=True)
-
-
-def start(request: str, children: dict[int, Child]) -> None:
-    child = Child(request)
-    try:
-        children[child.spawn()] = child
-    except OSError as error:
-        answer(child, errno=error.errno)
-
-
-def reap(children: dict[int, Child]) -> None:
     with suppress(ChildProcessError):
-        while (ended := os.wait4(-1, os.WNOHANG))[0]:
-            pid, status, usage = ended
-            if child := children.pop(pid, None):
-                kill(-pid)
-                unit = 1 if sys.platform == "darwin" else 1024
-                child.peak_memory = max(child.peak_memory, usage.ru_maxrss * unit)
-                answer(
-                    child,
-                    exit=os.waitstatus_to_exitcode(status),
-                    seconds=time.monotonic() - child.started,
-                    peak_memory=child.peak_memory,
-                    exceeded=child.exceeded or child.over_limit(),
-                )
+        while True:
+            if not os.waitpid(-1, os.WNOHANG)[0]:
+                for pid in descendants():
+                    kill(pid)
+                time.sleep(0.002)
 
 
-def enforce(children: dict[int, Child]) -> None:
-    resident: dict[int, int] = {}
-    if any(child.memory for child in children.values()):
-        for _, _, session, size in processes():
-            resident[session] = resident.get(session, 0) + size
-    for pid, child in children.items():
-        child.peak_memory = max(child.peak_memory, resident.get(pid, 0))
-        late = time.monotonic() - child.started > child.timeout
-        child.exceeded = child.exceeded or ("timeout" if late else child.over_limit())
-        if child.exceeded:
-            kill_all_of(pid)
-
-
-def serve(children: dict[int, Child]) -> None:
+def serve() -> None:
     woken, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
-    unread, next_tick = b"", 0.0
-    while True:
-        ready = select.select([0, woken], [], [], TICK if children else None)[0]
-        if woken in ready:
-            os.read(woken, 4096)
-            reap(children)
-        if 0 in ready:
-            if not (received := os.read(0, 1 << 20)):
-                return
-            *requests, unread = (unread + received).split(b"\n")
-            for request in requests:
-                start(request.decode(), children)
-        if time.monotonic() >= next_tick:
-            enforce(children)
-            next_tick = time.monotonic() + TICK
-
-
-def end_everything(children: dict[int, Child]) -> None:
-    for pid in children:
-        kill(-pid)
-    # Each death hands us the orphans that it leaves.
-    with suppress(ChildProcessError):
-        while True:
-            if not os.waitpid(-1, os.WNOHANG)[0]:
-                for pid, parent, _, _ in processes():
-                    if parent == os.getpid():
-                        kill(pid)
-                time.sleep(0.005)
+    for request in sys.stdin.buffer:
+        os.write(1, json.dumps(Command(request).run(woken)).encode() + b"\n")
 
 
 def main() -> None:
-    if sys.platform == "linux":
-        import ctypes
+    import ctypes
 
-        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: sys.exit(1))
-    children: dict[int, Child] = {}
     try:
-        with suppress(BrokenPipeError):
-            serve(children)
+        with suppress(BrokenPipeError, EOFError):
+            serve()
     finally:
-        end_everything(children)
-    os._exit(0)  # Flushing to a worker that has died would only print an error.
+        end_everything()
+    os._exit(0)  # Nothing is worth the interpreter's tidying up.
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The worker's end of the runner. Many threads may run commands through one."""
+"""The worker's end of a runner. One thread runs commands through it; any thread may close it."""
 
 import errno
 import json
@@ -8,10 +8,7 @@ import sys
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
-from queue import SimpleQueue
-from typing import Any
 
 from stackqual.domain.errors import MachineFaultError
 from stackqual.domain.fields import Limits
@@ -25,37 +22,36 @@ class RunnerProcess:
     """Starts at its first command."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._writing, self._asking = threading.Lock(), threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
-        self._reader: threading.Thread | None = None
-        self._closed = False
-        self._ids = count()
-        self._waiting: dict[int, SimpleQueue[dict[str, Any] | None]] = {}
+        self.closed = False
 
     def run(
         self,
         argv: Sequence[str],
         *,
-        cwd: Path,
+        cwd: str,
         env: Mapping[str, str],
         limits: Limits,
         stdout: Path,
         stderr: Path,
         output: Path | None,
     ) -> Ending:
-        answer = self._ask(
-            argv=argv,
-            cwd=cwd,
-            env=env,
-            stdout=stdout,
-            stderr=stderr,
-            output=output,
-            timeout=limits.timeout,
-            memory=limits.memory,
-            output_limit=limits.output_limit,
-        )
-        if answer is None:
+        request = {
+            "argv": argv,
+            "cwd": cwd,
+            "env": env,
+            "stdout": str(stdout),
+            "stderr": str(stderr),
+            "output": output and str(output),
+            "timeout": limits.timeout,
+            "memory": limits.memory,
+            "output_limit": limits.output_limit,
+        }
+        if not (line := self._ask(json.dumps(request).encode() + b"\n")):
+            self.close()
             raise MachineFaultError("the runner process ended before the command did")
+        answer = json.loads(line)
         if (number := answer.get("errno")) is None:
             return Ending(**answer)
         problem = f"{argv[0]} cannot be started: {os.strerror(number)}"
@@ -65,49 +61,36 @@ class RunnerProcess:
 
     def close(self) -> None:
         """Kill whatever is running, and return once it is gone."""
-        with self._lock:
-            self._closed = True
-            if self._process and self._process.stdin:
-                with suppress(BrokenPipeError):
-                    self._process.stdin.close()
-        if self._reader:
-            self._reader.join()
-
-    def _ask(self, **request: object) -> dict[str, Any] | None:
-        number, answer = next(self._ids), SimpleQueue[dict[str, Any] | None]()
-        line = json.dumps({"id": number, **request}, default=str).encode() + b"\n"
-        with self._lock:
-            if self._closed:
-                return None
-            pipe = (self._process or self._start()).stdin
-            assert pipe is not None
-            self._waiting[number] = answer
+        with self._writing:
+            self.closed, process = True, self._process
+            if process is None or process.stdin is None or process.stdout is None:
+                return
             with suppress(BrokenPipeError):
-                pipe.write(line)
-                pipe.flush()
-        return answer.get()
-
-    def _start(self) -> subprocess.Popen[bytes]:
-        # In its own session, so that Ctrl-C cannot make a command look as if it had failed.
-        self._process = subprocess.Popen(
-            [sys.executable, "-I", "-S", "-X", "utf8", str(_SCRIPT)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env={k: v for k, v in os.environ.items() if k.endswith("LD_LIBRARY_PATH")},
-            start_new_session=True,
-        )
-        self._reader = threading.Thread(target=self._read, args=[self._process], daemon=True)
-        self._reader.start()
-        return self._process
-
-    def _read(self, process: subprocess.Popen[bytes]) -> None:
-        assert process.stdout is not None
-        with process.stdout:
-            for line in process.stdout:
-                answer = json.loads(line)
-                self._waiting.pop(answer.pop("id")).put(answer)
+                process.stdin.close()
         process.wait()
-        with self._lock:
-            self._closed = True
-            for waiting in self._waiting.values():
-                waiting.put(None)
+        with self._asking:
+            process.stdout.close()
+
+    def _ask(self, request: bytes) -> bytes:
+        with self._asking:
+            with self._writing:
+                if self.closed:
+                    return b""
+                process = self._process = self._process or _start()
+                assert process.stdin is not None
+                assert process.stdout is not None
+                with suppress(BrokenPipeError):
+                    process.stdin.write(request)
+                    process.stdin.flush()
+            return process.stdout.readline()
+
+
+def _start() -> subprocess.Popen[bytes]:
+    # In its own session, so that Ctrl-C cannot make a command look as if it had failed.
+    return subprocess.Popen(
+        [sys.executable, "-I", "-S", "-X", "utf8", str(_SCRIPT)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env={k: v for k, v in os.environ.items() if k.endswith("LD_LIBRARY_PATH")},
+        start_new_session=True,
+    )

@@ -1,4 +1,4 @@
-"""What one job has to work with: a scratch folder, a runner, blobs and work trees."""
+"""What one job has to work with: scratch folders, runners, blobs and work trees."""
 
 import tempfile
 import threading
@@ -15,7 +15,7 @@ from stackqual.gates.bench import Bench
 from stackqual.git.sources import MirrorSources
 from stackqual_workers import folders
 from stackqual_workers.machine import Machine
-from stackqual_workers.runner_process import RunnerProcess
+from stackqual_workers.station import Station
 
 
 class CancelledError(Exception):
@@ -31,7 +31,9 @@ class Workspace:
         self.cancelled = threading.Event()
         self.watch: Callable[[Bench], None] = lambda bench: None
         """Sees each of a gate's benches before it is cleared."""
-        self._runner = RunnerProcess()
+        self._stations: list[Station] = []
+        self._idle: list[Station] = []
+        self._lock = threading.Lock()
         self._benches = count()
         self._env = machine.env | {
             "TMPDIR": str(self.folder / "tmp"),
@@ -43,12 +45,12 @@ class Workspace:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._runner.close()
+        self._close_runners()
         folders.remove(self.folder)
 
     def cancel(self) -> None:
         self.cancelled.set()
-        self._runner.close()
+        self._close_runners()
 
     def pause(self) -> None:
         if self.cancelled.wait(0.02):
@@ -70,18 +72,34 @@ class Workspace:
         trees: Mapping[str, Path],
         recipe: GateRecipe | None = None,
     ) -> Iterator[Bench]:
-        folder = self.new_folder("run")
+        station = self._station()
         try:
             yield Bench(
-                runner=self._runner,
+                runner=station.runner,
                 blobs=self.blobs,
                 limits=limits,
                 env=self._env | limits.env,
-                folder=folder,
+                folder=station.folder,
                 trees={name: str(path) for name, path in trees.items()},
                 cell=recipe.cell if recipe else {},
                 changed=recipe.changed if recipe else (),
                 sources=partial(self._sources, recipe),
             )
         finally:
-            folders.remove(folder)
+            if station.clear():
+                self._idle.append(station)
+
+    def _station(self) -> Station:
+        with self._lock:
+            if self.cancelled.is_set():
+                raise CancelledError
+            if self._idle:
+                return self._idle.pop()
+            self._stations.append(Station(self.new_folder("run")))
+            return self._stations[-1]
+
+    def _close_runners(self) -> None:
+        with self._lock:
+            stations = list(self._stations)
+        for station in stations:
+            station.runner.close()

@@ -153,4 +153,4 @@ class Job(Record):
     @property
     def lane(self) -> str:
         """Jobs of one lane may share tasks, so they run in turn and the later ones skip those."""
-        return digest(self.recipe.key, self.shard)
+        return f"{self.recipe.key}/{self.shard}"

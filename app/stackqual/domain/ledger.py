@@ -13,7 +13,7 @@ from stackqual.domain.facts import Facts, Fault
 from stackqual.domain.jobs import WHOLE, Goal, Job, Recipe, Task
 from stackqual.domain.observations import Observation
 
-SHARD_SIZE = 500
+SHARD_SIZE = 1000
 MAX_SHARDS = 8
 CONFIRMED = Goal(attempts=2)
 
@@ -81,10 +81,10 @@ class Ledger:
 
 
 def _shards(tasks: Iterable[Task]) -> dict[int, list[Task]]:
-    """Split by key, so that adding an item leaves the others in the shards they were in."""
+    """By ranges of keys, so that adding an item leaves the others in the shards they were in."""
     distinct = {task.key: task for task in tasks}
     number = min(MAX_SHARDS, ceil(len(distinct) / SHARD_SIZE))
     shards = defaultdict(list)
     for key, task in distinct.items():
-        shards[int(key[:4], 16) % number].append(task)
+        shards[int(key[:2], 16) * number // 256].append(task)
     return shards

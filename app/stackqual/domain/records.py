@@ -1,14 +1,30 @@
 """Immutable records, and the digests that name them."""
 
+import ast
 import hashlib
+import inspect
 import json
+import textwrap
+from itertools import pairwise
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 from pydantic_core import to_jsonable_python
 
 
+def _describe(schema: dict[str, Any], model: type[BaseModel]) -> None:
+    """Pydantic's ``use_attribute_docstrings`` would parse every model's source at each start."""
+    properties = schema.get("properties", {})
+    for owner in (cls for cls in model.__mro__ if issubclass(cls, Record)):
+        definition = ast.parse(textwrap.dedent(inspect.getsource(owner))).body[0]
+        for pair in pairwise(ast.iter_child_nodes(definition)):
+            match pair:
+                case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    properties.get(name, {}).setdefault("description", inspect.cleandoc(text))
+
+
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True, json_schema_extra=_describe)
 
 
 def digest(*parts: object) -> str:

@@ -1,13 +1,11 @@
 """Where one task is carried out: a scratch folder, a runner and the blobs."""
 
-import hashlib
 import os
 import re
 import shlex
-import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from urllib.parse import unquote_to_bytes
 
 from stackqual.domain.blobs import Blobs
@@ -18,7 +16,7 @@ from stackqual.domain.fields import Limits, Match
 from stackqual.domain.observations import Observation, Status
 from stackqual.domain.sources import Sources
 from stackqual.gates import sanitizers
-from stackqual.gates.files import ends, portable_digest, regular_size
+from stackqual.gates.files import copy_with_digest, ends, is_full, portable_digest, regular_size
 from stackqual.gates.runs import Ending, Run, Runner, is_missing_tool
 
 LOG_LIMIT = 4 << 20
@@ -47,20 +45,18 @@ class Bench:
 
     def place(self, step: str, name: str) -> Path:
         """A path for one step's file, in a folder of its own."""
-        (self.folder / step).mkdir(exist_ok=True)
-        return self.folder / step / name
+        if not os.path.isdir(folder := f"{self.folder}/{step}"):
+            os.mkdir(folder)
+        return self.folder.joinpath(step, name)
 
     def stage(self, item: Item) -> Path:
         """A private copy of the item, since a tool may write over its input."""
-        copy = self.place("input", PurePosixPath(item.path).name)
-        copy.unlink(missing_ok=True)
-        if item.source is None:
-            shutil.copyfile(self.blobs.path(item.sha256), copy)
-        else:
-            shutil.copyfile(unquote_to_bytes(item.source.removeprefix("file://")), copy)
-        with copy.open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != item.sha256:
-                raise MachineFaultError(f"{item.path} changed while the corpus was being run")
+        copy = self.place("input", item.path.rpartition("/")[2])
+        if os.access(copy, os.F_OK, follow_symlinks=False):
+            copy.unlink()
+        source = item.source and unquote_to_bytes(item.source.removeprefix("file://"))
+        if copy_with_digest(source or self.blobs.path(item.sha256), copy) != item.sha256:
+            raise MachineFaultError(f"{item.path} changed while the corpus was being run")
         return copy
 
     def run(self, command: Command, *, capture: Path | None = None, **files: Path) -> Run:
@@ -70,7 +66,7 @@ class Bench:
         log = self.folder / f"{len(self.runs)}.log"
         ending = self.runner.run(
             argv,
-            cwd=Path(self.trees["tree"]),
+            cwd=self.trees["tree"],
             env={**self.env, **sanitizers.options(self.env, str(self.folder))}
             if self.limits.sanitizers
             else self.env,
@@ -83,6 +79,9 @@ class Bench:
             sanitizers.collect(self.folder, log)
         run = Run(ending, self.limits, log, capture or log)
         self.runs.append((argv, run))
+        # A tool that cannot write may not be able to say so either.
+        if is_full(self.folder):
+            raise MachineFaultError("the disk is full")
         path, own = self.env["PATH"], list(self._folders.values())
         if ending.unstartable and is_missing_tool(argv[0], path, own):
             raise MachineFaultError(f"{argv[0]} is not installed on the worker")
@@ -143,6 +142,8 @@ class Bench:
 
     def readable(self, message: str) -> str:
         """One printable line that is the same wherever the run took place."""
+        if not message:
+            return message
         for name, folder in self._folders.items():
             message = message.replace(folder, f"{{{name}}}")
         return _UNPRINTABLE.sub("", message).encode(errors="replace").decode()

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-_CHUNK = 1 << 20
+_CHUNK = 1 << 16
+_LEAST_ROOM = 16 << 20
 
 
 def regular_size(path: Path) -> int | None:
@@ -19,6 +20,22 @@ def regular_size(path: Path) -> int | None:
     except OSError:
         return None
     return status.st_size if stat.S_ISREG(status.st_mode) else None
+
+
+def is_full(folder: Path) -> bool:
+    """Or so nearly that a tool which has removed its half-written file may have found it so."""
+    disk = os.statvfs(folder)
+    no_room = disk.f_blocks and disk.f_bavail * disk.f_frsize < _LEAST_ROOM
+    return bool(no_room or (disk.f_files and disk.f_favail < 16))
+
+
+def copy_with_digest(source: Path | bytes, target: Path) -> str:
+    digest = hashlib.sha256()
+    with open(source, "rb", buffering=0) as read, open(target, "xb") as written:
+        while chunk := read.read(_CHUNK):
+            digest.update(chunk)
+            written.write(chunk)
+    return digest.hexdigest()
 
 
 @contextmanager
@@ -32,6 +49,8 @@ def _mapped(path: Path) -> Iterator[bytes | mmap.mmap]:
 
 def search(path: Path, pattern: str) -> bytes | None:
     """The rest of the line from the pattern's first match."""
+    if not regular_size(path):  # Most logs are empty.
+        return None
     with _mapped(path) as content:
         if match := re.search(pattern.encode(), content, re.MULTILINE):
             return content[match.start() : match.start() + 500].partition(b"\n")[0]
@@ -55,7 +74,7 @@ def portable_digest(path: Path, folders: Mapping[str, str]) -> str:
     names = {os.fsencode(folder): f"{{{name}}}".encode() for name, folder in folders.items()}
     digest, carried = hashlib.sha256(), b""
     overlap = max(map(len, names), default=1) - 1
-    with path.open("rb") as file:
+    with open(path, "rb", buffering=0) as file:
         while chunk := file.read(_CHUNK):
             carried += chunk
             for folder, name in names.items():

@@ -52,7 +52,7 @@ class Runner(Protocol):
         self,
         argv: Sequence[str],
         *,
-        cwd: Path,
+        cwd: str,
         env: Mapping[str, str],
         limits: Limits,
         stdout: Path,

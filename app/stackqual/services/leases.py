@@ -35,7 +35,9 @@ def claim(context: Context, run: str, holder: str) -> Claim | None:
         return None
     context.send(TaskName.WORK)  # There may be more, and another worker idle.
     with context.database.read() as session:
-        known = evidence.observations(session, lease.job.recipe.key)
+        known = evidence.observations(
+            session, lease.job.recipe.key, [t.key for t in lease.job.tasks]
+        )
     attempts = ((t, lease.job.goal.next_attempt(known.get(t.key, {}))) for t in lease.job.tasks)
     return Claim(lease, [(task, attempt) for task, attempt in attempts if attempt])
 

@@ -1,7 +1,7 @@
 """Observations: written by workers, read by ``plan`` and ``judge``."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -19,9 +19,14 @@ Result = tuple[str, int, Observation]
 """A task's key, the attempt's number, and what it showed."""
 
 
-def observations(session: Session, recipe: str) -> dict[str, dict[int, Observation]]:
+def observations(
+    session: Session, recipe: str, among: Collection[str] = ()
+) -> dict[str, dict[int, Observation]]:
+    """Of every task, or at least of those named."""
     row = ObservationRow
     query = select(row.item, row.attempt, row.observation).where(row.recipe == recipe)
+    if among:
+        query = query.where(row.item.between(min(among), max(among)))
     found: dict[str, dict[int, Observation]] = defaultdict(dict)
     for item, attempt, content in session.execute(query):
         found[item][attempt] = _OBSERVATION.validate_json(content)

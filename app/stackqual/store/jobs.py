@@ -5,8 +5,9 @@ import secrets
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
 
-from sqlalchemy import ColumnElement, Select, delete, exists, func, select, update
+from sqlalchemy import ColumnElement, Select, bindparam, delete, exists, func, select, update
 from sqlalchemy.orm import Session, aliased
 
 from stackqual.domain.facts import Fault
@@ -57,13 +58,20 @@ def set_wants(session: Session, qualification: QualificationRow, wants: Iterable
 
 def waiting(session: Session, run: str, labels: Collection[str]) -> str | None:
     """The best job that a worker with these labels could start now."""
+    given = {"run": run, "now": now(), "beyond": labels_beyond(session, labels)}
+    return session.scalar(_best_waiting(), given)
+
+
+@cache
+def _best_waiting() -> Select[str]:
+    """Built once: that takes longer than running it, which every sweep does."""
     running = aliased(JobRow)
     lane_is_busy = exists().where(running.lane == JobRow.lane, running.lease.is_not(None))
-    return session.scalar(
+    return (
         select(JobRow.digest)
         .join(WantRow)
-        .where(WantRow.run == run, JobRow.not_before <= now(), ~lane_is_busy)
-        .where(JobRow.labels.not_in(labels_beyond(session, labels)))
+        .where(WantRow.run == bindparam("run"), JobRow.not_before <= bindparam("now"))
+        .where(~lane_is_busy, JobRow.labels.not_in(bindparam("beyond", expanding=True)))
         .order_by(WantRow.priority, JobRow.not_before)
         .limit(1)
     )
@@ -102,16 +110,20 @@ def is_wanted(session: Session, job: JobRow) -> bool:
 
 
 def finish(session: Session, job: JobRow, fault: Fault | None = None) -> None:
-    """Take the job off the queue, and have all who wanted it look again."""
+    """Take the job off the queue, and have those who wanted it look again.
+
+    One that still awaits another shard of the recipe would read it all and learn nothing.
+    """
     wanting = list(
         session.scalars(select(WantRow.qualification_id).where(WantRow.job == job.digest))
     )
     if fault:
         for qualification in wanting:
             session.merge(FaultRow(qualification_id=qualification, job=job.digest, fault=fault))
-    session.execute(
-        update(QualificationRow).where(QualificationRow.id.in_(wanting)).values(dirty=True)
-    )
+    sibling = JobRow.lane.startswith(job.lane.partition("/")[0]), JobRow.lane != job.lane
+    awaiting = select(WantRow.qualification_id).join(JobRow).where(*sibling)
+    told = QualificationRow.id.in_(wanting), QualificationRow.id.not_in(awaiting)
+    session.execute(update(QualificationRow).where(*told).values(dirty=True))
     session.execute(delete(WantRow).where(WantRow.job == job.digest))
     session.delete(job)
 

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from stackqual.domain.builds import Artifacts, Checkout
@@ -21,6 +22,8 @@ from stackqual_workers.workspace import Workspace
 
 _MOST_FAULTS = 50
 """Past this many in one try, the machine is broken and the other items need not show it."""
+_TURN_SECONDS = 0.5
+"""How long a thread keeps a slot. Handing it on after each item costs more than a short item."""
 _BATCH_RUNS, _BATCH_BYTES, _BATCH_SECONDS = 200, 32 << 20, 5
 
 Report = Callable[[Task, int, Observation], None]
@@ -35,20 +38,22 @@ def run_gate(
     queue = deque(todo)
     faults: list[Exception] = []
 
+    def busy(lane: _Lane) -> bool:
+        more = bool(queue) and len(faults) < _MOST_FAULTS
+        return (more or bool(lane.held)) and not workspace.cancelled.is_set()
+
     def work(lane: _Lane) -> None:
-        while (queue and len(faults) < _MOST_FAULTS) or lane.held:
-            if workspace.cancelled.is_set():
-                return
-            if slots.acquire(timeout=0.1):
-                try:
-                    if not lane.due and (next_task := _take(queue)):
-                        lane.observe(*next_task)
-                    elif lane.held:
-                        lane.review()
-                except (MachineFaultError, OSError) as error:
-                    faults.append(error)
-                finally:
-                    slots.release()
+        while busy(lane):
+            with slots.taken(partial(busy, lane)) as taken:
+                until = time.monotonic() + _TURN_SECONDS
+                while taken and busy(lane) and time.monotonic() < until:
+                    try:
+                        if not lane.due and (next_task := _take(queue)):
+                            lane.observe(*next_task)
+                        elif lane.held:
+                            lane.review()
+                    except (MachineFaultError, OSError) as error:
+                        faults.append(error)
 
     with ExitStack() as held:
         trees = _trees(recipe, workspace, held, gate)

@@ -1,0 +1,58 @@
+"""What the machine does wrong is never a verdict, and what a tool does wrong harms nothing."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from tests.support.processes import FAMILY, alive
+from tests.support.project import CORPUS_GATE, STACKQUAL, environment, tool
+
+
+def test_a_disk_that_really_fills_is_not_the_change(project):
+    """The tool can say nothing, since its log is on the same disk."""
+    private = ["unshare", "--map-root-user", "--mount"]
+    if subprocess.run([*private, "true"], capture_output=True).returncode:
+        pytest.skip("this machine allows no mount namespace")
+    project.start()
+    fill = '[ -e $MARKS/room ] || { cat /dev/zero > "$TMPDIR/junk"; exit 1; }'
+    project.branch("work", {"tool": tool(fill)})
+    (scratch := project.home / "scratch").mkdir(parents=True)
+    mount = ["sh", "-c", 'mount -t tmpfs -o size=20m none "$0" && exec "$@"', scratch]
+    done = subprocess.run(
+        [*private, *mount, *STACKQUAL, "check", "--json"],
+        cwd=project.path,
+        env=environment(project.home),
+        capture_output=True,
+    )
+    (reason,) = json.loads(done.stdout)["reasons"]
+    assert (done.returncode, reason["code"]) == (3, "infrastructure")
+    assert "the disk is full" in reason["message"]
+    (project.marks / "room").touch()
+    assert project.check().counts("corpus") == {"same": 3}
+
+
+def test_a_killed_runner_is_not_the_change(project):
+    project.start()
+    project.branch("work", {"tool": tool("[ -e $MARKS/calm ] || kill -KILL $PPID")})
+    assert project.check().codes == ["infrastructure"]
+    (project.marks / "calm").touch()
+    assert project.check().counts("corpus") == {"same": 3}
+
+
+def test_an_item_finds_nothing_of_the_one_before(project):
+    project.start(CORPUS_GATE + "jobs = 1")
+    litter = f"""
+        here=$(dirname "$2")
+        [ -z "$(ls -A "$here")" ] && [ "$(ls -A "$here/../input")" = "$(basename "$1")" ] || exit 9
+        [ ! -s "$here/../0.log" ] && [ ! -e "$here/../deep" ] || exit 9
+        for pid in $(cat $MARKS/pids); do kill -0 $pid && exit 9; done 2>/dev/null
+        {FAMILY}
+        echo noise; touch "$here/extra" "$1.bak"
+        mkdir -p "$here/../deep/er"; chmod 0 "$here/../deep"
+        grep -q beta "$1" && {{ cp "$1" "$2"; rm -r "$here/../input"; ln -s $MARKS "$here/../input"; exit; }}
+    """  # noqa: E501
+    project.branch("work", {"tool": tool(litter)})
+    assert project.check().counts("corpus") == {"same": 3}
+    assert (alive(project), os.listdir(project.marks)) == ([], ["pids"])

@@ -1,0 +1,50 @@
+"""A runner and a scratch folder, which one task after another uses."""
+
+import os
+import stat
+from pathlib import Path
+
+from stackqual_workers import folders
+from stackqual_workers.runner_process import RunnerProcess
+
+_STEPS = ("input", "output")
+
+
+class Station:
+    """Making and removing folders for each item would cost more than all the rest of its run.
+
+    Reuse is safe because no process outlives its command.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.runner = RunnerProcess()
+        self._mode = folder.stat().st_mode
+
+    def clear(self) -> bool:
+        """Leave only empty folders and an empty log. False if the folder is of no further use."""
+        try:
+            if os.lstat(self.folder).st_mode == self._mode and not self.runner.closed:
+                self._empty(str(self.folder), top=True)
+                return True
+        except OSError:
+            pass
+        self.runner.close()
+        folders.remove(self.folder)
+        return False
+
+    def _empty(self, folder: str, *, top: bool) -> None:
+        for name in os.listdir(folder):
+            status = os.lstat(path := f"{folder}/{name}")
+            if top and name in _STEPS and status.st_mode == self._mode:
+                self._empty(path, top=False)
+            elif stat.S_ISDIR(status.st_mode):
+                os.chmod(path, 0o700)
+                self._empty(path, top=False)
+                os.rmdir(path)
+            elif not (top and name == "0.log" and _is_blank(status)):
+                os.unlink(path)
+
+
+def _is_blank(status: os.stat_result) -> bool:
+    return (status.st_mode, status.st_size, status.st_nlink) == (stat.S_IFREG | 0o644, 0, 1)
