@@ -11,7 +11,7 @@ from elftools.elf.elffile import ELFFile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stackqual.gates.checks.elf import elf_problems
+from stackqual.gates.checks.elf import elf_problems, extents
 from tests.support import rocrand
 from tests.support.programs import llvm
 
@@ -175,6 +175,22 @@ def test_a_program_needs_neither_notes_nor_sections_but_does_need_its_entry(tmp_
 def test_a_data_only_object_needs_no_code(tmp_path):
     path = link(tmp_path, DATA, *GFX1250)
     assert elf_problems(path, objcopy(path, tmp_path / "out")) == []
+
+
+def test_a_data_only_object_may_be_stripped_but_not_changed(tmp_path):
+    path = link(tmp_path, DATA, *GFX1250)
+    assert elf_problems(path, objcopy(path, tmp_path / "out", "--strip-all")) == []
+    editor = Editor(path)
+    editor.content(".data", 0, b"\2")
+    assert elf_problems(path, editor.save(tmp_path / "out")) == [
+        "the input has no code to rewrite, yet section .data changed"
+    ]
+
+
+def test_problems_are_measured_by_kind_whichever_symbol_comes_first():
+    lost, described = "no longer exported", "the AMDGPU metadata note no longer describes"
+    problems = [f"{lost}: a and 1,200 more", f"{described} b.kd", "the code is gone", "and 3 more"]
+    assert extents(problems) == {lost: 1201, described: 1, "the code is gone": 1, "others": 4}
 
 
 DAMAGE = {

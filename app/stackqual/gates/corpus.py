@@ -3,14 +3,16 @@
 from stackqual.domain.jobs import GateRecipe, Task
 from stackqual.domain.observations import Observation
 from stackqual.gates.bench import Bench
-from stackqual.gates.items import ItemGate
+from stackqual.gates.inspecting import InspectingGate
+from stackqual.gates.kind import Held
 
 
-class CorpusGate(ItemGate):
-    def execute(self, recipe: GateRecipe, task: Task, bench: Bench) -> Observation:
+class CorpusGate(InspectingGate):
+    def execute(self, recipe: GateRecipe, task: Task, bench: Bench) -> Observation | Held:
         assert task.item is not None
         source = bench.stage(task.item)
         output = bench.place("output", source.name)
-        return bench.produce(
+        run = bench.produce(
             self.run, output, self.fail_on, self.refused, empty_from_empty=True, input=source
         )
+        return self.inspect(run, task, output, bench) if run.ok else run

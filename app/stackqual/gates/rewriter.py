@@ -13,22 +13,31 @@ from stackqual.domain.jobs import GateRecipe, Task
 from stackqual.domain.observations import Observation, Status
 from stackqual.gates.bench import Bench
 from stackqual.gates.files import portable_digest
-from stackqual.gates.items import ItemGate
+from stackqual.gates.inspecting import InspectingGate
+from stackqual.gates.kind import Held
 
-Check = Literal["elf", "idempotent", "deterministic"]
+Check = Literal["elf", "idempotent", "deterministic", "disassembles"]
 
 
-class RewriterGate(ItemGate):
+class RewriterGate(InspectingGate):
     checks: tuple[Check, ...] = ("elf", "idempotent")
     again: Run | None = None
     own_check: Run | None = Field(default=None, alias="validate")
 
     @property
+    def decodes(self) -> bool:
+        return "disassembles" in self.checks
+
+    @property
+    def rewrites(self) -> bool:
+        return True
+
+    @property
     def commands(self) -> dict[str, Command]:
-        commands = {"run": self.run, "again": self.again, "validate": self.own_check}
+        commands = {**super().commands, "again": self.again, "validate": self.own_check}
         return {key: command for key, command in commands.items() if command}
 
-    def execute(self, recipe: GateRecipe, task: Task, bench: Bench) -> Observation:
+    def execute(self, recipe: GateRecipe, task: Task, bench: Bench) -> Observation | Held:
         assert task.item is not None
         source = bench.stage(task.item)
         output = bench.place("output", source.name)
@@ -38,10 +47,12 @@ class RewriterGate(ItemGate):
         # Later passes use the very same paths, which tools may write into their outputs.
         rewritten = output.rename(bench.place("rewritten", source.name))
         problems: dict[str, list[str]] = {}
+        defects: dict[str, tuple[float, ...]] = {}
         if "elf" in self.checks:
-            from stackqual.gates.checks.elf import elf_problems  # slow to import
+            from stackqual.gates.checks.elf import elf_problems, extents  # slow to import
 
             problems["elf"] = elf_problems(bench.stage(task.item), rewritten)
+            defects = {f"elf: {kind}": (n,) for kind, n in extents(problems["elf"]).items()}
         if "deterministic" in self.checks:
             bench.stage(task.item)
             problems["deterministic"] = self._repeat(bench, self.run, source, output, rewritten)
@@ -56,15 +67,16 @@ class RewriterGate(ItemGate):
             problems["validate"] = [] if status is Status.OK else [message]
 
         if not any(problems.values()):
-            return first
-        return replace(
+            return self.inspect(first, task, rewritten, bench)
+        wrong = replace(
             first,
             status=Status.WRONG,
             message="; ".join(f"{check}: {found[0]}" for check, found in problems.items() if found),
-            defects={check: (len(found),) for check, found in problems.items() if found},
+            defects={check: (len(found),) for check, found in problems.items() if found} | defects,
             blobs={"output": bench.blobs.put_file(rewritten)},
             detail={"problems": {check: found[:50] for check, found in problems.items() if found}},
         )
+        return self.inspect(wrong, task, rewritten, bench)
 
     def _repeat(
         self, bench: Bench, command: Command, source: Path, output: Path, expected: Path

@@ -1,15 +1,17 @@
 """What an AMDGPU code object must keep, beyond being valid ELF."""
 
+import hashlib
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from elftools.elf.constants import SHN_INDICES
+from elftools.elf.constants import SH_FLAGS, SHN_INDICES
 
 from stackqual.gates.checks.elf_image import Image, Section, Segment, Symbol, printable
 
 # NT_AMDGPU_METADATA, and the HSA and PAL metadata of code object version 2.
 _METADATA = {(b"AMDGPU\0", 32), (b"AMD\0", 10), (b"AMD\0", 12)}
 _LONGEST_METADATA = 32 << 20
+_BLOCK = 1 << 20
 _MESSAGEPACK_MAP = re.compile(rb"[\x81-\x8f\xde\xdf]")
 # The MessagePack key ".symbol" and its string, which names a kernel's descriptor.
 _DESCRIBED = re.compile(rb"\xa7\.symbol(?:[\xa0-\xbf]|\xd9.|\xda..)([!-~]+\.kd)", re.DOTALL)
@@ -29,6 +31,10 @@ def amdgpu_problems(before: Image, after: Image) -> Iterator[str]:
         yield "the section header table is gone, and with it the kernels' symbols"
         return
     yield from _metadata_problems(before, after)
+    if not before.has_code:
+        differing = _loaded(before) ^ _loaded(after)
+        for label in sorted({label for label, *_ in differing}):
+            yield f"the input has no code to rewrite, yet {label} changed"
     had, has = _exports(before), _exports(after)
     if lost := had.keys() - has.keys():
         yield f"no longer exported: {_some(lost)}"
@@ -42,6 +48,18 @@ def amdgpu_problems(before: Image, after: Image) -> Iterator[str]:
     ):
         if (broken := set(find(after, has))) and (broken := broken - set(find(before, had))):
             yield f"{what}: {_some(broken)}"
+
+
+def _loaded(image: Image) -> set[tuple[str, int, int, bytes]]:
+    """What reaches the device. Symbols are left to the exports, as sections may be renumbered."""
+    found = set()
+    for section in image.sections:
+        if section.flags & SH_FLAGS.SHF_ALLOC and section.size and section.type != "SHT_DYNSYM":
+            content, end = hashlib.sha256(), min(section.offset + section.size, image.size)
+            for at in range(section.offset, end, _BLOCK) if section.has_bytes else ():
+                content.update(image.read(at, min(_BLOCK, end - at)))
+            found.add((image.label(section), section.flags, section.size, content.digest()))
+    return found
 
 
 def _metadata_problems(before: Image, after: Image) -> Iterator[str]:

@@ -1,17 +1,22 @@
 """Whether a rewritten ELF file is as valid as the one it was made from."""
 
+import os
+import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from elftools.elf.constants import P_FLAGS, SH_FLAGS
+from elftools.elf.constants import P_FLAGS
 
 from stackqual.gates.checks.amdgpu import amdgpu_problems
 from stackqual.gates.checks.elf_image import Image, NotElfError, TangledError
 from stackqual.gates.checks.elf_structure import defects
 
 _MOST_PROBLEMS = 20
+_BLOCK = 1 << 20
+_FLAT = bytes.maketrans(b"\r\n", b"  ")
+_NAMES = re.compile(r"(.*?)(?:(?:: |(?<=describes) ).*?)??(?: ?and ([\d,]+) more)?", re.DOTALL)
 
 
 def elf_problems(original: Path, rewritten: Path) -> list[str]:
@@ -40,6 +45,38 @@ def elf_problems(original: Path, rewritten: Path) -> list[str]:
     if len(problems) > _MOST_PROBLEMS:
         problems[_MOST_PROBLEMS:] = [f"and {len(problems) - _MOST_PROBLEMS:,} more"]
     return problems
+
+
+def extents(problems: list[str]) -> Counter[str]:
+    """How much there is of each kind of problem, so that an old one cannot hide a new one."""
+    found = Counter[str]()
+    for problem in problems:
+        parts = _NAMES.fullmatch(problem)
+        assert parts is not None
+        found[parts[1] or "others"] += 1 + int((parts[2] or "0").replace(",", ""))
+    return found
+
+
+def has_code(path: Path) -> bool | None:
+    """None unless it is an ELF file whose tables can be read."""
+    with path.open("rb") as file:
+        try:
+            image = Image(file)
+        except (NotElfError, TangledError):
+            return None
+    return None if image.table_defects else image.has_code
+
+
+def flatten_names(path: Path) -> None:
+    """Blank the line breaks in its names, which a listing would show as lines of code."""
+    with path.open("r+b") as file, suppress(NotElfError, TangledError):
+        image = Image(file)
+        for table in (section for section in image.sections if section.type == "SHT_STRTAB"):
+            end = min(table.offset + table.size, image.size)
+            for at in range(table.offset, end, _BLOCK):
+                names = image.read(at, min(_BLOCK, end - at))
+                if (flat := names.translate(_FLAT)) != names:
+                    os.pwrite(file.fileno(), flat, at)
 
 
 def _problems(before: Image | None, after: Image) -> Iterator[str]:
@@ -78,8 +115,6 @@ def _essentials(image: Image) -> set[str]:
         parts.add("the executable PT_LOAD segment")
     if image.header.e_entry:
         parts.add("the entry point")
-    # Without section headers a file still loads; with them, they must show its code.
-    code = (s for s in image.sections if s.flags & SH_FLAGS.SHF_EXECINSTR and s.has_bytes)
-    if any(code) or (not image.sections and "the executable PT_LOAD segment" in parts):
+    if image.has_code:
         parts.add("the code")
     return parts

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import IO, Any, NamedTuple
 
 from elftools.common.exceptions import ELFError
-from elftools.elf.constants import P_FLAGS
+from elftools.elf.constants import P_FLAGS, SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
 _MOST_HEADERS = 500_000
@@ -121,6 +121,13 @@ class Image:
     @cached_property
     def loads(self) -> list[Segment]:
         return [segment for segment in self.segments if segment.type == "PT_LOAD"]
+
+    @property
+    def has_code(self) -> bool:
+        """Without section headers a file still loads; with them, they must show its code."""
+        if self.sections:
+            return any(s.flags & SH_FLAGS.SHF_EXECINSTR and s.has_bytes for s in self.sections)
+        return any(load.flags & P_FLAGS.PF_X and load.filesz for load in self.loads)
 
     def load_at(self, address: int, size: int = 1) -> Segment | None:
         """The segment that fills these addresses from the file."""

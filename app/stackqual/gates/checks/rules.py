@@ -1,0 +1,121 @@
+"""A rule over instructions, and the places that break it."""
+
+import re
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Annotated, Literal, NamedTuple, Self
+
+from pydantic import AfterValidator, StringConstraints, model_validator
+
+from stackqual.domain.fields import Regex, Table, When
+from stackqual.gates.checks.code import Instruction
+
+NEIGHBOURS = 2
+
+
+def _can_match(pattern: str) -> str:
+    outside_sets = re.sub(r"\[[^\]]*\]|\\\\", "_", pattern)
+    if re.search(r"^\^(\\s| )(?![*?])|(\\t|\t)(?![*?])", outside_sets):
+        raise ValueError("cannot match: instructions have no indent, and one space for each tab")
+    if "\b" in pattern:
+        raise ValueError(r"holds a backspace; write it in single quotes, as in 'nop\b'")
+    return pattern
+
+
+_Pattern = Annotated[Regex, AfterValidator(_can_match)]
+
+
+class Rule(Table):
+    name: Annotated[str, StringConstraints(min_length=1, max_length=100)] | None = None
+    each: _Pattern | None = None
+    preceded_by: _Pattern | None = None
+    followed_by: _Pattern | None = None
+    never: _Pattern | None = None
+    scope: Literal["all", "generated"] = "all"
+    when: When | None = None
+
+    @model_validator(mode="after")
+    def _says_one_thing(self) -> Self:
+        neighbour = self.preceded_by or self.followed_by
+        if self.never and (self.each or neighbour):
+            raise ValueError("has never beside each, preceded_by or followed_by; make it two rules")
+        if not self.never and not (self.each and neighbour):
+            raise ValueError("needs never, or each with preceded_by or followed_by")
+        return self
+
+    @property
+    def label(self) -> str:
+        said = {
+            "each": self.each,
+            "preceded by": self.preceded_by,
+            "followed by": self.followed_by,
+            "never": self.never,
+        }
+        return self.name or " ".join(f"{key} {text}" for key, text in said.items() if text)
+
+
+class Violation(NamedTuple):
+    rule: int
+    """Its place among the rules that were asked about."""
+    what: str
+    window: tuple[Instruction | None, ...]
+    """The offender in the middle of its neighbours."""
+
+    @property
+    def offender(self) -> Instruction:
+        middle = self.window[NEIGHBOURS]
+        assert middle is not None
+        return middle
+
+    def likeness(self, reach: int) -> int:
+        """The same for code that has only moved, or lost the names of its branch targets."""
+        near = self.window[NEIGHBOURS - reach : NEIGHBOURS + reach + 1]
+        return hash((self.rule, self.what, *(i and i.text.partition(b" <")[0] for i in near)))
+
+
+def windows(instructions: Iterable[Instruction]) -> Iterator[deque[Instruction | None]]:
+    """One window, moved along so that each instruction is in its middle in turn."""
+    stream = chain(instructions, [None] * NEIGHBOURS)
+    window = deque([None] * NEIGHBOURS + list(islice(stream, NEIGHBOURS)), 2 * NEIGHBOURS + 1)
+    for instruction in stream:
+        window.append(instruction)
+        yield window
+
+
+def violations(
+    instructions: Iterable[Instruction], rules: Sequence[Rule], matched: Counter[int] | None = None
+) -> Iterator[Violation]:
+    """``matched`` counts the instructions that each rule is about."""
+    subjects = [(i, rule, _compiled(rule.never or rule.each)) for i, rule in enumerate(rules)]
+    for window in windows(instructions):
+        before, this, after = window[NEIGHBOURS - 1], window[NEIGHBOURS], window[NEIGHBOURS + 1]
+        assert this is not None
+        for index, rule, subject in subjects:
+            if subject.search(this.text):
+                if matched is not None:
+                    matched[index] += 1
+                for what in _faults(rule, before, this, after):
+                    yield Violation(index, what, tuple(window))
+
+
+def _faults(
+    rule: Rule, before: Instruction | None, this: Instruction, after: Instruction | None
+) -> Iterator[str]:
+    if rule.never:
+        yield "is forbidden"
+    if rule.preceded_by:
+        if not (before and this.adjacent and _compiled(rule.preceded_by).search(before.text)):
+            yield "lacks the instruction before it"
+        elif this.joined:
+            yield "can be reached by a jump past the instruction before it"
+    # A label after it changes nothing: what runs next is still the next instruction.
+    if rule.followed_by and not (
+        after and after.adjacent and _compiled(rule.followed_by).search(after.text)
+    ):
+        yield "lacks the instruction after it"
+
+
+def _compiled(pattern: str | None) -> re.Pattern[bytes]:
+    assert pattern is not None
+    return re.compile(pattern.encode(), re.IGNORECASE)  # Assemblers ignore case.

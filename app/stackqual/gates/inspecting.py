@@ -1,0 +1,130 @@
+"""What ``corpus`` and ``rewriter`` share: looking at the instructions in each output."""
+
+import filecmp
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import product
+from pathlib import Path
+from typing import Self
+
+from pydantic import field_validator, model_validator
+
+from stackqual.domain.commands import Command, placeholders
+from stackqual.domain.fields import Run, applies, check_cells
+from stackqual.domain.jobs import GateRecipe, Task
+from stackqual.domain.observations import Observation
+from stackqual.domain.reports import Outcome
+from stackqual.domain.trial import Result, Trial
+from stackqual.gates import disassembly
+from stackqual.gates.bench import Bench
+from stackqual.gates.checks.code import is_binary, is_elf
+from stackqual.gates.checks.code_text import text_code
+from stackqual.gates.checks.rules import Rule
+from stackqual.gates.items import ItemGate
+from stackqual.gates.kind import Held
+from stackqual.gates.reading import Reading
+from stackqual.gates.rule_coverage import add_coverage
+
+
+class InspectingGate(ItemGate):
+    disassembler: Run | None = None
+    rules: tuple[Rule, ...] = ()
+
+    @field_validator("disassembler")
+    @classmethod
+    def _is_not_the_pulls(cls, command: Command | None) -> Command | None:
+        if command is None:
+            return None
+        program = (command.split() if isinstance(command, str) else command)[0]
+        if "tree" in placeholders(command) or re.match(r"[\w.-]+/", program):
+            raise ValueError("would let a pull judge itself; take it from {base}/... instead")
+        if named := placeholders(command) & {"input", "output"}:
+            raise ValueError(
+                f"is handed many files after its last word; leave {{{min(named)}}} out"
+            )
+        return command
+
+    @model_validator(mode="after")
+    def _rules_can_apply(self) -> Self:
+        if self.disassembler and not (self.rules or self.decodes):
+            raise ValueError('never uses its disassembler; add rules, or the "disassembles" check')
+        for rule in self.rules:
+            check_cells(rule.when, self.matrix)
+        for cell in self.cells() if self.rules else ():
+            for label, times in Counter(rule.label for rule in self.rules_in(cell)).items():
+                if times > 1:
+                    raise ValueError(f"has {times} rules called {label!r}; give each its own name")
+        return self
+
+    @property
+    def decodes(self) -> bool:
+        """Whether undecodable words are defects."""
+        return False
+
+    @property
+    def rewrites(self) -> bool:
+        """Whether inputs are code of the same kind as outputs."""
+        return False
+
+    @property
+    def commands(self) -> dict[str, Command]:
+        if self.disassembler or self.decodes or (self.rules and self.rewrites):
+            return {"run": self.run, "disassembler": self.disassembler or disassembly.DEFAULT}
+        return {"run": self.run}
+
+    def cells(self) -> list[dict[str, str]]:
+        values = product(*map(dict.fromkeys, self.matrix.values()))
+        return [dict(zip(self.matrix, cell, strict=True)) for cell in values]
+
+    def rules_in(self, cell: Mapping[str, str]) -> list[Rule]:
+        return [rule for rule in self.rules if applies(rule.when, cell)]
+
+    def assess(self, trial: Trial) -> Result:
+        result = super().assess(trial)
+        if (self.rules or self.decodes) and result.outcome is not Outcome.RUNNING:
+            cells = [(cell, self.rules_in(cell)) for cell in self.cells()]
+            add_coverage(result, trial, cells, self.only)
+        return result
+
+    def inspect(
+        self, observation: Observation, task: Task, output: Path, bench: Bench
+    ) -> Observation | Held:
+        """Judge text at once, and hold other files to be disassembled together."""
+        rules = self.rules_in(bench.cell)
+        if not rules and not self.decodes:
+            return observation
+        assert task.item is not None
+        source = bench.stage(task.item)
+        same = filecmp.cmp(source, output, shallow=False)
+        if same and self.rewrites and all(rule.scope == "generated" for rule in rules):
+            return observation
+        # An error message in place of an object must not be read as assembly.
+        binary = is_binary(output) or (self.rewrites and is_elf(source))
+        if self.disassembler or self.decodes or (self.rewrites and binary):
+            suffix = source.suffix if re.fullmatch(r"\.\w{1,20}", source.suffix) else ""
+            return Held(observation, {f"input{suffix}": source, f"output{suffix}": output})
+        code = (
+            "the output is not text; give the gate a disassembler" if binary else text_code(output)
+        )
+        reading = Reading(code, source, output, rules, decodes=False, rewrites=self.rewrites)
+        original = None if is_binary(source) else text_code(source)
+        return reading.judge(observation, original, bench)
+
+    def review(self, recipe: GateRecipe, held: Sequence[Held], bench: Bench) -> list[Observation]:
+        command, rules = self.commands["disassembler"], self.rules_in(recipe.cell)
+        pairs = [tuple(run.files.values()) for run in held]
+        listings = disassembly.disassemble(command, [output for _, output in pairs], bench)
+        readings = [
+            Reading(listing, source, output, rules, decodes=self.decodes, rewrites=self.rewrites)
+            for listing, (source, output) in zip(listings, pairs, strict=True)
+        ]
+        # A compiler's source is no object, and offering it would break up the batch.
+        wanted = [
+            r.source for r in readings if r.needs_input and (self.rewrites or is_binary(r.source))
+        ]
+        originals = dict(zip(wanted, disassembly.disassemble(command, wanted, bench), strict=True))
+        return [
+            reading.judge(run.observation, originals.get(reading.source), bench)
+            for reading, run in zip(readings, held, strict=True)
+        ]
