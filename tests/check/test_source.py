@@ -21,7 +21,7 @@ def test_only_the_layer_that_repeats_a_constant_fails_and_nothing_is_built(proje
     document = project.check(2)
     assert (document["verdict"], document["stack_verdict"]) == ("pass", "fail")
     printed = " ".join(project.run_on_pulls("check", 1).stdout.split())
-    assert "src/m32.c:2: once '0xBF86' is also in src/isa.h:1: emit(0xBF86);" in printed
+    assert "src/m32.c:2: '0xBF86' is also in src/isa.h:1: emit(0xBF86);" in printed
     assert "Next: Take it from isa.h." in printed
     assert project.marked("builds") == []
 

@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from stackqual.gates.policy_file import parse_policy
+from stackqual.git.mirror import Mirror
+from stackqual.git.sources import MirrorSources
 from tests.support.programs import program
 from tests.support.project import Project
 
@@ -48,10 +51,12 @@ def outcomes(document):
     return {gate["name"]: gate["outcome"] for gate in document["gates"]}
 
 
-def test_a_change_to_the_library_alone_is_judged_on_its_own_evidence(dot):
+def test_a_change_to_the_library_alone_is_judged_on_its_own_evidence(dot, tmp_path):
+    numbers_only = tmp_path / "policy.toml"  # Spares the wrong library a sanitizer's build.
+    numbers_only.write_text(dot.git("show", "main:stackqual.toml").partition("[gates.asan]")[0])
     dot.pull(1, {"src/dot.c": BACKWARDS})
     dot.pull(2, {"src/dot.c": NO_STRIDE})
-    wrong, reordered = dot.check(2), dot.check(1)
+    wrong, reordered = dot.check(2, "--policy", numbers_only), dot.check(1)
     assert (reordered["verdict"], outcomes(reordered)["asan"]) == ("pass", "pass")
     assert reordered.counts("numerics") == {"same": 2, "changed": 6}
     assert (wrong["verdict"], outcomes(wrong)["numerics"]) == ("fail", "fail")
@@ -61,7 +66,7 @@ def test_a_change_to_the_library_alone_is_judged_on_its_own_evidence(dot):
     # A new item runs the wrong library again, while its build folder holds the right one.
     built = dot.marked("builds")
     dot.pull(1, {"src/dot.c": NO_STRIDE, "corpus/new.txt": "100 3 1\n"})
-    assert dot.check(1).counts("numerics")["regressed"] == 4
+    assert dot.check(1, "--policy", numbers_only).counts("numerics")["regressed"] == 4
     assert dot.marked("builds") == built
 
     libraries = defaultdict(set)
@@ -86,8 +91,9 @@ def test_sanitizers_fail_right_numbers_even_behind_a_silent_wrapper(dot):
         assert "leaked" in gate
 
 
-def test_the_source_rules_hold_the_other_gates(dot):
-    lists = (EXAMPLE / "CMakeLists.txt").read_text() + "# Try -Ofast.\n"
+def test_the_source_rules_find_fast_math_and_a_repeated_limit(dot, tmp_path):
+    lists = (EXAMPLE / "CMakeLists.txt").read_text() + "add_compile_options(-Ofast)\n"
     dot.pull(4, {"CMakeLists.txt": lists, "src/dot.c": DOT + "int longest = 257;\n"})
-    document = dot.check(4)
-    assert (document.counts("source"), outcomes(document)["asan"]) == ({"regressed": 2}, "not_run")
+    gate = parse_policy((EXAMPLE / "stackqual.toml").read_text(), "policy").gates["source"]
+    found = gate.inspect(MirrorSources(Mirror(dot.path / ".git")), tmp_path, "main", "main", "pr4")
+    assert [rule["total"] for rule in found.detail["rules"]] == [0, 1, 1]

@@ -111,7 +111,12 @@ def test_once_names_the_other_file_and_follows_a_rename(inspect):
     text = PADDING + "0xBF86\n"
     assert places(inspect({"a": text, "b": "0xBF86"}, {"a": None, "c": text}, OPCODE)) == []
     [finding] = inspect({"b": b"\0 0xBF86"}, {"d": "0xBF86"}, OPCODE)["rules"][0]["findings"]
-    assert finding["what"] == "once '0xBF86' is also in c:21"
+    assert finding["what"] == "'0xBF86' is also in c:21"
+
+
+def test_the_policys_own_text_is_no_match(inspect):
+    before = {"stackqual.toml": "once = '0xBF86'"}
+    assert places(inspect(before, {"isa.h": "0xBF86"}, OPCODE)) == []
 
 
 @settings(derandomize=True, deadline=None, database=None)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NoReturn, Self
 from pydantic import field_validator, model_validator
 
 from stackqual.domain.gate import Gate, Stage
+from stackqual.domain.globs import path_matcher
 from stackqual.domain.jobs import GateRecipe, Task
 from stackqual.domain.observations import Observation, Status
 from stackqual.domain.reasons import Code, Reason
@@ -71,7 +72,7 @@ class SourceGate(GateKind):
     def _whitespace(
         self, sources: Sources, scratch: Path, target: str, baseline: str, candidate: str
     ) -> Iterator[Finding]:
-        covers = scope(self.paths)
+        covers = path_matcher(self.paths or ("**",))
         complaints = sources.whitespace(baseline, candidate, target, scratch)
         for path, about_it in groupby(complaints, lambda complaint: complaint.path):
             for _, content in sources.contents(candidate, [path] if covers(path) else []):

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, model_validator
 
 from stackqual.domain.fields import Globs, Regex, Table, Word
 from stackqual.domain.globs import path_matcher
+from stackqual.domain.policy import POLICY_FILE
 from stackqual.domain.sources import Edit, Sources, shown
 from stackqual.domain.wording import listed
 
@@ -72,8 +73,10 @@ class Pattern(Table):
 
 
 def scope(patterns: tuple[str, ...] | None) -> Callable[[str | None], bool]:
+    """The policy spells its patterns out, so it is searched only if it is named."""
     matches = path_matcher(patterns or ("**",))
-    return lambda path: path is not None and matches(path)
+    left_out = {None, POLICY_FILE}.difference(patterns or ())
+    return lambda path: path not in left_out and matches(path or "")
 
 
 def _is_binary(content: bytes) -> bool:
@@ -96,6 +99,7 @@ class OwnChange:
     def forbidden(
         self, pattern: Pattern, covers: Callable[[str | None], bool]
     ) -> Iterator[Finding]:
+        what = f"'{pattern.never}' is forbidden"
         for edit, before, after in self._texts(covers):
             if edit.new is None or after is None or not pattern.may_match(after):
                 continue
@@ -105,7 +109,7 @@ class OwnChange:
             added = self._sources.added_lines(*ended) if before else [range(1, len(lines) + 1)]
             for number in chain.from_iterable(added):
                 if pattern.regex.search(lines[number - 1]):
-                    yield Finding(edit.new, number, lines[number - 1], f"matches {pattern.title}")
+                    yield Finding(edit.new, number, lines[number - 1], what)
 
     def repeated(self, pattern: Pattern, covers: Callable[[str | None], bool]) -> Iterator[Finding]:
         """Only a pull that raises the number of offending files is to blame."""
@@ -130,7 +134,7 @@ class OwnChange:
         for path in new:
             others = listed((place for other, place in places.items() if other != path), 3)
             where = f"belongs in {pattern.file}" if pattern.file else f"is also in {others}"
-            yield Finding(path, *holds[path], f"{pattern.title} {where}")
+            yield Finding(path, *holds[path], f"'{pattern.once}' {where}")
 
     def _holders(self, pattern: Pattern, paths: Iterable[str]) -> dict[str, tuple[int, bytes]]:
         return {
