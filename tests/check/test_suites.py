@@ -1,7 +1,5 @@
 """``tests`` gates, through the command line."""
 
-import sys
-
 import pytest
 
 from stackqual.domain.errors import PolicyError
@@ -45,47 +43,12 @@ def test_broken_and_new_failing_tests_fail_after_a_rerun_on_both_sides(project):
     document = check(project, {"t/b": FAILS, "t/c": FAILS})
     assert (document.codes, len(project.marked("runs"))) == (["gate_failed"], 4)
     assert document.counts("unit") == {"same": 1, "regressed": 2}
-    assert "b: 1 is not 2" in project.run("check").stdout
+    assert "b: 1 is not 2" in document.message
 
 
-@pytest.mark.parametrize(
-    ("files", "code", "words"),
-    [
-        ({"t/b": SKIPS}, "incomplete", "skipped"),
-        ({"after": "sed -i /t.b/d $1"}, "incomplete", "gone from t/b"),
-        ({"t/b": f"mkdir $MARKS/once && {FAILS}"}, "flaky", "1 is not 2"),
-        ({"after": "rm $1"}, "no_evidence", "wrote no report"),
-        ({"after": "echo '<testsuite/>' > $1; exit 5"}, "no_evidence", "lists no test"),
-        ({"after": "sed -i '1s/>/ tests=\"9\">/' $1"}, "incomplete", "counts more tests"),
-        ({"after": "exit 1"}, "gate_failed", "no test failed"),
-    ],
-)
-def test_what_never_passes(project, files, code, words):
-    start(project, **{"t/b": ""})
-    document = check(project, files)
-    assert document.codes == [code]
-    assert words in document.message
-
-
-@pytest.mark.parametrize(
-    ("after", "code"),
-    [
-        ("kill -SEGV $$", "gate_failed"),
-        ("echo LEAKED", "gate_failed"),
-        ("echo '==1==ERROR: AddressSanitizer: heap-use-after-free'", "gate_failed"),
-        ("exit 3", "incomplete"),
-    ],
-)
-def test_an_old_failure_does_not_explain_a_bad_ending(project, after, code):
-    start(project, GATE + "fail_on = 'LEAKED'", **{"t/old": FAILS})
-    assert check(project, {"after": after}).codes == [code]
-
-
-def test_a_baseline_without_a_report_excuses_no_failure_and_can_be_repaired(project):
-    start(project, after="rm $1; kill -SEGV $$")
-    assert check(project, {"after": "", "t/b": FAILS}).codes == ["baseline_broken"]
-    document = check(project, {"after": ""})
-    assert (document["verdict"], document.notes) == ("pass", ["baseline_broken"])
+def test_a_failure_that_does_not_repeat_is_flaky(project):
+    start(project)
+    assert check(project, {"t/a": f"mkdir $MARKS/once && {FAILS}"}).codes == ["flaky"]
 
 
 def test_only_the_candidate_builds(project):
@@ -94,25 +57,21 @@ def test_only_the_candidate_builds(project):
     assert (document["verdict"], document.counts("unit")) == ("pass", {"fixed": 1})
 
 
-def test_tests_that_are_all_skipped_are_no_evidence(project):
-    start(project, **{"t/a": SKIPS})
-    assert check(project, {}).codes == ["no_evidence"]
-
-
 def test_a_stale_report_in_the_tree_never_counts(project):
     policy = GATE.replace("{output}", "out/one.xml") + 'reports = ["out/*.xml"]\n'
+    policy += 'without_change = ["t"]\n'
     policy += '[builds.default]\nrun = "cp out/old.xml out/built.xml"'
     stale = '<testsuite><testcase name="stale"/></testsuite>'
     start(project, policy, after="sed s/name=./\\&2/ $1 > out/two.xml", **{"out/old.xml": stale})
-    assert check(project, {}).counts("unit") == {"same": 2}
+    document = check(project, {})
+    assert (document.counts("unit"), document.notes) == ({"same": 2}, [])
+    assert len(project.marked("runs")) == 2
     assert check(project, {"suite": "true"}).codes == ["no_evidence"]
 
 
 def test_new_tests_are_tried_without_the_change(project):
     build = '[builds.default]\nrun = "test ! -e t/api || test -e api"'
     start(project, f'{GATE}without_change = ["t"]\n{build}', **{"t/b": ""})
-    assert (check(project, {}).notes, len(project.marked("runs"))) == ([], 2)
-
     document = check(project, {"fix": "", "t/new": f"test -e fix || {FAILS}", "t/b": "true"})
     without = document.gate("unit")["detail"]["without_change"]
     assert (document["verdict"], document.notes) == ("pass", ["new_tests"])
@@ -121,15 +80,6 @@ def test_new_tests_are_tried_without_the_change(project):
     document = check(project, {"api": "", "t/api": ""})
     assert document["verdict"] == "pass"
     assert "do not build without it" in document["notes"][0]["message"]
-
-
-def test_pytest_giving_up_at_an_old_failure_hides_nothing(project):
-    run = f"{sys.executable} -m pytest -x --disable-plugin-autoload --junitxml={{output}}"
-    module = "def test_a(): pass\ndef test_b(): assert 0\ndef test_c(): assert {}\n"
-    start(project, GATE.replace("sh suite {output}", run), **{"test_it.py": module.format(1)})
-    document = check(project, {"test_it.py": module.format(0)})
-    assert document.codes == ["baseline_broken"]
-    assert "stopped before it had run every test" in document.message
 
 
 @pytest.mark.parametrize(

@@ -25,8 +25,8 @@ _REASONS = {
     (Finding.UNSTEADY,): (Code.FLAKY, "failed only some of the time", _STEADY),
     (Finding.LOST,): (
         Code.INCOMPLETE,
-        "passed on the baseline and no longer did",
-        "Make them run and pass again, or delete them from their files.",
+        "passed before and got disabled or dropped",
+        "Make each run and pass again, or delete it from its file.",
     ),
     (Finding.CONFUSED,): (
         Code.INCOMPLETE,
@@ -158,11 +158,9 @@ class SuiteTally:
             yield self.trial.reason(Code.BASELINE_BROKEN, message, step)
 
     def _about(self, names: list[str], code: Code, what: str, next_step: str) -> Reason:
-        message = (
-            f"In gate {self.trial.name}, {counted(len(names), 'test')} {what}: "
-            f"{listed(map(label, names))}. {'First' if len(names) > 1 else 'Cause'}: "
-            f"{message_of(self.comparison, names[0])}"
-        )
+        first = f"{label(names[0])}: {message_of(self.comparison, names[0])}"
+        which = f": {listed(map(label, names))}. First, {first}" if names[1:] else f". {first}"
+        message = f"In gate {self.trial.name}, {counted(len(names), 'test')} {what}{which}"
         files = tuple(dict.fromkeys(filter(None, map(self.comparison.file, names[:100]))))
         return Reason(
             code=code, message=message, next_step=next_step, gate=self.trial.name, files=files

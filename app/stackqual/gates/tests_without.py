@@ -39,8 +39,8 @@ class Without:
         return {"builds": self.builds, "obstacle": self.obstacle, **named}
 
     def note(self, trial: Trial) -> Reason:
-        tests = counted(sum(map(len, self.groups.values())), "new or edited test")
-        parts = [f"Gate {trial.name} tried {tests} without the rest of the change."]
+        tests = counted(sum(map(len, self.groups.values())), "test")
+        parts = [f"Gate {trial.name} tried {tests}, new or in changed files, without the change."]
         for group, heading in _GROUPS.items():
             if (names := self.groups.get(group)) and self.builds is not False:
                 parts.append(f"{heading}: {listed(map(label, names))}.")
@@ -48,7 +48,7 @@ class Without:
             parts.append(f"The tests do not build without it: {self.obstacle}")
         elif self.obstacle:
             parts.append(f"Cause: {self.obstacle}")
-        step = "Nothing: the tests notice when the change is missing."
+        step = "Check that they fail for the reason that the pull gives."
         if not self.groups.get("fail"):
             step = "If the pull changes behaviour, check that one of its tests shows that."
         return trial.reason(Code.NEW_TESTS, " ".join(parts), step)

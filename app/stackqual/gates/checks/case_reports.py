@@ -89,7 +89,8 @@ def _short(name: str) -> str:
 
 def _gist(case: Case) -> str:
     if case.message.strip() and case.message != "collection failure":
-        return " ".join(case.message[:2000].split())
+        # pytest's explanation holds addresses, which differ in every run.
+        return " ".join(case.message[:2000].partition("\n +  ")[0].split())
     lines = [line[:2000] for line in case.text.splitlines() if line.strip("-#* \t")]
     line = next(filter(_TELLING.match, lines), lines[-1] if lines else "")
     return " ".join(line.removeprefix("E  ").lstrip("#| ").split())

@@ -1,0 +1,121 @@
+"""From how a suite's runs ended, and what they wrote, to the gate's reasons."""
+
+import subprocess
+import sys
+
+import pytest
+
+from stackqual.domain.fields import Limits
+from stackqual.domain.trial import Trial
+from stackqual.gates.bench import Bench
+from stackqual.gates.runs import Ending, Run
+from stackqual.gates.tests_runs import compared, observe
+from stackqual.gates.tests_tally import SuiteTally
+from stackqual.store.blobs import BlobStore
+
+A, B = '<testcase name="a"/>', '<testcase name="b"/>'
+OLD = '<testcase name="old"><failure message="1 is not 2">trace</failure></testcase>'
+SKIPPED = '<testcase name="b"><skipped/></testcase>'
+
+
+def suite(*cases, head=""):
+    return f"<testsuite {head}>{''.join(cases)}</testsuite>"
+
+
+@pytest.fixture
+def ran(tmp_path):
+    limits, blobs = Limits(), BlobStore(tmp_path / "blobs")
+    bench = Bench(None, blobs, limits, {}, tmp_path, {"tree": str(tmp_path)}, None)
+
+    def ran(report, exit=0, log="", **ending):
+        path, output = tmp_path / "report", tmp_path / "log"
+        path.write_text(report)
+        output.write_text(log)
+        run = Run(Ending(exit, **ending), limits, output, output)
+        return observe(run, "LEAKED", [path], [], bench)
+
+    ran.blobs = blobs
+    return ran
+
+
+def judged(baseline, candidate):
+    """One run stands for two that are alike."""
+    sides = [side if isinstance(side, list) else [side] * 2 for side in (baseline, candidate)]
+    trial = Trial(**dict.fromkeys(Trial.__dataclass_fields__) | {"name": "unit"})
+    return SuiteTally(trial, *sides, compared(*sides, frozenset())).result()
+
+
+def codes(baseline, candidate):
+    return [reason.code for reason in judged(baseline, candidate).reasons]
+
+
+@pytest.mark.parametrize(
+    ("report", "exit", "code", "words"),
+    [
+        (suite(A, SKIPPED), 0, "incomplete", "b: skipped"),
+        (suite(A), 0, "incomplete", "does not tell its file"),
+        (suite(A, B, OLD), 0, "gate_failed", "1 is not 2"),
+        (suite(A, B), 1, "gate_failed", "no test failed"),
+        (suite(A, B, head='tests="9"'), 0, "incomplete", "counts more tests"),
+        (suite(A, B)[:-1], 0, "no_evidence", "cut short"),
+        (suite(), 5, "no_evidence", "lists no test"),
+        ("", 0, "no_evidence", "wrote no report"),
+        ("", 1, "gate_failed", "wrote no report"),
+    ],
+)
+def test_what_never_passes(ran, report, exit, code, words):
+    (reason,) = judged(ran(suite(A, B)), ran(report, exit)).reasons
+    assert (reason.code, words in reason.message) == (code, True)
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        {"exit": -11},
+        {"exit": 1, "log": "LEAKED"},
+        {"exit": 1, "log": "==1==ERROR: AddressSanitizer: heap-use-after-free"},
+        {"exit": 1, "exceeded": "timeout"},
+        {"exit": 1, "exceeded": "output_limit"},
+    ],
+)
+def test_an_old_failure_does_not_explain_a_bad_ending(ran, ending):
+    usual, bad = ran(suite(A, OLD), 1), ran(suite(A, OLD), **ending)
+    assert codes(usual, usual) == []
+    assert codes(usual, bad) == ["gate_failed"]
+    assert set(codes(usual, [bad, usual])) == {"flaky"}
+    assert codes(bad, bad) == ["baseline_broken"]
+
+
+def test_an_old_failure_does_not_explain_another_exit_status(ran):
+    assert codes(ran(suite(A, OLD), 1), ran(suite(A, OLD), 3)) == ["incomplete"]
+    # Some runners exit with the number of failures.
+    assert codes(ran(suite(A, OLD, OLD), 2), ran(suite(A, OLD), 1)) == []
+
+
+def test_a_baseline_that_crashed_excuses_no_failure_and_can_be_repaired(ran):
+    crashed = ran(suite(B), -11)
+    assert codes(crashed, ran(suite(A, B, OLD), 1)) == ["baseline_broken"]
+    assert codes(crashed, ran(suite(A))) == ["incomplete"]
+    repaired = judged(crashed, ran(suite(A, B)))
+    assert (repaired.outcome, repaired.notes[0].code) == ("pass", "baseline_broken")
+
+
+@pytest.mark.parametrize("case", [SKIPPED, OLD])
+def test_a_suite_in_which_nothing_passes_is_no_evidence(ran, case):
+    assert codes(ran(suite(case)), ran(suite(case))) == ["no_evidence"]
+
+
+def test_a_failure_is_listed_with_its_own_text(ran):
+    (item,) = judged(ran(suite(A)), ran(suite(A, OLD), 1)).items
+    assert (item.path, item.transition, item.message) == ("old", "regressed", "new; 1 is not 2")
+    assert ran.blobs.path(item.candidate[0].log).read_text() == "trace"
+
+
+def test_pytest_giving_up_at_an_old_failure_hides_nothing(ran, tmp_path):
+    module = "def test_a(): pass\ndef test_b(): assert 0\ndef test_c(): assert 0\n"
+    (tmp_path / "test_it.py").write_text(module)
+    command = [sys.executable, "-m", "pytest", "-qx", "--disable-plugin-autoload", "--junitxml=x"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=100)
+    run = ran((tmp_path / "x").read_text(), done.returncode, done.stdout)
+    assert codes(run, run) == ["baseline_broken"]
+    assert run.message == "the runner stopped before it had run every test"
