@@ -3,7 +3,6 @@
 Paths are as ``os.fsdecode`` gives them. A tree may be named by its commit.
 """
 
-import os
 import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -65,5 +64,6 @@ class Sources(Protocol):
 
 def shown(text: str | bytes) -> str:
     """A name or a line as printable UTF-8, with escapes for whatever is not."""
-    decoded = os.fsencode(text).decode(errors="backslashreplace")
+    raw = text.encode(errors="surrogateescape") if isinstance(text, str) else text
+    decoded = raw.decode(errors="backslashreplace")
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), decoded)
