@@ -46,7 +46,7 @@ def test_the_demo_reaches_every_verdict_and_none_is_canned(tmp_path):
     assert "hotswap/wmma/sequence.py:5" in findings["source"]
     assert "3 items" in findings["rewriter"]
     assert "wait before a mode switch" in findings["rewriter"]
-    numerics = bug.gates[-1]
+    [numerics] = (gate for gate in bug.gates if gate.kind == "numerical")
     wrong = {cell.cell["bank"]: cell.counts.regressed for cell in numerics.cells}
     assert wrong == {"0": 0, "1": 3, "2": 3, "3": 3}
     assert (draft.declared, len(draft.carried)) == (("acme/hotswap#1",), 3)
