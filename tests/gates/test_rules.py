@@ -94,6 +94,7 @@ def test_the_first_and_last_instructions_have_no_neighbour(tmp_path):
 def test_comments_of_each_machine_however_the_file_is_saved(tmp_path, source, expected):
     assert texts(text(tmp_path, source)) == expected
     assert texts(text(tmp_path, "\ufeff" + source.replace("\n", "\r\n\r\n"))) == expected
+    assert texts(text(tmp_path, source.replace("\n", " \r") + "\x1b[0m")) == expected
 
 
 X86 = "f: movabs $0x1122334455667788, %rax\ncall g\nnop\nlfence\n1: ret\njmp 1b\n.byte 6\n"

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _BLOCK = 1 << 20
+_COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 _BLOCK_COMMENT = re.compile(rb"/\*.*?(?:\*/|$)")
 
 
@@ -48,7 +49,7 @@ class Code(ABC):
 
     def lines(self) -> Iterator[bytes]:
         for block in blocks(self.path, self.start, self.end):
-            yield from block.splitlines()
+            yield from _COLOUR.sub(b"", block).splitlines()
 
 
 def blocks(path: Path, start: int = 0, end: int | None = None) -> Iterator[bytes]:

@@ -16,7 +16,16 @@ _GNU_BYTES = re.compile(rb"(?:[0-9a-f]{2}){1,4} ")
 _GNU_MORE_BYTES = re.compile(rb"(?:[0-9a-f]{2} )*(?:[0-9a-f]{2})? *")
 _COMMENT = re.compile(rb"//|#(?:\s|$)|;")
 # Each starts with a literal, which is searched for many times faster than a choice of them.
-_HINTS = [re.compile(p) for p in (rb"\.(?<=\s\.)\w", rb"<unknown>", rb"\(bad\)", rb"nvalid")]
+_HINTS = [
+    re.compile(p)
+    for p in (
+        rb"\.(?<=\s\.)(?<!section \.)\w",
+        rb"<unknown>",
+        rb"\(bad\)",
+        rb"/\*[Ii]nvalid",
+        rb"\x1b",
+    )
+]
 
 
 class Listing(Code):
@@ -80,11 +89,12 @@ class Listing(Code):
 def _is_undecoded(tidied: bytes, text: bytes) -> bool:
     if tidied.startswith((b".", b"<unknown>")):
         return True
-    return b"(bad)" in tidied.partition(b"<")[0] or b"/*invalid" in text.lower()
+    return b"(bad)" in tidied.partition(b"<")[0] or (b"/*" in text and b"/*invalid" in text.lower())
 
 
 def _target(line: bytes) -> bytes | None:
     """The ``name+0x10`` that a branch leads to."""
+    line = line.rstrip()
     return line[:-1].partition(b" <")[2] if line.endswith(b">") else None
 
 

@@ -10,7 +10,7 @@ from stackqual.gates.checks.code_listing import HEADER, Listing
 
 # A semicolon starts a comment for AMDGPU and Apple's AArch64, and elsewhere parts statements.
 _SEMICOLON_COMMENTS = re.compile(
-    rb"(?:^|:)[ \t]*+(?:\.amd(?:gcn|gpu|hsa)|\.section[ \t]+__TEXT"
+    rb"(?:^|[:\r])[ \t]*+(?:\.amd(?:gcn|gpu|hsa)|\.section[ \t]+__TEXT"
     rb"|(?:s|v|ds|buffer|global|flat|scratch|image)_\w++(?![ \t]*[:=.$]))",
     re.MULTILINE | re.IGNORECASE,
 )
