@@ -51,7 +51,7 @@ def test_the_demo_reaches_every_verdict_and_none_is_canned(tmp_path):
     assert wrong == {"0": 0, "1": 3, "2": 3, "3": 3}
     assert (draft.declared, len(draft.carried)) == (("acme/hotswap#1",), 3)
     assert draft.reasons[0].pulls == ("acme/hotswap#2", "acme/hotswap#3")
-    assert {gate.outcome for gate in draft.gates} == {Outcome.NOT_RUN}
+    assert {gate.outcome for gate in draft.gates} == {Outcome.NOT_RUN, Outcome.NOT_APPLICABLE}
     [cycles] = (gate for gate in claims.gates if gate.kind == "benchmark")
     standings = {claim["name"]: claim["standing"] for claim in cycles.detail["claims"]}
     assert standings == {"gemm_m16": "confirmed", "copy": "refuted"}
