@@ -10,27 +10,38 @@ from tests.support.processes import FAMILY, alive
 from tests.support.project import CORPUS_GATE, STACKQUAL, environment, tool
 
 
-def test_a_disk_that_really_fills_is_not_the_change(project):
-    """The tool can say nothing, since its log is on the same disk."""
+def check_on_small_disk(project, folder, filled):
+    """The tool fills the disk, and can say nothing since its log is there too."""
     private = ["unshare", "--map-root-user", "--mount"]
     if subprocess.run([*private, "true"], capture_output=True).returncode:
         pytest.skip("this machine allows no mount namespace")
     project.start()
-    fill = '[ -e $MARKS/room ] || { cat /dev/zero > "$TMPDIR/junk"; exit 1; }'
+    fill = f'[ -e $MARKS/room ] || {{ cat /dev/zero >> "{filled}/junk"; exit 1; }}'
     project.branch("work", {"tool": tool(fill)})
-    (scratch := project.home / "scratch").mkdir(parents=True)
-    mount = ["sh", "-c", 'mount -t tmpfs -o size=20m none "$0" && exec "$@"', scratch]
-    done = subprocess.run(
+    folder.mkdir(parents=True)
+    mount = ["sh", "-c", 'mount -t tmpfs -o size=24m none "$0" && exec "$@"', folder]
+    return subprocess.run(
         [*private, *mount, *STACKQUAL, "check", "--json"],
         cwd=project.path,
         env=environment(project.home),
         capture_output=True,
+        text=True,
     )
+
+
+def test_a_disk_that_really_fills_is_not_the_change(project):
+    done = check_on_small_disk(project, project.home / "scratch", "$TMPDIR")
     (reason,) = json.loads(done.stdout)["reasons"]
     assert (done.returncode, reason["code"]) == (3, "infrastructure")
     assert "the disk is full" in reason["message"]
     (project.marks / "room").touch()
     assert project.check().counts("corpus") == {"same": 3}
+
+
+def test_with_no_room_for_the_database_the_check_stops(project):
+    done = check_on_small_disk(project, project.home, project.home)
+    assert (done.returncode, "Traceback" in done.stderr) == (3, False)
+    assert "disk is full" in done.stderr + done.stdout
 
 
 def test_a_killed_runner_is_not_the_change(project):

@@ -108,7 +108,7 @@ def test_a_defect_that_the_baseline_shares_is_never_a_fail(world, order):
 
 
 def test_a_job_keeps_its_name_while_its_results_arrive():
-    world = replace(HEALTHY, gates=("corpus",), items=1200)
+    world = replace(HEALTHY, gates=("corpus",), items=2100)
     seen = set()
     world.settle(Random(0), lambda facts: seen.update(w.job.digest for w in plan(facts)))
     assert len(seen) == 1 + 1 + 2 + 2 * 3  # survey, listing, builds, three shards a side

@@ -16,7 +16,7 @@ NUMERICAL = GATE.replace('"corpus"\ncorpus', '"numerical"\ncorpus') + 'format = 
         ("[gates.x", "is not valid TOML"),
         ("gates = 3", "gates should be a table"),
         ('[gates]\nkind = "command"', "gates.kind should be a table, written [gates.NAME]."),
-        ('[gates.x]\nrun = "y"', "gates.x.kind is missing. Use command, corpus,"),
+        ('[gates.x]\nrun = "y"', "gates.x.kind is missing. Use benchmark, command,"),
         ('[gates.x]\nkind = "Corpus"', "no kind of gate. Did you mean corpus?"),
         ('[gates.x]\nkind = "command"', "gates.x.run is missing. Add run = ..."),
         ('[gates.x]\nkind = "command"\nrun = []', "gates.x.run is empty"),

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from stackqual.domain.errors import StackqualError
+from stackqual.domain.errors import MachineFaultError, StackqualError
 from stackqual.services.advance import advance_dirty
 from stackqual.services.context import Context, TaskName
 from stackqual.services.leases import trees_in_use
@@ -80,6 +80,7 @@ class _Door:
         self.closed = threading.Event()
         self._changed = threading.Condition()
         self._inside = 0
+        self._last_fault = ""
 
     def guard(self, handler: Callable[[], None]) -> Callable[[], None]:
         def task() -> None:
@@ -89,6 +90,10 @@ class _Door:
                 self._inside += 1
             try:
                 handler()
+            except MachineFaultError as error:
+                if str(error) != self._last_fault:  # Every task and sweep would repeat it.
+                    log.warning("%s", error)
+                self._last_fault = str(error)
             except Exception:
                 log.exception("A task failed; the sweep will send it again")
             finally:

@@ -99,9 +99,10 @@ class _Shift:
                 while not ended.wait(HEARTBEAT_SECONDS):
                     if not self._flush():
                         workspace.cancel()
-            except Exception:
+            except Exception as error:
                 # With no heartbeat the lease runs out, and another worker takes the job.
-                log.exception("The heartbeat of job %s failed", self._claim.lease.digest)
+                if not isinstance(error, MachineFaultError):
+                    log.exception("The heartbeat of job %s failed", self._claim.lease.digest)
                 workspace.cancel()
 
         thread = threading.Thread(target=beat, daemon=True)

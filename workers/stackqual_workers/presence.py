@@ -35,5 +35,7 @@ def presence(context: Context) -> Iterator[Path]:
 
 
 def _clear_up(context: Context, folder: Path) -> None:
+    for part in filter(Path.is_dir, folder.iterdir()):  # On a full disk, this makes the room.
+        folders.remove(part)
     clear_up_after(context, folder.name)
     folders.remove(folder)

@@ -90,7 +90,7 @@ def check(
                 ids = open_chain(
                     stacks, chain, run, Rerun(everything=rerun, probe=probe), tuple(start or ())
                 )
-                documents = follow(lambda: progress(context, ids))
+                documents = follow(lambda: progress(context, ids), context.advanced)
         except KeyboardInterrupt:
             say("Interrupted. Results so far are kept, and the next run goes on from them.")
             raise

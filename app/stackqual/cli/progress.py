@@ -1,5 +1,6 @@
 """Shows qualifications as they run: bars on a terminal, and otherwise a line per finished gate."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 
@@ -16,11 +17,12 @@ from stackqual.services.progress import Progress
 _QUIET = (Outcome.NOT_APPLICABLE, Outcome.NOT_RUN)
 
 
-def follow(look: Callable[[], list[Progress]]) -> list[Qualification]:
+def follow(look: Callable[[], list[Progress]], advanced: threading.Event) -> list[Qualification]:
     """Return the documents once all have settled."""
-    errors, told, began = console(stderr=True), set[str](), time.monotonic()
+    errors, told = console(stderr=True), set[str]()
     with Live(console=errors, transient=True, auto_refresh=False) as live:
         while True:
+            advanced.clear()
             layers = look()
             if errors.is_terminal:
                 live.update(_bars(layers), refresh=True)
@@ -31,8 +33,8 @@ def follow(look: Callable[[], list[Progress]]) -> list[Qualification]:
                         errors.print(plain(line), soft_wrap=True)
             if all(layer.document.state.settled for layer in layers):
                 return [layer.document for layer in layers]
-            # Quick to notice the end of a short run, and cheap to watch a long one.
-            time.sleep(min(0.5, 0.05 + (time.monotonic() - began) / 50))
+            time.sleep(0.03)  # Judgements come in bursts.
+            advanced.wait(0.5 if errors.is_terminal else 1)
 
 
 def _finished_gates(layers: list[Progress]) -> Iterator[str]:

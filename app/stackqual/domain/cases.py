@@ -9,12 +9,11 @@ from stackqual.domain.builds import Built
 from stackqual.domain.preparation import Answer
 from stackqual.domain.reasons import Code
 from stackqual.domain.records import Record
-from stackqual.domain.reports import ItemReport, Outcome
+from stackqual.domain.reports import WHOLE_RUN, ItemReport, Outcome
 from stackqual.domain.transitions import Transition
 from stackqual.domain.trial import Result, fault_reason
 from stackqual.domain.wording import cell_name
 
-_WHOLE_RUN = "(the whole run)"
 _LINE = re.compile(r":\d+$")
 _MACHINES = (Code.INFRASTRUCTURE, Code.NO_WORKER)
 
@@ -31,7 +30,7 @@ class Case(Record):
 
     def is_whole(self, path: str) -> bool:
         """A gate with no corpus reports on its command as a whole under such a name."""
-        return path in (self.gate, _WHOLE_RUN)
+        return path in (self.gate, WHOLE_RUN)
 
     def __str__(self) -> str:
         if self.gate is None:

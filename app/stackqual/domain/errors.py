@@ -13,5 +13,5 @@ class PolicyError(StackqualError):
     """The policy cannot be used. Each line names the file, the key and a likely fix."""
 
 
-class MachineFaultError(StackqualError):
+class MachineFaultError(Exception):
     """The machine failed, not the change. It is retried and never becomes evidence."""

@@ -16,6 +16,8 @@ def _describe(schema: dict[str, Any], model: type[BaseModel]) -> None:
     """Pydantic's ``use_attribute_docstrings`` would parse every model's source at each start."""
     properties = schema.get("properties", {})
     for owner in (cls for cls in model.__mro__ if issubclass(cls, Record)):
+        if "[" in owner.__name__:  # Page[Item] has no source of its own.
+            continue
         definition = ast.parse(textwrap.dedent(inspect.getsource(owner))).body[0]
         for pair in pairwise(ast.iter_child_nodes(definition)):
             match pair:

@@ -118,6 +118,10 @@ class BuildReport(Record):
     log: str | None = None
 
 
+WHOLE_RUN = "(the whole run)"
+"""The path of an item that stands for a gate's command, not for one of its tests."""
+
+
 class ItemReport(Record):
     """An item that is not ``same``, with every attempt on each side."""
 

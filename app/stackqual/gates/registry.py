@@ -3,17 +3,25 @@
 from collections.abc import Mapping
 from typing import Any
 
+from stackqual.gates.benchmark import BenchmarkGate
 from stackqual.gates.command import CommandGate
 from stackqual.gates.corpus import CorpusGate
+from stackqual.gates.generated import GeneratedGate
 from stackqual.gates.kind import GateKind
 from stackqual.gates.numerical import NumericalGate
 from stackqual.gates.rewriter import RewriterGate
+from stackqual.gates.source import SourceGate
+from stackqual.gates.tests import TestsGate
 
 KINDS: dict[str, type[GateKind]] = {
+    "benchmark": BenchmarkGate,
     "command": CommandGate,
     "corpus": CorpusGate,
+    "generated": GeneratedGate,
     "numerical": NumericalGate,
     "rewriter": RewriterGate,
+    "source": SourceGate,
+    "tests": TestsGate,
 }
 
 

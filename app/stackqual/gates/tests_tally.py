@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from stackqual.domain.observations import Observation
 from stackqual.domain.reasons import Code, Reason
-from stackqual.domain.reports import Counts, ItemReport
+from stackqual.domain.reports import WHOLE_RUN, Counts, ItemReport
 from stackqual.domain.transitions import Transition
 from stackqual.domain.trial import Result, Trial, outcome_of
 from stackqual.domain.wording import counted, listed
@@ -130,7 +130,7 @@ class SuiteTally:
             for side in (self.baseline, self.candidate)
         )
         return self.trial.reason(code, f"Gate {name} {what}: {why}", step), ItemReport(
-            path="(the whole run)",
+            path=WHOLE_RUN,
             transition=transition,
             message=why,
             baseline=before_runs,

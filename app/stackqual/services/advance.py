@@ -54,6 +54,7 @@ def advance(context: Context, qualification: int) -> None:
         wants, judgement = walk(facts)
         jobs.set_wants(session, row, wants)
         qualifications.store_judgement(session, row, judgement)
+    context.advanced.set()
     if wants:
         context.send(TaskName.WORK)
 
@@ -70,6 +71,8 @@ def advance_dirty(context: Context, run: str) -> None:
         try:
             advance(context, qualification)
         except Exception as error:
+            if error is context.database.fault:
+                raise
             # Left dirty, it would fail again for ever and keep the rest waiting.
             log.exception("Qualification %d could not be advanced", qualification)
             reason = Reason(

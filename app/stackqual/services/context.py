@@ -1,5 +1,6 @@
 """What every use case needs: the settings, the stores, and a way to wake workers."""
 
+import threading
 from collections.abc import Callable
 from enum import StrEnum
 from typing import Self
@@ -30,6 +31,8 @@ class Context:
             message = f"{settings.home} cannot be used as the home folder: {error.strerror}."
             raise StackqualError(message) from error
         self.blobs = BlobStore(settings.home / "blobs")
+        self.advanced = threading.Event()
+        """Set whenever this process stores a judgement, so that one who waits need not poll."""
         self.send: Callable[[TaskName], object] = lambda name: None
         """Call it after the commit. With no workers here, the sweep of those elsewhere serves."""
 

@@ -21,6 +21,9 @@ class Progress:
 
 
 def progress(context: Context, ids: list[int]) -> list[Progress]:
+    """For a ``check``, which unlike the service does not wait for someone to make room."""
+    if context.database.fault:
+        raise context.database.fault
     with context.database.read() as session:
         rows = (session.get_one(QualificationRow, id) for id in ids)
         return [_progress(session, document(session, row)) for row in rows]

@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, create_engine, event, inspect, text
-from sqlalchemy.exc import DatabaseError
+from sqlalchemy.exc import DatabaseError, OperationalError
 from sqlalchemy.orm import Session
 
-from stackqual.domain.errors import StackqualError
+from stackqual.domain.errors import MachineFaultError, StackqualError
 from stackqual.resources import resource
 
 SCHEMA = "0001"
 """The newest migration. Knowing it spares most starts the import of Alembic."""
+_DISK_FAULTS = ("SQLITE_FULL", "SQLITE_IOERR")
 
 
 class Database:
@@ -26,6 +27,8 @@ class Database:
         self._writer = self.engine.execution_options(writes=True)
         # SQLite's own waiting sleeps in steps of up to 100 ms; threads can simply queue.
         self._turn = threading.Lock()
+        self.fault: MachineFaultError | None = None
+        """Set once the disk has refused a write, which the database cannot itself record."""
         try:
             with path.with_suffix(".lock").open("w") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
@@ -42,8 +45,17 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[Session]:
         """Writers take turns from their first statement, so what they read stays true."""
-        with self._turn, Session(self._writer, expire_on_commit=False) as session, session.begin():
-            yield session
+        try:
+            with self._turn, Session(self._writer, expire_on_commit=False) as session, session.begin():
+                yield session
+        except OperationalError as error:
+            if getattr(error.orig, "sqlite_errorname", "").startswith(_DISK_FAULTS):
+                self.fault = MachineFaultError(
+                    f"infrastructure: {self.engine.url.database} cannot be written: {error.orig}. "
+                    "Make room and run it again; the results that were stored are kept."
+                )
+                raise self.fault from error
+            raise
 
     def close(self) -> None:
         self.engine.dispose()
