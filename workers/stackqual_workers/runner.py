@@ -1,7 +1,8 @@
 """The process that starts a repository's commands, holds them to their limits, and ends them.
 
-It reads one JSON request per line and answers when the command, and all that it started, is gone.
-At the end of its input, which also comes when the worker dies, it kills whatever is running.
+Each line of its input is a JSON list of commands. It answers with lists of how they ended, in
+order: all at once, unless one takes long. At the end of its input, which also comes when the worker
+dies, it kills whatever is running.
 
 It runs as a script and imports only the standard library. It stays small because a child's peak
 memory starts from its parent's. It runs one command at a time, so that every process below it,
@@ -17,13 +18,37 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
+TYPE_CHECKING = False  # Importing typing would add a third to the time to start.
+if TYPE_CHECKING:
+    from typing import Any
+
 TICK = 0.1
+LEAST_ROOM = 16 << 20
 PR_SET_CHILD_SUBREAPER = 36
 
 
+class Line:
+    """The two pipes to the worker."""
+
+    def __init__(self) -> None:
+        self.commands: list[Command] = []
+        self.answers: list[dict[str, object]] = []
+        self._unread = b""
+
+    def read(self) -> None:
+        if not (received := os.read(0, 1 << 20)):
+            raise EOFError
+        *requests, self._unread = (self._unread + received).split(b"\n")
+        self.commands += [Command(asked) for request in requests for asked in json.loads(request)]
+
+    def flush(self) -> None:
+        if self.answers:
+            print(json.dumps(self.answers), flush=True)
+            self.answers = []
+
+
 class Command:
-    def __init__(self, request: bytes) -> None:
-        asked = json.loads(request)
+    def __init__(self, asked: "dict[str, Any]") -> None:
         self.argv: list[str] = asked["argv"]
         self.cwd: str = asked["cwd"]
         self.env: dict[str, str] = asked["env"]
@@ -35,7 +60,7 @@ class Command:
         self.output_limit: int = asked["output_limit"]
         self.peak_memory = 0
 
-    def run(self, woken: int) -> dict[str, object]:
+    def run(self, line: Line, woken: int) -> dict[str, object]:
         started, exceeded = time.monotonic(), None
         try:
             pid = self._spawn()
@@ -44,9 +69,9 @@ class Command:
         next_tick = started + min(TICK, self.timeout)
         while True:
             ready = select.select([0, woken], [], [], max(0, next_tick - time.monotonic()))[0]
-            if 0 in ready:  # No request comes before the answer, so this is the end.
-                raise EOFError
-            if ready:
+            if 0 in ready:
+                line.read()
+            if woken in ready:
                 os.read(woken, 4096)
             # Orphans come to us, and must not pile up as zombies.
             while (ended := os.wait4(-1, os.WNOHANG))[0] not in (0, pid):
@@ -54,6 +79,7 @@ class Command:
             if ended[0]:
                 break
             if (now := time.monotonic()) >= next_tick:
+                line.flush()
                 if self.memory:
                     self.peak_memory = max(self.peak_memory, sum(descendants().values()))
                 exceeded = exceeded or ("timeout" if now - started > self.timeout else self._over())
@@ -70,6 +96,7 @@ class Command:
             "seconds": seconds,
             "peak_memory": self.peak_memory,
             "exceeded": exceeded or self._over(),
+            "disk_full": is_full(os.path.dirname(self.stderr)),
         }
 
     def _spawn(self) -> int:
@@ -98,6 +125,16 @@ class Command:
                 if os.lstat(path).st_size > self.output_limit:
                     return "output_limit"
         return None
+
+
+def is_full(folder: str) -> bool:
+    """Or so nearly that a tool which has removed its half-written file may have found it so."""
+    try:
+        disk = os.statvfs(folder)
+    except OSError:
+        return False
+    no_room = disk.f_blocks and disk.f_bavail * disk.f_frsize < LEAST_ROOM
+    return bool(no_room or (disk.f_files and disk.f_favail < 16))
 
 
 def processes() -> Iterator[tuple[int, int, int]]:
@@ -138,8 +175,13 @@ def serve() -> None:
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
-    for request in sys.stdin.buffer:
-        os.write(1, json.dumps(Command(request).run(woken)).encode() + b"\n")
+    line = Line()
+    while True:
+        while line.commands:
+            answer = line.commands.pop(0).run(line, woken)
+            line.answers.append(answer)
+        line.flush()
+        line.read()
 
 
 def main() -> None:

@@ -6,9 +6,13 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
+
+from greenlet import getcurrent, greenlet
 
 from stackqual.domain.errors import MachineFaultError
 from stackqual.domain.fields import Limits
@@ -24,6 +28,8 @@ class RunnerProcess:
     def __init__(self) -> None:
         self._writing, self._asking = threading.Lock(), threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
+        self._unsent: list[Mapping[str, object]] = []
+        self._waiting: deque[greenlet] = deque()
         self.closed = False
 
     def run(
@@ -48,16 +54,32 @@ class RunnerProcess:
             "memory": limits.memory,
             "output_limit": limits.output_limit,
         }
-        if not (line := self._ask(json.dumps(request).encode() + b"\n")):
-            self.close()
+        self._unsent.append(request)
+        if (task := getcurrent()).parent:
+            self._waiting.append(task)
+            answer = task.parent.switch()
+        else:
+            (answer,) = self._exchange() or [None]
+        if answer is None:
             raise MachineFaultError("the runner process ended before the command did")
-        answer = json.loads(line)
         if (number := answer.get("errno")) is None:
             return Ending(**answer)
         problem = f"{argv[0]} cannot be started: {os.strerror(number)}"
         if number not in _PROGRAMS_FAULT:
             raise MachineFaultError(problem)
         return Ending(exit=126, unstartable=problem)
+
+    def together(self, tasks: Iterable[Callable[[], None]]) -> None:
+        """Run each task up to its next command, then those commands back to back, and so on.
+
+        A command evicts our code from the processor's caches, and waking us leaves its core idle
+        for a moment. For a short item, that costs three times what the work around it does.
+        """
+        for task in tasks:
+            greenlet(task).switch()
+        while self._waiting:
+            for answer in self._exchange() or [None] * len(self._waiting):
+                self._waiting.popleft().switch(answer)
 
     def close(self) -> None:
         """Kill whatever is running, and return once it is gone."""
@@ -70,6 +92,15 @@ class RunnerProcess:
         process.wait()
         with self._asking:
             process.stdout.close()
+
+    def _exchange(self) -> Sequence[dict[str, Any] | None]:
+        """Send what is new, and wait for the next answers. There are none if the runner is gone."""
+        requests, self._unsent = self._unsent, []
+        if line := self._ask(json.dumps(requests).encode() + b"\n" if requests else b""):
+            answers: list[dict[str, Any]] = json.loads(line)
+            return answers
+        self.close()
+        return []
 
     def _ask(self, request: bytes) -> bytes:
         with self._asking:

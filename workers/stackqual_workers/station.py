@@ -1,11 +1,10 @@
-"""A runner and a scratch folder, which one task after another uses."""
+"""A scratch folder that one task after another uses."""
 
 import os
 import stat
 from pathlib import Path
 
 from stackqual_workers import folders
-from stackqual_workers.runner_process import RunnerProcess
 
 _STEPS = ("input", "output")
 
@@ -18,18 +17,16 @@ class Station:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.runner = RunnerProcess()
         self._mode = folder.stat().st_mode
 
     def clear(self) -> bool:
         """Leave only empty folders and an empty log. False if the folder is of no further use."""
         try:
-            if os.lstat(self.folder).st_mode == self._mode and not self.runner.closed:
+            if os.lstat(self.folder).st_mode == self._mode:
                 self._empty(str(self.folder), top=True)
                 return True
         except OSError:
             pass
-        self.runner.close()
         folders.remove(self.folder)
         return False
 

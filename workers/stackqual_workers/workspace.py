@@ -15,6 +15,7 @@ from stackqual.gates.bench import Bench
 from stackqual.git.sources import MirrorSources
 from stackqual_workers import folders
 from stackqual_workers.machine import Machine
+from stackqual_workers.runner_process import RunnerProcess
 from stackqual_workers.station import Station
 
 
@@ -31,7 +32,7 @@ class Workspace:
         self.cancelled = threading.Event()
         self.watch: Callable[[Bench], None] = lambda bench: None
         """Sees each of a gate's benches before it is cleared."""
-        self._stations: list[Station] = []
+        self._runners: dict[int, RunnerProcess] = {}
         self._idle: list[Station] = []
         self._lock = threading.Lock()
         self._benches = count()
@@ -72,10 +73,10 @@ class Workspace:
         trees: Mapping[str, Path],
         recipe: GateRecipe | None = None,
     ) -> Iterator[Bench]:
-        station = self._station()
+        runner, station = self.runner(), self._station()
         try:
             yield Bench(
-                runner=station.runner,
+                runner=runner,
                 blobs=self.blobs,
                 limits=limits,
                 env=self._env | limits.env,
@@ -86,20 +87,26 @@ class Workspace:
                 sources=partial(self._sources, recipe),
             )
         finally:
-            if station.clear():
+            # A runner that was killed may have left its command running.
+            if not runner.closed and station.clear():
                 self._idle.append(station)
 
-    def _station(self) -> Station:
+    def runner(self) -> RunnerProcess:
+        """This thread's."""
         with self._lock:
             if self.cancelled.is_set():
                 raise CancelledError
-            if self._idle:
-                return self._idle.pop()
-            self._stations.append(Station(self.new_folder("run")))
-            return self._stations[-1]
+            runner = self._runners.get(thread := threading.get_ident())
+            if runner is None or runner.closed:
+                runner = self._runners[thread] = RunnerProcess()
+            return runner
+
+    def _station(self) -> Station:
+        with self._lock:
+            return self._idle.pop() if self._idle else Station(self.new_folder("run"))
 
     def _close_runners(self) -> None:
         with self._lock:
-            stations = list(self._stations)
-        for station in stations:
-            station.runner.close()
+            runners = list(self._runners.values())
+        for runner in runners:
+            runner.close()

@@ -66,3 +66,5 @@ def main() -> None:
         # Python's own status would be 1, which here means that the pull failed.
         traceback.print_exc()
         sys.exit(INCONCLUSIVE)
+    finally:
+        gc.freeze()  # Spares a last collection, which takes longer than a small check.

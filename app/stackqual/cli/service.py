@@ -77,7 +77,9 @@ def demo(
             say(f"The sample repository is {path}")
             say(f"Qualifying its {len(numbers)} pulls" + ("" if once else f"; watch at {url}/"))
             deliver(url, secret.get_secret_value(), pushes)
-            print_verdicts(console(), follow(lambda: pulls_progress(context, REPO, numbers), context.advanced))
+            print_verdicts(
+                console(), follow(lambda: pulls_progress(context, REPO, numbers), context.advanced)
+            )
             if not once:
                 say(f"The dashboard is at {url}/ (Ctrl-C stops it)")
                 with suppress(KeyboardInterrupt):

@@ -16,7 +16,7 @@ from stackqual.domain.fields import Limits, Match
 from stackqual.domain.observations import Observation, Status
 from stackqual.domain.sources import Sources
 from stackqual.gates import sanitizers
-from stackqual.gates.files import copy_with_digest, ends, is_full, portable_digest, regular_size
+from stackqual.gates.files import copy_with_digest, ends, portable_digest, regular_size
 from stackqual.gates.runs import Ending, Run, Runner, is_missing_tool
 
 LOG_LIMIT = 4 << 20
@@ -80,7 +80,7 @@ class Bench:
         run = Run(ending, self.limits, log, capture or log)
         self.runs.append((argv, run))
         # A tool that cannot write may not be able to say so either.
-        if is_full(self.folder):
+        if ending.disk_full:
             raise MachineFaultError("the disk is full")
         path, own = self.env["PATH"], list(self._folders.values())
         if ending.unstartable and is_missing_tool(argv[0], path, own):

@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 _CHUNK = 1 << 16
-_LEAST_ROOM = 16 << 20
 
 
 def regular_size(path: Path) -> int | None:
@@ -20,13 +19,6 @@ def regular_size(path: Path) -> int | None:
     except OSError:
         return None
     return status.st_size if stat.S_ISREG(status.st_mode) else None
-
-
-def is_full(folder: Path) -> bool:
-    """Or so nearly that a tool which has removed its half-written file may have found it so."""
-    disk = os.statvfs(folder)
-    no_room = disk.f_blocks and disk.f_bavail * disk.f_frsize < _LEAST_ROOM
-    return bool(no_room or (disk.f_files and disk.f_favail < 16))
 
 
 def copy_with_digest(source: Path | bytes, target: Path) -> str:

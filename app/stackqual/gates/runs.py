@@ -45,6 +45,7 @@ class Ending:
     peak_memory: int = 0
     exceeded: Literal["timeout", "memory", "output_limit"] | None = None
     unstartable: str | None = None
+    disk_full: bool = False
 
 
 class Runner(Protocol):

@@ -46,7 +46,11 @@ class Database:
     def write(self) -> Iterator[Session]:
         """Writers take turns from their first statement, so what they read stays true."""
         try:
-            with self._turn, Session(self._writer, expire_on_commit=False) as session, session.begin():
+            with (
+                self._turn,
+                Session(self._writer, expire_on_commit=False) as session,
+                session.begin(),
+            ):
                 yield session
         except OperationalError as error:
             if getattr(error.orig, "sqlite_errorname", "").startswith(_DISK_FAULTS):

@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
@@ -24,6 +24,7 @@ _MOST_FAULTS = 50
 """Past this many in one try, the machine is broken and the other items need not show it."""
 _TURN_SECONDS = 0.5
 """How long a thread keeps a slot. Handing it on after each item costs more than a short item."""
+_MOST_IN_WAVE = 32
 _BATCH_RUNS, _BATCH_BYTES, _BATCH_SECONDS = 200, 32 << 20, 5
 
 Report = Callable[[Task, int, Observation], None]
@@ -35,29 +36,44 @@ def run_gate(
     gate, machine = gate_from(recipe.settings), workspace.machine
     verify(recipe.environment, workspace)
     slots = machine.slots(digest(recipe.repo, recipe.settings), gate.jobs)
-    queue = deque(todo)
+    queue, threads = deque(todo), min(len(todo), gate.jobs or machine.settings.slots)
     faults: list[Exception] = []
 
+    def more() -> bool:
+        return bool(queue) and len(faults) < _MOST_FAULTS
+
     def busy(lane: _Lane) -> bool:
-        more = bool(queue) and len(faults) < _MOST_FAULTS
-        return (more or bool(lane.held)) and not workspace.cancelled.is_set()
+        return (more() or bool(lane.held)) and not workspace.cancelled.is_set()
+
+    def attempt(step: Callable[[], None]) -> None:
+        try:
+            step()
+        except (MachineFaultError, OSError) as error:
+            faults.append(error)
+
+    def wave(lane: _Lane, size: int) -> int:
+        """Run that many tasks together, and give the size for the next wave."""
+        began = time.monotonic()
+        # Near the end, tasks are left for the other threads.
+        tasks = _take(queue, min(size, 1 + len(queue) // (2 * threads)))
+        steps = [partial(attempt, partial(lane.observe, *task)) for task in tasks]
+        workspace.runner().together(steps)
+        fit = int(len(tasks) * _TURN_SECONDS / (time.monotonic() - began))
+        return max(1, min(fit, 2 * size, _MOST_IN_WAVE))
 
     def work(lane: _Lane) -> None:
+        size = 1
         while busy(lane):
             with slots.taken(partial(busy, lane)) as taken:
                 until = time.monotonic() + _TURN_SECONDS
                 while taken and busy(lane) and time.monotonic() < until:
-                    try:
-                        if not lane.due and (next_task := _take(queue)):
-                            lane.observe(*next_task)
-                        elif lane.held:
-                            lane.review()
-                    except (MachineFaultError, OSError) as error:
-                        faults.append(error)
+                    if lane.due or (lane.held and not more()):
+                        attempt(lane.review)
+                    else:
+                        size = wave(lane, size)
 
     with ExitStack() as held:
         trees = _trees(recipe, workspace, held, gate)
-        threads = min(len(todo), gate.jobs or machine.settings.slots)
         lanes = [_Lane(gate, recipe, trees, workspace, report) for _ in range(threads)]
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(work, lanes))
@@ -123,11 +139,12 @@ class _Lane:
         return {name: at.rename(self._folder / f"{number}-{name}") for name, at in files.items()}
 
 
-def _take(queue: deque[tuple[Task, int]]) -> tuple[Task, int] | None:
-    try:
-        return queue.popleft()
-    except IndexError:  # Another thread was quicker.
-        return None
+def _take(queue: deque[tuple[Task, int]], most: int) -> list[tuple[Task, int]]:
+    taken: list[tuple[Task, int]] = []
+    with suppress(IndexError):
+        while len(taken) < most:
+            taken.append(queue.popleft())
+    return taken
 
 
 def _trees(

@@ -68,21 +68,23 @@ def _beyond(original: Code, output: Code, rules: Sequence[Rule]) -> list[Finding
             functions.add(instruction.function)
             yield instruction
 
-    excess = Counter(_owner(found) for found in violations(noted(output.instructions()), rules))
+    excess, unmatched = Counter[tuple[int, bytes]](), Counter[tuple[bytes, int]]()
+    for new in violations(noted(output.instructions()), rules):
+        excess[_owner(new)] += 1
+        unmatched[_look(new, 1)] += 1
     inherited, orphans = Counter[tuple[bytes, int]](), Counter[int]()
     for old in violations(original.instructions(), rules):
         if old.offender.function in functions:
             excess[_owner(old)] -= 1
-            inherited[old.offender.function, old.likeness(1)] += 1
+            # If its neighbours were rewritten, the instruction alone must do.
+            inherited[_look(old, 1 if _take(unmatched, _look(old, 1)) else 0)] += 1
         else:  # Its symbol was stripped or renamed, so only the very same code is excused.
             orphans[old.likeness(1)] += 1
 
     findings = [Finding() for _ in rules]
     for new in violations(output.instructions(), rules) if +excess else ():
         # What looks as it did in the input is passed over, so that the report shows the new.
-        if excess[_owner(new)] > 0 and not _take(
-            inherited, (new.offender.function, new.likeness(1))
-        ):
+        if excess[_owner(new)] > 0 and not any(_take(inherited, _look(new, n)) for n in (1, 0)):
             excess[_owner(new)] -= 1
             if not _take(orphans, new.likeness(1)):
                 findings[new.rule].add(new)
@@ -98,6 +100,10 @@ def new_words(original: Code | None, output: Code) -> Finding:
         if word and word.undecoded and not _take(known, word.undecoded):
             finding.add(Violation(0, "cannot be decoded", tuple(window)))
     return finding
+
+
+def _look(violation: Violation, reach: int) -> tuple[bytes, int]:
+    return violation.offender.function, violation.likeness(reach)
 
 
 def _owner(violation: Violation) -> tuple[int, bytes]:
