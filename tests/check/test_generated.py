@@ -83,3 +83,16 @@ def test_sources_that_a_gate_rewrote_are_put_back_without_another_build(project)
     before = len(project.marked("builds"))
     assert list(diffs(project.check())) == ["version.h"]
     assert len(project.marked("builds")) == before + 1
+
+
+def test_a_moved_stale_file_and_an_updater_that_was_broken_are_not_the_pulls(project):
+    policy = GATE.replace("update.sh", "update.sh {changed}") + 'paths = ["*.ll"]'
+    update = '! grep -q bad "$@" && sed -i "s/old/new/" "$@"'
+    project.start(policy, **{"update.sh": update, "a.ll": "old\n", "bad.ll": "bad\n"})
+    project.branch("moves", {"a.ll": None, "b.ll": "old\n"})
+    document = project.check()
+    assert (document["verdict"], document.counts("checks")) == ("pass", {"still_failing": 1})
+    project.branch("edits", {"bad.ll": "bad\n; comment\n"})
+    assert project.check().codes == ["baseline_broken"]
+    project.branch("breaks", {"a.ll": "bad\n"})
+    assert project.check().codes == ["gate_failed"]

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from stackqual.gates.checks import case_reports, cases
 from stackqual.gates.checks.case_changes import TRANSITIONS, Attempt, Finding, compare, finding_of
-from stackqual.gates.checks.case_files import files_of, tree_files
+from stackqual.gates.checks.case_files import dormant, files_of, tree_files
 from stackqual.gates.checks.case_reports import condense, read_reports
 from stackqual.gates.checks.cases import FAILURES, Case, ReportError, Results, State
 from tests.support.programs import program
@@ -309,3 +309,34 @@ def test_tests_of_one_name_cannot_cover_for_each_other(before, after):
     assert sum(comparison.states[state] for state in FAILURES) == after.count("F")
     if ("P" in before and "F" in after) or after.count("P") < before.count("P"):
         assert transitions & {"regressed", "worsened", "unknown"}
+
+
+def reported(folder, *names):
+    """One run of these passing pytest or lit tests, or failing ones if they end in an F."""
+    listing = [Case(n.removesuffix("F"), LETTERS["F" if n[-1] == "F" else "P"]) for n in names]
+    paths = [n.rpartition(" :: ")[2] if " :: " in n else f"{n.split('::')[0]}.py" for n in names]
+    results = condense(listing, paths, str)[0]
+    results.dormant = dormant(results, tree_files(folder), folder)
+    return [Attempt(Results.unpacked(results.packed()), whole=True)]
+
+
+def test_an_edit_does_not_excuse_a_test_that_is_still_in_its_file(tmp_path):
+    (tmp_path / "test_a.py").write_text("def test_x(): ...\ndef test_y(p): ...\n")
+    (tmp_path / "test_b.py").write_text("class Hidden:\r\n  async def test_z(self): ...\r\n")
+    stay = ["s :: d/b.ll", "test_a::test_y[a::b/c]", "test_b::test_z"]
+    go = ["s :: d/c.ll", "test_a::test_deleted"]
+    before, after = (reported(tmp_path, "test_a::test_x", *more) for more in (stay + go, []))
+    found = compare(before, after, {"test_a.py", "test_b.py", "d/b.ll", "d/c.ll"}, {"d/c.ll"})
+    assert (found.of(Finding.LOST), found.of(Finding.REMOVED)) == (stay, go)
+
+
+def test_an_old_failure_that_moves_is_not_blamed_on_the_pull(tmp_path):
+    before = reported(tmp_path, "a::oldF", "a::fine")
+    found = compare(before, reported(tmp_path, "b::oldF", "b::fineF", "c::oldF"), {"a.py"})
+    assert found.of(Finding.MOVED_FAILING) == ["b::old"]
+    assert found.of(Finding.NEW_FAILING) == ["b::fine", "c::old"]
+
+
+def test_a_pytest_test_may_be_named_after_its_module(read):
+    report = read('<testsuite name="pytest"><testcase classname="t" name="t"/></testsuite>')
+    assert files_of(report.cases, ["t.py"], "/tree") == ["t.py"]

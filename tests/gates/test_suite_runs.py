@@ -1,16 +1,18 @@
 """From how a suite's runs ended, and what they wrote, to the gate's reasons."""
 
+import json
 import subprocess
 import sys
 
 import pytest
 
+from stackqual.domain.errors import MachineFaultError
 from stackqual.domain.fields import Limits
 from stackqual.domain.trial import Trial
 from stackqual.gates.bench import Bench
 from stackqual.gates.runs import Ending, Run
-from stackqual.gates.tests_runs import compared, observe
-from stackqual.gates.tests_tally import SuiteTally
+from stackqual.gates.suites.runs import compared, observe
+from stackqual.gates.suites.tally import SuiteTally
 from stackqual.store.blobs import BlobStore
 
 A, B = '<testcase name="a"/>', '<testcase name="b"/>'
@@ -25,7 +27,7 @@ def suite(*cases, head=""):
 @pytest.fixture
 def ran(tmp_path):
     limits, blobs = Limits(), BlobStore(tmp_path / "blobs")
-    bench = Bench(None, blobs, limits, {}, tmp_path, {"tree": str(tmp_path)}, None)
+    bench = Bench(None, blobs, limits, {"PATH": ""}, tmp_path, {"tree": str(tmp_path)}, None)
 
     def ran(report, exit=0, log="", **ending):
         path, output = tmp_path / "report", tmp_path / "log"
@@ -42,7 +44,7 @@ def judged(baseline, candidate):
     """One run stands for two that are alike."""
     sides = [side if isinstance(side, list) else [side] * 2 for side in (baseline, candidate)]
     trial = Trial(**dict.fromkeys(Trial.__dataclass_fields__) | {"name": "unit"})
-    return SuiteTally(trial, *sides, compared(*sides, frozenset())).result()
+    return SuiteTally(trial, *sides, compared(*sides, ())).result()
 
 
 def codes(baseline, candidate):
@@ -119,3 +121,20 @@ def test_pytest_giving_up_at_an_old_failure_hides_nothing(ran, tmp_path):
     run = ran((tmp_path / "x").read_text(), done.returncode, done.stdout)
     assert codes(run, run) == ["baseline_broken"]
     assert run.message == "the runner stopped before it had run every test"
+
+
+def test_a_run_that_is_stopped_with_no_failure_is_not_whole(ran):
+    stopped = ran(suite(A), log="!!!!!!! _pytest.outcomes.Exit: no GPU !!!!!!!\n")
+    assert codes(stopped, stopped) == ["baseline_broken"]
+
+
+def test_a_missing_runner_or_tool_is_the_machines_fault(ran):
+    def lit(tool):
+        output = f"Exit Code: 127\n\n# | '{tool}': command not found\n"
+        return json.dumps({"tests": [{"name": "s :: a.ll", "code": "FAIL", "output": output}]})
+
+    with pytest.raises(MachineFaultError, match="FileCheck is not installed"):
+        ran(lit("FileCheck"), 1)
+    with pytest.raises(MachineFaultError, match="pytest is not installed"):
+        ran("", 1, log="/usr/bin/python3: No module named pytest\n")
+    assert ran(lit("bin/llc"), 1).message == "1 test failed"

@@ -15,6 +15,7 @@ from stackqual.domain.wording import listed
 from stackqual.gates.bench import Bench
 from stackqual.gates.kind import RunningGate
 
+UNSTEADY = "Find what makes it unsteady. Every attempt counts, so a rerun will not clear it."
 _ESCAPED_BYTE = re.compile(r"\\x[89a-f][0-9a-f]")
 
 
@@ -42,6 +43,14 @@ class CommandGate(RunningGate):
     def recipe(self, trial: Trial, side: Built) -> GateRecipe:
         return trial.recipe(side)
 
+    def on_baseline(self, trial: Trial, baseline: Built) -> GateRecipe:
+        return self.recipe(trial, baseline)
+
+    @property
+    def has_no_baseline(self) -> bool:
+        """The changed files are the candidate's, so the baseline has nothing to run on."""
+        return self.uses("changed")
+
     def assess(self, trial: Trial) -> Result:
         recipe = self.recipe(trial, trial.candidate)
         if escaped := [path for path in recipe.changed if _ESCAPED_BYTE.search(path)]:
@@ -55,9 +64,8 @@ class CommandGate(RunningGate):
             return Result(Outcome.PASS, "Exited 0.", log=candidate.whole[-1].log)
         if candidate.whole:
             candidate = trial.ledger.gather(recipe, goal=CONFIRMED)
-            # The changed files are the candidate's, so the baseline has nothing to run on.
-            if trial.baseline and not self.uses("changed"):
-                baseline = confirmed(trial, self.recipe(trial, trial.baseline))
+            if trial.baseline and not self.has_no_baseline:
+                baseline = confirmed(trial, self.on_baseline(trial, trial.baseline))
         if waiting := unsettled(trial, candidate, baseline):
             return waiting
 
@@ -81,11 +89,8 @@ class CommandGate(RunningGate):
             return Transition.FLAKY, []
         if passes or len({run.ok for run in baseline}) > 1:
             message = f"Gate {trial.name} fails only some of the time: {why}"
-            step = (
-                "Find what makes it unsteady. Every attempt counts, so a rerun will not clear it."
-            )
-            return Transition.FLAKY, [trial.reason(Code.FLAKY, message, step)]
-        if self.uses("changed") or (baseline and baseline[0].ok):
+            return Transition.FLAKY, [trial.reason(Code.FLAKY, message, UNSTEADY)]
+        if self.has_no_baseline or (baseline and baseline[0].ok):
             message = f"Gate {trial.name} fails with this change: {why}"
             step = "Read the gate's log, mend the change and push."
             return Transition.REGRESSED, [trial.reason(Code.GATE_FAILED, message, step)]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from stackqual.domain.builds import Built, Checkout
+from stackqual.domain.globs import path_matcher
 from stackqual.domain.jobs import GateRecipe, Task
 from stackqual.domain.ledger import CONFIRMED, Gathered
 from stackqual.domain.observations import Observation, Status
@@ -52,17 +53,24 @@ class GeneratedGate(CommandGate):
             return replace(updater, summary="The updater changed nothing.")
         candidate, baseline = trial.ledger.gather(recipe, goal=CONFIRMED), Gathered()
         if trial.baseline:
-            baseline = confirmed(trial, self._on_baseline(trial, trial.baseline))
+            baseline = confirmed(trial, self.on_baseline(trial, trial.baseline))
         if waiting := unsettled(trial, candidate, baseline):
             return waiting
         after = [run for run in candidate.whole if run.ok]
         return _judge(trial, [run for run in baseline.whole if run.ok], after)
 
-    def _on_baseline(self, trial: Trial, baseline: Built) -> GateRecipe:
+    @property
+    def has_no_baseline(self) -> bool:
+        return False
+
+    def on_baseline(self, trial: Trial, baseline: Built) -> GateRecipe:
         recipe = self.recipe(trial, baseline)
         added = {change.path for change in trial.stack.changes if change.status == "added"}
-        older = tuple(path for path in recipe.changed if path not in added)
-        return GateRecipe(**dict(recipe) | {"changed": older})
+        older = [path for path in recipe.changed if path not in added]
+        if len(older) < len(recipe.changed):  # An added file may be a deleted one, moved.
+            deleted = (change.path for change in trial.stack.changes if change.status == "deleted")
+            older += filter(path_matcher(self.paths or ("**",)), deleted)
+        return GateRecipe(**dict(recipe) | {"changed": tuple(older)})
 
 
 def _files(folder: str) -> set[str]:

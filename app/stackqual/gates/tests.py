@@ -12,13 +12,14 @@ from stackqual.domain.jobs import GateRecipe, Task
 from stackqual.domain.ledger import CONFIRMED
 from stackqual.domain.observations import Observation
 from stackqual.domain.reports import Outcome
-from stackqual.domain.trial import Result, Trial, fault_reason
+from stackqual.domain.trial import Result, Trial
 from stackqual.gates.bench import Bench
 from stackqual.gates.checks.case_files import tree_files
+from stackqual.gates.command import unsettled
 from stackqual.gates.kind import RunningGate
-from stackqual.gates.tests_runs import compared, observe, trouble_of
-from stackqual.gates.tests_tally import SuiteTally
-from stackqual.gates.tests_without import own_tests, without_change
+from stackqual.gates.suites.runs import compared, observe, trouble_of
+from stackqual.gates.suites.tally import SuiteTally
+from stackqual.gates.suites.without import own_tests, without_change
 
 
 class TestsGate(RunningGate):
@@ -66,15 +67,11 @@ class TestsGate(RunningGate):
             not all(run.ok for run in sides[0].whole) or any(map(trouble_of, sides[-1].whole))
         ):
             sides = [trial.ledger.gather(recipe, goal=CONFIRMED) for recipe in recipes]
-        if any(side.pending for side in sides):
-            return Result(Outcome.RUNNING, "Running.")
-        if trial.ledger.faults:
-            reason = fault_reason(trial.ledger.faults[0], f"Gate {trial.name}", trial.name)
-            return Result(Outcome.INCONCLUSIVE, reason.message, [reason])
+        if waiting := unsettled(trial, *sides):
+            return waiting
 
         candidate, baseline = sides[0].whole, sides[1].whole if trial.baseline else []
-        changed = frozenset(change.path for change in trial.stack.changes)
-        comparison = compared(baseline, candidate, changed)
+        comparison = compared(baseline, candidate, trial.stack.changes)
         result = SuiteTally(trial, baseline, candidate, comparison).result()
         wanted = self.without_change if baseline and result.outcome is not Outcome.FAIL else None
         if wanted and (names := own_tests(trial, comparison, wanted)):

@@ -14,12 +14,12 @@ from stackqual.domain.wording import counted, listed
 from stackqual.gates.benchmarks.comparison import Compared, span
 from stackqual.gates.benchmarks.rounds import SIDES, Attempt, SideName
 from stackqual.gates.benchmarks.values import NO_VALUE
+from stackqual.gates.command import UNSTEADY
 
-_UNSTEADY = "Find what makes it unsteady. Every attempt counts, so a rerun will not clear it."
 _NOISY = "Rerun to add rounds, quieten the machine, or raise the gate's repeats or threshold."
 _REASONS: dict[Finding, tuple[Code, str, str]] = {
     "regressed": (Code.GATE_FAILED, "is slower with this change", "Mend the slowdown and push."),
-    "unrepeated": (Code.FLAKY, "found a slowdown that did not repeat", _UNSTEADY),
+    "unrepeated": (Code.FLAKY, "found a slowdown that did not repeat", UNSTEADY),
     "noisy": (Code.FLAKY, "is too noisy to judge", _NOISY),
     "incomparable": (
         Code.INCOMPLETE,
@@ -85,7 +85,7 @@ def failed(trial: Trial, attempts: Sequence[Attempt]) -> Result:
     if any(a.rounds or a.failures.keys() != attempts[0].failures.keys() for a in attempts):
         sides = listed(side for side, found in zip(SIDES, (before, after), strict=True) if found)
         code, what = Code.FLAKY, f"fails only some of the time, on the {sides}"
-        transition, step = Transition.FLAKY, _UNSTEADY
+        transition, step = Transition.FLAKY, UNSTEADY
     elif not before:
         code, what = Code.GATE_FAILED, "fails with this change"
         transition, step = Transition.REGRESSED, "Read the gate's log, mend the change and push."

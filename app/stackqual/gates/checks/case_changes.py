@@ -7,7 +7,7 @@ from enum import Enum, auto
 from functools import cache
 
 from stackqual.domain.transitions import Transition
-from stackqual.gates.checks.cases import FAILURES, GRAVITY, Results, State
+from stackqual.gates.checks.cases import FAILURES, GRAVITY, Results, State, function_of, own_name
 
 _IDLE = {State.SKIPPED, State.UNSUPPORTED, State.EXPECTED_FAILURE}
 States = tuple[State, ...]
@@ -25,6 +25,8 @@ class Finding(Enum):
     LOST = auto()
     """It passed, and now it does not run."""
     CONFUSED = auto()
+    MOVED_FAILING = auto()
+    """It is new and fails, and a failing test of its name is gone."""
     UNCLEAR = auto()
     UNCOMPARED = auto()
     """It does not pass, and the baseline has no result for it."""
@@ -48,6 +50,7 @@ TRANSITIONS = {
         Transition.UNKNOWN: [
             Finding.LOST,
             Finding.CONFUSED,
+            Finding.MOVED_FAILING,
             Finding.UNCLEAR,
             Finding.UNCOMPARED,
             Finding.UNREPORTED,
@@ -89,8 +92,12 @@ class Comparison:
 
 
 def compare(
-    baseline: Sequence[Attempt], candidate: Sequence[Attempt], changed: Set[str]
+    baseline: Sequence[Attempt],
+    candidate: Sequence[Attempt],
+    changed: Set[str],
+    deleted: Set[str] = frozenset(),
 ) -> Comparison:
+    """``deleted`` are among the ``changed`` files."""
     comparison = Comparison(baseline, candidate)
     found = comparison.found
     names = {name: None for side in (*candidate, *baseline) for name in side.results.states}
@@ -110,11 +117,32 @@ def compare(
         comparison.new += new
     # Skipping a whole module, or renaming a test while skipping it, looks like a removal.
     idle = {comparison.file(name) for name in comparison.of(Finding.NEW_IDLE)}
-    if disabled := {name for name in emptied if comparison.file(name) in idle}:
+    dormant = {function for side in candidate for function in side.results.dormant}
+
+    def stays(name: str) -> bool:
+        file = comparison.file(name) or ""
+        is_its_file = own_name(name) == file.rpartition("/")[2] and file not in deleted
+        return is_its_file or file in idle or function_of(name, file) in dormant
+
+    if disabled := set(filter(stays, emptied)):
         found[Finding.LOST] += sorted(disabled)
         found[Finding.REMOVED] = [name for name in found[Finding.REMOVED] if name not in disabled]
+    _set_moved_failures_apart(comparison)
     del comparison.states[State.ABSENT], comparison.states[State.UNREPORTED]
     return comparison
+
+
+def _set_moved_failures_apart(comparison: Comparison) -> None:
+    """Moving a file gives its old failures new names. A name cannot prove that, so none passes."""
+    gone = Counter(
+        own_name(name)
+        for name in comparison.of(Finding.REMOVED)
+        if all(side.state(name) in FAILURES for side in comparison.baseline)
+    )
+    for name in comparison.found.pop(Finding.NEW_FAILING, []):
+        gone[own_name(name)] -= 1
+        moved = gone[own_name(name)] >= 0
+        comparison.found[Finding.MOVED_FAILING if moved else Finding.NEW_FAILING].append(name)
 
 
 @cache

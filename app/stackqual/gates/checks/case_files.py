@@ -5,17 +5,35 @@ A wrong answer would excuse a test that vanished, so a doubtful one is not given
 
 import os
 import posixpath
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from stackqual.gates.checks.cases import Case
+from stackqual.gates.checks.cases import Case, Results, function_of
+from stackqual.gates.files import regular_size
+
+_TEST_MODULE = re.compile(r"(?:^|/)test_\w*\.py$|_test\.py$", re.ASCII)
+_TEST_FUNCTION = re.compile(r"^[ \t]*(?:async )?def (test\w*)", re.MULTILINE)
+_MAX_MODULE = 16 << 20
 
 
 def tree_files(tree: Path) -> list[str]:
     """Links to folders are not followed: they may lead out of the tree."""
     start = len(str(tree)) + 1
     return [f"{folder}/{name}"[start:] for folder, _, names in os.walk(tree) for name in names]
+
+
+def dormant(results: Results, paths: Iterable[str], tree: Path) -> set[str]:
+    """Python's test functions that were deselected or not collected, which no report tells."""
+    reported = {file for file in results.files.values() if file.endswith(".py")}
+    defined = {
+        f"{path}::{function}"
+        for path in reported.union(filter(_TEST_MODULE.search, paths))
+        if 0 < (regular_size(tree / path) or 0) <= _MAX_MODULE
+        for function in _TEST_FUNCTION.findall((tree / path).read_text("utf-8-sig", "replace"))
+    }
+    return defined - {function_of(name, file) for name, file in results.files.items()}
 
 
 def files_of(cases: Sequence[Case], paths: Iterable[str], tree: str) -> list[str | None]:

@@ -139,7 +139,7 @@ def _ending(element: Element) -> tuple[State, str, str]:
 
 
 def _hints(suite: str, group: str, name: str) -> tuple[str, ...]:
-    if group == name:  # CTest, whose tests have no file.
+    if group == name and suite != "pytest":  # CTest, whose tests have no file.
         return ()
     if "." in name and group.startswith(f"{suite}."):  # lit
         folder = group.removeprefix(f"{suite}.")

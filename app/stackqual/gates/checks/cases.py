@@ -38,6 +38,16 @@ GRAVITY = {state: rank for rank, state in enumerate(State)}
 """The gravest comes first."""
 
 
+def own_name(name: str) -> str:
+    """A test's name without its suite, class or folder."""
+    head, bracket, parameters = name.partition("[")
+    return head.rpartition("::")[2].rpartition("/")[2].strip() + bracket + parameters
+
+
+def function_of(name: str, file: str | None) -> str:
+    return f"{file}::{own_name(name).partition('[')[0]}"
+
+
 @dataclass(frozen=True, slots=True)
 class Case:
     name: str
@@ -70,20 +80,23 @@ class Results:
     messages: dict[str, str] = field(default_factory=dict)
     confusable: set[str] = field(default_factory=set)
     """Failing tests whose name in the report is also that of a test that does not fail."""
+    dormant: set[str] = field(default_factory=set)
+    """Test functions that stand in the tree and are not in the report, as ``file::function``."""
 
     def packed(self) -> str:
         """Observations are parsed at every step of a qualification, and this is opened once."""
         files = [self.files.get(name, "") for name in self.states]
-        columns = [*self.states], [*self.states.values()], files, self.messages, [*self.confusable]
+        sets = sorted(self.confusable), sorted(self.dormant)
+        columns = [*self.states], [*self.states.values()], files, self.messages, *sets
         return b64encode(zlib.compress(json.dumps(columns).encode())).decode()
 
     @classmethod
     def unpacked(cls, packed: str) -> "Results":
-        names, states, files, messages, confusable = json.loads(zlib.decompress(b64decode(packed)))
+        names, states, files, messages, *sets = json.loads(zlib.decompress(b64decode(packed)))
         known = {state.value: state for state in State}
         return cls(
             dict(zip(names, map(known.__getitem__, states), strict=True)),
             {name: file for name, file in zip(names, files, strict=True) if file},
             messages,
-            set(confusable),
+            *map(set, sets),
         )

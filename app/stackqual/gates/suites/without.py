@@ -12,8 +12,8 @@ from stackqual.domain.trial import Trial
 from stackqual.domain.wording import counted, listed
 from stackqual.gates.checks.case_changes import Comparison, Finding
 from stackqual.gates.checks.cases import State
-from stackqual.gates.tests_items import label
-from stackqual.gates.tests_runs import attempt_of, trouble_of
+from stackqual.gates.suites.items import label
+from stackqual.gates.suites.runs import attempt_of, trouble_of
 
 _NAMED = 100
 _GROUPS = {

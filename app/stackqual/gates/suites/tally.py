@@ -11,18 +11,18 @@ from stackqual.domain.trial import Result, Trial, outcome_of
 from stackqual.domain.wording import counted, listed
 from stackqual.gates.checks.case_changes import TRANSITIONS, Comparison, Finding
 from stackqual.gates.checks.cases import FAILURES, State
-from stackqual.gates.tests_items import label, listed_tests, message_of
-from stackqual.gates.tests_runs import ABNORMAL, trouble_of
+from stackqual.gates.command import UNSTEADY
+from stackqual.gates.suites.items import label, listed_tests, message_of
+from stackqual.gates.suites.runs import ABNORMAL, trouble_of
 
 _MEND = "Read the tests' logs, mend the change and push."
-_STEADY = "Find what makes it unsteady. Every attempt counts, so a rerun will not clear it."
 _REASONS = {
     (Finding.BROKEN, Finding.NEW_FAILING, Finding.WORSE): (
         Code.GATE_FAILED,
         "failed with this change",
         _MEND,
     ),
-    (Finding.UNSTEADY,): (Code.FLAKY, "failed only some of the time", _STEADY),
+    (Finding.UNSTEADY,): (Code.FLAKY, "failed only some of the time", UNSTEADY),
     (Finding.LOST,): (
         Code.INCOMPLETE,
         "passed before and got disabled or dropped",
@@ -32,6 +32,11 @@ _REASONS = {
         Code.INCOMPLETE,
         "failed under a name that a passing test shares",
         "Give each test a name of its own.",
+    ),
+    (Finding.MOVED_FAILING,): (
+        Code.INCOMPLETE,
+        "failed under the name of a failing test that went away",
+        "Repair or skip each in this pull, or in one before it.",
     ),
     (Finding.UNCLEAR,): (
         Code.INCOMPLETE,
@@ -109,7 +114,7 @@ class SuiteTally:
             code, what = Code.INCOMPLETE, "ended in a way that its tests do not explain"
         elif len(troubled) < len(self.candidate):
             code, what = Code.FLAKY, "went wrong only some of the time"
-            transition, step = Transition.FLAKY, _STEADY
+            transition, step = Transition.FLAKY, UNSTEADY
         elif before == {False} and all(trouble_of(run) == ABNORMAL for run in troubled):
             code, what = Code.GATE_FAILED, "goes wrong with this change"
             transition, step = (

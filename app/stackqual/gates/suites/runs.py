@@ -1,24 +1,28 @@
 """One run of a test suite: what is kept of it, and whether it went as a whole."""
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
+from stackqual.domain.errors import MachineFaultError
 from stackqual.domain.observations import Observation, Status
+from stackqual.domain.stack import Change
 from stackqual.domain.wording import counted
 from stackqual.gates.bench import Bench
 from stackqual.gates.checks.case_changes import Attempt, Comparison, compare
-from stackqual.gates.checks.case_files import files_of
+from stackqual.gates.checks.case_files import dormant, files_of
 from stackqual.gates.checks.cases import FAILURES, Report, ReportError, Results, State
-from stackqual.gates.runs import Run
+from stackqual.gates.runs import Run, is_missing_tool
 
 ABNORMAL, PARTIAL = "abnormal", "partial"
 """A run's ``trouble``: an ending that its tests do not explain, or tests left unreported."""
 
 # pytest and lit write a report that looks whole when they give up early.
-_GAVE_UP = (
-    r"^!+ (?:\S+ )?(?:stopping after|Interrupted)|warning: reached (?:maximum number|timeout)"
-)
+_GAVE_UP = r"^!+ (?:\S+ )?(?:stopping after|Interrupted)|warning: reached maximum number"
+_WAS_STOPPED = r"^!+ _pytest\.outcomes\.Exit: |warning: reached timeout"
+_NO_RUNNER = r"python[\d.]*: No module named (?:pytest|lit)$"
+_NOT_FOUND = re.compile(r"[ ']([\w./+-]+)'?: command not found$", re.MULTILINE)
 
 
 def observe(
@@ -31,10 +35,15 @@ def observe(
         report, readable = read_reports(reports), True
     except ReportError as error:
         report, readable = Report(gaps=[str(error)]), False
+    if not readable and (line := run.find(_NO_RUNNER)):
+        raise MachineFaultError(f"{line.split()[-1]} is not installed on the worker")
+    if tool := _missing_tool(report, bench):
+        raise MachineFaultError(f"{tool} is not installed on the worker")
     files = files_of(report.cases, paths, bench.trees["tree"])
     results, texts = condense(report.cases, files, bench.readable)
+    results.dormant = dormant(results, paths, Path(bench.trees["tree"]))
     failing = sum(state in FAILURES for state in results.states.values())
-    if failing and run.find(_GAVE_UP):
+    if run.find(_WAS_STOPPED) or (failing and run.find(_GAVE_UP)):
         report.gaps.append("the runner stopped before it had run every test")
 
     status, message = run.status(fail_on, None)
@@ -70,15 +79,29 @@ def observe(
     )
 
 
+def _missing_tool(report: Report, bench: Bench) -> str | None:
+    """lit says so in its report alone, and such tests would pass as failing on both sides."""
+    own = [str(bench.folder), *bench.trees.values()]
+    names = {
+        name
+        for case in report.cases
+        if case.state is State.FAILED and case.text.startswith("Exit Code: 127")
+        for name in _NOT_FOUND.findall(case.text)
+    }
+    return next((n for n in sorted(names) if is_missing_tool(n, bench.env["PATH"], own)), None)
+
+
 def trouble_of(run: Observation) -> str | None:
     trouble: str | None = run.detail["trouble"]
     return trouble
 
 
 def compared(
-    baseline: Sequence[Observation], candidate: Sequence[Observation], changed: frozenset[str]
+    baseline: Sequence[Observation], candidate: Sequence[Observation], changes: Sequence[Change]
 ) -> Comparison:
-    return _compared(tuple(map(_key, baseline)), tuple(map(_key, candidate)), changed)
+    changed = frozenset(change.path for change in changes)
+    deleted = frozenset(change.path for change in changes if change.status == "deleted")
+    return _compared(tuple(map(_key, baseline)), tuple(map(_key, candidate)), changed, deleted)
 
 
 def attempt_of(run: Observation) -> Attempt:
@@ -99,7 +122,8 @@ def _compared(
     baseline: tuple[tuple[str, bool], ...],
     candidate: tuple[tuple[str, bool], ...],
     changed: frozenset[str],
+    deleted: frozenset[str],
 ) -> Comparison:
     """A settled gate is assessed again whenever another one makes progress."""
     before, after = ([_attempt(*key) for key in side] for side in (baseline, candidate))
-    return compare(before, after, changed)
+    return compare(before, after, changed, deleted)
