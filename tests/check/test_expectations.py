@@ -140,3 +140,18 @@ def test_a_manifest_pins_a_corpus_on_disk(project, tmp_path):
     spoilt = project.check()
     assert spoilt.codes == ["evidence_missing"]
     assert "missing: a.txt; with another SHA-256: b.txt" in spoilt.message
+
+
+def test_one_cause_is_one_group_whatever_the_function_or_the_twins_name(project):
+    rule = "[[gates.corpus.rules]]\nname = 'wait'\neach = 's_set'\npreceded_by = 's_wait'"
+    good = '#!/bin/sh\nprintf "f:\\n s_wait\\n s_set v0\\n" > "$2"'
+    bad = """#!/bin/sh
+        grep -q alpha "$1" && { echo "error: $(basename "$1") is odd" >&2; exit 1; }
+        printf "$(cat "$1"):\\n s_nop\\n s_set v$(wc -c < "$1")\\n" > "$2"
+    """
+    project.start(CORPUS_GATE + rule, tool=good, **{"corpus/a twin.txt": "alpha\n"})
+    project.branch("work", {"tool": bad})
+    assert {g["signature"]: g["count"] for g in project.check().gate("corpus")["groups"]} == {
+        "error: {item} is odd (exit 1)": 2,
+        "rule wait: an instruction lacks the instruction before it": 2,
+    }

@@ -67,3 +67,19 @@ def test_an_item_finds_nothing_of_the_one_before(project):
     project.branch("work", {"tool": tool(litter)})
     assert project.check().counts("corpus") == {"same": 3}
     assert (alive(project), os.listdir(project.marks)) == ([], ["pids"])
+
+
+def test_a_killed_runner_leaves_no_process(project):
+    project.start()
+    once = f"if mkdir $MARKS/once; then {FAMILY} kill -KILL $PPID; wait; fi"
+    project.branch("work", {"tool": tool(once)})
+    assert project.check().counts("corpus") == {"same": 3}
+    assert (len(project.marked("pids")), alive(project)) == (4, [])
+
+
+def test_each_item_has_a_temporary_folder_of_its_own(project):
+    body = """mkdir "$TMPDIR/fixed" || exit 1; echo "$TMPDIR" > "$2"
+              grep -q beta "$1" && rm -r "$TMPDIR"; exit 0"""
+    project.start(CORPUS_GATE + "jobs = 1", tool=tool(body))
+    project.branch("work", {"README": "x"})
+    assert project.check().counts("corpus") == {"same": 3}

@@ -69,3 +69,22 @@ def test_claims_past_the_limit_are_not_dropped():
 @given(st.text(st.characters(codec="utf-8"), max_size=80))
 def test_no_text_below_a_claim_hides_it(rest):
     assert claims(f"Expect: improvement\n\nExpect: {rest}")[0] == "improvement"
+
+
+@pytest.mark.parametrize("words", ["no-chnage", "no chnage", "imporvement", "sppedup gemm 8"])
+def test_a_slip_in_the_first_word_is_not_dropped(words):
+    assert claims(f"Expect: {words}") == ["unreadable"]
+
+
+@pytest.mark.parametrize(
+    ("words", "found"),
+    [
+        ("no-change, speedup gemm 8x", ["no-change", ("speedup", "gemm", 8)]),
+        ("no-change. Expect: speedup a 2x", ["no-change", ("speedup", "a", 2)]),
+        ("speedup a 2x and speedup b 3x", [("speedup", "a", 2), ("speedup", "b", 3)]),
+        ("speedup a 2x; improvement", [("speedup", "a", 2), "improvement"]),
+        ("improvement, no change to the others", ["improvement"]),
+    ],
+)
+def test_a_second_claim_on_the_line_is_no_remark(words, found):
+    assert claims(f"Expect: {words}") == found

@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stackqual.domain.observations import Observation, Status
 from stackqual.domain.reports import ItemReport
-from stackqual.domain.signatures import groups, signature
+from stackqual.domain.signatures import groups, signature, signature_of
 
 
 @pytest.mark.parametrize(
@@ -37,3 +38,21 @@ def test_groups_come_gravest_and_largest_first():
     found = groups(items)
     assert [(g.signature, g.count) for g in found] == [("common", 4), ("rare", 1), ("old", 5)]
     assert found[0].paths == ("i6", "i7", "i8")
+
+
+@pytest.mark.parametrize(
+    ("detail", "general"),
+    [
+        ({"problems": {"elf": ["no longer exported: k and 3 more"]}}, "elf: no longer exported"),
+        ({"problems": {"elf": ["it no longer describes k"]}}, "elf: it no longer describes"),
+        ({"problems": {"validate": ["gemm.o: bad at 0x10"]}}, "validate: {item}: bad at {address}"),
+        (
+            {"difference": {"problem": None, "non_finite": 0}},
+            "elements differ beyond the tolerance",
+        ),
+        ({"difference": {"problem": "short", "non_finite": 0}}, "it has {n} elements"),
+    ],
+)
+def test_a_check_is_known_by_what_it_found(detail, general):
+    run = Observation(Status.WRONG, "it has 3 elements", detail=detail)
+    assert signature_of(run, "gemm.o") == general

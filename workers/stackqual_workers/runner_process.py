@@ -17,6 +17,7 @@ from greenlet import getcurrent, greenlet
 from stackqual.domain.errors import MachineFaultError
 from stackqual.domain.fields import Limits
 from stackqual.gates.runs import Ending
+from stackqual_workers.orphans import end_orphans
 
 _SCRIPT = Path(__file__).with_name("runner.py")
 _PROGRAMS_FAULT = {errno.ENOENT, errno.EACCES, errno.ENOEXEC, errno.ENOTDIR, errno.ELOOP}
@@ -61,6 +62,8 @@ class RunnerProcess:
         else:
             (answer,) = self._exchange() or [None]
         if answer is None:
+            if self._process and self._process.returncode:
+                end_orphans(stderr)
             raise MachineFaultError("the runner process ended before the command did")
         if (number := answer.get("errno")) is None:
             return Ending(**answer)

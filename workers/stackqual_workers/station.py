@@ -6,7 +6,7 @@ from pathlib import Path
 
 from stackqual_workers import folders
 
-_STEPS = ("input", "output")
+_STEPS = ("input", "output", "tmp")
 
 
 class Station:
@@ -18,9 +18,18 @@ class Station:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._mode = folder.stat().st_mode
+        self._tmp, self._has_tmp = f"{folder}/tmp", False
+
+    def tmp(self) -> str:
+        """An empty folder that no other task sees."""
+        if not self._has_tmp:
+            os.mkdir(self._tmp)
+            self._has_tmp = True
+        return self._tmp
 
     def clear(self) -> bool:
         """Leave only empty folders and an empty log. False if the folder is of no further use."""
+        self._has_tmp = False
         try:
             if os.lstat(self.folder).st_mode == self._mode:
                 self._empty(str(self.folder), top=True)
@@ -35,6 +44,7 @@ class Station:
             status = os.lstat(path := f"{folder}/{name}")
             if top and name in _STEPS and status.st_mode == self._mode:
                 self._empty(path, top=False)
+                self._has_tmp |= name == "tmp"
             elif stat.S_ISDIR(status.st_mode):
                 os.chmod(path, 0o700)
                 self._empty(path, top=False)

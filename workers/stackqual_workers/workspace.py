@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from stackqual.domain.fields import Limits
+from stackqual.domain.gate import Gate
 from stackqual.domain.jobs import GateRecipe
 from stackqual.gates.bench import Bench
 from stackqual.git.sources import MirrorSources
@@ -75,11 +76,14 @@ class Workspace:
     ) -> Iterator[Bench]:
         runner, station = self.runner(), self._station()
         try:
+            # Items run side by side, and a tool may give its temporary file a fixed name.
+            has_items = isinstance(limits, Gate) and limits.corpus_name is not None
+            own = {"TMPDIR": station.tmp()} if has_items else {}
             yield Bench(
                 runner=runner,
                 blobs=self.blobs,
                 limits=limits,
-                env=self._env | limits.env,
+                env={**self._env, **own, **limits.env},
                 folder=station.folder,
                 trees={name: str(path) for name, path in trees.items()},
                 cell=recipe.cell if recipe else {},

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from posixpath import basename, splitext
 
+from stackqual.domain.observations import Observation
 from stackqual.domain.reports import Group, ItemReport
 from stackqual.domain.transitions import Transition
 
@@ -22,6 +23,23 @@ _VARYING = re.compile(
     r"|(?P<n>(?<![\w.])-?\d++(?:[.,]\d++)*+(?:e[-+]?\d++)?+(?!\w))",
     re.I,
 )
+_STAGED = re.compile(r"\{scratch\}/(?:input|output|rewritten)/[^/]+|.*/\{item\}")
+_ELF_NAMES = re.compile(r"(?:: |(?<=describes) ).*", re.DOTALL)
+
+
+def signature_of(run: Observation, path: str) -> str:
+    """What a check found, without the symbols, operands and values that it found it in."""
+    parts = {
+        check: signature(_ELF_NAMES.sub("", found[0]) if check == "elf" else found[0], path)
+        for check, found in run.detail.get("problems", {}).items()
+    }
+    for violation in run.detail.get("violations", ()):
+        parts.setdefault(violation["check"], f"an instruction {violation['what']}")
+    if (difference := run.detail.get("difference")) and not difference["problem"]:
+        how = "by a NaN or an infinity" if difference["non_finite"] else "beyond the tolerance"
+        return f"elements differ {how}"
+    found = "; ".join(f"{check}: {what}" for check, what in parts.items())
+    return found or signature(run.message, path)
 
 
 def signature(message: str, path: str) -> str:
@@ -36,7 +54,7 @@ def signature(message: str, path: str) -> str:
 
 
 def _general(match: re.Match[str]) -> str:
-    if match["path"] and match["path"].endswith("/{item}"):
+    if match["path"] and _STAGED.fullmatch(match["path"]):
         return "{item}"
     return match["kept"] or match["site"] or f"{{{match.lastgroup}}}"
 

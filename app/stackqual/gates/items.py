@@ -94,6 +94,7 @@ class ItemGate(RunningGate):
             items = [item for item in items if selected(item.path)]
         tally, pending = Tally(trial, self.must_pass, self.expected), False
         effect = Effect(trial, self.must_exercise)
+        ran_as = {item.key: item.path for item in items}
         for values in product(*map(dict.fromkeys, self.matrix.values())):
             cell = dict(zip(self.matrix, values, strict=True))
             tasks = self.tasks(trial, cell, items)
@@ -105,7 +106,7 @@ class ItemGate(RunningGate):
                 for item in items:
                     key = task.key if (task := tasks.ready.get(item.key)) else ""
                     runs = baseline.get(key, []), candidate.get(key, [])
-                    tally.add(item, cell, *runs, obstacle=tasks.unready.get(item.key))
+                    tally.add(item, cell, *runs, tasks.unready.get(item.key), ran_as[item.key])
                     effect.add(item.path, *runs)
         if pending:
             return Result(Outcome.RUNNING, "Running.")

@@ -68,6 +68,7 @@ class RewriterGate(InspectingGate):
 
         if not any(problems.values()):
             return self.inspect(first, task, rewritten, bench)
+        problems = {check: list(map(bench.readable, found)) for check, found in problems.items()}
         wrong = replace(
             first,
             status=Status.WRONG,

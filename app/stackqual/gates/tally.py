@@ -8,7 +8,7 @@ from stackqual.domain.globs import path_matcher
 from stackqual.domain.observations import Observation
 from stackqual.domain.reasons import Code, Reason
 from stackqual.domain.reports import CellReport, Counts, ItemReport
-from stackqual.domain.signatures import signature
+from stackqual.domain.signatures import signature, signature_of
 from stackqual.domain.transitions import Runs, Transition, same_outcomes, transition
 from stackqual.domain.trial import Result, Trial, fault_reason, outcome_of
 from stackqual.domain.wording import cell_name, counted, listed
@@ -42,7 +42,9 @@ class Tally:
         baseline: Runs,
         candidate: Runs,
         obstacle: Observation | None,
+        ran_as: str,
     ) -> None:
+        """``ran_as`` is the path that ran for all items of this content, and that messages name."""
         path, ok = source.path, bool(candidate) and all(run.ok for run in candidate)
         kind = transition(baseline, candidate)
         if ok and self.trial.baseline is None:
@@ -62,13 +64,14 @@ class Tally:
         if kind is Transition.SAME or (harmless and len(self.items[kind]) >= HARMLESS_KEPT):
             return
         message = _message(kind, baseline, candidate, obstacle)
-        cause = next((run.message for run in candidate if not run.ok), message)
+        failure = next((run for run in candidate if not run.ok), None)
+        cause = signature_of(failure, ran_as) if failure else signature(message, ran_as)
         item = ItemReport(
             path=path,
             cell=cell,
             transition=kind,
             message=f"{message}; expected: {expected}" if expected else message,
-            signature=None if harmless else signature(cause, path),
+            signature=None if harmless else cause,
             expected=expected,
             baseline=tuple(baseline),
             candidate=(obstacle,) if obstacle else tuple(candidate),

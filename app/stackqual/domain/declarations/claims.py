@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
 
 from stackqual.domain.declarations.markup import blocks
 from stackqual.domain.declarations.references import Symbols
@@ -14,6 +15,13 @@ _REMARK = r"(?:[,;:.] .*| [-(\u2013\u2014].*)?"
 _PLAIN = re.compile(rf"(no[-_ \u2010-\u2013]?changes?|improvements?){_REMARK}", re.I)
 _SPEEDUP = re.compile(rf"speed[- ]?up (.+?) (\d{{1,9}}(?:\.\d{{1,9}})?) ?[x×]{_REMARK}", re.I)
 _ATTEMPT = re.compile(r"\bno\W?chan|unchanged|\bimpro|\bspeed|\d ?[x×](?!\w)", re.I)
+_KEYWORDS = ("no-change", "improvement", "speedup")
+# A further claim on the line must not pass for a remark.
+_NEXT = re.compile(
+    r"(?:[,;.] (?:and )?| and )"
+    r"(?:expect ?: ?|(?=speed[- ]?up |(?:no[-_ ]?changes?|improvements?)(?:$|[,;.]| and )))",
+    re.I,
+)
 
 
 def expectations_in(texts: Iterable[str]) -> tuple[Expectation, ...]:
@@ -21,7 +29,8 @@ def expectations_in(texts: Iterable[str]) -> tuple[Expectation, ...]:
     found: dict[tuple[object, ...], Expectation] = {}
     for text in filter(_HINT.search, texts):
         for line in _lines(text):
-            if (match := _LINE.fullmatch(line)) and (claim := _claim(match[1], line[:200])):
+            parts = _NEXT.split(match[1]) if (match := _LINE.fullmatch(line)) else []
+            for claim in filter(None, (_claim(part, line[:200]) for part in parts)):
                 key = claim.claim, claim.name, claim.factor
                 found.setdefault(key if claim.claim != "unreadable" else (line,), claim)
     claims = list(found.values())
@@ -44,4 +53,8 @@ def _claim(words: str, quote: str) -> Expectation | None:
     if (speedup := _SPEEDUP.fullmatch(words)) and (factor := float(speedup[2])):
         return Expectation(claim="speedup", quote=quote, name=speedup[1], factor=factor)
     # "Expect: 4, got 5" is a bug report. A mistyped claim must not be dropped like one.
-    return Expectation(claim="unreadable", quote=quote) if _ATTEMPT.search(words) else None
+    first, second, *_ = *words.lower().split(), "", ""
+    mistyped = _ATTEMPT.search(words) or any(
+        get_close_matches(start, _KEYWORDS, 1, 0.8) for start in (first, f"{first}-{second}")
+    )
+    return Expectation(claim="unreadable", quote=quote) if mistyped else None
