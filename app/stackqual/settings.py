@@ -25,6 +25,16 @@ class Settings(BaseSettings):
         default_factory=lambda: user_data_path("stackqual")
     )
     webhook_secret: SecretStr | None = None
+    github_url: str = "https://github.com"
+    github_api_url: str | None = None
+    github_token: SecretStr | None = None
+    github_app_id: str | None = None
+    github_private_key_file: Path | None = None
+    github_client_id: str | None = None
+    github_client_secret: SecretStr | None = None
+    public_url: str | None = None
+    reconcile_seconds: float = Field(default=60, ge=0.1)
+    requalify_seconds: float = Field(default=60, ge=0)
     bots: Names = ("graphite-app[bot]", "mergify[bot]", "github-actions[bot]")
     slots: int = Field(default_factory=lambda: os.cpu_count() or 1, ge=1)
     labels: Names = ()
@@ -32,6 +42,8 @@ class Settings(BaseSettings):
     work_trees: int = Field(default=12, ge=1)
     lease_seconds: float = Field(default=30, ge=2)
     sandbox: Literal["auto", "required", "off"] = "auto"
+    sandbox_paths: Names = ()
+    sandbox_devices: Names = ()
 
 
 def load_settings(home: Path | None = None) -> Settings:

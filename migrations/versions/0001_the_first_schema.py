@@ -9,6 +9,19 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "audit_log",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("at", sa.DateTime(), nullable=False),
+        sa.Column("actor", sa.Text(), nullable=False),
+        sa.Column("action", sa.Text(), nullable=False),
+        sa.Column("repo", sa.Text(), nullable=True),
+        sa.Column("subject", sa.Text(), nullable=False),
+        sa.Column("detail", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_audit_log"),
+    )
+    op.create_index("ix_audit_log_repo", "audit_log", ["repo"])
+
+    op.create_table(
         "deliveries",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("guid", sa.Text(), nullable=True),
@@ -55,6 +68,8 @@ def upgrade() -> None:
         sa.Column("url", sa.Text(), nullable=False),
         sa.Column("default_branch", sa.Text(), nullable=False),
         sa.Column("policy_path", sa.Text(), nullable=True),
+        sa.Column("private", sa.Boolean(), nullable=False),
+        sa.Column("added_at", sa.DateTime(), nullable=False),
         sa.PrimaryKeyConstraint("id", name="pk_repositories"),
         sa.UniqueConstraint("key", "local", name="uq_repositories_key_local"),
     )
@@ -82,6 +97,17 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("repository_id", "number", "id", name="pk_comments"),
     )
     op.create_table(
+        "permissions",
+        sa.Column("repository_id", sa.Integer(), nullable=False),
+        sa.Column("login", sa.Text(), nullable=False),
+        sa.Column("role", sa.Text(), nullable=True),
+        sa.Column("asked_at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["repository_id"], ["repositories.id"], name="fk_permissions_repository_id"
+        ),
+        sa.PrimaryKeyConstraint("repository_id", "login", name="pk_permissions"),
+    )
+    op.create_table(
         "pulls",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("repository_id", sa.Integer(), nullable=False),
@@ -98,6 +124,8 @@ def upgrade() -> None:
         sa.Column("problem", sa.Text(), nullable=True),
         sa.Column("tries", sa.Integer(), nullable=False),
         sa.Column("retry_at", sa.DateTime(), nullable=True),
+        sa.Column("requalify_at", sa.DateTime(), nullable=True),
+        sa.Column("unreported", sa.Integer(), nullable=False),
         sa.ForeignKeyConstraint(
             ["repository_id"], ["repositories.id"], name="fk_pulls_repository_id"
         ),
@@ -109,7 +137,9 @@ def upgrade() -> None:
         "ix_pulls_repository_id_native_stack", "pulls", ["repository_id", "native_stack"]
     )
     op.create_index("ix_pulls_repository_id_stale", "pulls", ["repository_id", "stale"])
+    op.create_index("ix_pulls_requalify_at", "pulls", ["requalify_at"])
     op.create_index("ix_pulls_stale", "pulls", ["stale"])
+    op.create_index("ix_pulls_unreported", "pulls", ["unreported"])
 
     op.create_table(
         "targets",
@@ -117,6 +147,7 @@ def upgrade() -> None:
         sa.Column("branch", sa.Text(), nullable=False),
         sa.Column("commit", sa.Text(), nullable=False),
         sa.Column("pushes", sa.Integer(), nullable=False),
+        sa.Column("unweighed", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(
             ["repository_id"], ["repositories.id"], name="fk_targets_repository_id"
         ),
@@ -144,6 +175,7 @@ def upgrade() -> None:
         sa.Column("verdict", sa.Text(), nullable=True),
         sa.Column("trees", sa.JSON(), nullable=False),
         sa.Column("dirty", sa.Boolean(), nullable=False),
+        sa.Column("stands_at", sa.Text(), nullable=True),
         sa.Column("superseded", sa.Boolean(), nullable=False),
         sa.Column("created_at", sa.DateTime(), nullable=False),
         sa.ForeignKeyConstraint(["pull_id"], ["pulls.id"], name="fk_qualifications_pull_id"),

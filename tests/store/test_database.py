@@ -10,7 +10,8 @@ from alembic.script import ScriptDirectory
 from stackqual.domain.errors import StackqualError
 from stackqual.resources import resource
 from stackqual.store.database import SCHEMA, Database
-from stackqual.store.tables import Base, TokenRow
+from stackqual.store.tables import Base
+from stackqual.store.tables.access import TokenRow
 
 
 def test_the_migrations_give_the_models_schema(tmp_path):

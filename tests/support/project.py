@@ -12,6 +12,7 @@ from tests.support.repos import Repo
 
 NAME = "acme/widgets"
 STACKQUAL = [sys.executable, "-m", "stackqual"]
+_UNBOXED = {"STACKQUAL_SANDBOX": "off"}  # A sandbox would hide $MARKS.
 
 COPY = '#!/bin/sh\ncp "$1" "$2"\n'
 CORPUS_GATE = """
@@ -34,7 +35,7 @@ def tool(body):
 def environment(home, **more):
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("STACKQUAL_")}
     inherited.pop("PYTHONDONTWRITEBYTECODE", None)  # Hundreds of starts would each compile it all.
-    return inherited | {"STACKQUAL_HOME": str(home), "STACKQUAL_SLOTS": "2", **more}
+    return inherited | {"STACKQUAL_HOME": str(home), "STACKQUAL_SLOTS": "2", **_UNBOXED, **more}
 
 
 def wait_for(condition, seconds=90):

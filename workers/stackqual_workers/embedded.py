@@ -9,6 +9,7 @@ from functools import partial
 from stackqual.domain.errors import MachineFaultError, StackqualError
 from stackqual.services.advance import advance_dirty
 from stackqual.services.context import Context, TaskName
+from stackqual.services.duties import DUTIES
 from stackqual.services.leases import trees_in_use
 from stackqual.services.refresh import refresh
 from stackqual.services.scout import Fields, scout, stored_field
@@ -48,6 +49,8 @@ def embedded_workers(context: Context, check: Fields | None = None) -> Iterator[
         }
         if service:
             handlers[TaskName.REFRESH] = door.guard(partial(refresh, context))
+            for name, duty in DUTIES.items() if context.github else ():
+                handlers[name] = door.guard(partial(duty.run, context))
             resume_service(context)
         app = create_app(_BROKER, scratch.name, handlers)
         app.set_default()  # The pool's threads find the tasks through it.
@@ -63,7 +66,9 @@ def embedded_workers(context: Context, check: Fields | None = None) -> Iterator[
                 without_gossip=True,
             )
             threading.Thread(target=worker.start, daemon=True).start()
-        context.send = lambda name: app.send_task(name.value, ignore_result=True)
+        context.send = lambda name: (
+            name in handlers and app.send_task(name.value, ignore_result=True)
+        )
         threading.Thread(target=_sweeper, args=(context, run, door), daemon=True).start()
         try:
             yield run

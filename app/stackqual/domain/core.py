@@ -22,6 +22,7 @@ from stackqual.domain.probe import Probe
 from stackqual.domain.reasons import FAILING, Code, Reason
 from stackqual.domain.reports import GateReport, Judgement, Outcome, ProbeReport, State, Verdict
 from stackqual.domain.signatures import groups
+from stackqual.domain.stack import Outsider
 from stackqual.domain.trial import Result
 
 _NOT_APPLICABLE = Result(Outcome.NOT_APPLICABLE, "The pull touches none of its paths.")
@@ -63,6 +64,8 @@ def walk(facts: Facts) -> tuple[list[Want], Judgement]:
         return [], _unrun(facts, Policy(), [invalid], "")
     if note := out_of_scope(policy, stack):
         return [], Judgement(state=State.OUT_OF_SCOPE, notes=(note,))
+    if waiting := [_approval_needed(o) for o in stack.outsiders if o.approved_by is None]:
+        return [], _unrun(facts, policy, waiting, "Its code waits for approval.")
     if stack.baseline is None or stack.candidate is None:
         return _without_candidate(facts, policy)
     if stack.candidate.tree == stack.baseline.tree:
@@ -95,6 +98,18 @@ def walk(facts: Facts) -> tuple[list[Want], Judgement]:
         gates=_reports(policy, results, assessment.runs),
         probe=tuple(tried),
         items={name: result.items for name, result in results.items()},
+    )
+
+
+def _approval_needed(outsider: Outsider) -> Reason:
+    return Reason(
+        code=Code.APPROVAL_NEEDED,
+        message=f"{outsider.pull} is from {outsider.author or 'a deleted account'}, who is not "
+        f"known to have write access. Nothing runs until head {outsider.head[:10]} is approved.",
+        next_step="Someone with write access reads it, and then comments on it: "
+        f"`/stackqual approve {outsider.head}`",
+        pulls=(outsider.pull,),
+        commits=(outsider.head,),
     )
 
 

@@ -17,9 +17,11 @@ class Qualification(Judgement, Stack):
     stack_verdict: Verdict | None = None
     """The worst verdict of this layer and its unmerged chain. Null while that is open."""
     ready: bool = False
-    """It passed on the target as it is now, is no draft, and every prerequisite has merged."""
+    """It passed, is no draft, every prerequisite has merged, and no requalification is due."""
     fresh: bool = True
     """The target has not moved since ``base``, nor since any layer below was judged."""
+    requalification_due: bool = False
+    """The target has moved in a way that the policy's ``requalify`` minds, or may have."""
     policy: str | None = None
     """Where the policy came from."""
 
@@ -42,6 +44,6 @@ def stack_verdict(own: Standing, chain: Mapping[str, Standing]) -> Verdict | Non
     return worst if worst is Verdict.FAIL and own.state.settled else None
 
 
-def is_ready(stack: Stack, verdict: Verdict | None, fresh: bool) -> bool:
+def is_ready(stack: Stack, verdict: Verdict | None, due: bool) -> bool:
     landed = all(prerequisite.merged for prerequisite in stack.prerequisites)
-    return verdict is Verdict.PASS and fresh and landed and not stack.draft
+    return verdict is Verdict.PASS and not due and landed and not stack.draft

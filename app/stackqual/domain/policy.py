@@ -1,7 +1,7 @@
 """The policy that judges a pull."""
 
 from collections.abc import Iterable
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -41,6 +41,7 @@ class ProbeSettings(Table):
 class Policy(Table):
     targets: Globs | None = None
     paths: Globs | None = None
+    requalify: Literal["overlap", "always", "never"] = "overlap"
     builds: dict[str, Build] = Field(default_factory=dict)
     corpora: dict[str, Corpus] = Field(default_factory=dict)
     gates: dict[str, Gate] = Field(default_factory=dict)

@@ -63,11 +63,19 @@ class OwnRange(Record):
     by: str
 
 
+class Approval(Record):
+    """Lets one head of an outsider's pull run."""
+
+    head: str
+    by: str
+
+
 class Edits(Record):
     """What maintainers have said of a pull. No event from GitHub changes it."""
 
     edges: tuple[EdgeEdit, ...] = ()
     range: OwnRange | None = None
+    approvals: tuple[Approval, ...] = ()
 
     def removes(self, name: str) -> bool:
         return any(e.action == "remove" and e.pull.lower() == name.lower() for e in self.edges)
@@ -76,7 +84,7 @@ class Edits(Record):
 class Pull(Record):
     repo: str
     number: int | None
-    """None for a local branch."""
+    """None for a local branch or a merge group."""
     title: str = ""
     body: str = ""
     author: str = ""

@@ -30,6 +30,7 @@ class Code(StrEnum):
     EVIDENCE_MISSING = "evidence_missing"
     NOT_EXERCISED = "not_exercised"
     EXPECTATION_UNMET = "expectation_unmet"
+    APPROVAL_NEEDED = "approval_needed"
 
     # These appear only as notes.
     STALE_PREREQUISITE = "stale_prerequisite"

@@ -44,10 +44,19 @@ class Layer:
     merge_base: str
 
 
+class Outsider(Record):
+    """A layer whose author lacks write access."""
+
+    pull: str
+    head: str
+    author: str
+    approved_by: str | None
+
+
 class Stack(Record):
     repo: str
     number: int | None
-    """Null for a local branch."""
+    """Null for a local branch or a merge group."""
     pull: str
     title: str
     draft: bool
@@ -69,6 +78,8 @@ class Stack(Record):
     """The own changes that are applied to base, in order. This pull's is the last."""
     carried: tuple[str, ...] = ()
     """Open pulls that the branch carries without declaring them."""
+    outsiders: tuple[Outsider, ...] = ()
+    """Nothing runs until each is approved, and then only in a sandbox."""
     expectations: tuple[Expectation, ...] = ()
     """What its text claims with ``Expect:``."""
     reasons: tuple[Reason, ...] = ()

@@ -43,6 +43,10 @@ def read_file(mirror: Mirror, tree: str, path: str) -> bytes | None:
     return entry.data if isinstance(entry, pygit2.Blob) else None
 
 
+def has_path(mirror: Mirror, tree: str, path: str) -> bool:
+    return _entry(mirror, tree, path) is not None
+
+
 def read_blob(mirror: Mirror, blob: str) -> bytes:
     return mirror.repository[blob].peel(pygit2.Blob).data
 

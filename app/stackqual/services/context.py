@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 from enum import StrEnum
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from stackqual.domain.errors import StackqualError
 from stackqual.domain.pulls import check_repo_name
@@ -12,6 +12,9 @@ from stackqual.settings import Settings
 from stackqual.store.blobs import BlobStore
 from stackqual.store.database import Database
 
+if TYPE_CHECKING:
+    from stackqual.github.client import GitHub
+
 
 class TaskName(StrEnum):
     """Messages carry nothing. Each only tells a worker to look in the database."""
@@ -19,6 +22,9 @@ class TaskName(StrEnum):
     REFRESH = "stackqual.refresh"
     ADVANCE = "stackqual.advance"
     WORK = "stackqual.work"
+    RECONCILE = "stackqual.reconcile"
+    OBEY = "stackqual.obey"
+    REPORT = "stackqual.report"
 
 
 class Context:
@@ -31,6 +37,12 @@ class Context:
             message = f"{settings.home} cannot be used as the home folder: {error.strerror}."
             raise StackqualError(message) from error
         self.blobs = BlobStore(settings.home / "blobs")
+        self.github: GitHub | None = None
+        """None without credentials."""
+        if settings.github_token or settings.github_app_id:
+            from stackqual.github import client  # slow to import
+
+            self.github = client.GitHub(settings)
         self.advanced = threading.Event()
         """Set whenever this process stores a judgement, so that one who waits need not poll."""
         self.send: Callable[[TaskName], object] = lambda name: None
@@ -41,6 +53,8 @@ class Context:
 
     def __exit__(self, *exception: object) -> None:
         self.database.close()
+        if self.github:
+            self.github.close()
 
     def mirror(self, repo: str) -> Mirror:
         return Mirror(self.settings.home / "mirrors" / f"{check_repo_name(repo).lower()}.git")

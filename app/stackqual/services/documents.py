@@ -10,7 +10,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from stackqual.domain.document import Qualification, Standing, is_ready, stack_verdict
-from stackqual.domain.errors import NotFoundError
+from stackqual.domain.errors import NotFoundError, StackqualError
 from stackqual.domain.pulls import split_name
 from stackqual.domain.reasons import Code, Reason
 from stackqual.domain.reports import State, Verdict
@@ -38,6 +38,15 @@ def find_pull(session: Session, repo: str, number: int) -> PullRow:
     raise NotFoundError(f"{repository.name} has no pull {number} that stackqual has heard of.")
 
 
+def find_open_pull(session: Session, repo: str, number: int) -> PullRow:
+    """For those who would change it."""
+    repositories.registered(session, repo)
+    row = find_pull(session, repo, number)
+    if row.state != "open":
+        raise StackqualError(f"{row.pull.name} is {row.state}, so nothing can be asked of it.")
+    return row
+
+
 def pull_document(session: Session, pull: PullRow) -> Qualification:
     if pull.stale and pull.state == "open":
         return _unresolved(pull)
@@ -50,18 +59,20 @@ def pull_document(session: Session, pull: PullRow) -> Qualification:
 def document(session: Session, row: QualificationRow) -> Qualification:
     stack, judgement, pull = row.inputs.stack, row.judgement, row.pull
     target = repositories.target(session, pull.repository_id, stack.target)
-    fresh = target is not None and not target.pushes and target.commit == stack.base
+    tip = target.commit if target and not target.pushes else None
+    due = tip is None or tip not in (stack.base, row.stands_at)
     current = (
         not (row.superseded or pull.stale) and pull.state == "open" and row.head == pull.pull.head
     )
     own, chain = Standing(judgement.state, judgement.verdict), _chain(session, row)
-    fresh = fresh and all(layer.same_base for layer in chain.values())
+    fresh = tip == stack.base and all(layer.same_base for layer in chain.values())
     return Qualification(
         **dict(stack) | dict(judgement) | {"title": pull.pull.title},
         id=row.id,
         stack_verdict=stack_verdict(own, chain),
-        ready=current and is_ready(stack, judgement.verdict, fresh),
+        ready=current and is_ready(stack, judgement.verdict, due),
         fresh=fresh,
+        requalification_due=due,
         policy=row.inputs.policy.name,
     )
 
@@ -78,7 +89,7 @@ def _chain(session: Session, row: QualificationRow) -> dict[str, Standing]:
     for repo, heads in by_repo.items():
         if repo == stack.repo.lower():
             layers = _layers(session, row, row.pull.repository_id, row.run, heads)
-        elif other := repositories.find(session, repo):
+        elif other := repositories.seen_from(session, row.pull.repository, repo):
             layers = _layers(session, row, other.id, SERVICE, heads)
         else:
             continue

@@ -20,8 +20,8 @@ from stackqual.domain.pulls import (
 )
 from stackqual.git.history import holds
 from stackqual.services.context import Context, TaskName
-from stackqual.services.documents import find_pull
-from stackqual.store import pulls, repositories
+from stackqual.services.documents import find_open_pull, find_pull
+from stackqual.store import pulls
 from stackqual.store.tables import PullRow
 
 Action = Literal["add", "remove", "undo"]
@@ -37,7 +37,7 @@ def edit_edge(
 ) -> None:
     """A pull has one edit for each other pull, so this replaces any earlier one."""
     with context.database.write() as session:
-        row = _open_pull(session, repo, number)
+        row = find_open_pull(session, repo, number)
         known = pulls.StoredPulls(session, row.repository)
         branches = BaseBranches(known, row.repository.default_branch)
         name, edits = _full_name(row.pull.repo, other), row.pull.edits
@@ -59,7 +59,7 @@ def edit_edge(
 
 def state_range(context: Context, repo: str, number: int, after: str, by: str) -> None:
     with context.database.read() as session:
-        pull = _open_pull(session, repo, number).pull
+        pull = find_open_pull(session, repo, number).pull
     if not re.fullmatch(r"[0-9a-f]{40}", after := after.lower()):
         raise StackqualError(f"{after!r} is not a commit id; give all 40 hex digits.")
     mirror = context.mirror(pull.repo)
@@ -80,19 +80,11 @@ def withdraw_range(context: Context, repo: str, number: int) -> None:
 
 def _set_range(context: Context, repo: str, number: int, stated: OwnRange | None) -> None:
     with context.database.write() as session:
-        row = _open_pull(session, repo, number)
+        row = find_open_pull(session, repo, number)
         if not (stated or row.pull.edits.range):
             raise NotFoundError(f"No range has been stated for {row.pull.name}.")
         _store(session, row, row.pull.edits.model_copy(update={"range": stated}))
     context.send(TaskName.REFRESH)
-
-
-def _open_pull(session: Session, repo: str, number: int) -> PullRow:
-    repositories.registered(session, repo)
-    row = find_pull(session, repo, number)
-    if row.state != "open":
-        raise StackqualError(f"{row.pull.name} is {row.state}, so it cannot be edited.")
-    return row
 
 
 def _full_name(repo: str, written: str) -> str:

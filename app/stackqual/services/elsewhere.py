@@ -1,6 +1,7 @@
 """Prerequisites in other registered repositories, whose candidates the gates get to see."""
 
 from collections import defaultdict
+from dataclasses import dataclass, field
 from functools import cache, partial
 
 from sqlalchemy.orm import Session
@@ -17,30 +18,39 @@ from stackqual.store import pulls, repositories
 from stackqual.store.tables import RepositoryRow
 
 
-def candidates_elsewhere(context: Context, stack: Stack) -> tuple[dict[str, str], list[Reason]]:
-    """For each such repository a tree, fetched into this one's mirror, or else a reason."""
+@dataclass
+class Elsewhere:
+    trees: dict[str, str] = field(default_factory=dict)
+    """By repository, and fetched into this one's mirror."""
+    layers: list[Layer] = field(default_factory=list)
+    obstacles: list[Reason] = field(default_factory=list)
+
+
+def candidates_elsewhere(context: Context, stack: Stack, *, served: bool) -> Elsewhere:
     named = defaultdict(list)
     for prerequisite in stack.prerequisites:
         if (repo := split_name(prerequisite.pull)[0].lower()) != stack.repo.lower():
             named[repo].append(prerequisite.pull)
-    trees, reasons = {}, []
+    elsewhere = Elsewhere()
     with context.database.read() as session:
+        viewer = repositories.find(session, stack.repo) if served else None
         for repo, names in named.items():
-            if (repository := repositories.find(session, repo)) is None:
+            if (repository := repositories.seen_from(session, viewer, repo)) is None:
                 continue
             found = _candidate(context, session, repository, names)
             if isinstance(found, Reason):
-                reasons.append(found)
+                elsewhere.obstacles.append(found)
             else:
-                mirror = context.mirror(stack.repo)
-                mirror.fetch_commits(str(context.mirror(repo).path), [found])
-                trees[repository.name] = mirror.tree_of(found)
-    return trees, reasons
+                mirror, (commit, layers) = context.mirror(stack.repo), found
+                mirror.fetch_commits(str(context.mirror(repo).path), [commit])
+                elsewhere.trees[repository.name] = mirror.tree_of(commit)
+                elsewhere.layers += layers
+    return elsewhere
 
 
 def _candidate(
     context: Context, session: Session, repository: RepositoryRow, names: list[str]
-) -> str | Reason:
+) -> tuple[str, list[Layer]] | Reason:
     """Its target with the unmerged ones of these pulls, and all that they need, applied."""
 
     def reason(code: Code, problem: str) -> Reason:
@@ -70,4 +80,4 @@ def _candidate(
     composition = compose(mirror, base, list(layers.values()))
     if composition.conflict:
         return reason(Code.CONFLICT, f"they clash in {listed(composition.conflict.files)}.")
-    return composition.steps[-1].commit
+    return composition.steps[-1].commit, list(layers.values())

@@ -12,6 +12,7 @@ from stackqual.domain.stack import Stack
 from stackqual.gates.policy_file import SIZE_LIMIT, parse_policy, policy_text
 from stackqual.git import trees
 from stackqual.git.mirror import Mirror
+from stackqual.services.approvals import outsiders
 from stackqual.services.context import Context
 from stackqual.services.elsewhere import candidates_elsewhere
 
@@ -31,9 +32,16 @@ def policy_of(file: PolicyFile) -> Policy | None:
     return None if file.error else parse_policy(file.text, file.name)
 
 
-def freeze(context: Context, stack: Stack, operators: PolicyFile | None) -> Inputs:
+def freeze(
+    context: Context, stack: Stack, operators: PolicyFile | None, *, served: bool = False
+) -> Inputs:
+    """Only the service asks who wrote a pull: ``check`` runs what its user names."""
     mirror = context.mirror(stack.repo)
-    elsewhere, obstacles = candidates_elsewhere(context, stack)
+    others = candidates_elsewhere(context, stack, served=served)
+    elsewhere, obstacles = others.trees, others.obstacles
+    if served:
+        layers = [*others.layers, *stack.layers]
+        stack = stack.model_copy(update={"outsiders": outsiders(context, layers)})
     if obstacles:
         unusable = {"baseline": None, "candidate": None, "reasons": (*obstacles, *stack.reasons)}
         stack = stack.model_copy(update=unusable)

@@ -16,6 +16,7 @@ from stackqual.domain.errors import MachineFaultError, StackqualError
 from stackqual.domain.facts import Inputs, Rerun
 from stackqual.domain.reasons import Code
 from stackqual.domain.stack import Stack
+from stackqual.services import merge_groups, requalification
 from stackqual.services.advance import new_token, requests_for, supersede
 from stackqual.services.context import Context, TaskName
 from stackqual.services.inputs import freeze, read_policy
@@ -30,10 +31,12 @@ _LONGEST_PAUSE = 300
 
 
 def due(session: Session) -> list[RepositoryRow]:
-    pushed = select(TargetRow.repository_id).where(TargetRow.pushes > 0)
+    moved = select(TargetRow.repository_id).where(or_(TargetRow.pushes > 0, TargetRow.unweighed))
     stale = select(PullRow.repository_id).where(*_is_due())
+    ripe = select(PullRow.repository_id).where(*requalification.is_ripe())
     row = RepositoryRow
-    return list(session.scalars(select(row).where(or_(row.id.in_(pushed), row.id.in_(stale)))))
+    waiting = or_(row.id.in_(moved), row.id.in_(stale), row.id.in_(ripe))
+    return list(session.scalars(select(row).where(~row.local, waiting)))
 
 
 def refresh(context: Context) -> None:
@@ -57,6 +60,7 @@ class _Refresh:
         self.bases: dict[str, str] = {}
 
     def run(self) -> None:
+        requalification.start_ripe(self.context, self.repository)
         for row in self._due(PullRow.unfetched.is_(True)):
             with self._retrying(row):
                 self._fetch(row)
@@ -73,6 +77,7 @@ class _Refresh:
             except (StackqualError, MachineFaultError) as error:
                 log.warning("%s: %s", self.repository.name, error)
                 self._forget_target(branch)
+        requalification.weigh_moves(self.context, self.repository)
 
     def _due(self, condition: ColumnElement[bool]) -> list[PullRow]:
         with self.database.read() as session:
@@ -97,9 +102,8 @@ class _Refresh:
             self.mirror.fetch_pull(url, pull.number)
         self.mirror.fetch_commits(url, pull.heads)
         if pull.state == "open" and not self.mirror.has_commit(pull.head):
-            raise MachineFaultError(
-                f"refs/pull/{pull.number}/head does not hold commit {pull.head[:10]} yet."
-            )
+            ref = f"refs/pull/{pull.number}/head" if pull.number else pull.head_branch
+            raise MachineFaultError(f"{ref} does not hold commit {pull.head[:10]} yet.")
         patches = self.mirror.tip_patches(r.head for r in seen.revisions if r.tip_patch is None)
         with self.database.write() as session:
             row = session.get_one(PullRow, seen.id)
@@ -124,16 +128,22 @@ class _Refresh:
         self.context.send(TaskName.ADVANCE)
 
     def _inputs(self, row: PullRow) -> Inputs:
-        with self.database.read() as session:
-            stack = resolve_stack(
-                self.mirror,
-                pulls.StoredPulls(session, self.repository),
-                pulls.with_history(row),
-                default_branch=self.repository.default_branch,
-                base_of=lambda branch: self.bases.get(branch) or self._fetch_target(branch),
-            )
-        path = self.repository.policy_path
-        return freeze(self.context, stack, read_policy(Path(path)) if path else None)
+        pull, path = pulls.with_history(row), self.repository.policy_path
+        if pull.number is None:
+            stack = merge_groups.stack_of(self.mirror, pull, self._base_of(pull.base_branch))
+        else:
+            with self.database.read() as session:
+                stack = resolve_stack(
+                    self.mirror,
+                    pulls.StoredPulls(session, self.repository),
+                    pull,
+                    default_branch=self.repository.default_branch,
+                    base_of=self._base_of,
+                )
+        return freeze(self.context, stack, read_policy(Path(path)) if path else None, served=True)
+
+    def _base_of(self, branch: str) -> str:
+        return self.bases.get(branch) or self._fetch_target(branch)
 
     def _overtaken(self, session: Session, stack: Stack) -> bool:
         """Whether a prerequisite was pushed to, or is still to be fetched, since it was read."""
@@ -154,6 +164,7 @@ class _Refresh:
             supersede(session, current, "a newer qualification took its place")
         requests = requests_for(inputs, self.token, row.rerun, started)
         qualifications.add(session, row, SERVICE, inputs, requests)
+        row.requalify_at = None
         self._bring_along(session, inputs.stack)
 
     def _bring_along(self, session: Session, stack: Stack) -> None:
@@ -195,6 +206,7 @@ def _alike(old: Inputs, new: Inputs) -> bool:
             stack.head,
             stack.draft,
             stack.expectations,
+            stack.outsiders,
             stack.target,
             chain,
             findings,

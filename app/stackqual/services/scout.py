@@ -22,12 +22,13 @@ from stackqual.domain.neighbours import (
 )
 from stackqual.domain.pulls import Pull
 from stackqual.domain.reasons import Code
-from stackqual.domain.stack import Stack
+from stackqual.domain.stack import Layer, Stack
 from stackqual.git.additions import added_by_commit, added_text, holds_word
 from stackqual.git.changes import difference
 from stackqual.git.compose import compose
 from stackqual.git.history import History
 from stackqual.git.mirror import Mirror
+from stackqual.services.approvals import outsiders
 from stackqual.services.context import Context
 from stackqual.services.resolve import resolve_stack
 from stackqual.store import pulls, repositories
@@ -43,6 +44,7 @@ class Field:
     mirror: Mirror
     open_pulls: Sequence[Pull]
     resolve: Callable[[Pull], Stack]
+    may_run: Callable[[Sequence[Layer]], bool] = lambda layers: True
 
 
 Fields = Callable[[Stack], AbstractContextManager[Field]]
@@ -54,7 +56,7 @@ def stored_field(context: Context, stack: Stack) -> Iterator[Field]:
     with context.database.read() as session:
         repository = repositories.registered(session, stack.repo)
         known = pulls.StoredPulls(session, repository)
-        rows = pulls.every(session, repository.id, PullRow.state == "open")
+        rows = pulls.every(session, repository.id, PullRow.state == "open", pulls.IS_PULL)
         mirror.fetch_commits(repository.url, [row.pull.head for row in rows if row.unfetched])
 
         @cache
@@ -69,7 +71,11 @@ def stored_field(context: Context, stack: Stack) -> Iterator[Field]:
             default = repository.default_branch
             return resolve_stack(mirror, known, pull, default_branch=default, base_of=base_of)
 
-        yield Field(mirror, [pulls.with_history(row) for row in rows], resolve)
+        def may_run(layers: Sequence[Layer]) -> bool:
+            # Only a stack with outsiders of its own is sure to be built in a sandbox.
+            return all(o.approved_by and stack.outsiders for o in outsiders(context, layers))
+
+        yield Field(mirror, [pulls.with_history(row) for row in rows], resolve, may_run)
 
 
 def scout(fields: Fields, blobs: Blobs, recipe: ScoutRecipe) -> Scouted:
@@ -88,7 +94,7 @@ class _Scout:
             if pull.name not in present and self.mirror.has_commit(pull.head)
         }
         self.clashing = {f for r in stack.reasons if r.code is Code.CONFLICT for f in r.files}
-        self._resolve = field.resolve
+        self._resolve, self._may_run = field.resolve, field.may_run
         self._stacks: dict[str, Stack | None] = {}
 
     def run(self, recipe: ScoutRecipe, errors: list[str]) -> Scouted:
@@ -162,6 +168,8 @@ class _Scout:
             return None
         present = {layer.pull for layer in below}
         layers = tuple(layer for layer in other.layers if layer.pull not in present)
+        if not self._may_run(layers):
+            return None
         # A rival, which makes the change clash in a new place, would spoil every set it was in.
         conflict = compose(self.mirror, self.stack.base, [*below, *layers, own]).conflict
         if conflict and conflict.layer == own and not self.clashing.issuperset(conflict.files):

@@ -10,6 +10,7 @@ from stackqual.domain.wording import listed
 from stackqual.services import refresh
 from stackqual.services.advance import dirty, new_token, supersede
 from stackqual.services.context import Context, TaskName
+from stackqual.services.duties import DUTIES
 from stackqual.store import jobs
 from stackqual.store.columns import now
 from stackqual.store.qualifications import SERVICE, UNSETTLED
@@ -33,11 +34,13 @@ def sweep(context: Context, run: str) -> None:
                 message = f"no worker has the label {listed(json.loads(job.labels))}"
                 jobs.finish(session, job, Fault(code=Code.NO_WORKER, message=message))
     with context.database.read() as session:
-        pending = {
+        pending: dict[TaskName, object] = {
             TaskName.REFRESH: run == SERVICE and refresh.due(session),
             TaskName.ADVANCE: dirty(session, run),
             TaskName.WORK: jobs.waiting(session, run, labels),
         }
+        if run == SERVICE and context.github:
+            pending |= {name: duty.due(context, session) for name, duty in DUTIES.items()}
     for name in filter(pending.get, pending):
         context.send(name)
 

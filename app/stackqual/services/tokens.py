@@ -9,7 +9,7 @@ from sqlalchemy import select
 from stackqual.domain.errors import StackqualError
 from stackqual.domain.roles import Role
 from stackqual.services.context import Context
-from stackqual.store.tables import TokenRow
+from stackqual.store.tables.access import TokenRow
 
 
 @dataclass(frozen=True)

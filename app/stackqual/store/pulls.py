@@ -12,6 +12,8 @@ from stackqual.store import repositories
 from stackqual.store.tables import LinkRow, PullRow, RepositoryRow, RevisionRow
 
 _MOST_PARAMETERS = 5000
+IS_PULL = PullRow.key.startswith("#")
+"""Not a merge group, which holds the commits of pulls and is none."""
 
 
 def find(session: Session, repository_id: int, key: str) -> PullRow | None:
@@ -62,6 +64,8 @@ def set_links(session: Session, row: PullRow, stack: Stack, patches: Iterable[st
 def above(session: Session, row: PullRow) -> list[PullRow]:
     """The open pulls, of any repository, whose stacks a change to this one may alter."""
     pull = row.pull
+    if pull.number is None and not row.repository.local:
+        return []
     links = {_link_to(pull)}
     if not pull.from_fork and pull.head_branch != row.repository.default_branch:
         links.add(f"branch:{row.repository_id}:{pull.head_branch}")
@@ -87,6 +91,13 @@ def mark_above_stale(session: Session, row: PullRow) -> None:
     )
 
 
+def touch_above(session: Session, row: PullRow) -> None:
+    """What is reported of a pull, and of those above it, follows its standing."""
+    ids = [row.id, *(other.id for other in _linked(session, {_link_to(row.pull)}))]
+    touched = update(PullRow).where(PullRow.id.in_(ids))
+    session.execute(touched.values(unreported=PullRow.unreported + 1))
+
+
 def mark_changed(session: Session, row: PullRow) -> None:
     """The fetch marks those above once more, which catches any that were being resolved."""
     row.stale, row.unfetched, row.tries, row.retry_at = row.stale + 1, True, 0, None
@@ -101,7 +112,9 @@ def _link_to(pull: Pull) -> str:
 def _linked(session: Session, links: Collection[str]) -> list[PullRow]:
     ids = select(LinkRow.pull_id).where(LinkRow.link.in_(links))
     return list(
-        session.scalars(select(PullRow).where(PullRow.id.in_(ids), PullRow.state == "open"))
+        session.scalars(
+            select(PullRow).where(PullRow.id.in_(ids), PullRow.state == "open", IS_PULL)
+        )
     )
 
 
@@ -115,7 +128,7 @@ class StoredPulls:
 
     def named(self, name: str) -> Pull | None:
         repo, key = split_name(name)
-        repository = repositories.find(self._session, repo)
+        repository = repositories.seen_from(self._session, self._repository, repo)
         row = repository and find(self._session, repository.id, key)
         return with_history(row) if row else None
 
@@ -157,4 +170,5 @@ class StoredPulls:
         return list(found.values())
 
     def _where(self, *conditions: ColumnElement[bool]) -> list[Pull]:
-        return [with_history(row) for row in every(self._session, self._repository.id, *conditions)]
+        rows = every(self._session, self._repository.id, IS_PULL, *conditions)
+        return [with_history(row) for row in rows]

@@ -6,6 +6,7 @@ from sqlalchemy.orm import Session
 from stackqual.domain.facts import Inputs, Requests
 from stackqual.domain.reports import ItemReport, Judgement, State
 from stackqual.domain.transitions import Transition
+from stackqual.store.pulls import touch_above
 from stackqual.store.tables import ItemRow, PullRow, QualificationRow, VerdictRow
 
 SERVICE = ""
@@ -58,6 +59,8 @@ def store_judgement(session: Session, row: QualificationRow, judgement: Judgemen
             ]
             session.execute(insert(ItemRow), rows)
     row.judgement, row.state, row.verdict = document, judgement.state, judgement.verdict
+    if row.run == SERVICE:
+        touch_above(session, row.pull)
     if judgement.state.settled:
         session.add(VerdictRow(qualification_id=row.id, judgement=document))
 

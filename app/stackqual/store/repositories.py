@@ -12,6 +12,16 @@ def find(session: Session, name: str, *, local: bool = False) -> RepositoryRow |
     return session.scalar(select(row).where(row.key == name.lower(), row.local == local))
 
 
+def seen_from(session: Session, viewer: RepositoryRow | None, name: str) -> RepositoryRow | None:
+    """A private repository's code must not reach the gates, and so the logs, of any other that
+    more people may read. ``viewer`` is None for the operator's own ``check``."""
+    row = find(session, name)
+    if row is None or not row.private or viewer is None or viewer.local:
+        return row
+    same_owner = row.key.partition("/")[0] == viewer.key.partition("/")[0]
+    return row if viewer.private and same_owner else None
+
+
 def registered(session: Session, name: str) -> RepositoryRow:
     if row := find(session, name):
         return row
@@ -45,6 +55,9 @@ def set_target(
 ) -> None:
     """Record a fetch that began when ``pushes`` pushes had been heard of."""
     if row := target(session, repository_id, branch):
+        row.unweighed = row.unweighed or row.commit != commit
         row.commit, row.pushes = commit, max(0, row.pushes - pushes)
     else:
-        session.add(TargetRow(repository_id=repository_id, branch=branch, commit=commit))
+        session.add(
+            TargetRow(repository_id=repository_id, branch=branch, commit=commit, unweighed=True)
+        )

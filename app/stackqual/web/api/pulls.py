@@ -55,19 +55,19 @@ def rerun(
 ) -> Qualification:
     """Give gates one more attempt. Earlier attempts still count."""
     gates = body.gates if body else ()
-    request_rerun(context, repo, number, Rerun(gates=gates, everything=not gates))
+    request_rerun(context, repo, number, Rerun(gates=gates, everything=not gates), "api")
     return qualifications.of_pull(context, repo, number)
 
 
 @router.post("/{number}/requalify", status_code=202, dependencies=[needs(Role.REVIEWER)])
 def requalify(context: AppContext, repo: RepoName, number: Number) -> Qualification:
     """Qualify on the target and policy as they are now, reusing the evidence that still holds."""
-    request_rerun(context, repo, number, Rerun())
+    request_rerun(context, repo, number, Rerun(), "api")
     return qualifications.of_pull(context, repo, number)
 
 
 @router.post("/{number}/probe", status_code=202, dependencies=[needs(Role.REVIEWER)])
 def probe(context: AppContext, repo: RepoName, number: Number) -> Qualification:
     """Search all open pulls for what the build lacks, or else find what it can do without."""
-    request_rerun(context, repo, number, Rerun(probe=True))
+    request_rerun(context, repo, number, Rerun(probe=True), "api")
     return qualifications.of_pull(context, repo, number)

@@ -35,6 +35,7 @@ _CAUSES = {
     Code.NO_WORKER: "no worker can run a gate",
     Code.POLICY_INVALID: "the policy is invalid",
     Code.EVIDENCE_MISSING: "evidence that the policy requires is missing",
+    Code.APPROVAL_NEEDED: "its code must be approved before it runs",
     Code.NOT_EXERCISED: "no item shows the change",
     Code.EXPECTATION_UNMET: "what it claims was not shown",
 }
@@ -73,6 +74,8 @@ def headline(layer: Layer) -> Headline:
     if found.ready:
         # No webhook tells of a clone's target moving, so "present" would claim too much.
         on = f"{found.target} as it was checked" if layer.local else f"the present {found.target}"
+        if not found.fresh:
+            on = f"an earlier {found.target}, and the policy asks for no new run"
         return Headline("pass", "Ready to merge", f"it passes on {on}{_reservation(found)}")
     if found.stack_verdict is Verdict.FAIL:
         return Headline("fail", "Cannot merge", "this change passes, but a prerequisite fails")
@@ -116,6 +119,6 @@ def _waits(found: Qualification) -> str:
     waits = {
         f"{listed(below, 3)} must merge first": bool(below),
         "it is a draft": found.draft,
-        f"{found.target} has moved since": not found.fresh,
+        f"{found.target} has moved since": found.requalification_due,
     }
     return listed(wait for wait, holds in waits.items() if holds)

@@ -1,9 +1,18 @@
-"""The schema. Each change to it needs a migration."""
+"""Repositories, pulls, qualifications, jobs and evidence."""
 
 from datetime import datetime
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, BigInteger, ForeignKey, Index, MetaData, Text, UniqueConstraint
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    ForeignKey,
+    Index,
+    MetaData,
+    Text,
+    UniqueConstraint,
+    literal_column,
+)
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from stackqual.domain.facts import Fault, Inputs, Requests, Rerun
@@ -43,6 +52,8 @@ class RepositoryRow(Base):
     url: Mapped[str]
     default_branch: Mapped[str]
     policy_path: Mapped[str | None]
+    private: Mapped[bool] = mapped_column(default=False)
+    added_at: Mapped[datetime] = mapped_column(default=now)
 
 
 class TargetRow(Base):
@@ -53,6 +64,8 @@ class TargetRow(Base):
     commit: Mapped[str]
     pushes: Mapped[int] = mapped_column(default=0)
     """Pushes heard of since the branch was last fetched."""
+    unweighed: Mapped[bool] = mapped_column(default=False)
+    """It has moved, and which qualifications still stand is not yet known."""
 
 
 class PullRow(Base):
@@ -84,6 +97,11 @@ class PullRow(Base):
     """Why its stack could not be resolved when last tried."""
     tries: Mapped[int] = mapped_column(default=0)
     retry_at: Mapped[datetime | None]
+    requalify_at: Mapped[datetime | None] = mapped_column(index=True)
+    unreported: Mapped[int] = mapped_column(
+        default=1, onupdate=literal_column("unreported") + 1, index=True
+    )
+    """Changes that GitHub's checks may not reflect. Any update of the row counts as one."""
 
     repository: Mapped[RepositoryRow] = relationship()
     revisions: Mapped[list["RevisionRow"]] = relationship(order_by="RevisionRow.id")
@@ -150,6 +168,8 @@ class QualificationRow(Base):
     trees: Mapped[list[str]] = mapped_column(JSON)
     """Whose builds are worth keeping while it runs."""
     dirty: Mapped[bool] = mapped_column(default=True, index=True)
+    stands_at: Mapped[str | None]
+    """A later commit of the target at which the policy asks for no requalification."""
     superseded: Mapped[bool] = mapped_column(default=False)
     created_at: Mapped[datetime] = mapped_column(default=now)
 
@@ -227,13 +247,3 @@ class ObservationRow(Base):
     attempt: Mapped[int] = mapped_column(primary_key=True)
     observation: Mapped[bytes]
     """As JSON."""
-
-
-class TokenRow(Base):
-    __tablename__ = "tokens"
-
-    id: Mapped[int] = mapped_column(primary_key=True)
-    name: Mapped[str] = mapped_column(unique=True)
-    role: Mapped[str]
-    sha256: Mapped[str] = mapped_column(unique=True)
-    created_at: Mapped[datetime] = mapped_column(default=now)

@@ -1,0 +1,61 @@
+"""Whose code may run: that of writers, and a head that a writer has approved."""
+
+import re
+from collections.abc import Iterable
+
+from stackqual.domain.errors import StackqualError
+from stackqual.domain.pulls import Approval, Pull, split_name
+from stackqual.domain.roles import Role
+from stackqual.domain.stack import Layer, Outsider
+from stackqual.services.context import Context, TaskName
+from stackqual.services.documents import find_open_pull
+from stackqual.services.permissions import role_of
+from stackqual.store import audit, pulls, repositories
+from stackqual.store.tables import RepositoryRow
+
+
+def outsiders(context: Context, layers: Iterable[Layer]) -> tuple[Outsider, ...]:
+    """Those of the layers, in any repository, whose authors lack write access."""
+    found = []
+    for layer in layers:
+        repo, key = split_name(layer.pull)
+        with context.database.read() as session:
+            repository = repositories.registered(session, repo)
+            row = pulls.find(session, repository.id, key)
+        assert row is not None
+        if not _is_writers(context, repository, row.pull):
+            by = next((a.by for a in row.pull.edits.approvals if a.head == layer.head), None)
+            author = row.pull.author
+            found.append(Outsider(pull=layer.pull, head=layer.head, author=author, approved_by=by))
+    return tuple(found)
+
+
+def approve(context: Context, repo: str, number: int, head: str, by: str) -> None:
+    """Let exactly this head run. The caller has checked that ``by`` may say so."""
+    # A prefix would not do: a commit with the same first digits takes seconds to make.
+    if not re.fullmatch(r"[0-9a-f]{40}", head := head.lower()):
+        raise StackqualError("Give all 40 hex digits of the head that you have read.")
+    with context.database.write() as session:
+        row = find_open_pull(session, repo, number)
+        if row.pull.head != head:
+            raise StackqualError(
+                f"The head of {row.pull.name} is {row.pull.head}, not {head}. "
+                "Read that one before you approve it."
+            )
+        edits = row.pull.edits
+        if all(approval.head != head for approval in edits.approvals):
+            approvals = (*edits.approvals, Approval(head=head, by=by))
+            edits = edits.model_copy(update={"approvals": approvals})
+            row.pull = row.pull.model_copy(update={"edits": edits})
+            pulls.mark_changed(session, row)
+            audit.record(session, by, "approve", row.pull.name, head)
+    context.send(TaskName.REFRESH)
+
+
+def _is_writers(context: Context, repository: RepositoryRow, pull: Pull) -> bool:
+    if pull.number is None:  # Only a writer can put a pull in the merge queue.
+        return True
+    if context.github is None:  # Nobody can be asked, but only writers push to its own branches.
+        return not pull.from_fork
+    role = role_of(context, repository, pull.author)
+    return role is not None and role.includes(Role.REVIEWER)

@@ -1,0 +1,1 @@
+"""Tells GitHub how pulls stand."""

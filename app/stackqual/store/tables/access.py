@@ -1,0 +1,46 @@
+"""Who may do what, and who did."""
+
+from datetime import datetime
+
+from sqlalchemy import ForeignKey
+from sqlalchemy.orm import Mapped, mapped_column
+
+from stackqual.store.columns import now
+from stackqual.store.tables.core import Base
+
+
+class TokenRow(Base):
+    __tablename__ = "tokens"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(unique=True)
+    role: Mapped[str]
+    sha256: Mapped[str] = mapped_column(unique=True)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class PermissionRow(Base):
+    """GitHub's last answer about a person and a repository."""
+
+    __tablename__ = "permissions"
+
+    repository_id: Mapped[int] = mapped_column(ForeignKey("repositories.id"), primary_key=True)
+    login: Mapped[str] = mapped_column(primary_key=True)
+    """In lower case."""
+    role: Mapped[str | None]
+    asked_at: Mapped[datetime]
+
+
+class AuditRow(Base):
+    """Append-only."""
+
+    __tablename__ = "audit_log"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    at: Mapped[datetime] = mapped_column(default=now)
+    actor: Mapped[str]
+    action: Mapped[str]
+    repo: Mapped[str | None] = mapped_column(index=True)
+    """In lower case."""
+    subject: Mapped[str]
+    detail: Mapped[str]

@@ -1,0 +1,1 @@
+"""The outbox: what GitHub has been told, and is still to be."""
