@@ -83,3 +83,21 @@ def test_each_item_has_a_temporary_folder_of_its_own(project):
     project.start(CORPUS_GATE + "jobs = 1", tool=tool(body))
     project.branch("work", {"README": "x"})
     assert project.check().counts("corpus") == {"same": 3}
+
+
+@pytest.mark.parametrize(
+    ("script", "code"),
+    [
+        (tool('no-such-tool "$1" || exit 1'), "infrastructure"),
+        ('#!/bin/sh\nno-such-tool "$1" | cat > "$2"\n', "infrastructure"),
+        ("#!/usr/bin/no-such-tool\n", "infrastructure"),
+        (tool("no-such-tool; echo 'error: bad opcode'; exit 1"), "gate_failed"),
+        ("#!/bin/sh\r\n", "gate_failed"),
+    ],
+)
+def test_a_script_that_lacks_a_system_tool_is_not_the_change(project, script, code):
+    project.start(CORPUS_GATE + 'only = ["a.txt"]')
+    project.branch("work", {"tool": script})
+    document = project.check()
+    assert document.codes == [code]
+    assert ("no-such-tool is not installed" in document.message) == (code == "infrastructure")

@@ -14,7 +14,7 @@ _EXAMPLES = 3
 _HARMLESS = (Transition.FIXED, Transition.CHANGED, Transition.SAME)
 _PART = r"[\w{}.+@~=-]"
 _VARYING = re.compile(
-    r"(?P<kept>\(?\bexit \d+\)?$)"
+    r"(?P<kept>\(?\bexit \d+\)?$|\bexited 0\b)"
     # The place of an assertion in the tool's own source is what tells causes apart.
     rf"|(?<!{_PART})(?:{_PART}*+/)*+(?P<site>[\w.+-]+\.(?:c|cc|cpp|cxx|h|hpp|inc|py|rs|go):\d+)"
     rf"|(?P<path>(?<!{_PART})(?:{_PART}*+/)++{_PART}++)"

@@ -17,7 +17,7 @@ from stackqual.domain.observations import Observation, Status
 from stackqual.domain.sources import Sources
 from stackqual.gates import sanitizers
 from stackqual.gates.files import copy_with_digest, ends, portable_digest, regular_size
-from stackqual.gates.runs import Ending, Run, Runner, is_missing_tool
+from stackqual.gates.runs import Ending, Run, Runner, Tools
 
 LOG_LIMIT = 4 << 20
 _UNPRINTABLE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x1f\x7f-\x9f]")
@@ -82,10 +82,9 @@ class Bench:
         # A tool that cannot write may not be able to say so either.
         if ending.disk_full:
             raise MachineFaultError("the disk is full")
-        path, own = self.env["PATH"], list(self._folders.values())
-        if ending.unstartable and is_missing_tool(argv[0], path, own):
-            raise MachineFaultError(f"{argv[0]} is not installed on the worker")
-        if fault := run.machine_fault(command, path, own):
+        if ending.unstartable and (fault := self._tools.lack(argv[0])):
+            raise MachineFaultError(fault)
+        if fault := run.machine_fault(command, self._tools):
             raise MachineFaultError(self.readable(fault))
         return run
 
@@ -110,6 +109,8 @@ class Bench:
             return Observation(Status.OK, output=portable_digest(output, self._folders))
         if size == 0 and empty_from_empty and regular_size(files["input"]) == 0:
             return Observation(Status.OK)
+        if fault := run.machine_fault(command, self._tools, delivered=False):
+            raise MachineFaultError(self.readable(fault))
         what = "no output" if size == 0 or not os.path.lexists(output) else "no plain file"
         return Observation(Status.FAILED, f"exited 0 but wrote {what}")
 
@@ -127,6 +128,10 @@ class Bench:
     @property
     def _folders(self) -> dict[str, str]:
         return {"scratch": str(self.folder), **self.trees}
+
+    @property
+    def _tools(self) -> Tools:
+        return Tools(self.env["PATH"], self.trees["tree"], tuple(self._folders.values()))
 
     def _kept_log(self, wanted: bool) -> str | None:
         return self.blobs.put(self._transcript()) if wanted and self.runs else None

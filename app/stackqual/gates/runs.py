@@ -1,5 +1,6 @@
 """One run of one command, and what its ending means."""
 
+import os
 import re
 import shutil
 import signal
@@ -27,6 +28,7 @@ _CRASHES = {
     )
 }
 _TELLING = re.compile(r"^(?!\s).*?(?:error|fatal|assert|fail|panic|undefined)", re.IGNORECASE)
+_SHEBANG = re.compile(rb"#! *(/[\w./+-]+)[ \t\n]")
 _NOT_FOUND = re.compile(
     r": (?P<shell>[\w./+-]+): (?:command )?not found$"
     r"|^(?:g?make(?:\[\d+\])?|\S*env|nice|timeout|xargs): (?:failed to run command )?"
@@ -109,16 +111,17 @@ class Run:
             return Status.FAILED, self._explained(f"exit {ending.exit}")
         return Status.OK, ""
 
-    def machine_fault(self, command: Command, path: str, own_folders: Sequence[str]) -> str | None:
+    def machine_fault(
+        self, command: Command, tools: "Tools", *, delivered: bool = True
+    ) -> str | None:
         """Why this run says nothing about the change, if it does not."""
         if self.matches(self.limits.infrastructure):
             return self._explained("the policy's infrastructure rule matched")
-        if not self.ending.exit and not isinstance(command, str):
+        failed = self.ending.exit or not delivered
+        if not failed and not isinstance(command, str):
             return None
-        text = self._text(self.log)
-        if self.ending.exit and (
-            "No space left on device" in text or "Disk quota exceeded" in text
-        ):
+        text = self._text(self.log).rstrip()
+        if failed and ("No space left on device" in text or "Disk quota exceeded" in text):
             return "the disk is full"
         stopped_it = self.ending.exit == 127 or (
             self.ending.exit and re.search(r"(Error |code=)127", text)
@@ -126,10 +129,12 @@ class Run:
         for found in _NOT_FOUND.finditer(text):
             name = found["shell"] or found["exec"]
             # A pipeline hides the status of all but its last program.
-            if (stopped_it or name in programs(command)) and is_missing_tool(
-                name, path, own_folders
-            ):
-                return f"{name} is not installed on the worker"
+            # So does a script, but then these are its last words.
+            to_blame = (
+                stopped_it or name in programs(command) or (failed and found.end() == len(text))
+            )
+            if to_blame and (fault := tools.lack(name)):
+                return fault
         return None
 
     def _explained(self, what: str) -> str:
@@ -145,6 +150,25 @@ class Run:
     @staticmethod
     def _text(path: Path) -> str:
         return ends(path, 1 << 17).decode(errors="replace")
+
+
+@dataclass(frozen=True)
+class Tools:
+    """Where a command's programs come from."""
+
+    path: str
+    cwd: str
+    own_folders: tuple[str, ...]
+
+    def lack(self, name: str) -> str | None:
+        """The machine's part, if it has one, in a program that cannot be found."""
+        script = os.path.join(self.cwd, name) if "/" in name else shutil.which(name, path=self.path)
+        if script and os.path.isfile(script):
+            with open(script, "rb") as file:
+                if shebang := _SHEBANG.match(file.read(256)):
+                    name = shebang[1].decode()
+        missing = is_missing_tool(name, self.path, self.own_folders)
+        return f"{name} is not installed on the worker" if missing else None
 
 
 def is_missing_tool(name: str, path: str, own_folders: Sequence[str]) -> bool:
