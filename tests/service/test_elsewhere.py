@@ -1,4 +1,9 @@
-from tests.support.project import Project
+import pytest
+
+from stackqual.services.registration import register
+from stackqual.store import repositories
+from stackqual.store.tables import QualificationRow
+from tests.support.project import NAME, Project
 from tests.support.service import Service
 
 POLICY = '[gates.unit]\nkind = "command"\nrun = "! test -e uses || grep new .prerequisites/*/*/api"'
@@ -42,3 +47,26 @@ def test_a_registered_repositorys_candidate_is_checked_out_for_the_gates(project
         gears.squash(7)
         announce_gears()
         assert service.verdict(1)["ready"]
+
+
+@pytest.mark.parametrize("private", [False, True])
+def test_private_code_reaches_only_the_gates_of_a_private_repository(desk, tmp_path, private):
+    (tmp_path / "other").mkdir()
+    gears, widgets = Project(tmp_path / "other"), desk.project
+    gears.start()
+    head = gears.pull(7, {"secret": "x"})
+    register(desk.context, "acme/gears", str(gears.path))
+    with desk.context.database.write() as session:
+        repositories.registered(session, "acme/gears").private = True
+        repositories.registered(session, NAME).private = private
+    desk.project = gears
+    payload = desk.payload(7)
+    payload["repository"] = payload["pull_request"]["head"]["repo"] = {"full_name": "acme/gears"}
+    desk.deliver(payload)
+    desk.project = widgets
+    widgets.pull(1, {"uses": "x"}, body="Depends on acme/gears#7")
+    desk.announce(1)
+    found = desk.stack(1)
+    with desk.context.database.read() as session:
+        assert bool(session.get_one(QualificationRow, found.id).inputs.elsewhere) == private
+    assert (head in found.model_dump_json()) == private

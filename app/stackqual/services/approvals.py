@@ -53,7 +53,7 @@ def approve(context: Context, repo: str, number: int, head: str, by: str) -> Non
 
 
 def _is_writers(context: Context, repository: RepositoryRow, pull: Pull) -> bool:
-    if pull.number is None:  # Only a writer can put a pull in the merge queue.
+    if pull.number is None or pull.state == "merged":  # Only a writer can queue or merge it.
         return True
     if context.github is None:  # Nobody can be asked, but only writers push to its own branches.
         return not pull.from_fork
