@@ -1,5 +1,6 @@
 import pytest
 
+from stackqual.services.refresh import refresh
 from stackqual.services.registration import register
 from stackqual.store import repositories
 from stackqual.store.tables import QualificationRow
@@ -63,6 +64,7 @@ def test_private_code_reaches_only_the_gates_of_a_private_repository(desk, tmp_p
     payload = desk.payload(7)
     payload["repository"] = payload["pull_request"]["head"]["repo"] = {"full_name": "acme/gears"}
     desk.deliver(payload)
+    refresh(desk.context)
     desk.project = widgets
     widgets.pull(1, {"uses": "x"}, body="Depends on acme/gears#7")
     desk.announce(1)
