@@ -5,24 +5,28 @@ import os
 import re
 import tempfile
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import pygit2
 
-from stackqual.domain.errors import NotFoundError
+from stackqual.domain.errors import MachineFaultError, NotFoundError
 from stackqual.git.patches import patch_ids
-from stackqual.git.program import GitError, git, git_remote, lines, without_credentials
+from stackqual.git.program import GitError, Login, git, git_remote, lines, without_credentials
 
 OLDEST_GIT = (2, 39)
 """The first with both ``merge-tree --write-tree`` and ``patch-id --verbatim``."""
+
+Logins = Callable[[str, str | None], Login | None]
+"""Given a URL and any token that it has just refused, what to fetch it with."""
 
 _PINS = "refs/stackqual/pins"
 _COMMIT_ID = re.compile(r"[0-9a-f]{40}")
 _NO_REPOSITORY = re.compile(r"does not appear to be a git repository|repository .*not found", re.I)
 _NO_COMMIT = re.compile(r"not our ref|unadvertised object|couldn't find remote ref|bad object")
+_REFUSED = re.compile(r"Authentication failed|could not read Username|returned error: 401")
 _MOST_FETCHES = 32
 _MOST_LOOSE_REFS = 200
 _CONFIG = """\
@@ -43,7 +47,8 @@ _CONFIG = """\
 class Mirror:
     """Threads and processes may share the folder, but each needs a ``Mirror`` of its own."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, logins: Logins = lambda url, refused: None) -> None:
+        self._logins = logins
         self._path = path.absolute()
         self._patches: dict[str, str | None] = {}
 
@@ -80,7 +85,7 @@ class Mirror:
 
     def default_branch(self, url: str) -> str:
         with _repository_at(url):
-            listing = git_remote(self.path, "ls-remote", "--symref", "--", url, "HEAD")
+            listing = self._remote(url, "ls-remote", "--symref", "--", url, "HEAD")
         if found := re.search(rb"^ref: refs/heads/(\S+)\tHEAD$", listing, re.M):
             return found[1].decode(errors="replace")
         raise NotFoundError(f"{without_credentials(url)} has no default branch with a commit.")
@@ -157,9 +162,28 @@ class Mirror:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
+    def _remote(self, url: str, *arguments: str, stdin: bytes = b"") -> bytes:
+        run = partial(git_remote, self.path, *arguments, stdin=stdin)
+        login = None
+        # A public repository can be fetched while no token is to be had.
+        with suppress(MachineFaultError):
+            login = self._logins(url, None)
+        try:
+            return run(login=login)
+        except GitError as error:
+            if not _REFUSED.search(error.stderr):
+                raise
+            try:
+                renewed = self._logins(url, login.token if login else None)
+            except MachineFaultError as cause:
+                raise GitError(f"git has no token to fetch with. {cause}") from cause
+            if renewed == login:
+                raise
+        return run(login=renewed)
+
     def _fetch(self, url: str, sources: Collection[str]) -> None:
         options = ("--quiet", "--no-tags", "--no-prune", "--no-recurse-submodules", "--stdin")
-        git_remote(self.path, "fetch", *options, "--", url, stdin=lines(sources))
+        self._remote(url, "fetch", *options, "--", url, stdin=lines(sources))
 
     def _fetch_ref(self, url: str, ref: str) -> str | None:
         # A colon or a star would turn the name into a refspec that writes refs.
@@ -204,7 +228,7 @@ class Mirror:
             listing = git(git_dir, *check, stdin=lines(commits))
             found = re.findall(rb"^commit (\w+)", listing, re.M)
         else:
-            found = re.findall(rb"^\w+", git_remote(self.path, "ls-remote", "--", url), re.M)
+            found = re.findall(rb"^\w+", self._remote(url, "ls-remote", "--", url), re.M)
         return sorted({commit.decode() for commit in found}.intersection(commits)), is_local
 
 

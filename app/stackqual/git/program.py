@@ -7,6 +7,7 @@ import signal
 import subprocess
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from stackqual.domain.errors import MachineFaultError
@@ -47,8 +48,17 @@ _REMOTE_CONFIG = (
     "protocol.ext.allow=never",
     "protocol.version=2",  # Older versions refuse most fetches by commit id.
 )
+# The shell's own echo, so that the token is on no command line.
+_HELPER = '!f() { echo username=x-access-token; echo "password=$STACKQUAL_GIT_TOKEN"; }; f'
 
 _running: set[subprocess.Popen[bytes]] = set()
+
+
+@dataclass(frozen=True)
+class Login:
+    origin: str
+    """The one scheme, host and port that may be given the token."""
+    token: str = field(repr=False)
 
 
 class GitError(MachineFaultError):
@@ -84,13 +94,24 @@ def git_with_status(
     return _run(git_dir, (), arguments, stdin, environment, accept, cwd=git_dir)
 
 
-def git_remote(git_dir: Path, *arguments: str, stdin: bytes = b"") -> bytes:
-    """Talk to another repository, with the user's credentials and proxies but never a prompt."""
+def git_remote(
+    git_dir: Path, *arguments: str, stdin: bytes = b"", login: Login | None = None
+) -> bytes:
+    """Talk to another repository, with the user's proxies but never a prompt.
+
+    The user's own credentials serve unless there is a ``login``.
+    """
     inherited = {
         name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES
     }
-    options = [word for setting in _REMOTE_CONFIG for word in ("-c", setting)]
     environment = inherited | _ALWAYS | _REMOTE
+    config = list(_REMOTE_CONFIG)
+    if login:
+        # A helper, unlike a header, is not carried along a redirect to another host. The empty
+        # one clears the user's helpers, which would store the token.
+        config += "credential.helper=", f"credential.{login.origin}.helper={_HELPER}"
+        environment |= {"STACKQUAL_GIT_TOKEN": login.token, "GIT_ASKPASS": ""}
+    options = [word for setting in config for word in ("-c", setting)]
     return _run(git_dir, options, arguments, stdin, environment, (0,), timeout=REMOTE_TIMEOUT)[1]
 
 

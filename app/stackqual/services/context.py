@@ -3,11 +3,14 @@
 import threading
 from collections.abc import Callable
 from enum import StrEnum
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from stackqual.domain.errors import StackqualError
 from stackqual.domain.pulls import check_repo_name
 from stackqual.git.mirror import Mirror
+from stackqual.git.program import Login
+from stackqual.github.addresses import origin
 from stackqual.settings import Settings
 from stackqual.store.blobs import BlobStore
 from stackqual.store.database import Database
@@ -39,10 +42,14 @@ class Context:
         self.blobs = BlobStore(settings.home / "blobs")
         self.github: GitHub | None = None
         """None without credentials."""
-        if settings.github_token or settings.github_app_id:
+        if settings.github_token or settings.github_app_id or settings.github_private_key_file:
             from stackqual.github import client  # slow to import
 
-            self.github = client.GitHub(settings)
+            try:
+                self.github = client.GitHub(settings)
+            except StackqualError:
+                self.database.close()
+                raise
         self.advanced = threading.Event()
         """Set whenever this process stores a judgement, so that one who waits need not poll."""
         self.send: Callable[[TaskName], object] = lambda name: None
@@ -57,4 +64,10 @@ class Context:
             self.github.close()
 
     def mirror(self, repo: str) -> Mirror:
-        return Mirror(self.settings.home / "mirrors" / f"{check_repo_name(repo).lower()}.git")
+        path = self.settings.home / "mirrors" / f"{check_repo_name(repo).lower()}.git"
+        return Mirror(path, partial(self._login, repo))
+
+    def _login(self, repo: str, url: str, refused: str | None) -> Login | None:
+        if self.github is None or origin(url) != self.github.web_url:
+            return None
+        return Login(self.github.web_url, self.github.token(repo, refused))
