@@ -251,7 +251,7 @@ def _create(path: Path) -> None:
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".new-") as scratch:
         draft = Path(scratch, "mirror")
         draft.mkdir()
-        _require_recent_git(draft)
+        recent_git(draft)
         git(draft, "init", "--quiet", "--bare", "--template=")
         with (draft / "config").open("a") as config:
             config.write(_CONFIG)
@@ -262,8 +262,10 @@ def _create(path: Path) -> None:
                 raise GitError(f"Could not create a mirror at {path}: {error.strerror}.") from error
 
 
-def _require_recent_git(folder: Path) -> None:
+def recent_git(folder: Path) -> str:
+    """git's version. It raises if that is too old."""
     found = re.search(r"(\d+)\.(\d+)", git(folder, "version").decode())
     if found and (int(found[1]), int(found[2])) < OLDEST_GIT:
         needed = ".".join(map(str, OLDEST_GIT))
         raise GitError(f"stackqual needs git {needed} or later, and this is git {found[0]}.")
+    return found[0] if found else "unknown"

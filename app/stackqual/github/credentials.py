@@ -100,10 +100,10 @@ class App:
 
     def grant(self, repo: str, refused: str | None = None) -> Grant:
         """A token with time left, other than the one that GitHub has just ``refused``."""
+        if held := self._held(repo, refused):  # Without waiting on another's renewal.
+            return held
         with self._lock:
-            held = self._grants.get(self._installations.get(repo.lower(), -1))
-            soon = self._transport.clock.time() + RENEW_SECONDS
-            if held and held.token != refused and held.expires > soon:
+            if held := self._held(repo, refused):
                 return held
             try:
                 # Asked each time, since an App that is installed anew gets another id.
@@ -119,6 +119,11 @@ class App:
     def get(self, path: str, missing: str = f"GitHub knows no App by that {_APP_ID}.") -> Any:
         """Ask as the App itself."""
         return self._send("GET", path, missing)[0]
+
+    def _held(self, repo: str, refused: str | None) -> Grant | None:
+        held = self._grants.get(self._installations.get(repo.lower(), -1))
+        soon = self._transport.clock.time() + RENEW_SECONDS
+        return held if held and held.token != refused and held.expires > soon else None
 
     def _new_grant(self, number: int) -> Grant:
         path = f"/app/installations/{number}/access_tokens"

@@ -72,5 +72,5 @@ def time_at_github(headers: Mapping[str, str], default: float) -> float:
     return default
 
 
-def _seconds(text: str | None) -> int | None:
-    return int(text) if text and text.isdecimal() and len(text) < 20 else None
+def _seconds(text: str | None) -> float | None:
+    return float(text) if text and text.isdecimal() and len(text) < 20 else None

@@ -118,6 +118,12 @@ def get_app(github, request):
     return {"id": APP_ID, "slug": SLUG, **_granted(github)}
 
 
+@route("GET", "/app/hook/deliveries", auth="jwt")
+def list_deliveries(github, request):
+    """``github.state["hook"]["status"]`` is how the last one was answered."""
+    return [{"status_code": status} for status in github.state["hook"].values()]
+
+
 @route("GET", "/repos/{repo}/installation", auth="jwt")
 def get_installation(github, request):
     return {"id": found(github.installation), "suspended_at": None, **_granted(github)}

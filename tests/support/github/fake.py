@@ -23,7 +23,7 @@ PERMISSIONS = {"checks": "write", "pull_requests": "write", "statuses": "write"}
 )
 EVENTS = [
     *("check_run", "issue_comment", "merge_group", "pull_request", "pull_request_review"),
-    *("pull_request_review_comment", "pull_request_review_thread", "push"),
+    *("pull_request_review_comment", "pull_request_review_thread", "push", "repository"),
 ]
 
 
