@@ -3,11 +3,19 @@
 const offline = document.getElementById("offline");
 const local = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 let served = document.querySelector("main").outerHTML;
+const firstHead = document.querySelector("[data-head]")?.dataset.head;
 
 function localiseTimes(root) {
   for (const time of root.querySelectorAll("time")) {
     time.textContent = local.format(new Date(time.dateTime));
   }
+}
+
+// A push must not slip another head under the button of someone who has read the earlier one.
+function guardApproval(form) {
+  if (!form || form.elements.head.value === firstHead) return;
+  form.querySelector("button").disabled = true;
+  form.querySelector(".meta").textContent = "The head has changed. Read it, then reload this page.";
 }
 
 function show(page) {
@@ -17,9 +25,10 @@ function show(page) {
   for (const fold of old.querySelectorAll("details[id]")) {
     page.getElementById(fold.id)?.toggleAttribute("open", fold.open);
   }
-  const stops = (root) => [...root.querySelectorAll("a, summary")];
+  const stops = (root) => [...root.querySelectorAll("a, summary, button")];
   const focused = stops(old).indexOf(document.activeElement);
   localiseTimes(fresh);
+  guardApproval(fresh.querySelector("#approve"));
   old.replaceWith(fresh);
   stops(fresh)[focused]?.focus({ preventScroll: true });
   document.title = page.title;

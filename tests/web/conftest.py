@@ -1,9 +1,22 @@
 import pytest
+from playwright.sync_api import sync_playwright
 
 from stackqual.services.context import Context
 from stackqual.settings import Settings
 from stackqual.web.app import create_app
+from tests.support.github import on_github
+from tests.support.github.oauth import CLIENT
+from tests.support.programs import program
 from tests.web.site import SECRET, Site, serving
+
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+]
 
 
 @pytest.fixture(scope="session")
@@ -20,3 +33,24 @@ def site(server, tmp_path):
     with Context(Settings(home=tmp_path / "home", webhook_secret=SECRET)) as context:
         app.state.context = context
         yield Site(context, client)
+
+
+@pytest.fixture
+def hosted(server, project):
+    """The same server with sign-in, against the fake, which is its ``github``."""
+    app, client = server
+    options = CLIENT | {"public_url": str(client.base_url), "app": False, "registered": False}
+    with on_github(project, **options) as (github, context):
+        app.state.context = context
+        site = Site(context, client)
+        site.github = github
+        yield site
+
+
+@pytest.fixture
+def page():
+    chromium = program("chromium", "chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        yield browser.new_page(viewport={"width": 390, "height": 800})
+        browser.close()

@@ -15,8 +15,11 @@ from stackqual.domain.reasons import Reason
 from stackqual.domain.reports import Counts, GateReport, ItemReport, Judgement
 from stackqual.domain.roles import Role
 from stackqual.domain.stack import Composed, Prerequisite, Stack
+from stackqual.services import sessions
 from stackqual.services.tokens import create_token
 from stackqual.store import pulls, qualifications, repositories
+from stackqual.store.tables import RepositoryRow
+from stackqual.web.cookies import SESSION, csrf_token
 
 REPO = "acme/widgets"
 PULLS = f"/api/v1/repos/{REPO}/pulls"
@@ -81,14 +84,31 @@ def judgement(verdict="pass", items=(), **counts):
 class Site:
     def __init__(self, context, client):
         self.context, self.client = context, client
+        client.cookies.clear()
+        self.url = str(client.base_url).rstrip("/")
         self.get, self.post = client.get, client.post
 
-    def bearer(self, role):
-        return {"Authorization": f"Bearer {create_token(self.context, role, Role(role))}"}
+    def bearer(self, role, repo=None, name=None):
+        token = create_token(self.context, name or role, Role(role), repo)
+        return {"Authorization": f"Bearer {token}"}
 
-    def register(self, *, local=False, url="/srv/widgets.git", base="base"):
+    def session(self, login):
+        """The headers of a signed-in browser. None is the operator."""
+        if login:
+            secret = sessions.sign_in(self.context, login)
+        else:
+            code = sessions.operator_link(self.context, "").partition("=")[2]
+            secret = sessions.sign_in_operator(self.context, code)
+        return {"Cookie": f"{SESSION}={secret}", "X-CSRF-Token": csrf_token(secret)}
+
+    def make_private(self):
+        repository = self.register()
         with self.context.database.write() as session:
-            row = repositories.save(session, REPO, local=local, url=url, default_branch="main")
+            session.get_one(RepositoryRow, repository).private = True
+
+    def register(self, name=REPO, *, local=False, url="/srv/widgets.git", base="base"):
+        with self.context.database.write() as session:
+            row = repositories.save(session, name, local=local, url=url, default_branch="main")
             repositories.set_target(session, row.id, "main", sha(base))
         return row.id
 
@@ -103,13 +123,14 @@ class Site:
         with self.context.database.write() as session:
             return pulls.save(session, repository, pulls.find(session, repository, pull.key), pull)
 
-    def qualify(self, number, judged=None, *, on=(), local=False, **fields):
+    def qualify(self, number, judged=None, *, on=(), local=False, outsiders=(), **fields):
         """Store a qualification of the pull, on a chain of those in ``on``, and give its id."""
         row = self.pull(number, local=local, **fields)
         names = [f"{REPO}#{below}" for below in on]
         stack = Stack(
             **row.pull.model_dump(include={"repo", "number", "title", "draft", "head"}),
             pull=row.pull.name,
+            outsiders=outsiders,
             target="main",
             base=sha("base"),
             baseline=Composed(commit=sha("baseline"), tree=sha("before")),

@@ -19,6 +19,7 @@ def test_registering_a_repository(site, origin):
         "/api/v1/repos", json={"name": REPO, "url": origin}, headers=site.bearer("admin")
     )
     expected = {"name": REPO, "url": origin, "default_branch": "main", "local": False}
+    expected["private"] = False
     assert (response.status_code, response.json()) == (201, expected)
     assert site.get("/api/v1/repos").json()["items"] == [expected]
 
@@ -107,7 +108,9 @@ def test_items_are_paged_and_filtered(site):
     [(b"<html><script>1</script>", "text/plain"), (b"\x7fELF\0", "application/octet-stream")],
 )
 def test_a_blob_is_never_a_page(site, content, kind):
-    response = site.get(f"/api/v1/blobs/{site.context.blobs.put(content)}")
+    digest = site.context.blobs.put(content)
+    id = site.qualify(1, judgement("fail", [item("a", log=digest)], regressed=1))
+    response = site.get(f"/api/v1/qualifications/{id}/blobs/{digest}")
     assert response.content == content
     assert response.headers["Content-Type"].startswith(kind)
     assert response.headers["X-Content-Type-Options"] == "nosniff"

@@ -4,10 +4,14 @@ import re
 
 import pytest
 
-from tests.web.site import PULLS, REPO, item, judgement
+from tests.web.site import PULLS, item, judgement
 
 GOOD = {"owner": "acme", "name": "widgets", "number": "1", "id": "1", "gate": "corpus"}
-BODIES = {"edges": {"pull": "#2", "action": "add"}, "range": {"after": "0" * 40}}
+BODIES = {
+    "edges": {"pull": "#2", "action": "add"},
+    "range": {"after": "0" * 40},
+    "approve": {"head": "0" * 40},
+}
 ODD = [
     "0",
     "-1",
@@ -34,28 +38,10 @@ def operations(site):
     return [(method, path) for path in paths for method in paths[path] if path.startswith("/api/")]
 
 
-def test_every_write_needs_a_token_and_more_than_a_viewers(site):
-    site.qualify(1)
-    writes = [(method, path) for method, path in operations(site) if method != "get"]
-    assert len(writes) >= 3
-    refusals = [({}, 401), ({"Authorization": "Bearer sq_no"}, 401), (site.bearer("viewer"), 403)]
-    for method, path in writes:
-        for headers, status in refusals:
-            response = site.client.request(method, path.format(**GOOD), headers=headers)
-            assert response.status_code == status, path
-    assert site.get(f"{PULLS}/1/qualification").json()["state"] == "finished"
-
-
-def test_only_an_admin_registers(site):
-    body = {"name": REPO, "url": "/srv/widgets.git"}
-    assert (
-        site.post("/api/v1/repos", json=body, headers=site.bearer("maintainer")).status_code == 403
-    )
-
-
 def test_no_address_breaks_the_server(site):
-    site.qualify(1, judgement("fail", [item("a")], regressed=1))
-    good, admin = GOOD | {"digest": site.context.blobs.put(b"log")}, site.bearer("admin")
+    digest = site.context.blobs.put(b"log")
+    site.qualify(1, judgement("fail", [item("a", log=digest)], regressed=1))
+    good, admin = GOOD | {"digest": digest}, site.bearer("admin")
     for method, path in [*(("get", page) for page in PAGES), *operations(site)]:
         for name in re.findall(r"{(\w+)}", path):
             for odd in ODD:

@@ -1,9 +1,8 @@
 """A real service with its workers, read as a program and as a reviewer would."""
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.support.programs import program
 from tests.support.project import NAME, Project, tool
 from tests.support.service import Service
 
@@ -11,14 +10,6 @@ MARKUP = "<img src=x onerror=alert(1)>"
 ITEM = f"{MARKUP} & 100%.txt"
 BREAKS_ITEM = f'if grep -q odd "$1"; then echo "error: {MARKUP}"; exit 1; fi'
 HOLDS = 'until [ -e "$MARKS/go" ]; do sleep 0.05; done'
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-sync",
-    "--no-first-run",
-]
 
 
 @pytest.fixture
@@ -28,15 +19,6 @@ def project(tmp_path):
     return project
 
 
-@pytest.fixture
-def page():
-    chromium = program("chromium", "chromium")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
-        yield browser.new_page(viewport={"width": 390, "height": 800})
-        browser.close()
-
-
 def test_the_api_leads_from_a_verdict_to_the_log_and_to_a_rerun(project):
     project.pull(1, {"tool": tool(BREAKS_ITEM)})
     with Service(project) as service:
@@ -44,7 +26,8 @@ def test_the_api_leads_from_a_verdict_to_the_log_and_to_a_rerun(project):
         first, get = service.verdict(1), service.http.get
         [item] = get(f"/api/v1/qualifications/{first['id']}/gates/corpus/items").json()["items"]
         assert (item["path"], item["transition"]) == (ITEM, "regressed")
-        assert f"error: {MARKUP}" in get(f"/api/v1/blobs/{item['candidate'][0]['log']}").text
+        log = get(f"/api/v1/qualifications/{first['id']}/blobs/{item['candidate'][0]['log']}")
+        assert f"error: {MARKUP}" in log.text
 
         service.http.post(f"{service.pull_url(1)}/rerun", headers=service.token("reviewer"))
         assert service.verdict(1)["id"] != first["id"]

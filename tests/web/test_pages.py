@@ -5,7 +5,8 @@ from markupsafe import Markup
 
 from stackqual.domain.reports import GateReport, Judgement
 from stackqual.services.views import logs, overview
-from tests.web.site import REPO, item, judgement
+from stackqual.store.tables import PullRow
+from tests.web.site import PULLS, REPO, item, judgement
 
 MARKUP = "<img src=x onerror=alert(1)>\"'"
 
@@ -127,11 +128,12 @@ def test_a_gates_pages_keep_their_filter(site):
 def test_a_long_log_opens_at_its_end_and_its_parts_lose_nothing(site):
     content = "".join(f"line {n} é\n" for n in range(40_000)) + "x" * 300_000 + "\nthe end\n"
     digest = site.context.blobs.put(content.encode())
-    page = text(site.get(f"/qualifications/{site.qualify(1)}/logs/{digest}"))
+    id = site.qualify(1, judgement("fail", [item("a", log=digest)], regressed=1))
+    page = text(site.get(f"/qualifications/{id}/logs/{digest}"))
     assert "the end" in page
     assert len(page) < 2 * logs.PART
-    numbers = range(1, logs.part(site.context, digest, None).pages + 1)
-    assert "".join(logs.part(site.context, digest, n).text for n in numbers) == content
+    numbers = range(1, logs.part(site.context, id, digest, None).pages + 1)
+    assert "".join(logs.part(site.context, id, digest, n).text for n in numbers) == content
 
 
 def test_a_missing_page_says_what_is_missing(site):
@@ -140,3 +142,26 @@ def test_a_missing_page_says_what_is_missing(site):
     assert response.status_code == 404
     assert response.headers["Content-Type"].startswith("text/html")
     assert "has no pull 12" in response.text
+
+
+def test_an_items_kept_files_can_be_downloaded(site):
+    kept = item("a", blobs={"output": site.context.blobs.put(b"kept")}, detail={"violations": []})
+    id = site.qualify(1, judgement("fail", [kept], regressed=1))
+    page = site.get(f"/qualifications/{id}/gates/corpus").text
+    assert site.get(re.search(r'href="([^"]+)" download', page)[1]).text == "kept"
+
+
+def test_a_merge_group_is_called_one_and_every_link_leads_somewhere(site):
+    group = {"title": "Merge group for main", "head_branch": "gh-readonly-queue/main/pr-7-abc"}
+    old = site.qualify(None, **group)
+    new = site.qualify(None, judgement("fail"), head="again", **group)
+    waiting = site.pull(None, **group | {"head_branch": "gh-readonly-queue/main/pr-8-def"})
+    with site.context.database.write() as session:
+        session.get_one(PullRow, waiting.id).stale = 1
+    assert "0 open pulls and 2 merge groups" in text(site.get("/"))
+    assert [pull["merge_group"] for pull in site.get(PULLS).json()["items"]] == [True, True]
+    for path in ("/", *(f"/qualifications/{to}" for to in (old, new, f"{old}/gates/corpus"))):
+        page = site.get(path)
+        assert "Merge group" in text(page)
+        for link in set(re.findall(r'<a [^>]*href="([^"]*)"', page.text)) - {"/openapi.json"}:
+            assert site.get(link).status_code == 200, (path, link)

@@ -4,37 +4,46 @@ import secrets
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stackqual.cli.options import Home, open_context
+from stackqual.cli.options import Home
 from stackqual.cli.terminal import console, say
 from stackqual.domain.errors import StackqualError
+
+if TYPE_CHECKING:
+    from stackqual.services.context import Context
 
 LOOPBACK = "127.0.0.1"
 PORT = 8000
 
 
 def serve(
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = LOOPBACK,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Beyond loopback, it needs sign-in.")
+    ] = LOOPBACK,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = PORT,
     home: Home = None,
 ) -> None:
     """Run the webhook route, the API, the dashboard and the workers."""
+    from stackqual.services.context import Context
+    from stackqual.services.exposure import check_serving
+    from stackqual.settings import load_settings
     from stackqual.web.server import listen, serving
     from stackqual_workers.embedded import embedded_workers
 
+    settings = load_settings(home)
+    check_serving(settings, host)
     with (
         suppress(KeyboardInterrupt),
-        open_context(home) as context,
+        Context(settings) as context,
         listen(host, port) as listener,
         embedded_workers(context),
         serving(context, listener) as url,
     ):
         say(f"Serving {url}/ (Ctrl-C stops it)")
-        if context.settings.webhook_secret is None:
-            say("STACKQUAL_WEBHOOK_SECRET is not set, so every webhook will be refused.")
+        _say_how_it_runs(context, url)
         _wait_for_a_signal()
 
 
@@ -55,19 +64,25 @@ def demo(
     from stackqual.cli.summary import print_verdicts
     from stackqual.demo.repository import REPO, SAMPLE
     from stackqual.demo.run import deliver, sample_repository
+    from stackqual.services.context import Context
     from stackqual.services.progress import pulls_progress
     from stackqual.services.registration import register
+    from stackqual.services.sessions import operator_link
     from stackqual.settings import load_settings
     from stackqual.web.server import listen, serving
     from stackqual_workers.embedded import embedded_workers
 
+    # The sample is on no GitHub, whatever the operator has set for `serve`.
+    settings = load_settings(home or load_settings().home / "demo").model_copy(
+        update=dict.fromkeys(("github_token", "github_app_id", "github_client_id", "public_url"))
+    )
     try:
         listener = listen(LOOPBACK, port if port is not None else 0 if once else PORT)
     except StackqualError:
         if port is not None:
             raise
         listener = listen(LOOPBACK, 0)
-    with listener, open_context(home or load_settings().home / "demo") as context:
+    with listener, Context(settings) as context:
         secret = context.settings.webhook_secret or SecretStr(secrets.token_hex())
         context.settings.webhook_secret = secret
         path, pushes = sample_repository(context.settings.home, sample or SAMPLE)
@@ -82,8 +97,29 @@ def demo(
             )
             if not once:
                 say(f"The dashboard is at {url}/ (Ctrl-C stops it)")
+                say(f"To rerun gates there, sign in once with {operator_link(context, url)}")
                 with suppress(KeyboardInterrupt):
                     _wait_for_a_signal()
+
+
+def _say_how_it_runs(context: "Context", url: str) -> None:
+    from stackqual.services.exposure import has_sign_in
+    from stackqual.services.sessions import operator_link
+
+    settings = context.settings
+    if context.github is None:
+        say("GitHub:  no credentials, so nothing is reported back")
+        events = "webhooks alone" if settings.webhook_secret else "none"
+    else:
+        say(f"GitHub:  {f'App {settings.github_app_id}' if context.github.is_app else 'a token'}")
+        events = "webhooks, and polling" if settings.webhook_secret else "polling alone,"
+        events += f" every {settings.reconcile_seconds:g} s"
+    unset = "; STACKQUAL_WEBHOOK_SECRET is not set, so every webhook will be refused"
+    say(f"Events:  {events}{'' if settings.webhook_secret else unset}")
+    if has_sign_in(settings):
+        say(f"Sign-in: with GitHub, at {settings.public_url}")
+    else:
+        say(f"Sign-in: as the operator, once, with {operator_link(context, url)}")
 
 
 def _wait_for_a_signal() -> None:

@@ -21,7 +21,7 @@ from stackqual.domain.pulls import (
 from stackqual.git.history import holds
 from stackqual.services.context import Context, TaskName
 from stackqual.services.documents import find_open_pull, find_pull
-from stackqual.store import pulls
+from stackqual.store import audit, pulls
 from stackqual.store.tables import PullRow
 
 Action = Literal["add", "remove", "undo"]
@@ -50,10 +50,12 @@ def edit_edge(
                 )
         else:
             (_check_addition if action == "add" else _check_removal)(branches, unedited, name)
-            kept += (EdgeEdit(pull=name, action=action, by=by, reason=reason),)
+            kept += (EdgeEdit(pull=name, action=action, by=_shown(by), reason=reason),)
         if len(kept) > MOST_PULLS:
             raise StackqualError(f"{row.pull.name} has {MOST_PULLS} edits, the limit; undo some.")
         _store(session, row, edits.model_copy(update={"edges": kept}))
+        detail = f"{name}: {reason}" if reason else name
+        audit.record(session, by, f"{action}_edge", row.pull.name, detail)
     context.send(TaskName.REFRESH)
 
 
@@ -71,20 +73,27 @@ def state_range(context: Context, repo: str, number: int, after: str, by: str) -
         )
     if not (mirror.has_commit(after) and holds(mirror.path, pull.head, after)):
         raise StackqualError(f"The head of {pull.name} does not hold commit {after}.")
-    _set_range(context, repo, number, OwnRange(after=after, by=by))
+    _set_range(context, repo, number, OwnRange(after=after, by=_shown(by)), by)
 
 
-def withdraw_range(context: Context, repo: str, number: int) -> None:
-    _set_range(context, repo, number, None)
+def withdraw_range(context: Context, repo: str, number: int, by: str) -> None:
+    _set_range(context, repo, number, None, by)
 
 
-def _set_range(context: Context, repo: str, number: int, stated: OwnRange | None) -> None:
+def _set_range(context: Context, repo: str, number: int, stated: OwnRange | None, by: str) -> None:
     with context.database.write() as session:
         row = find_open_pull(session, repo, number)
         if not (stated or row.pull.edits.range):
             raise NotFoundError(f"No range has been stated for {row.pull.name}.")
         _store(session, row, row.pull.edits.model_copy(update={"range": stated}))
+        action, after = ("state_range", stated.after) if stated else ("withdraw_range", "")
+        audit.record(session, by, action, row.pull.name, after)
     context.send(TaskName.REFRESH)
+
+
+def _shown(actor: str) -> str:
+    """The document's sentences call a token by its name."""
+    return actor.removeprefix("token:")
 
 
 def _full_name(repo: str, written: str) -> str:

@@ -3,37 +3,64 @@
 import hashlib
 import secrets
 from dataclasses import dataclass
+from datetime import datetime
 
 from sqlalchemy import select
 
-from stackqual.domain.errors import StackqualError
-from stackqual.domain.roles import Role
+from stackqual.domain.errors import NotFoundError, StackqualError
+from stackqual.domain.roles import OPERATOR, Caller, Role
+from stackqual.domain.wording import suggestion
 from stackqual.services.context import Context
+from stackqual.store import audit, repositories
+from stackqual.store.tables import RepositoryRow
 from stackqual.store.tables.access import TokenRow
 
 
 @dataclass(frozen=True)
-class Holder:
+class Token:
     name: str
-    role: Role
+    role: str
+    repo: str | None
+    created_at: datetime
 
 
-def create_token(context: Context, name: str, role: Role) -> str:
+def create_token(context: Context, name: str, role: Role, repo: str | None = None) -> str:
     if not name.strip() or not name.isprintable():
         raise StackqualError("A token needs a printable name, such as ci.")
     token = f"sq_{secrets.token_urlsafe(32)}"
     with context.database.write() as session:
         if session.scalar(select(TokenRow).where(TokenRow.name == name)):
             raise StackqualError(f"A token named {name!r} exists already; choose another name.")
-        session.add(TokenRow(name=name, role=role, sha256=_hashed(token)))
+        scope = None if repo is None else repositories.registered(session, repo).id
+        session.add(TokenRow(name=name, role=role, sha256=hashed(token), repository_id=scope))
+        audit.record_in(session, repo, OPERATOR.actor, "create_token", name, role)
     return token
 
 
-def holder_of(context: Context, token: str) -> Holder | None:
+def revoke_token(context: Context, name: str) -> None:
+    """The name is free again; the audit log keeps its history."""
+    with context.database.write() as session:
+        rows = {row.name: row for row in session.scalars(select(TokenRow))}
+        if (row := rows.get(name)) is None:
+            raise NotFoundError(f"There is no token named {name!r}. {suggestion(name, rows)}")
+        repo = session.scalar(select(RepositoryRow.name).filter_by(id=row.repository_id))
+        session.delete(row)
+        audit.record_in(session, repo, OPERATOR.actor, "revoke_token", name, row.role)
+
+
+def list_tokens(context: Context) -> list[Token]:
+    query = select(TokenRow.name, TokenRow.role, RepositoryRow.name, TokenRow.created_at)
+    query = query.outerjoin_from(TokenRow, RepositoryRow).order_by(TokenRow.name)
     with context.database.read() as session:
-        row = session.scalar(select(TokenRow).where(TokenRow.sha256 == _hashed(token)))
-        return Holder(row.name, Role(row.role)) if row else None
+        return [Token(*row) for row in session.execute(query)]
 
 
-def _hashed(token: str) -> str:
-    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+def holder_of(context: Context, token: str) -> Caller | None:
+    with context.database.read() as session:
+        row = session.scalar(select(TokenRow).where(TokenRow.sha256 == hashed(token)))
+        return Caller("token", row.name, Role(row.role), row.repository_id) if row else None
+
+
+def hashed(secret: str) -> str:
+    """A fast hash will do, since every secret here is 256 random bits."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

@@ -1,31 +1,107 @@
-"""Who may write."""
+"""Who is asking, and whether they may. A route gets its repository or qualification only here."""
 
 from typing import Annotated
+from urllib.parse import parse_qsl
 
-from fastapi import Depends, HTTPException, params
+from fastapi import Depends, HTTPException, Request, params
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from stackqual.domain.roles import Role
+from stackqual.domain.errors import MachineFaultError
+from stackqual.domain.roles import ANONYMOUS, Caller, Role
+from stackqual.services.access import Access
+from stackqual.services.sessions import signed_in
 from stackqual.services.tokens import holder_of
-from stackqual.web.parameters import AppContext
+from stackqual.store.tables import RepositoryRow
+from stackqual.web import cookies
+from stackqual.web.parameters import AppContext, Number
 
 _bearer = HTTPBearer(auto_error=False, description="A token from `stackqual token create`.")
 _Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
 _CHALLENGE = {"WWW-Authenticate": "Bearer"}
+_READS = ("GET", "HEAD")
 
 
-def needs(role: Role) -> params.Depends:
-    """The dependency's value is the token's name."""
+async def _form(request: Request) -> dict[str, str]:
+    if not request.headers.get("content-type", "").startswith("application/x-www-form-urlencoded"):
+        return {}
+    return dict(parse_qsl((await request.body()).decode(errors="replace")))
 
-    def check(context: AppContext, credentials: _Credentials) -> str:
-        if credentials is None:
-            message = "Send `Authorization: Bearer` with a token from `stackqual token create`."
-            raise HTTPException(401, message, _CHALLENGE)
-        held = holder_of(context, credentials.credentials)
-        if held is None:
-            raise HTTPException(401, "The token is not known here.", _CHALLENGE)
-        if not held.role.includes(role):
-            raise HTTPException(403, f"This needs the role {role}, and the token has {held.role}.")
-        return held.name
+
+Form = Annotated[dict[str, str], Depends(_form)]
+
+
+def _access(request: Request, context: AppContext, credentials: _Credentials, form: Form) -> Access:
+    if credentials:
+        if (holder := holder_of(context, credentials.credentials)) is None:
+            raise HTTPException(401, "The token is not known here, or was revoked.", _CHALLENGE)
+        request.state.caller = holder
+        return Access(context, holder)
+    secret = cookies.read(request, cookies.SESSION)
+    caller = signed_in(context, secret) if secret else None
+    request.state.caller = caller or ANONYMOUS
+    if caller and request.method not in _READS:
+        shown = request.headers.get("x-csrf-token") or form.get("csrf", "")
+        if not cookies.same(shown, cookies.csrf_token(secret)):
+            raise HTTPException(403, "The CSRF token is missing or stale; reload the page.")
+    return Access(context, caller or ANONYMOUS)
+
+
+Asking = Annotated[Access, Depends(_access)]
+
+
+def _known(access: Access) -> Caller:
+    if access.caller is ANONYMOUS:
+        message = (
+            "Sign in, or send `Authorization: Bearer` with a token from `stackqual token create`."
+        )
+        raise HTTPException(401, message, _CHALLENGE)
+    return access.caller
+
+
+def _repository(request: Request, access: Asking, owner: str, name: str) -> RepositoryRow:
+    if request.method not in _READS:
+        _known(access)
+    return access.repository(f"{owner}/{name}")
+
+
+Readable = Annotated[RepositoryRow, Depends(_repository)]
+
+
+async def _repo_name(repository: Readable) -> str:
+    return repository.name
+
+
+def _qualification_id(access: Asking, id: Number) -> int:
+    access.repository_of(id)
+    return id
+
+
+def _needs(role: Role) -> params.Depends:
+    def check(access: Asking, repository: Readable) -> str:
+        caller = _known(access)
+        try:
+            # A refusal may be a minute old, so that strangers cannot use up the rate limit.
+            if (held := access.role_in(repository)) and held.includes(role):
+                held = access.role_in(repository, fresh=True)
+        except MachineFaultError as error:
+            raise HTTPException(503, "GitHub cannot be asked for your role; try again.") from error
+        if held is None or not held.includes(role):
+            has = f"{caller.actor} has {held or 'none'}"
+            raise HTTPException(403, f"This needs the role {role} in {repository.name}; {has}.")
+        return caller.actor
 
     return params.Depends(check)
+
+
+async def _operator(access: Asking) -> str:
+    if not _known(access).runs_the_service:
+        raise HTTPException(403, "This is for the operator, or an admin token with no scope.")
+    return access.caller.actor
+
+
+RepoName = Annotated[str, Depends(_repo_name)]
+QualificationId = Annotated[int, Depends(_qualification_id)]
+# The value of each of these is the caller's name for the audit log.
+Reviewer = Annotated[str, _needs(Role.REVIEWER)]
+Maintainer = Annotated[str, _needs(Role.MAINTAINER)]
+Operator = Annotated[str, Depends(_operator)]

@@ -7,9 +7,9 @@ from fastapi.staticfiles import StaticFiles
 
 from stackqual.resources import resource
 from stackqual.services.context import Context
-from stackqual.web import api, errors, operations, webhooks
-from stackqual.web.dashboard import pages
-from stackqual.web.middleware import BodyLimit, SecurityHeaders
+from stackqual.web import api, errors, operations, sign_in, webhooks
+from stackqual.web.dashboard import forms, pages
+from stackqual.web.middleware import BodyLimit, KnownHosts, SecurityHeaders
 
 
 def create_app(context: Context) -> FastAPI:
@@ -25,9 +25,10 @@ def create_app(context: Context) -> FastAPI:
     app.state.context = context
     errors.install(app)
     app.add_middleware(BodyLimit)
+    app.add_middleware(KnownHosts)
     app.add_middleware(SecurityHeaders)
     # No owner on GitHub is named "-", so this hides no pull's page.
-    app.mount("/-/static", StaticFiles(directory=resource("templates") / "static"))
-    for module in (webhooks, api, operations, pages):
+    app.mount("/-/static", StaticFiles(directory=resource("templates") / "static"), "static")
+    for module in (webhooks, api, operations, sign_in, pages, forms):
         app.include_router(module.router)
     return app

@@ -47,37 +47,37 @@ DOCUMENTED: dict[int | str, dict[str, Any]] = {
 def install(app: FastAPI) -> None:
     @app.exception_handler(StackqualError)
     def refused(request: Request, error: StackqualError) -> Response:
-        return _answer(request, 404 if isinstance(error, NotFoundError) else 400, str(error))
+        return answer(request, 404 if isinstance(error, NotFoundError) else 400, str(error))
 
     @app.exception_handler(RequestValidationError)
     def invalid(request: Request, error: RequestValidationError) -> Response:
         first = error.errors()[0]
         place, *field = first["loc"]
         if place == "path":
-            return _answer(request, 404, _NOTHING_HERE)
+            return answer(request, 404, _NOTHING_HERE)
         where = ".".join(part for part in field if isinstance(part, str)) or f"the {place}"
-        return _answer(request, 400, f"The request cannot be read: {where}: {first['msg']}.")
+        return answer(request, 400, f"The request cannot be read: {where}: {first['msg']}.")
 
     @app.exception_handler(HTTPException)
     def guarded(request: Request, error: HTTPException) -> Response:
         unrouted = {404: _NOTHING_HERE, 405: f"This address does not take {request.method}."}
         message = unrouted.get(error.status_code, error.detail)
-        return _answer(request, error.status_code, message, error.headers)
+        return answer(request, error.status_code, message, error.headers)
 
     @app.exception_handler(ClientDisconnect)
     def abandoned(request: Request, error: ClientDisconnect) -> Response:
-        return _answer(request, 400, "The body ended early.")
+        return answer(request, 400, "The body ended early.")
 
     @app.exception_handler(MachineFaultError)
     def unavailable(request: Request, error: MachineFaultError) -> Response:
-        return _answer(request, 503, str(error))
+        return answer(request, 503, str(error))
 
     @app.exception_handler(Exception)
     def broken(request: Request, error: Exception) -> Response:
-        return _answer(request, 500, "stackqual failed to answer; its own log has the cause.")
+        return answer(request, 500, "stackqual failed to answer; its own log has the cause.")
 
 
-def _answer(
+def answer(
     request: Request, status: int, message: str, headers: Mapping[str, str] | None = None
 ) -> Response:
     if not request.scope["path"].startswith(_FOR_PROGRAMS):

@@ -2,7 +2,11 @@
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from stackqual.services.exposure import answers_to
+from stackqual.web.errors import answer
 
 MOST_IN_DELIVERY = 25 * 2**20
 """GitHub sends nothing larger."""
@@ -15,9 +19,8 @@ _HEADERS = {
     ),
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
-    # A verdict changes under the same URL, and an old PASS must never come from a cache.
-    "Cache-Control": "no-cache",
 }
+_THROUGH_TUNNELS = ("/webhooks/github", "/healthz")
 
 
 class SecurityHeaders:
@@ -30,9 +33,28 @@ class SecurityHeaders:
                 headers = MutableHeaders(scope=message)
                 for name, value in _HEADERS.items():
                     headers.setdefault(name, value)
+                # No cache may give out an old PASS, or what was shown to another reader.
+                is_static = scope["path"].startswith("/-/static/")
+                headers["Cache-Control"] = "no-cache" if is_static else "no-store"
             await send(message)
 
         await self.app(scope, receive, send_with_headers)
+
+
+class KnownHosts:
+    """Against DNS rebinding."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self.app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self.app
+        if scope["type"] == "http" and scope["path"] not in _THROUGH_TUNNELS:
+            request = Request(scope)
+            if not answers_to(request.app.state.context.settings, request.headers.get("host", "")):
+                message = "stackqual answers only to localhost and to STACKQUAL_PUBLIC_URL's host."
+                app = answer(request, 400, message)
+        await app(scope, receive, send)
 
 
 class BodyLimit:

@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 from stackqual.domain.records import Record
 from stackqual.domain.reports import State, Verdict
 from stackqual.services.views.gauges import Gauges, check_database, gauges
+from stackqual.web.access import Asking
 from stackqual.web.errors import ErrorBody
 from stackqual.web.parameters import AppContext
 
@@ -32,9 +33,9 @@ def get_health(context: AppContext) -> Health:
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
-def get_metrics(context: AppContext) -> PlainTextResponse:
-    """In Prometheus's text format."""
-    text = generate_latest(_Snapshot(gauges(context)))
+def get_metrics(context: AppContext, access: Asking) -> PlainTextResponse:
+    """In Prometheus's text format. It counts only what the caller can read."""
+    text = generate_latest(_Snapshot(gauges(context, access.readable())))
     return PlainTextResponse(text, media_type="text/plain; version=0.0.4")
 
 
@@ -51,7 +52,8 @@ class _Snapshot(Collector):
             "unresolved_pulls", "Pulls whose stack is to be resolved", found.unresolved_pulls
         )
         yield _gauge("runs_remaining", "Runs that queued jobs still owe", found.runs_remaining)
-        yield _gauge("deliveries", "Stored webhook deliveries", found.deliveries)
+        if found.deliveries is not None:
+            yield _gauge("deliveries", "Stored webhook deliveries", found.deliveries)
         yield _labelled("jobs", "Jobs in the queue", "state", found.jobs)
         standings = {name.value: found.qualifications[name] for name in _STANDINGS}
         yield _labelled("qualifications", "Qualifications not superseded", "standing", standings)

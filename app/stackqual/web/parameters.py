@@ -18,10 +18,6 @@ async def _context(request: Request) -> Context:
     return context
 
 
-async def _repo(owner: str, name: str) -> str:
-    return f"{owner}/{name}"
-
-
 async def _window(
     page: PageNumber = 1, per_page: Annotated[int, Query(ge=1, le=200)] = 50
 ) -> Window:
@@ -29,5 +25,4 @@ async def _window(
 
 
 AppContext = Annotated[Context, Depends(_context)]
-RepoName = Annotated[str, Depends(_repo)]
 Paging = Annotated[Window, Depends(_window)]

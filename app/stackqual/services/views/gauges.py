@@ -10,7 +10,14 @@ from stackqual.domain.errors import MachineFaultError
 from stackqual.services.context import Context
 from stackqual.services.views.paging import count
 from stackqual.store.qualifications import SERVICE
-from stackqual.store.tables import DeliveryRow, JobRow, PullRow, QualificationRow, RepositoryRow
+from stackqual.store.tables import (
+    DeliveryRow,
+    JobRow,
+    PullRow,
+    QualificationRow,
+    RepositoryRow,
+    WantRow,
+)
 
 
 @dataclass(frozen=True)
@@ -21,7 +28,8 @@ class Gauges:
     """Those not superseded, by verdict, or by state while they have none."""
     jobs: dict[str, int]
     runs_remaining: int
-    deliveries: int
+    deliveries: int | None
+    """None unless every registered repository is counted, since a delivery may be of any."""
 
 
 def check_database(context: Context) -> None:
@@ -32,12 +40,17 @@ def check_database(context: Context) -> None:
         raise MachineFaultError("The database cannot be read.") from error
 
 
-def gauges(context: Context) -> Gauges:
+def gauges(context: Context, readable: list[int]) -> Gauges:
     row = QualificationRow
     standing = func.coalesce(row.verdict, row.state)
-    current = select(standing, func.count()).where(row.run == SERVICE, ~row.superseded)
-    pulls = select(PullRow.id).join(RepositoryRow).where(~RepositoryRow.local)
-    jobs = select(JobRow.digest)
+    shown = PullRow.repository_id.in_(readable)
+    current = select(standing, func.count()).join_from(row, PullRow)
+    current = current.where(shown, row.run == SERVICE, ~row.superseded)
+    pulls = select(PullRow.id).join(RepositoryRow).where(shown, ~RepositoryRow.local)
+    wanted = JobRow.digest.in_(select(WantRow.job).join(row).join(PullRow).where(shown))
+    jobs = select(JobRow.digest).where(wanted)
+    remaining = select(func.sum(JobRow.size - JobRow.done)).where(wanted)
+    hidden = select(RepositoryRow.id).where(~RepositoryRow.local, RepositoryRow.id.not_in(readable))
     with context.database.read() as session:
         standings = session.execute(current.group_by(standing))
         return Gauges(
@@ -48,6 +61,6 @@ def gauges(context: Context) -> Gauges:
                 "waiting": count(session, jobs.where(JobRow.lease.is_(None))),
                 "running": count(session, jobs.where(JobRow.lease.is_not(None))),
             },
-            runs_remaining=session.scalar(select(func.sum(JobRow.size - JobRow.done))) or 0,
-            deliveries=count(session, select(DeliveryRow.id)),
+            runs_remaining=session.scalar(remaining) or 0,
+            deliveries=None if count(session, hidden) else count(session, select(DeliveryRow.id)),
         )

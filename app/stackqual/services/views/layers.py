@@ -23,6 +23,10 @@ class Layer:
     """The document no longer speaks for the pull."""
     created_at: datetime | None = None
 
+    @property
+    def is_merge_group(self) -> bool:
+        return self.pull.number is None and not self.local
+
 
 def find_qualification(session: Session, id: int) -> QualificationRow:
     if row := session.get(QualificationRow, id):

@@ -4,8 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from sqlalchemy import Text, select, type_coerce
+from sqlalchemy.orm import Session
+
 from stackqual.domain.errors import NotFoundError
 from stackqual.services.context import Context
+from stackqual.services.views.layers import find_qualification
+from stackqual.store.tables import ItemRow
 
 PART = 128 << 10
 _LONGEST_LINE = 8 << 10
@@ -20,15 +25,33 @@ class LogPart:
     pages: int
 
 
-def find_blob(context: Context, digest: str) -> Path:
-    if path := context.blobs.find(digest):
-        return path
-    raise NotFoundError("No log or output is stored under that digest.")
+def find_blob(context: Context, id: int, digest: str) -> Path:
+    """All repositories share the blobs, so knowing a digest is no right to read it."""
+    with context.database.read() as session:
+        if (path := context.blobs.find(digest)) and _is_named(session, id, digest):
+            return path
+    raise NotFoundError(f"Qualification {id} has no log or output with that digest.")
 
 
-def part(context: Context, digest: str, page: int | None) -> LogPart:
+def _is_named(session: Session, id: int, digest: str) -> bool:
+    """Only by fields that stackqual fills in: a pull's code can put any digest in a message."""
+    judged = find_qualification(session, id).judgement
+    if any(
+        part.log == digest
+        for parts in (judged.builds, judged.gates, judged.probe)
+        for part in parts
+    ):
+        return True
+    mentions = type_coerce(ItemRow.report, Text).contains(digest)
+    query = select(ItemRow.report).where(ItemRow.qualification_id == id, mentions)
+    with session.scalars(query.execution_options(yield_per=20)) as items:
+        runs = (run for item in items for run in (*item.baseline, *item.candidate))
+        return any(digest in (run.log, run.output, *run.blobs.values()) for run in runs)
+
+
+def part(context: Context, id: int, digest: str, page: int | None) -> LogPart:
     """By default the last, since a log ends with what went wrong."""
-    path = find_blob(context, digest)
+    path = find_blob(context, id, digest)
     size = path.stat().st_size
     pages = max(1, -(-size // PART))
     page = min(page or pages, pages)

@@ -7,7 +7,6 @@ from sqlalchemy.orm import Session
 
 from stackqual.domain.stack import Stack
 from stackqual.services.context import Context
-from stackqual.services.documents import find_repository
 from stackqual.services.views import outline
 from stackqual.services.views.layers import Layer, layer_of, present_layer
 from stackqual.services.views.repositories import Repository
@@ -28,6 +27,7 @@ class Section:
     repository: Repository
     pulls: int
     """On all pages together."""
+    merge_groups: int
     stacks: list[list[Row]] = field(default_factory=list)
 
 
@@ -44,15 +44,16 @@ class _Open:
     newest: QualificationRow | None
 
 
-def overview(context: Context, repo: str | None, page: int) -> Overview:
+def overview(context: Context, shown: list[int], page: int) -> Overview:
     query = select(RepositoryRow).order_by(RepositoryRow.local, RepositoryRow.key)
+    query = query.where(RepositoryRow.id.in_(shown))
     with context.database.read() as session:
-        if repo:
-            query = query.filter_by(key=find_repository(session, repo).key)
         sections, pages, filled = [], 1, 0
         for repository in session.scalars(query).all():
             pulls = _open_pulls(session, repository)
-            section = Section(Repository.of(repository), len(pulls))
+            unnumbered = sum(one.pull.pull.number is None for one in pulls.values())
+            groups = 0 if repository.local else unnumbered
+            section = Section(Repository.of(repository), len(pulls) - groups, groups)
             for stack in outline.stacks({name: _below(one) for name, one in pulls.items()}):
                 if filled >= PULLS_PER_PAGE:
                     pages, filled = pages + 1, 0

@@ -26,12 +26,19 @@ class Repository(Record):
     default_branch: str
     local: bool
     """Stored by ``check``, not registered."""
+    private: bool
 
     @classmethod
     def of(cls, row: RepositoryRow) -> Self:
         # A token can also ride in the query.
         url = without_credentials(row.url).partition("?")[0]
-        return cls(name=row.name, url=url, default_branch=row.default_branch, local=row.local)
+        return cls(
+            name=row.name,
+            url=url,
+            default_branch=row.default_branch,
+            local=row.local,
+            private=row.private,
+        )
 
 
 class QualificationSummary(Record):
@@ -45,7 +52,8 @@ class QualificationSummary(Record):
 
 class PullSummary(Record):
     number: int | None
-    """Null for a local branch."""
+    """Null for a local branch or a merge group."""
+    merge_group: bool
     title: str
     author: str
     state: PullState
@@ -57,8 +65,9 @@ class PullSummary(Record):
     """Null if its present head was never qualified."""
 
 
-def every(context: Context, window: Window) -> Page[Repository]:
+def every(context: Context, readable: list[int], window: Window) -> Page[Repository]:
     query = select(RepositoryRow).order_by(RepositoryRow.local, RepositoryRow.key)
+    query = query.where(RepositoryRow.id.in_(readable))
     with context.database.read() as session:
         found = [Repository.of(row) for row in session.scalars(window.cut(query))]
         return window.holding(found, count(session, query))
@@ -85,4 +94,5 @@ def _summary(session: Session, row: PullRow) -> PullSummary:
     qualification = None
     with suppress(NotFoundError):
         qualification = QualificationSummary(**dict(pull_document(session, row)))
-    return PullSummary(**dict(row.pull), qualification=qualification)
+    is_group = row.pull.number is None and not row.repository.local
+    return PullSummary(**dict(row.pull), merge_group=is_group, qualification=qualification)

@@ -16,7 +16,29 @@ class TokenRow(Base):
     name: Mapped[str] = mapped_column(unique=True)
     role: Mapped[str]
     sha256: Mapped[str] = mapped_column(unique=True)
+    repository_id: Mapped[int | None] = mapped_column(ForeignKey("repositories.id"))
+    """The only repository in which it has its role; null for all."""
     created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class SessionRow(Base):
+    """A signed-in browser."""
+
+    __tablename__ = "sessions"
+
+    sha256: Mapped[str] = mapped_column(primary_key=True)
+    login: Mapped[str | None]
+    """Null for the operator."""
+    expires_at: Mapped[datetime] = mapped_column(index=True)
+
+
+class OperatorLinkRow(Base):
+    """A one-time link that has not been used."""
+
+    __tablename__ = "operator_links"
+
+    sha256: Mapped[str] = mapped_column(primary_key=True)
+    expires_at: Mapped[datetime]
 
 
 class PermissionRow(Base):

@@ -1,8 +1,8 @@
-"""The REST API. Reads are open; every write needs a token."""
+"""The REST API. `web.access` says who may use each route."""
 
 from fastapi import APIRouter
 
-from stackqual.web.api import edits, pulls, qualifications, repositories
+from stackqual.web.api import audit, edits, pulls, qualifications, repositories
 from stackqual.web.errors import DOCUMENTED
 
 router = APIRouter(prefix="/api/v1", responses=DOCUMENTED)
@@ -10,3 +10,4 @@ router.include_router(repositories.router)
 router.include_router(pulls.router)
 router.include_router(edits.router)
 router.include_router(qualifications.router)
+router.include_router(audit.router)

@@ -1,21 +1,17 @@
 """Maintainers' corrections to a pull's stack. Each requalifies the pull and all above it."""
 
-from typing import Annotated
-
 from fastapi import APIRouter
 from pydantic import ConfigDict, Field
 
 from stackqual.domain.document import Qualification
 from stackqual.domain.pulls import Edits
 from stackqual.domain.records import Record
-from stackqual.domain.roles import Role
 from stackqual.services import edits
 from stackqual.services.views import qualifications
-from stackqual.web.access import needs
-from stackqual.web.parameters import AppContext, Number, RepoName
+from stackqual.web.access import Maintainer, RepoName
+from stackqual.web.parameters import AppContext, Number
 
 router = APIRouter(prefix="/repos/{owner}/{name}/pulls/{number}", tags=["edits"])
-Maintainer = Annotated[str, needs(Role.MAINTAINER)]
 
 
 class EdgeRequest(Record):
@@ -59,8 +55,10 @@ def state_range(
     return qualifications.of_pull(context, repo, number)
 
 
-@router.delete("/range", status_code=202, dependencies=[needs(Role.MAINTAINER)])
-def withdraw_range(context: AppContext, repo: RepoName, number: Number) -> Qualification:
+@router.delete("/range", status_code=202)
+def withdraw_range(
+    context: AppContext, repo: RepoName, number: Number, by: Maintainer
+) -> Qualification:
     """Let the graph decide the own commits again."""
-    edits.withdraw_range(context, repo, number)
+    edits.withdraw_range(context, repo, number, by)
     return qualifications.of_pull(context, repo, number)

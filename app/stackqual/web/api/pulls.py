@@ -9,12 +9,12 @@ from stackqual.domain.document import Qualification
 from stackqual.domain.facts import Rerun
 from stackqual.domain.pulls import PullState
 from stackqual.domain.records import Record
-from stackqual.domain.roles import Role
+from stackqual.services import approvals
 from stackqual.services.reruns import request_rerun
 from stackqual.services.views import history, qualifications, repositories
 from stackqual.services.views.paging import Page
-from stackqual.web.access import needs
-from stackqual.web.parameters import AppContext, Number, Paging, RepoName
+from stackqual.web.access import RepoName, Reviewer
+from stackqual.web.parameters import AppContext, Number, Paging
 
 router = APIRouter(prefix="/repos/{owner}/{name}/pulls", tags=["pulls"])
 
@@ -25,6 +25,13 @@ class RerunRequest(Record):
 
     gates: tuple[Annotated[str, StringConstraints(max_length=64)], ...] = Field((), max_length=200)
     """These start even if they are manual. With none, every gate that starts by itself."""
+
+
+class ApprovalRequest(Record):
+    model_config = ConfigDict(extra="forbid")
+
+    head: str = Field(max_length=100)
+    """The full id of the commit that you have read."""
 
 
 @router.get("")
@@ -49,25 +56,38 @@ def list_pull_qualifications(
     return history.of_pull(context, repo, number, window)
 
 
-@router.post("/{number}/rerun", status_code=202, dependencies=[needs(Role.REVIEWER)])
+@router.post("/{number}/rerun", status_code=202)
 def rerun(
-    context: AppContext, repo: RepoName, number: Number, body: RerunRequest | None = None
+    context: AppContext,
+    repo: RepoName,
+    number: Number,
+    by: Reviewer,
+    body: RerunRequest | None = None,
 ) -> Qualification:
     """Give gates one more attempt. Earlier attempts still count."""
     gates = body.gates if body else ()
-    request_rerun(context, repo, number, Rerun(gates=gates, everything=not gates), "api")
+    request_rerun(context, repo, number, Rerun(gates=gates, everything=not gates), by)
     return qualifications.of_pull(context, repo, number)
 
 
-@router.post("/{number}/requalify", status_code=202, dependencies=[needs(Role.REVIEWER)])
-def requalify(context: AppContext, repo: RepoName, number: Number) -> Qualification:
+@router.post("/{number}/requalify", status_code=202)
+def requalify(context: AppContext, repo: RepoName, number: Number, by: Reviewer) -> Qualification:
     """Qualify on the target and policy as they are now, reusing the evidence that still holds."""
-    request_rerun(context, repo, number, Rerun(), "api")
+    request_rerun(context, repo, number, Rerun(), by)
     return qualifications.of_pull(context, repo, number)
 
 
-@router.post("/{number}/probe", status_code=202, dependencies=[needs(Role.REVIEWER)])
-def probe(context: AppContext, repo: RepoName, number: Number) -> Qualification:
+@router.post("/{number}/probe", status_code=202)
+def probe(context: AppContext, repo: RepoName, number: Number, by: Reviewer) -> Qualification:
     """Search all open pulls for what the build lacks, or else find what it can do without."""
-    request_rerun(context, repo, number, Rerun(probe=True), "api")
+    request_rerun(context, repo, number, Rerun(probe=True), by)
+    return qualifications.of_pull(context, repo, number)
+
+
+@router.post("/{number}/approve", status_code=202)
+def approve(
+    context: AppContext, repo: RepoName, number: Number, by: Reviewer, body: ApprovalRequest
+) -> Qualification:
+    """Let exactly this head of an outsider's pull run. Refused if it is no longer the head."""
+    approvals.approve(context, repo, number, body.head, by)
     return qualifications.of_pull(context, repo, number)

@@ -7,12 +7,11 @@ from pydantic import ConfigDict, StringConstraints
 
 from stackqual.domain.pulls import check_repo_name
 from stackqual.domain.records import Record
-from stackqual.domain.roles import Role
 from stackqual.services.registration import register
 from stackqual.services.views import repositories
 from stackqual.services.views.paging import Page
 from stackqual.services.views.repositories import Repository
-from stackqual.web.access import needs
+from stackqual.web.access import Asking, Operator
 from stackqual.web.parameters import AppContext, Paging
 
 router = APIRouter(prefix="/repos", tags=["repositories"])
@@ -25,15 +24,19 @@ class Registration(Record):
     """``owner/name``, as GitHub spells it."""
     url: Annotated[str, StringConstraints(min_length=1, max_length=2000)]
     """Where git fetches it from."""
+    private: bool | None = None
+    """By default as GitHub says, or else as it was."""
 
 
 @router.get("")
-def list_repositories(context: AppContext, window: Paging) -> Page[Repository]:
-    return repositories.every(context, window)
+def list_repositories(context: AppContext, access: Asking, window: Paging) -> Page[Repository]:
+    return repositories.every(context, access.readable(), window)
 
 
-@router.post("", status_code=201, dependencies=[needs(Role.ADMIN)])
-def add_repository(context: AppContext, body: Registration) -> Repository:
+@router.post("", status_code=201)
+def add_repository(context: AppContext, by: Operator, body: Registration) -> Repository:
     """Register a repository, or change its URL. An operator's policy file stays in force."""
     policy = repositories.operators_policy(context, check_repo_name(body.name))
-    return Repository.of(register(context, body.name, body.url, policy))
+    return Repository.of(
+        register(context, body.name, body.url, policy, private=body.private, by=by)
+    )

@@ -70,7 +70,8 @@ def headline(layer: Layer) -> Headline:
     if found.verdict is Verdict.INCONCLUSIVE:
         return Headline("inconclusive", "Cannot merge yet", _causes(found.reasons))
     if found.state is State.OUT_OF_SCOPE:
-        return Headline("not_applicable", "Out of scope", "the policy does not cover this pull")
+        what = "merge group" if layer.is_merge_group else "pull"
+        return Headline("not_applicable", "Out of scope", f"the policy does not cover this {what}")
     if found.ready:
         # No webhook tells of a clone's target moving, so "present" would claim too much.
         on = f"{found.target} as it was checked" if layer.local else f"the present {found.target}"

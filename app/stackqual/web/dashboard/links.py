@@ -19,11 +19,11 @@ def qualification(id: int) -> str:
     return f"/qualifications/{id}"
 
 
-def layer(of: Layer) -> str | None:
+def layer(of: Layer) -> str:
     """A pull's own address shows the service's newest qualification, and no other."""
-    if of.document.id and (of.local or of.superseded):
+    if of.document.id and (of.local or of.superseded or of.is_merge_group):
         return qualification(of.document.id)
-    return pull(of.pull.name)
+    return pull(of.pull.name) or repository(of.pull.repo)
 
 
 def gate(id: int, name: str, transition: str | None = None) -> str:
@@ -35,5 +35,5 @@ def log(id: int, digest: str, of: str) -> str:
     return f"{qualification(id)}/logs/{quote(digest)}?" + urlencode({"of": of[:300]})
 
 
-def blob(digest: str) -> str:
-    return f"/api/v1/blobs/{quote(digest)}"
+def blob(id: int, digest: str) -> str:
+    return f"/api/v1{qualification(id)}/blobs/{quote(digest)}"

@@ -14,6 +14,7 @@ from stackqual.domain.transitions import Transition
 from stackqual.resources import resource
 from stackqual.services.views.overview import direct_prerequisites
 from stackqual.web.dashboard import headlines, links, text
+from stackqual.web.dashboard.visitor import visitor
 
 
 def render(
@@ -24,7 +25,8 @@ def render(
     headers: Mapping[str, str] | None = None,
     **values: object,
 ) -> HTMLResponse:
-    page = _environment().get_template(template).render(values, query=dict(request.query_params))
+    values |= {"query": dict(request.query_params), "visitor": visitor(request)}
+    page = _environment().get_template(template).render(values)
     return HTMLResponse(page, status, headers)
 
 

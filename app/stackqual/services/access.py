@@ -1,0 +1,79 @@
+"""What one caller may read and do. What is closed to them answers as if it did not exist."""
+
+import logging
+
+from sqlalchemy import select
+
+from stackqual.domain.errors import MachineFaultError, NotFoundError
+from stackqual.domain.roles import Caller, Role
+from stackqual.services.context import Context
+from stackqual.services.exposure import is_exposed
+from stackqual.services.permissions import role_of
+from stackqual.store import repositories
+from stackqual.store.tables import PullRow, QualificationRow, RepositoryRow
+
+log = logging.getLogger(__name__)
+
+
+def unknown_repository(name: str) -> NotFoundError:
+    return NotFoundError(f"{name} is not registered; add it with `stackqual repo add`.")
+
+
+class Access:
+    """It lasts for one request."""
+
+    def __init__(self, context: Context, caller: Caller) -> None:
+        self.context, self.caller = context, caller
+        self._github_is_down = False
+
+    def role_in(self, repository: RepositoryRow, *, fresh: bool = False) -> Role | None:
+        """It raises if GitHub must be asked and cannot be."""
+        caller = self.caller
+        if caller.kind != "person":
+            return caller.role if caller.scope in (None, repository.id) else None
+        if repository.local:  # Its name is only what `check` was told.
+            return None
+        return role_of(self.context, repository, caller.name, fresh=fresh)
+
+    def has(self, role: Role, repository: RepositoryRow) -> bool:
+        """False while GitHub is down, since an error would show that the repository exists."""
+        if self._github_is_down:
+            return False
+        try:
+            held = self.role_in(repository)
+        except MachineFaultError as error:
+            log.warning("%s is taken to have no access: %s", self.caller.name, error)
+            self._github_is_down = True
+            return False
+        return held is not None and held.includes(role)
+
+    def can_read(self, repository: RepositoryRow) -> bool:
+        if repository.local:
+            return self.caller.runs_the_service or not is_exposed(self.context.settings)
+        return not repository.private or self.has(Role.VIEWER, repository)
+
+    def readable(self, name: str | None = None) -> list[int]:
+        """The ids of all that it can read, or of those of one name."""
+        query = select(RepositoryRow)
+        with self.context.database.read() as session:
+            rows = session.scalars(query.filter_by(key=name.lower()) if name else query).all()
+        ids = [row.id for row in rows if self.can_read(row)]
+        if name and not ids:
+            raise unknown_repository(name)
+        return ids
+
+    def repository(self, name: str) -> RepositoryRow:
+        """The registered one, or else what ``check`` has stored under that name."""
+        with self.context.database.read() as session:
+            row = repositories.find(session, name) or repositories.find(session, name, local=True)
+        if row is None or not self.can_read(row):
+            raise unknown_repository(name)
+        return row
+
+    def repository_of(self, qualification: int) -> RepositoryRow:
+        query = select(RepositoryRow).join(PullRow).join(QualificationRow)
+        with self.context.database.read() as session:
+            row = session.scalar(query.where(QualificationRow.id == qualification))
+        if row is None or not self.can_read(row):
+            raise NotFoundError(f"There is no qualification {qualification}.")
+        return row
