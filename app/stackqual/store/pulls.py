@@ -3,13 +3,14 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, delete, insert, select, update
+from sqlalchemy import ColumnElement, Select, delete, insert, select, update
 from sqlalchemy.orm import InstrumentedAttribute, Session, selectinload
 
 from stackqual.domain.pulls import Pull, split_name
+from stackqual.domain.reports import State
 from stackqual.domain.stack import Stack
 from stackqual.store import repositories
-from stackqual.store.tables import LinkRow, PullRow, RepositoryRow, RevisionRow
+from stackqual.store.tables import LinkRow, PullRow, QualificationRow, RepositoryRow, RevisionRow
 
 _MOST_PARAMETERS = 5000
 IS_PULL = PullRow.key.startswith("#")
@@ -96,6 +97,26 @@ def touch_above(session: Session, row: PullRow) -> None:
     ids = [row.id, *(other.id for other in _linked(session, {_link_to(row.pull)}))]
     touched = update(PullRow).where(PullRow.id.in_(ids))
     session.execute(touched.values(unreported=PullRow.unreported + 1))
+
+
+def at_head(session: Session, repository_id: int, head: str) -> list[PullRow]:
+    """The pulls and merge groups, in any state, whose last head this is."""
+    once = PullRow.id.in_(select(RevisionRow.pull_id).filter_by(head=head))
+    rows = session.scalars(select(PullRow).where(once).order_by(PullRow.id))
+    return [row for row in rows if (row.repository_id, row.pull.head) == (repository_id, head)]
+
+
+def on_branch(repository_id: int, branch: str) -> Select[int]:
+    """The ids of the pulls that have the branch as their target, or have had it as their base."""
+    return select(LinkRow.pull_id).filter_by(link=f"branch:{repository_id}:{branch}")
+
+
+def out_of_scope_above(session: Session, row: PullRow) -> list[PullRow]:
+    judged = QualificationRow
+    linked = judged.pull_id.in_(select(LinkRow.pull_id).filter_by(link=_link_to(row.pull)))
+    ids = select(judged.pull_id).where(linked, ~judged.superseded)
+    query = select(PullRow).where(PullRow.id.in_(ids.filter_by(state=State.OUT_OF_SCOPE)))
+    return [other for other in session.scalars(query) if not other.repository.local]
 
 
 def mark_changed(session: Session, row: PullRow) -> None:

@@ -1,0 +1,53 @@
+"""Other people's text inside GitHub's Markdown.
+
+A backslash does not stop GitHub from linking ``@name``, ``#1`` or a URL. A code span does.
+"""
+
+import re
+from itertools import groupby
+
+_TERMINAL_ESCAPE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_PLAIN_WORD = re.compile(r"\(?(?:[A-Za-z]+(?:['-][a-z]+)*|\d{1,6}(?:[,.]\d{1,3})*%?)\)?[,.;:]?")
+_COMMIT = re.compile(r"[0-9a-f]{7}", re.I)
+
+
+def one_line(text: str, width: int) -> str:
+    """At most ``width`` characters, all of them printable."""
+    line = " ".join(_TERMINAL_ESCAPE.sub("", text[: 8 * width]).split())
+    if len(line) > width or len(text) > 8 * width:
+        line = line[: width - 1] + "…"
+    return "".join(char if char.isprintable() else "\ufffd" for char in line)
+
+
+def code(text: str, width: int) -> str:
+    line = one_line(text, width) or " "
+    # GitHub's parser gives up on long fences, so the runs that would need one are shortened.
+    line = re.sub("`{4,}", "```…", line)
+    fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
+    return f"{fence} {line} {fence}" if "`" in line else f"`{line}`"
+
+
+def cell(text: str, width: int) -> str:
+    """In a table, a bar ends the cell even within a code span."""
+    return code(text.replace("|", "¦"), width)
+
+
+def prose(text: str, width: int) -> str:
+    """Plain words as they are and all else as code, for the middle of a line in a quotation.
+
+    Outside a quotation, the words could be read as declaring a prerequisite.
+    """
+    # What stackqual's own advice puts between backticks stays in one piece, to be copied.
+    words = re.findall(r"`[^`]+`(?!\S)|\S+", one_line(text, width))
+    return " ".join(
+        " ".join(run) if plain else code(" ".join(map(_unquoted, run)), width)
+        for plain, run in groupby(words, _is_plain)
+    )
+
+
+def _is_plain(word: str) -> bool:
+    return bool(_PLAIN_WORD.fullmatch(word)) and not _COMMIT.search(word)
+
+
+def _unquoted(word: str) -> str:
+    return word[1:-1] if re.fullmatch("`[^`]+`", word) else word

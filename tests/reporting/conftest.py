@@ -1,0 +1,19 @@
+import pytest
+
+from tests.support.reporting import GREEN, office_for
+
+
+@pytest.fixture
+def office(project, monkeypatch, request, caplog):
+    with office_for(project, monkeypatch, **getattr(request, "param", {})) as made:
+        yield made
+    assert not [record for record in caplog.get_records("call") if record.exc_info]
+
+
+@pytest.fixture
+def green(office):
+    """Pull 1 has passed, and GitHub has been told."""
+    office.opened(1, "pass")
+    office.report()
+    assert office.checks(1) == GREEN
+    return office
