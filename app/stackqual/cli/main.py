@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from stackqual.cli import admin, failures, local, restack, service
+from stackqual.cli import admin, doctor, failures, local, restack, service
 from stackqual.cli.options import INCONCLUSIVE, WRONG_USE
 from stackqual.cli.terminal import complain
 from stackqual.domain.errors import MachineFaultError, StackqualError
@@ -24,6 +24,8 @@ app.command()(failures.repro)
 app.command()(failures.bisect)
 app.command()(restack.restack)
 app.command()(service.serve)
+app.command()(doctor.doctor)
+app.command()(admin.audit)
 app.add_typer(admin.repo, name="repo")
 app.add_typer(admin.token, name="token")
 
