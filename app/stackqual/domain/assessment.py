@@ -94,7 +94,10 @@ class Assessment:
             return None
         why, step = {
             "ready": ("waits until the pull is no longer a draft", "Mark the pull as ready."),
-            "manual": ("starts only by hand", f"Start it with --start {name}, or in the API."),
+            "manual": (
+                "starts only by hand",
+                f"Start it with --start {name}, in the API, or with `/stackqual run-full`.",
+            ),
         }[gate.start]
         reason = Reason(
             code=Code.INCOMPLETE, message=f"Gate {name} {why}.", next_step=step, gate=name

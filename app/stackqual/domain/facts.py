@@ -55,6 +55,8 @@ class Rerun(Record):
     """These start even if they are manual, and get one more attempt."""
     everything: bool = False
     """Every gate that starts by itself gets one more attempt, and so does a failed build."""
+    full: bool = False
+    """The gates that wait for a person, or for the pull to be no draft, start."""
     probe: bool = False
     """Search all open pulls if it does not build, and else find what it builds without."""
 
@@ -65,6 +67,7 @@ class Rerun(Record):
         return Rerun(
             gates=gates,
             everything=self.everything or other.everything,
+            full=self.full or other.full,
             probe=self.probe or other.probe,
         )
 

@@ -5,7 +5,15 @@ import hmac
 from typing import Annotated, TypeVar
 from urllib.parse import parse_qs
 
-from pydantic import AliasPath, AwareDatetime, BaseModel, Field, StringConstraints, ValidationError
+from pydantic import (
+    AliasChoices,
+    AliasPath,
+    AwareDatetime,
+    BaseModel,
+    Field,
+    StringConstraints,
+    ValidationError,
+)
 
 from stackqual.domain.errors import StackqualError
 from stackqual.domain.pulls import Comment, NativeStack, Pull, PullState
@@ -27,7 +35,7 @@ def is_signed(secret: str, body: bytes, header: str) -> bool:
 
 def json_of(body: bytes) -> bytes:
     """A hook sends JSON, or a form with the JSON in ``payload``."""
-    if body.startswith(b"payload="):
+    if not body.lstrip().startswith((b"{", b"[")) and b"&payload=" in b"&" + body:
         return parse_qs(body.decode(errors="replace")).get("payload", [""])[0].encode()
     return body
 
@@ -47,16 +55,28 @@ class Account(BaseModel):
 
 class Repository(BaseModel):
     full_name: str
+    private: bool | None = None
+    updated_at: AwareDatetime | None = None
+
+
+class RepositoryDetails(BaseModel):
+    private: bool
+    default_branch: Branch
+
+
+class Event(BaseModel):
+    action: str = ""
+    repository: Repository
 
 
 class Base(BaseModel):
     ref: Branch
+    repo: Repository | None = None
+    """Null when the fork was deleted."""
 
 
 class Head(Base):
     sha: Sha
-    repo: Repository | None = None
-    """Null when the fork was deleted."""
 
 
 class StackPlace(BaseModel):
@@ -87,6 +107,8 @@ class PullRequest(BaseModel):
         state: PullState = "open" if self.state.lower() == "open" else "closed"
         if self.merged or self.merged_at:
             state = "merged"
+        # After a rename, GitHub answers for the old name with the new one.
+        home = self.base.repo.full_name if self.base.repo else repo
         return Pull(
             repo=repo,
             number=self.number,
@@ -98,15 +120,13 @@ class PullRequest(BaseModel):
             base_branch=self.base.ref,
             head_branch=self.head.ref,
             head=self.head.sha,
-            from_fork=self.head.repo is None or self.head.repo.full_name.lower() != repo.lower(),
+            from_fork=self.head.repo is None or self.head.repo.full_name.lower() != home.lower(),
             # While the pull is open, this field holds a test merge.
             landing=self.merge_commit_sha if state == "merged" else None,
         )
 
 
-class PullRequestEvent(BaseModel):
-    action: str = ""
-    repository: Repository
+class PullRequestEvent(Event):
     pull_request: PullRequest
     before: Sha | None = None
     """The head that a push replaced."""
@@ -126,20 +146,46 @@ class IssueComment(BaseModel):
     id: Id
     user: Account | None = None
     body: str | None = None
+    created_at: AwareDatetime | None = None
     updated_at: AwareDatetime | None = None
+    issue_url: str = ""
 
     def as_comment(self) -> Comment:
         return Comment(author=self.user.login if self.user else "", body=self.body or "")
 
 
-class IssueCommentEvent(BaseModel):
+class IssueCommentEvent(Event):
     action: str
-    repository: Repository
     issue: Issue
     comment: IssueComment
 
 
-class PushEvent(BaseModel):
-    repository: Repository
+class PushEvent(Event):
     ref: Branch
     after: Sha
+
+
+class PingEvent(BaseModel):
+    repository: Repository | None = None
+    """An App's ping has none."""
+
+
+class Check(BaseModel):
+    head_sha: Sha
+    name: str | None = None
+    """A suite has none."""
+
+
+class CheckEvent(Event):
+    check: Check = Field(validation_alias=AliasChoices("check_run", "check_suite"))
+    sender: Account | None = None
+
+
+class MergeGroup(BaseModel):
+    head_sha: Sha
+    head_ref: Branch
+    base_ref: Branch
+
+
+class MergeGroupEvent(Event):
+    merge_group: MergeGroup

@@ -28,6 +28,8 @@ def requests_for(
     """Qualifications opened with one token share their look at the workers, and their reruns."""
     rerun, policy = rerun or Rerun(), policy_of(inputs.policy)
     gates = policy.gates if policy and rerun.everything else rerun.gates
+    if policy and rerun.full:
+        started = started.union(name for name, gate in policy.gates.items() if gate.start != "auto")
     return Requests(
         survey=token,
         reruns=dict.fromkeys(gates, token),

@@ -1,11 +1,99 @@
+"""Reads each repository from GitHub now and then, so that no delivery is needed or trusted last."""
+
+import logging
+from datetime import timedelta
+
+from sqlalchemy import Select, or_, select, update
 from sqlalchemy.orm import Session
 
-from stackqual.services.context import Context
+from stackqual.domain.errors import MachineFaultError
+from stackqual.github.errors import GitHubError
+from stackqual.github.payloads import RepositoryDetails
+from stackqual.services import polling, visibility
+from stackqual.services.context import Context, TaskName
+from stackqual.services.reading import Reader
+from stackqual.store import polls
+from stackqual.store.columns import now
+from stackqual.store.tables import PullRow, RepositoryRow
+from stackqual.store.tables.intake import PollRow
+
+log = logging.getLogger(__name__)
+_LONGEST_PAUSE = 300
 
 
 def due(context: Context, session: Session) -> bool:
-    return False
+    return session.scalar(_waiting().limit(1)) is not None
 
 
 def run(context: Context) -> None:
-    pass
+    with context.database.read() as session:
+        waiting = list(session.scalars(_waiting()))
+    for id in waiting:
+        try:
+            reconcile(context, id, everything=False)
+        except Exception as error:
+            if error is context.database.fault:
+                raise
+            _back_off(context, id, error)
+
+
+def pause_after(error: Exception, tries: int) -> timedelta:
+    wait = error.wait if isinstance(error, GitHubError) else 0
+    return timedelta(seconds=max(wait, min(_LONGEST_PAUSE, 2 ** min(tries, 10))))
+
+
+def reconcile(context: Context, repository_id: int, *, everything: bool = True) -> None:
+    """Without ``everything``, that is read only if its time has come."""
+    period = timedelta(seconds=context.settings.reconcile_seconds)
+    with context.database.write() as session:
+        poll = polls.of(session, repository_id)
+        if everything := everything or poll.round_at <= now():
+            poll.round_at = now() + period  # Other processes leave it alone meanwhile.
+        poll.look_at = None
+    reader = Reader(context, _read_repository(context, poll))
+    if everything:
+        polling.read_everything(reader, poll)
+    else:
+        polling.look(reader)
+    with context.database.write() as session:
+        poll = polls.of(session, repository_id)
+        poll.tries, poll.problem, poll.paused_until = 0, None, None
+        if everything:
+            poll.finished_at, poll.round_at = now(), now() + period
+    context.send(TaskName.REFRESH)
+
+
+def _waiting() -> Select[int]:
+    ripe = or_(PollRow.round_at.is_(None), PollRow.round_at <= now(), PollRow.look_at <= now())
+    free = or_(PollRow.paused_until.is_(None), PollRow.paused_until <= now())
+    return select(RepositoryRow.id).outerjoin(PollRow).where(~RepositoryRow.local, ripe, free)
+
+
+def _read_repository(context: Context, poll: PollRow) -> RepositoryRow:
+    assert context.github is not None
+    with context.database.read() as session:
+        name = session.get_one(RepositoryRow, poll.repository_id).name
+    answer = context.github.find(name)
+    details = RepositoryDetails.model_validate(answer) if answer else None
+    with context.database.write() as session:
+        row = session.get_one(RepositoryRow, poll.repository_id)
+        # GitHub hides a repository that has turned private from those who may not read it.
+        visibility.record_read(session, row, details is None or details.private, poll.said_private)
+        if details and details.default_branch != row.default_branch:
+            row.default_branch = details.default_branch
+            affected = update(PullRow).filter_by(repository_id=row.id, state="open")
+            session.execute(affected.values(stale=PullRow.stale + 1, tries=0, retry_at=None))
+    if details is None:
+        raise GitHubError(f"GitHub shows no repository {name} to these credentials.", 404)
+    return row
+
+
+def _back_off(context: Context, repository_id: int, error: Exception) -> None:
+    with context.database.write() as session:
+        poll = polls.of(session, repository_id)
+        if poll.problem != str(error):
+            name = session.get_one(RepositoryRow, repository_id).name
+            expected = isinstance(error, MachineFaultError)
+            log.warning("%s cannot be read: %s", name, error, exc_info=not expected)
+        poll.round_at, poll.paused_until = now(), now() + pause_after(error, poll.tries)
+        poll.tries, poll.problem = poll.tries + 1, str(error)

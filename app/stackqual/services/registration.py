@@ -9,15 +9,28 @@ from sqlalchemy import update
 from stackqual.domain.errors import NotFoundError, PolicyError, StackqualError
 from stackqual.domain.facts import Rerun
 from stackqual.git.mirror import Mirror
-from stackqual.git.program import GitError
+from stackqual.git.program import GitError, without_credentials
+from stackqual.github.errors import GitHubError
 from stackqual.services.context import Context, TaskName
 from stackqual.services.inputs import read_policy
-from stackqual.store import repositories
+from stackqual.store import audit, polls, repositories
+from stackqual.store.columns import now
 from stackqual.store.tables import PullRow, RepositoryRow
 
 
-def register(context: Context, name: str, url: str, policy: Path | None = None) -> RepositoryRow:
-    """Add the repository, or change its URL and policy."""
+def register(
+    context: Context,
+    name: str,
+    url: str,
+    policy: Path | None = None,
+    *,
+    private: bool | None = None,
+    by: str = "operator",
+) -> RepositoryRow:
+    """Add the repository, or change its URL and policy.
+
+    ``private=True`` holds whatever GitHub says. With credentials, only GitHub makes it public.
+    """
     if os.path.exists(url):
         url = str(Path(url).resolve())
     if policy and (error := read_policy(policy).error):
@@ -27,6 +40,7 @@ def register(context: Context, name: str, url: str, policy: Path | None = None) 
     except GitError as error:
         raise StackqualError(f"The repository cannot be reached: {error}") from error
     policy_path = str(policy.resolve()) if policy else None
+    answer = _is_private(context, name)
     with context.database.write() as session:
         before = repositories.find(session, name)
         if before and (policy or (before.url, before.policy_path) != (url, None)):
@@ -43,8 +57,26 @@ def register(context: Context, name: str, url: str, policy: Path | None = None) 
             default_branch=default_branch,
             policy_path=policy_path,
         )
+        poll = polls.of(session, row.id)
+        poll.round_at, poll.paused_until, poll.tries = now(), None, 0
+        if private is not None:
+            poll.kept_private = private
+        if context.github:
+            # One that is known already is opened by the next round, which a delivery can overtake.
+            row.private = poll.kept_private or answer or bool(before and before.private)
+        elif private is not None:
+            row.private = private
+        audit.record(session, by, "register", row.name, without_credentials(url))
     context.send(TaskName.REFRESH)
+    context.send(TaskName.RECONCILE)
     return row
+
+
+def _is_private(context: Context, name: str) -> bool:
+    """It is, until GitHub has said otherwise."""
+    with suppress(GitHubError):
+        return not (context.github and context.github.get(name).get("private") is False)
+    return True
 
 
 def _default_branch(mirror: Mirror, url: str) -> str:

@@ -1,11 +1,15 @@
 """A person's request to qualify a pull again."""
 
+from sqlalchemy.orm import Session
+
 from stackqual.domain.errors import StackqualError
 from stackqual.domain.facts import Rerun
 from stackqual.domain.wording import suggestion
 from stackqual.services.context import Context, TaskName
 from stackqual.services.documents import find_open_pull
+from stackqual.services.inputs import policy_of
 from stackqual.store import audit, pulls, qualifications
+from stackqual.store.tables import PullRow
 
 
 def check_gates(asked: tuple[str, ...], known: list[str]) -> None:
@@ -16,13 +20,20 @@ def check_gates(asked: tuple[str, ...], known: list[str]) -> None:
 
 def request_rerun(context: Context, repo: str, number: int, rerun: Rerun, by: str) -> None:
     with context.database.write() as session:
-        row = find_open_pull(session, repo, number)
-        current = qualifications.latest(session, row.id)
-        if current and current.judgement.gates:
-            check_gates(rerun.gates, [gate.name for gate in current.judgement.gates])
-        row.rerun = rerun.joined(row.rerun)
-        row.stale, row.tries, row.retry_at = row.stale + 1, 0, None
-        pulls.touch_above(session, row)
-        action = "probe" if rerun.probe else "rerun" if rerun != Rerun() else "requalify"
-        audit.record(session, by, action, row.pull.name, ", ".join(rerun.gates))
+        record_rerun(session, find_open_pull(session, repo, number), rerun, by)
     context.send(TaskName.REFRESH)
+
+
+def record_rerun(session: Session, row: PullRow, rerun: Rerun, by: str) -> None:
+    """For a merge group too, and for a caller who must note in one transaction that it asked."""
+    if current := qualifications.latest(session, row.id):
+        policy = policy_of(current.inputs.policy)
+        judged = [gate.name for gate in current.judgement.gates]
+        if known := judged or list(policy.gates if policy else ()):
+            check_gates(rerun.gates, known)
+    row.rerun = rerun.joined(row.rerun)
+    row.stale, row.tries, row.retry_at = row.stale + 1, 0, None
+    pulls.touch_above(session, row)
+    asked = {"probe": rerun.probe, "run-full": rerun.full, "rerun": rerun.everything or rerun.gates}
+    for action in list(filter(asked.get, asked)) or ["requalify"]:
+        audit.record(session, by, action, row.pull.name, ", ".join(rerun.gates))

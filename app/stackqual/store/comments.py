@@ -36,3 +36,9 @@ def on_pull(session: Session, repository_id: int, number: int) -> list[Comment]:
     """Oldest first."""
     query = select(CommentRow.comment).filter_by(repository_id=repository_id, number=number)
     return [comment for comment in session.scalars(query.order_by(CommentRow.id)) if comment]
+
+
+def by_id(session: Session, repository_id: int, number: int) -> dict[int, Comment]:
+    """Those that are not deleted."""
+    query = select(CommentRow).filter_by(repository_id=repository_id, number=number)
+    return {row.id: row.comment for row in session.scalars(query) if row.comment}

@@ -1,0 +1,78 @@
+"""Reviews, their comments and their threads, as GitHub delivers and lists them."""
+
+from pydantic import AwareDatetime, BaseModel
+
+from stackqual.domain.reviews import Review, ReviewComment
+from stackqual.github.payloads import Account, Event, Id, Number, Sha
+
+
+class SentReview(BaseModel):
+    id: Id
+    user: Account | None = None
+    state: str
+    commit_id: Sha | None = None
+    body: str | None = None
+    submitted_at: AwareDatetime | None = None
+
+    def as_review(self) -> Review:
+        return Review(
+            id=self.id,
+            author=self.user.login if self.user else "",
+            state=self.state.lower(),
+            commit=self.commit_id,
+            body=self.body or "",
+            submitted_at=self.submitted_at,
+        )
+
+
+class SentReviewComment(BaseModel):
+    id: Id
+    pull_request_review_id: Id | None = None
+    user: Account | None = None
+    commit_id: Sha | None = None
+    original_commit_id: Sha | None = None
+    path: str
+    line: int | None = None
+    original_line: int | None = None
+    body: str | None = None
+    in_reply_to_id: Id | None = None
+    updated_at: AwareDatetime
+
+    def as_comment(self) -> ReviewComment:
+        # `commit_id` and `line` follow the pull's head, with no event and no new `updated_at`.
+        return ReviewComment(
+            id=self.id,
+            review=self.pull_request_review_id,
+            author=self.user.login if self.user else "",
+            commit=self.original_commit_id or self.commit_id,
+            path=self.path,
+            line=self.original_line or self.line,
+            body=self.body or "",
+            reply_to=self.in_reply_to_id,
+        )
+
+
+class Reviewed(BaseModel):
+    number: Number
+    updated_at: AwareDatetime
+
+
+class ReviewingEvent(Event):
+    pull_request: Reviewed
+
+
+class ReviewEvent(ReviewingEvent):
+    review: SentReview
+
+
+class ReviewCommentEvent(ReviewingEvent):
+    comment: SentReviewComment
+
+
+class Thread(BaseModel):
+    comments: list[SentReviewComment]
+
+
+class ThreadEvent(ReviewingEvent):
+    thread: Thread
+    updated_at: AwareDatetime | None = None
