@@ -4,10 +4,11 @@ A backslash does not stop GitHub from linking ``@name``, ``#1`` or a URL. A code
 """
 
 import re
+from collections.abc import Iterable
 from itertools import groupby
 
 _TERMINAL_ESCAPE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
-_PLAIN_WORD = re.compile(r"\(?(?:[A-Za-z]+(?:['-][a-z]+)*|\d{1,6}(?:[,.]\d{1,3})*%?)\)?[,.;:]?")
+_PLAIN_WORD = re.compile(r"\(?(?:[A-Za-z]+(?:['-][a-z]+)*'?|\d{1,6}(?:[,.]\d{1,3})*%?)\)?[,.;:]?")
 _COMMIT = re.compile(r"[0-9a-f]{7}", re.I)
 
 
@@ -38,10 +39,9 @@ def prose(text: str, width: int) -> str:
     Outside a quotation, the words could be read as declaring a prerequisite.
     """
     # What stackqual's own advice puts between backticks stays in one piece, to be copied.
-    words = re.findall(r"`[^`]+`(?!\S)|\S+", one_line(text, width))
+    words = re.findall(r"`[^`]+`[,.;:]?(?!\S)|\S+", one_line(text, width))
     return " ".join(
-        " ".join(run) if plain else code(" ".join(map(_unquoted, run)), width)
-        for plain, run in groupby(words, _is_plain)
+        " ".join(run) if plain else _as_code(run, width) for plain, run in groupby(words, _is_plain)
     )
 
 
@@ -49,5 +49,8 @@ def _is_plain(word: str) -> bool:
     return bool(_PLAIN_WORD.fullmatch(word)) and not _COMMIT.search(word)
 
 
-def _unquoted(word: str) -> str:
-    return word[1:-1] if re.fullmatch("`[^`]+`", word) else word
+def _as_code(words: Iterable[str], width: int) -> str:
+    text = " ".join(re.sub(r"^`([^`]+)`([,.;:]?)$", r"\1\2", word) for word in words)
+    if re.search(r"\w[,.;:]$", text):  # It belongs to the sentence.
+        return code(text[:-1], width) + text[-1]
+    return code(text, width)
