@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from stackqual.domain.errors import MachineFaultError, StackqualError
+from stackqual.domain.errors import MachineFaultError
 from stackqual.services.advance import advance_dirty
 from stackqual.services.context import Context, TaskName
 from stackqual.services.duties import DUTIES
@@ -18,6 +18,7 @@ from stackqual.store.qualifications import SERVICE
 from stackqual_workers.job_loop import JobLoop
 from stackqual_workers.machine import Machine
 from stackqual_workers.presence import presence
+from stackqual_workers.sandbox import confinement
 from stackqual_workers.tasks import create_app, queue_of
 
 log = logging.getLogger(__name__)
@@ -30,12 +31,14 @@ _BROKER = "memory://localhost/"  # Kombu warns of a URL with no host, even this 
 def embedded_workers(context: Context, check: Fields | None = None) -> Iterator[str]:
     """Work for the service, or for one ``check`` of those pulls; gives the run they serve."""
     settings, service = context.settings, check is None
-    if settings.sandbox == "required":
-        raise StackqualError("STACKQUAL_SANDBOX is required, but this stackqual has no sandbox.")
+    confined = confinement(settings)
+    if service and confined.lacking:
+        log.warning("Not sandboxed, so only writers' pulls run: %s.", confined.lacking)
     with presence(context) as scratch:
         run = SERVICE if service else scratch.name
         machine = Machine(
             settings,
+            confined,
             scratch,
             context.blobs,
             context.mirror,

@@ -4,9 +4,12 @@ import json
 import os
 import shutil
 import stat
+import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
+
+from stackqual.gates.links import is_folder as is_real_folder
 
 Snapshot = dict[str, list[int]]
 """By relative path, parents first: the mode, and for a file its size and times too."""
@@ -58,14 +61,17 @@ def copy_missing(source: Path, folder: Path, wanted: Snapshot) -> None:
 
 
 def remove(folder: Path) -> None:
-    """Also what a command has made read-only."""
+    """Also what a command has made read-only, nested too deep for Python, or put in its place."""
     try:
         shutil.rmtree(folder)
-    except OSError:
+    except (OSError, RecursionError):
         with suppress(OSError):
-            folder.chmod(0o700)
-            prune(folder, snapshot(folder), {})
-            folder.rmdir()
+            if not is_real_folder(folder):
+                folder.unlink()
+                return
+            # Below the folder that they are given, neither follows a link.
+            for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
+                subprocess.run([*command, "--", folder], stderr=subprocess.DEVNULL, check=False)
 
 
 def load(path: Path) -> Snapshot:

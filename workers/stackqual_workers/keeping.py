@@ -6,15 +6,16 @@ import shlex
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from stackqual.domain.fields import Limits
 from stackqual.domain.jobs import GateRecipe
+from stackqual.gates import links
 from stackqual.gates.bench import Bench
 from stackqual.gates.runs import Ending, Runner
-from stackqual_workers.kept_trees import KeptTree, KeptTrees
+from stackqual_workers.kept_trees import KeptTree, KeptTrees, copy_plain
 from stackqual_workers.machine import Machine
 from stackqual_workers.workspace import Workspace
 
@@ -23,6 +24,7 @@ _HEAD = """\
 #!/bin/sh
 # Runs the command again, on the files that it was given, and leaves what it writes in again/.
 # Any arguments go in front of it, as in: ./{name} gdb --args
+# It runs the pull's code as you, with no sandbox.
 set -e
 here=$(CDPATH= cd -- "$(dirname -- "$0")" && pwd -P)
 rm -rf "$here/again"
@@ -57,14 +59,17 @@ class KeepingWorkspace(Workspace):
                     for role, side in used.items()
                     if side and role in trees
                 }
-                bench.runner = _Recorder(bench.runner, bench, keep, kept, self._trees.new_link())
+                link, scripts = self._trees.new_link(), list[str]()
+                for one in filter(None, [bench, bench.rival]):
+                    own = one is bench
+                    one.runner = _Recorder(one.runner, one, keep, kept, link, scripts, own)
             self._reviewing = True
             # Files that wait for a review are moved away right after the watch.
-            self.watch = lambda seen: _copy(seen.folder, keep)
+            self.watch = lambda seen: _keep_files(seen, keep)
             try:
                 yield bench
             except Exception:
-                _copy(bench.folder, keep)
+                _keep_files(bench, keep)
                 raise
 
     def _name(self, recipe: GateRecipe, role: str, key: str) -> str:
@@ -82,13 +87,15 @@ class _Recorder:
     keep: Path
     trees: Mapping[str, KeptTree]
     scratch: Path
-    _scripts: list[str] = field(default_factory=list)
+    _scripts: list[str]
+    own: bool
+    """Whether it records the job's own side, and not its rival."""
 
     def run(self, argv: Sequence[str], **how: Any) -> Ending:
         cwd, number = str(how["cwd"]), len(self._scripts) + 1
         name = "run.sh" if number == 1 else f"run-{number}.sh"
         if "rival" in self.bench.trees:  # The two sides take turns at one command, many times.
-            name = "run.sh" if cwd == self.bench.trees["tree"] else f"run-{self.trees[cwd].name}.sh"
+            name = "run.sh" if self.own else f"run-{self.trees[cwd].name}.sh"
         if name not in self._scripts:
             self._scripts.append(name)
             logs = [log.name for log in self.bench.folder.glob("*.log")]
@@ -130,16 +137,25 @@ class _Recorder:
         return text
 
 
+def _keep_files(bench: Bench, keep: Path) -> None:
+    """A command's files must not pass for the scripts that a person will run."""
+    for one in filter(None, [bench.rival, bench]):
+        ours = [path.name for path in one.folder.glob("run*.sh")]
+        _copy(one.folder, keep, [*ours, "given", "again", "review"])
+
+
 def _copy(folder: Path, to: Path, leave_out: Sequence[str] = ()) -> None:
-    """A tool may leave a pipe where its output should be, which a copy would wait on."""
+    """Without pipes, which a copy would wait on, or links, which a later copy would follow."""
+    links.sweep(folder)
 
     def unwanted(parent: str, names: list[str]) -> list[str]:
         paths = (Path(parent, name) for name in names)
         return [
             path.name
             for path in paths
-            if not (path.is_symlink() or path.is_dir() or path.is_file())
+            if path.is_symlink()
+            or not (path.is_dir() or path.is_file())
             or (path.parent == folder and path.name in leave_out)
         ]
 
-    shutil.copytree(folder, to, symlinks=True, ignore=unwanted, dirs_exist_ok=True)
+    shutil.copytree(folder, to, ignore=unwanted, copy_function=copy_plain, dirs_exist_ok=True)

@@ -65,5 +65,17 @@ class KeptTrees:
             elif stat.S_ISREG(mode):
                 shutil.copyfile(source, target)
                 repoint(target, os.fsencode(tree), os.fsencode(link))
-                shutil.copystat(source, target)  # With new times, make would build it all again.
+                _copy_status(source, target)  # With new times, make would build it all again.
         return KeptTree(name, link)
+
+
+def copy_plain(source: str, target: str) -> None:
+    shutil.copyfile(source, target)
+    _copy_status(source, target)
+
+
+def _copy_status(source: str | Path, target: str | Path) -> None:
+    """Never the set-user-id bit: the copy may lie where other users can run it."""
+    status = os.stat(source)
+    os.chmod(target, status.st_mode & 0o777)
+    os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))

@@ -12,6 +12,7 @@ from stackqual.domain.neighbours import Scouted
 from stackqual.git.mirror import Mirror
 from stackqual.settings import Settings
 from stackqual_workers.locks import locked
+from stackqual_workers.sandbox import Confinement
 from stackqual_workers.slots import Slots
 
 _INHERITED = ("PATH", "HOME")
@@ -20,6 +21,7 @@ _INHERITED = ("PATH", "HOME")
 @dataclass
 class Machine:
     settings: Settings
+    confinement: Confinement
     scratch: Path
     blobs: Blobs
     mirror: Callable[[str], Mirror]

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 TICK = 0.1
 LEAST_ROOM = 16 << 20
-PR_SET_CHILD_SUBREAPER = 36
+PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 4, 36
 
 
 class Line:
@@ -100,7 +100,8 @@ class Command:
         }
 
     def _spawn(self) -> int:
-        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW
+        # Opening a pipe that an earlier command has put there would wait for ever.
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
         os.chdir(self.cwd)
         os.putenv("PATH", self.env["PATH"])  # posix_spawnp searches ours, not the child's
         return os.posix_spawnp(
@@ -155,6 +156,11 @@ def descendants() -> dict[int, int]:
     return below
 
 
+def is_sandboxed() -> bool:
+    """The runner is a sandbox's first process, so every other one is a command's."""
+    return os.getpid() == 1
+
+
 def kill(pid: int) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.kill(pid, signal.SIGKILL)
@@ -165,7 +171,7 @@ def end_everything() -> None:
     with suppress(ChildProcessError):
         while True:
             if not os.waitpid(-1, os.WNOHANG)[0]:
-                for pid in descendants():
+                for pid in [-1] if is_sandboxed() else descendants():
                     kill(pid)
                 time.sleep(0.002)
 
@@ -187,9 +193,16 @@ def serve() -> None:
 def main() -> None:
     import ctypes
 
-    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: sys.exit(1))
+    prctl = ctypes.CDLL(None).prctl
+    if is_sandboxed():
+        # Otherwise a command could write our answers, through /proc/1/fd or ptrace.
+        if prctl(PR_SET_DUMPABLE, 0, 0, 0, 0):
+            sys.exit("the runner cannot close itself to its commands")
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # Process 1 gets only signals that it handles.
+    else:
+        prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, lambda *_: sys.exit(1))
     try:
         with suppress(BrokenPipeError, EOFError):
             serve()

@@ -19,14 +19,18 @@ from stackqual.domain.fields import Limits
 from stackqual.gates.runs import Ending
 from stackqual_workers.orphans import end_orphans
 
-_SCRIPT = Path(__file__).with_name("runner.py")
+SCRIPT = Path(__file__).with_name("runner.py")
+PYTHON_OPTIONS = ("-I", "-S", "-X", "utf8")
 _PROGRAMS_FAULT = {errno.ENOENT, errno.EACCES, errno.ENOEXEC, errno.ENOTDIR, errno.ELOOP}
 
 
 class RunnerProcess:
     """Starts at its first command."""
 
-    def __init__(self) -> None:
+    def __init__(self, sandbox: Sequence[str] | None = None) -> None:
+        """``sandbox`` is the command that starts a runner in one."""
+        self._sandbox, self._in_wave = sandbox, False
+        self._last_words = ""
         self._writing, self._asking = threading.Lock(), threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._unsent: list[Mapping[str, object]] = []
@@ -56,13 +60,15 @@ class RunnerProcess:
             "output_limit": limits.output_limit,
         }
         self._unsent.append(request)
-        if (task := getcurrent()).parent:
+        if self._in_wave and (task := getcurrent()).parent:
             self._waiting.append(task)
             answer = task.parent.switch()
         else:
             (answer,) = self._exchange() or [None]
         if answer is None:
-            if self._process and self._process.returncode:
+            if self._last_words:
+                raise MachineFaultError(f"the sandbox failed: {self._last_words}")
+            if self._process and self._process.returncode and not self._sandbox:
                 end_orphans(stderr)
             raise MachineFaultError("the runner process ended before the command did")
         if (number := answer.get("errno")) is None:
@@ -78,11 +84,15 @@ class RunnerProcess:
         A command evicts our code from the processor's caches, and waking us leaves its core idle
         for a moment. For a short item, that costs three times what the work around it does.
         """
-        for task in tasks:
-            greenlet(task).switch()
-        while self._waiting:
-            for answer in self._exchange() or [None] * len(self._waiting):
-                self._waiting.popleft().switch(answer)
+        self._in_wave = True
+        try:
+            for task in tasks:
+                greenlet(task).switch()
+            while self._waiting:
+                for answer in self._exchange() or [None] * len(self._waiting):
+                    self._waiting.popleft().switch(answer)
+        finally:
+            self._in_wave = False
 
     def close(self) -> None:
         """Kill whatever is running, and return once it is gone."""
@@ -95,22 +105,34 @@ class RunnerProcess:
         process.wait()
         with self._asking:
             process.stdout.close()
+            if process.stderr and not process.stderr.closed:
+                with process.stderr:
+                    said = process.stderr.read().decode(errors="replace").strip()
+                self._last_words = said.rpartition("\n")[2].rstrip(".")
 
     def _exchange(self) -> Sequence[dict[str, Any] | None]:
-        """Send what is new, and wait for the next answers. There are none if the runner is gone."""
+        """Send what is new, and wait for the next answers. There are none if the runner is gone.
+
+        From a sandbox it waits for them all: a command that was still running could swap an
+        earlier one's output for a link, between our looking at it and our reading it.
+        """
         requests, self._unsent = self._unsent, []
-        if line := self._ask(json.dumps(requests).encode() + b"\n" if requests else b""):
-            answers: list[dict[str, Any]] = json.loads(line)
-            return answers
+        request = json.dumps(requests).encode() + b"\n" if requests else b""
+        answers: list[dict[str, Any]] = []
+        while line := self._ask(request):
+            answers.extend(json.loads(line))
+            request = b""
+            if not self._sandbox or len(answers) >= len(requests):
+                return answers
         self.close()
-        return []
+        return answers
 
     def _ask(self, request: bytes) -> bytes:
         with self._asking:
             with self._writing:
                 if self.closed:
                     return b""
-                process = self._process = self._process or _start()
+                process = self._process = self._process or _start(self._sandbox)
                 assert process.stdin is not None
                 assert process.stdout is not None
                 with suppress(BrokenPipeError):
@@ -119,12 +141,13 @@ class RunnerProcess:
             return process.stdout.readline()
 
 
-def _start() -> subprocess.Popen[bytes]:
+def _start(sandbox: Sequence[str] | None) -> subprocess.Popen[bytes]:
     # In its own session, so that Ctrl-C cannot make a command look as if it had failed.
     return subprocess.Popen(
-        [sys.executable, "-I", "-S", "-X", "utf8", str(_SCRIPT)],
+        sandbox or [sys.executable, *PYTHON_OPTIONS, str(SCRIPT)],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE if sandbox else None,
         env={k: v for k, v in os.environ.items() if k.endswith("LD_LIBRARY_PATH")},
         start_new_session=True,
     )

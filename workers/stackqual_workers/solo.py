@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from stackqual.domain.errors import StackqualError
 from stackqual.domain.observations import Observation
 from stackqual.services.context import Context
 from stackqual.services.experiment import Order
@@ -17,6 +16,7 @@ from stackqual_workers.keeping import KeepingWorkspace
 from stackqual_workers.kept_trees import KeptTrees
 from stackqual_workers.machine import Machine
 from stackqual_workers.presence import presence
+from stackqual_workers.sandbox import confinement
 from stackqual_workers.workspace import Workspace
 
 
@@ -26,6 +26,7 @@ class Solo:
         self._kept: KeptTrees | None = None
         self._machine = Machine(
             context.settings,
+            confinement(context.settings),
             scratch,
             context.blobs,
             context.mirror,
@@ -57,7 +58,5 @@ class Solo:
 
 @contextmanager
 def solo(context: Context) -> Iterator[Solo]:
-    if context.settings.sandbox == "required":
-        raise StackqualError("STACKQUAL_SANDBOX is required, but this stackqual has no sandbox.")
     with presence(context) as scratch:
         yield Solo(context, scratch)

@@ -4,6 +4,7 @@ import os
 import stat
 from pathlib import Path
 
+from stackqual.gates.links import make_folder
 from stackqual_workers import folders
 
 _STEPS = ("input", "output", "tmp")
@@ -23,7 +24,7 @@ class Station:
     def tmp(self) -> str:
         """An empty folder that no other task sees."""
         if not self._has_tmp:
-            os.mkdir(self._tmp)
+            make_folder(self._tmp)
             self._has_tmp = True
         return self._tmp
 
@@ -34,7 +35,7 @@ class Station:
             if os.lstat(self.folder).st_mode == self._mode:
                 self._empty(str(self.folder), top=True)
                 return True
-        except OSError:
+        except (OSError, RecursionError):
             pass
         folders.remove(self.folder)
         return False

@@ -15,9 +15,9 @@ from stackqual.domain.jobs import GateRecipe
 from stackqual.gates.bench import Bench
 from stackqual.git.sources import MirrorSources
 from stackqual_workers import folders
+from stackqual_workers.booth import Booth
 from stackqual_workers.machine import Machine
 from stackqual_workers.runner_process import RunnerProcess
-from stackqual_workers.station import Station
 
 
 class CancelledError(Exception):
@@ -29,19 +29,13 @@ class Workspace:
         self.machine = machine
         self.blobs = machine.blobs
         self.folder = Path(tempfile.mkdtemp(prefix="", dir=machine.scratch))
-        (self.folder / "tmp").mkdir()
         self.cancelled = threading.Event()
         self.watch: Callable[[Bench], None] = lambda bench: None
         """Sees each of a gate's benches before it is cleared."""
-        self._runners: dict[int, RunnerProcess] = {}
-        self._idle: list[Station] = []
+        self._runners: list[RunnerProcess] = []
+        self._of_gate: dict[tuple[int, str], Booth] = {}
         self._lock = threading.Lock()
         self._benches = count()
-        self._env = machine.env | {
-            "TMPDIR": str(self.folder / "tmp"),
-            # The home folder may lie in a repository, which is none of the commands' business.
-            "GIT_CEILING_DIRECTORIES": str(machine.settings.home),
-        }
 
     def __enter__(self) -> Self:
         return self
@@ -59,7 +53,7 @@ class Workspace:
             raise CancelledError
 
     def new_folder(self, purpose: str) -> Path:
-        folder = self.folder / f"{purpose}-{next(self._benches):06}"
+        folder = self.folder / f"{purpose}-{next(self._benches):03}"
         folder.mkdir()
         return folder
 
@@ -74,43 +68,66 @@ class Workspace:
         trees: Mapping[str, Path],
         recipe: GateRecipe | None = None,
     ) -> Iterator[Bench]:
-        runner, station = self.runner(), self._station()
+        if recipe is None:
+            # A build or a fingerprint leaves nothing, in HOME or /tmp either, for the next.
+            booth = self._new_booth(limits, trees)
+            try:
+                with self._bench(booth, None) as bench:
+                    yield bench
+            finally:
+                booth.remove()
+            return
+        with self._bench(self.booth(limits, trees), recipe) as bench:
+            if "rival" not in trees:
+                yield bench
+                return
+            swapped = {**trees, "tree": trees["rival"], "rival": trees["tree"]}
+            with self._bench(self.booth(limits, swapped, "rival"), recipe) as bench.rival:
+                yield bench
+
+    def booth(self, limits: Limits, trees: Mapping[str, Path], side: str = "tree") -> Booth:
+        """This thread's, for that side of the job's gate."""
+        if self.cancelled.is_set():
+            raise CancelledError
+        booth = self._of_gate.get(key := (threading.get_ident(), side))
+        if booth is None or booth.runner.closed:
+            booth = self._of_gate[key] = self._new_booth(limits, trees)
+        return booth
+
+    @contextmanager
+    def _bench(self, booth: Booth, recipe: GateRecipe | None) -> Iterator[Bench]:
+        limits, station = booth.limits, booth.station()
         try:
             # Items run side by side, and a tool may give its temporary file a fixed name.
             has_items = isinstance(limits, Gate) and limits.corpus_name is not None
             own = {"TMPDIR": station.tmp()} if has_items else {}
             yield Bench(
-                runner=runner,
+                runner=booth.runner,
                 blobs=self.blobs,
                 limits=limits,
-                env={**self._env, **own, **limits.env},
+                env={**booth.env, **own, **limits.env},
                 folder=station.folder,
-                trees={name: str(path) for name, path in trees.items()},
+                trees={name: str(path) for name, path in booth.trees.items()},
                 cell=recipe.cell if recipe else {},
                 changed=recipe.changed if recipe else (),
                 sources=partial(self._sources, recipe),
+                hides=booth.layout.hides if booth.layout else None,
             )
         finally:
             # A runner that was killed may have left its command running.
-            if not runner.closed and station.clear():
-                self._idle.append(station)
+            if not booth.runner.closed and station.clear():
+                booth.idle.append(station)
 
-    def runner(self) -> RunnerProcess:
-        """This thread's."""
+    def _new_booth(self, limits: Limits, trees: Mapping[str, Path]) -> Booth:
+        booth = Booth(self.machine, self.new_folder("b"), limits, trees)
         with self._lock:
             if self.cancelled.is_set():
                 raise CancelledError
-            runner = self._runners.get(thread := threading.get_ident())
-            if runner is None or runner.closed:
-                runner = self._runners[thread] = RunnerProcess()
-            return runner
-
-    def _station(self) -> Station:
-        with self._lock:
-            return self._idle.pop() if self._idle else Station(self.new_folder("run"))
+            self._runners.append(booth.runner)
+        return booth
 
     def _close_runners(self) -> None:
         with self._lock:
-            runners = list(self._runners.values())
+            runners = list(self._runners)
         for runner in runners:
             runner.close()

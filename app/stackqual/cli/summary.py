@@ -55,6 +55,7 @@ def print_check(
     if len(documents) > 1:
         console.print(_layers(documents))
         console.print()
+    _print_unsandboxed(console, documents)
     verdict = badge(top.stack_verdict or top.state)
     scope = "Stack" if len(documents) > 1 else "Verdict"
     console.print(Text(f"{scope}:", "bold"), verdict)
@@ -69,6 +70,13 @@ def print_verdicts(console: Console, documents: list[Qualification]) -> None:
             console.print(_heading(document))
             _print_reasons(console, document.reasons, ())
     console.print()
+    _print_unsandboxed(console, documents)
+
+
+def _print_unsandboxed(console: Console, documents: list[Qualification]) -> None:
+    causes = (seen.unsandboxed_because for d in documents for seen in d.environments)
+    for cause in dict.fromkeys(filter(None, causes)):
+        console.print(plain(f"Commands were not sandboxed: {cause}.", "yellow"))
 
 
 def _print_layer(

@@ -49,7 +49,14 @@ class Assessment:
 
     def build_reports(self) -> list[BuildReport]:
         return [
-            BuildReport(name=name, side=side, status=run.status, message=run.message, log=run.log)
+            BuildReport(
+                name=name,
+                side=side,
+                status=run.status,
+                message=run.message,
+                log=run.log,
+                artifacts=run.detail.get("artifacts"),
+            )
             if (run := made.run)
             else BuildReport(name=name, side=side, status=None)
             for (name, side), made in self.builds.items()

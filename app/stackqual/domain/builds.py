@@ -23,6 +23,7 @@ class Toolchain(Record):
     programs: tuple[str, ...]
     env: dict[str, str]
     worker: tuple[str, ...]
+    network: bool = False
 
     @cached_property
     def key(self) -> str:
@@ -32,6 +33,7 @@ class Toolchain(Record):
 class Environment(Record):
     toolchain: Toolchain
     fingerprint: str
+    sandboxed: bool = False
 
 
 class Checkout(Record):

@@ -49,6 +49,8 @@ def stopped(judgement: Judgement, reason: Reason) -> Judgement:
         builds=judgement.builds,
         gates=tuple(gates),
         probe=judgement.probe,
+        sandboxed=judgement.sandboxed,
+        environments=judgement.environments,
     )
 
 
@@ -97,6 +99,8 @@ def walk(facts: Facts) -> tuple[list[Want], Judgement]:
         builds=tuple(assessment.build_reports()),
         gates=_reports(policy, results, assessment.runs),
         probe=tuple(tried),
+        sandboxed=assessment.prepare.sandboxed,
+        environments=assessment.prepare.environments,
         items={name: result.items for name, result in results.items()},
     )
 
@@ -141,6 +145,8 @@ def _without_candidate(facts: Facts, policy: Policy) -> tuple[list[Want], Judgem
     update: dict[str, object] = {
         "reasons": (found, *judgement.reasons) if found else judgement.reasons,
         "probe": tuple(probe.tried.values()),
+        "sandboxed": prepare.sandboxed,
+        "environments": prepare.environments,
     }
     if prepare.wants:
         update |= {"state": State.RUNNING, "verdict": None}

@@ -109,5 +109,7 @@ class Limits(Table):
     infrastructure: Match | None = None
     sanitizers: bool = True
     """Whether a sanitizer's report makes a run a crash, whatever its exit status."""
+    network: bool = False
+    """Whether the sandbox lets commands use the machine's network."""
     fingerprint: Run | None = None
     worker: Words = ()

@@ -14,6 +14,8 @@ from stackqual.domain.jobs import BuildRecipe, ListRecipe, SurveyRecipe
 from stackqual.domain.ledger import CONFIRMED, Ledger, Want
 from stackqual.domain.observations import Observation, Status
 from stackqual.domain.policy import Policy
+from stackqual.domain.reports import EnvironmentReport
+from stackqual.domain.wording import listed
 
 T = TypeVar("T")
 
@@ -43,6 +45,21 @@ class Preparation:
         self.policy = policy
         self.gates = gates
         self.wants = wants
+        self._surveyed: dict[EnvironmentReport, None] = {}
+
+    @property
+    def environments(self) -> tuple[EnvironmentReport, ...]:
+        """Those that were asked about and are known. One that printed nothing may add nothing."""
+        telling = {(seen.host, seen.sandboxed) for seen in self._surveyed if seen.fingerprint}
+        return tuple(
+            seen
+            for seen in self._surveyed
+            if seen.fingerprint or (seen.host, seen.sandboxed) not in telling
+        )
+
+    @property
+    def sandboxed(self) -> bool | None:
+        return all(seen.sandboxed for seen in self._surveyed) if self._surveyed else None
 
     def environment(self, gate: Gate) -> Answer[Environment]:
         return self._survey(self._gate_toolchain(gate))
@@ -125,8 +142,21 @@ class Preparation:
         survey = Ledger(self.facts, self.wants, "environment", toolchain.worker).gather(recipe)
         if not survey.whole:
             return Answer(fault=survey.fault)
-        fingerprint = survey.whole[0].detail[toolchain.key]
-        return Answer(Environment(toolchain=toolchain, fingerprint=fingerprint))
+        found = survey.whole[0].detail
+        seen = EnvironmentReport.model_validate(found.get("reports", {}).get(toolchain.key, {}))
+        self._surveyed[seen] = None
+        if not seen.sandboxed and (outsiders := self.facts.inputs.stack.outsiders):
+            message = (
+                f"the code of {listed([outsider.pull for outsider in outsiders])} is from outside "
+                "the team and runs only in a sandbox, but the worker is not sandboxed"
+            )
+            return Answer(
+                fault=Fault(message=": ".join(filter(None, [message, seen.unsandboxed_because])))
+            )
+        fingerprint = found[toolchain.key]
+        return Answer(
+            Environment(toolchain=toolchain, fingerprint=fingerprint, sandboxed=seen.sandboxed)
+        )
 
     def _gate_toolchain(self, gate: Gate) -> Toolchain:
         name = self.policy.build_of(gate)
@@ -145,4 +175,5 @@ def _toolchain(limits: Limits, commands: Iterable[Command], of_build: Command | 
         programs=tuple(names),
         env=limits.env,
         worker=limits.worker,
+        network=limits.network,
     )

@@ -116,6 +116,18 @@ class BuildReport(Record):
     """Null until it has been made."""
     message: str = ""
     log: str | None = None
+    artifacts: str | None = None
+    """The digest of its artifacts, if it names any."""
+
+
+class EnvironmentReport(Record):
+    """Where commands run. The host is shown, and keys no evidence."""
+
+    host: str = ""
+    sandboxed: bool = False
+    unsandboxed_because: str | None = None
+    fingerprint: tuple[str, ...] = ()
+    """The first lines that the fingerprint commands printed."""
 
 
 WHOLE_RUN = "(the whole run)"
@@ -156,5 +168,8 @@ class Judgement(Record):
     builds: tuple[BuildReport, ...] = ()
     gates: tuple[GateReport, ...] = ()
     probe: tuple[ProbeReport, ...] = ()
+    sandboxed: bool | None = None
+    """Whether every environment is. Null until one has been surveyed."""
+    environments: tuple[EnvironmentReport, ...] = ()
     items: dict[str, list[ItemReport]] = Field(default_factory=dict, exclude=True)
     """Each gate's exceptional items, which are stored and served apart."""

@@ -15,9 +15,10 @@ from stackqual.domain.errors import MachineFaultError
 from stackqual.domain.fields import Limits, Match
 from stackqual.domain.observations import Observation, Status
 from stackqual.domain.sources import Sources
-from stackqual.gates import sanitizers
+from stackqual.gates import links, sanitizers
 from stackqual.gates.files import copy_with_digest, ends, portable_digest, regular_size
-from stackqual.gates.runs import Ending, Run, Runner, Tools
+from stackqual.gates.runs import Ending, Run, Runner
+from stackqual.gates.tools import Tools
 
 LOG_LIMIT = 4 << 20
 _UNPRINTABLE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x1f\x7f-\x9f]")
@@ -37,16 +38,18 @@ class Bench:
     changed: tuple[str, ...] = ()
     runs: list[tuple[list[str], Run]] = field(default_factory=list)
     """Each argument vector that was run here, with how it went."""
+    rival: "Bench | None" = None
+    """The other side's, with a runner and a folder of its own."""
+    hides: Callable[[str], bool] | None = None
 
     def on_rival(self) -> "Bench":
-        """This bench with the two sides' trees swapped. Its runs go into the same log."""
-        swapped = {"tree": self.trees["rival"], "rival": self.trees["tree"]}
-        return replace(self, trees={**self.trees, **swapped})
+        """The other side's bench. Its runs go into the same log."""
+        assert self.rival is not None
+        return replace(self.rival, runs=self.runs)
 
     def place(self, step: str, name: str) -> Path:
         """A path for one step's file, in a folder of its own."""
-        if not os.path.isdir(folder := f"{self.folder}/{step}"):
-            os.mkdir(folder)
+        links.make_folder(f"{self.folder}/{step}")
         return self.folder.joinpath(step, name)
 
     def stage(self, item: Item) -> Path:
@@ -75,16 +78,17 @@ class Bench:
             stderr=log,
             output=files.get("output"),
         )
+        swept = links.sweep(self.folder)
         if self.limits.sanitizers:
             sanitizers.collect(self.folder, log)
-        run = Run(ending, self.limits, log, capture or log)
+        run = Run(ending, self.limits, log, capture or log, swept)
         self.runs.append((argv, run))
         # A tool that cannot write may not be able to say so either.
         if ending.disk_full:
             raise MachineFaultError("the disk is full")
-        if ending.unstartable and (fault := self._tools.lack(argv[0])):
+        if ending.unstartable and (fault := self.tools.lack(argv[0])):
             raise MachineFaultError(fault)
-        if fault := run.machine_fault(command, self._tools):
+        if fault := run.machine_fault(command, self.tools):
             raise MachineFaultError(self.readable(fault))
         return run
 
@@ -109,9 +113,10 @@ class Bench:
             return Observation(Status.OK, output=portable_digest(output, self._folders))
         if size == 0 and empty_from_empty and regular_size(files["input"]) == 0:
             return Observation(Status.OK)
-        if fault := run.machine_fault(command, self._tools, delivered=False):
+        if fault := run.machine_fault(command, self.tools, delivered=False):
             raise MachineFaultError(self.readable(fault))
-        what = "no output" if size == 0 or not os.path.lexists(output) else "no plain file"
+        strange = size is None and (str(output) in run.swept or output.exists())
+        what = "no plain file" if strange else "no output"
         return Observation(Status.FAILED, f"exited 0 but wrote {what}")
 
     def finish(self, observation: Observation, *, keep_log: bool = False) -> Observation:
@@ -130,8 +135,9 @@ class Bench:
         return {"scratch": str(self.folder), **self.trees}
 
     @property
-    def _tools(self) -> Tools:
-        return Tools(self.env["PATH"], self.trees["tree"], tuple(self._folders.values()))
+    def tools(self) -> Tools:
+        own = tuple(self._folders.values())
+        return Tools(self.env["PATH"], self.trees["tree"], own, self.hides)
 
     def _kept_log(self, wanted: bool) -> str | None:
         return self.blobs.put(self._transcript()) if wanted and self.runs else None

@@ -1,8 +1,6 @@
 """One run of one command, and what its ending means."""
 
-import os
 import re
-import shutil
 import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +12,7 @@ from stackqual.domain.fields import Limits, Match
 from stackqual.domain.observations import Status
 from stackqual.gates import sanitizers
 from stackqual.gates.files import ends, search
+from stackqual.gates.tools import Tools
 
 # A shell reports its child's death as 128 plus the signal.
 _CRASHES = {
@@ -28,7 +27,7 @@ _CRASHES = {
     )
 }
 _TELLING = re.compile(r"^(?!\s).*?(?:error|fatal|assert|fail|panic|undefined)", re.IGNORECASE)
-_SHEBANG = re.compile(rb"#! *(/[\w./+-]+)[ \t\n]")
+_NO_LIBRARY = re.compile(r"^(\S+): error while loading shared libraries: (\S+):", re.MULTILINE)
 _NOT_FOUND = re.compile(
     r": (?P<shell>[\w./+-]+): (?:command )?not found$"
     r"|^(?:g?make(?:\[\d+\])?|\S*env|nice|timeout|xargs): (?:failed to run command )?"
@@ -71,6 +70,8 @@ class Run:
     log: Path
     stdout: Path
     """The same file as the log, unless standard output is the command's output."""
+    swept: Sequence[str] = ()
+    """The links and pipes that it left on the bench, which are gone."""
 
     def find(self, pattern: str) -> str | None:
         for path in dict.fromkeys((self.log, self.stdout)):
@@ -112,7 +113,7 @@ class Run:
         return Status.OK, ""
 
     def machine_fault(
-        self, command: Command, tools: "Tools", *, delivered: bool = True
+        self, command: Command, tools: Tools, *, delivered: bool = True
     ) -> str | None:
         """Why this run says nothing about the change, if it does not."""
         if self.matches(self.limits.infrastructure):
@@ -135,7 +136,8 @@ class Run:
             )
             if to_blame and (fault := tools.lack(name)):
                 return fault
-        return None
+        unloaded = _NO_LIBRARY.search(text) if stopped_it else None
+        return tools.lack_of_library(*unloaded.groups()) if unloaded else None
 
     def _explained(self, what: str) -> str:
         line = self._telling_line()
@@ -150,28 +152,3 @@ class Run:
     @staticmethod
     def _text(path: Path) -> str:
         return ends(path, 1 << 17).decode(errors="replace")
-
-
-@dataclass(frozen=True)
-class Tools:
-    """Where a command's programs come from."""
-
-    path: str
-    cwd: str
-    own_folders: tuple[str, ...]
-
-    def lack(self, name: str) -> str | None:
-        """The machine's part, if it has one, in a program that cannot be found."""
-        script = os.path.join(self.cwd, name) if "/" in name else shutil.which(name, path=self.path)
-        if script and os.path.isfile(script):
-            with open(script, "rb") as file:
-                if shebang := _SHEBANG.match(file.read(256)):
-                    name = shebang[1].decode()
-        missing = is_missing_tool(name, self.path, self.own_folders)
-        return f"{name} is not installed on the worker" if missing else None
-
-
-def is_missing_tool(name: str, path: str, own_folders: Sequence[str]) -> bool:
-    """A program that the tree should hold is the change's to provide; others are the machine's."""
-    of_the_machine = not name.startswith(tuple(own_folders)) if name[0] == "/" else "/" not in name
-    return of_the_machine and shutil.which(name, path=path) is None

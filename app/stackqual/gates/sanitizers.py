@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from stackqual.gates.files import ends
+from stackqual.gates.files import ends, regular_size
 
 PREFIX = "sanitizer"
 """Each process that has something to report writes a file of this name and its id."""
@@ -38,7 +38,7 @@ def options(env: Mapping[str, str], folder: str) -> dict[str, str]:
 def collect(folder: Path, log: Path) -> None:
     """Move the reports into the log, where they would have been."""
     for name in sorted(os.listdir(folder)):
-        if name.startswith(f"{PREFIX}."):
+        if name.startswith(f"{PREFIX}.") and regular_size(folder / name) is not None:
             report = ends(folder / name, 1 << 16)
             # The first line becomes the message, and only the summary names the source line.
             with log.open("ab") as file:

@@ -25,7 +25,7 @@ from stackqual.gates.source_patterns import Finding, OwnChange, Pattern, scope
 _MOST_LISTED, _WIDTH = 100, 160
 _FOR_COMMANDS = (
     *("build", "env", "fingerprint", "infrastructure", "jobs"),
-    *("memory", "output_limit", "sanitizers", "timeout"),
+    *("memory", "network", "output_limit", "sanitizers", "timeout"),
 )
 
 

@@ -57,7 +57,7 @@ def run_gate(
         # Near the end, tasks are left for the other threads.
         tasks = _take(queue, min(size, 1 + len(queue) // (2 * threads)))
         steps = [partial(attempt, partial(lane.observe, *task)) for task in tasks]
-        workspace.runner().together(steps)
+        workspace.booth(gate, trees).runner.together(steps)
         fit = int(len(tasks) * _TURN_SECONDS / (time.monotonic() - began))
         return max(1, min(fit, 2 * size, _MOST_IN_WAVE))
 
@@ -150,7 +150,10 @@ def _take(queue: deque[tuple[Task, int]], most: int) -> list[tuple[Task, int]]:
 def _trees(
     recipe: GateRecipe, workspace: Workspace, held: ExitStack, gate: GateKind
 ) -> dict[str, Path]:
-    """``{tree}``, ``{base}`` and the rival. A gate with no items has its trees to itself."""
+    """``{tree}``, ``{base}`` and the rival. A gate with no items has its trees to itself.
+
+    So has any gate in a sandbox, since no other job may run in a tree that it can write.
+    """
     if not gate.needs_tree:
         return {}
     sides = {"tree": recipe.tree, "base": recipe.base, "rival": recipe.rival}
@@ -158,7 +161,8 @@ def _trees(
     if isinstance(recipe.tree, Artifacts):
         paths[recipe.tree.key] = artifacts.lay_out(recipe.tree, workspace.folder, workspace.blobs)
     checkouts = {c.key: c for c in sides.values() if isinstance(c, Checkout)}
-    written = {c.key for c in (recipe.tree, recipe.rival) if c and gate.corpus_name is None}
+    alone = gate.corpus_name is None or workspace.machine.confinement.sandboxed
+    written = {c.key for c in (recipe.tree, recipe.rival) if c and alone}
     pool = pool_of(recipe.repo, workspace)
     # In one order everywhere, so that no two jobs deadlock.
     for index, key in enumerate(sorted(checkouts)):

@@ -4,54 +4,82 @@ import hashlib
 import os
 import platform
 import shutil
+from dataclasses import dataclass
 from functools import lru_cache
 
-from stackqual.domain.builds import Environment, Toolchain
+from stackqual.domain.builds import Build, Environment, Toolchain
 from stackqual.domain.commands import Command
 from stackqual.domain.errors import MachineFaultError
-from stackqual.domain.fields import Limits
 from stackqual.domain.jobs import SurveyRecipe
 from stackqual.domain.observations import Observation, Status
 from stackqual.domain.records import digest
-from stackqual.gates.files import portable_digest
+from stackqual.domain.reports import EnvironmentReport
+from stackqual.gates.files import ends, portable_digest
+from stackqual_workers.machine import Machine
 from stackqual_workers.workspace import Workspace
 
 _FINGERPRINT_SECONDS = 120
+_LINES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class _Printed:
+    digest: str
+    lines: list[str]
 
 
 def survey(recipe: SurveyRecipe, workspace: Workspace) -> Observation:
-    printed: dict[str, str] = {}
-    found = {t.key: _fingerprint(t, workspace, printed) for t in recipe.toolchains}
-    return Observation(Status.OK, detail=found)
+    confinement, outputs = workspace.machine.confinement, dict[str, list[_Printed]]()
+    found, reports = {}, {}
+    for toolchain in recipe.toolchains:
+        if (key := digest(toolchain.fingerprints, toolchain.env, toolchain.network)) not in outputs:
+            outputs[key] = _outputs(toolchain, workspace)
+        found[toolchain.key] = _fingerprint(toolchain, outputs[key], workspace.machine)
+        reports[toolchain.key] = EnvironmentReport(
+            host=platform.node(),
+            sandboxed=confinement.sandboxed,
+            unsandboxed_because=confinement.lacking,
+            fingerprint=tuple(dict.fromkeys(line for one in outputs[key] for line in one.lines)),
+        ).model_dump(mode="json")
+    return Observation(Status.OK, detail={**found, "reports": reports})
 
 
 def verify(environment: Environment, workspace: Workspace) -> None:
     """A result must not be filed under an environment that it did not run in."""
-    if _fingerprint(environment.toolchain, workspace, {}) != environment.fingerprint:
+    toolchain, machine = environment.toolchain, workspace.machine
+    if environment.sandboxed and machine.confinement.lacking:
+        raise MachineFaultError(f"the worker is no longer sandboxed: {machine.confinement.lacking}")
+    if _fingerprint(toolchain, _outputs(toolchain, workspace), machine) != environment.fingerprint:
         raise MachineFaultError(
             "the worker's programs or its fingerprint changed since the qualification began"
         )
 
 
-def _fingerprint(toolchain: Toolchain, workspace: Workspace, printed: dict[str, str]) -> str:
-    env = workspace.machine.env | toolchain.env
+def _fingerprint(toolchain: Toolchain, outputs: list[_Printed], machine: Machine) -> str:
+    env, settings = machine.env | toolchain.env, machine.settings
     programs = [_program(name, env["PATH"]) for name in toolchain.programs]
-    command = digest(toolchain.fingerprints, toolchain.env)
-    if command not in printed:
-        printed[command] = digest(
-            [_output(c, toolchain, workspace) for c in toolchain.fingerprints]
-        )
-    return digest(platform.system(), platform.machine(), env, programs, printed[command])
+    sandbox = machine.confinement.sandboxed and (settings.sandbox_paths, settings.sandbox_devices)
+    printed = [output.digest for output in outputs]
+    return digest(platform.system(), platform.machine(), env, programs, printed, sandbox)
 
 
-def _output(command: Command, toolchain: Toolchain, workspace: Workspace) -> str:
-    limits = Limits(env=toolchain.env, timeout=_FINGERPRINT_SECONDS)
-    with workspace.bench(limits, {"tree": workspace.folder / "tmp"}) as bench:
+def _outputs(toolchain: Toolchain, workspace: Workspace) -> list[_Printed]:
+    return [_output(command, toolchain, workspace) for command in toolchain.fingerprints]
+
+
+def _output(command: Command, toolchain: Toolchain, workspace: Workspace) -> _Printed:
+    how = Build(
+        run=command, env=toolchain.env, timeout=_FINGERPRINT_SECONDS, network=toolchain.network
+    )
+    with workspace.bench(how, {"tree": (tree := workspace.new_folder("empty"))}) as bench:
         run = bench.run(command)
         status, message = run.status(None, None)
         if status is not Status.OK:
             raise MachineFaultError(f"the fingerprint command failed: {message}")
-        return portable_digest(run.log, {"scratch": str(workspace.folder)})
+        lines = ends(run.log, 1 << 14).decode(errors="replace").splitlines()
+        shown = [bench.readable(line).strip()[:200] for line in lines if line.strip()]
+        folders = {"scratch": str(bench.folder.parent), "tree": str(tree)}
+        return _Printed(portable_digest(run.log, folders), shown[:_LINES_SHOWN])
 
 
 def _program(name: str, search: str) -> str | None:

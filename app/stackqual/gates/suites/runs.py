@@ -13,7 +13,7 @@ from stackqual.gates.bench import Bench
 from stackqual.gates.checks.case_changes import Attempt, Comparison, compare
 from stackqual.gates.checks.case_files import dormant, files_of
 from stackqual.gates.checks.cases import FAILURES, Report, ReportError, Results, State
-from stackqual.gates.runs import Run, is_missing_tool
+from stackqual.gates.runs import Run
 
 ABNORMAL, PARTIAL = "abnormal", "partial"
 """A run's ``trouble``: an ending that its tests do not explain, or tests left unreported."""
@@ -37,8 +37,8 @@ def observe(
         report, readable = Report(gaps=[str(error)]), False
     if not readable and (line := run.find(_NO_RUNNER)):
         raise MachineFaultError(f"{line.split()[-1]} is not installed on the worker")
-    if tool := _missing_tool(report, bench):
-        raise MachineFaultError(f"{tool} is not installed on the worker")
+    if lack := _missing_tool(report, bench):
+        raise MachineFaultError(lack)
     files = files_of(report.cases, paths, bench.trees["tree"])
     results, texts = condense(report.cases, files, bench.readable)
     results.dormant = dormant(results, paths, Path(bench.trees["tree"]))
@@ -81,14 +81,13 @@ def observe(
 
 def _missing_tool(report: Report, bench: Bench) -> str | None:
     """lit says so in its report alone, and such tests would pass as failing on both sides."""
-    own = [str(bench.folder), *bench.trees.values()]
     names = {
         name
         for case in report.cases
         if case.state is State.FAILED and case.text.startswith("Exit Code: 127")
         for name in _NOT_FOUND.findall(case.text)
     }
-    return next((n for n in sorted(names) if is_missing_tool(n, bench.env["PATH"], own)), None)
+    return next(filter(None, map(bench.tools.lack, sorted(names))), None)
 
 
 def trouble_of(run: Observation) -> str | None:

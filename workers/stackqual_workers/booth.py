@@ -1,0 +1,64 @@
+"""A runner with the scratch folder that its commands, and no others, can write."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from stackqual.domain.builds import Build
+from stackqual.domain.commands import Command, programs
+from stackqual.domain.fields import Limits
+from stackqual.domain.gate import Gate
+from stackqual.gates.links import is_folder
+from stackqual_workers import folders
+from stackqual_workers.machine import Machine
+from stackqual_workers.runner_process import RunnerProcess
+from stackqual_workers.sandbox.layout import Layout, View
+from stackqual_workers.station import Station
+
+
+class Booth:
+    """One thread's, for one build, one fingerprint or one side of a gate."""
+
+    def __init__(
+        self, machine: Machine, folder: Path, limits: Limits, trees: Mapping[str, Path]
+    ) -> None:
+        self.limits, self.trees, self.folder = limits, trees, folder
+        (folder / "tmp").mkdir()
+        self.env = machine.env | {
+            "TMPDIR": str(folder / "tmp"),
+            # The home folder may lie in a repository, which is none of the commands' business.
+            "GIT_CEILING_DIRECTORIES": str(machine.settings.home),
+        }
+        self._private = folder.with_name(f"{folder.name}.private")
+        self.layout = None
+        if machine.confinement.sandboxed:
+            view = View(
+                tree=trees.get("tree"),
+                readable=tuple(path for name, path in trees.items() if name != "tree"),
+                programs=frozenset(name for c in _commands(limits) for name in programs(c)),
+                network=limits.network,
+            )
+            env = machine.env | limits.env
+            self.layout = Layout(machine.settings, view, env, folder, self._private)
+        self.runner = RunnerProcess(self.layout.command if self.layout else None)
+        self.idle: list[Station] = []
+        self._made = 0
+
+    def station(self) -> Station:
+        while self.idle:
+            # The commands that ran meanwhile could reach it.
+            if is_folder((station := self.idle.pop()).folder):
+                return station
+        self._made += 1
+        (folder := self.folder / f"run-{self._made:06}").mkdir()
+        return Station(folder)
+
+    def remove(self) -> None:
+        self.runner.close()
+        folders.remove(self.folder)
+        folders.remove(self._private)
+
+
+def _commands(limits: Limits) -> list[Command]:
+    if isinstance(limits, Gate):
+        return list(limits.commands.values())
+    return [limits.run] if isinstance(limits, Build) else []
