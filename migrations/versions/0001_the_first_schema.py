@@ -60,6 +60,20 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.create_table(
+        "operator_links",
+        sa.Column("sha256", sa.Text(), nullable=False),
+        sa.Column("expires_at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("sha256", name="pk_operator_links"),
+    )
+    op.create_table(
+        "report_writes",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_report_writes"),
+    )
+    op.create_index("ix_report_writes_at", "report_writes", ["at"])
+
+    op.create_table(
         "repositories",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("key", sa.Text(), nullable=False),
@@ -74,16 +88,38 @@ def upgrade() -> None:
         sa.UniqueConstraint("key", "local", name="uq_repositories_key_local"),
     )
     op.create_table(
-        "tokens",
-        sa.Column("id", sa.Integer(), nullable=False),
-        sa.Column("name", sa.Text(), nullable=False),
-        sa.Column("role", sa.Text(), nullable=False),
+        "sessions",
         sa.Column("sha256", sa.Text(), nullable=False),
-        sa.Column("created_at", sa.DateTime(), nullable=False),
-        sa.PrimaryKeyConstraint("id", name="pk_tokens"),
-        sa.UniqueConstraint("name", name="uq_tokens_name"),
-        sa.UniqueConstraint("sha256", name="uq_tokens_sha256"),
+        sa.Column("login", sa.Text(), nullable=True),
+        sa.Column("expires_at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("sha256", name="pk_sessions"),
     )
+    op.create_index("ix_sessions_expires_at", "sessions", ["expires_at"])
+
+    op.create_table(
+        "commands",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("repository_id", sa.Integer(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=True),
+        sa.Column("comment_id", sa.BigInteger(), nullable=True),
+        sa.Column("head", sa.Text(), nullable=True),
+        sa.Column("said", sa.Text(), nullable=False),
+        sa.Column("outcome", sa.Text(), nullable=True),
+        sa.Column("reason", sa.Text(), nullable=True),
+        sa.Column("replying", sa.Boolean(), nullable=False),
+        sa.Column("tries", sa.Integer(), nullable=False),
+        sa.Column("due_at", sa.DateTime(), nullable=True),
+        sa.Column("received_at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["repository_id"], ["repositories.id"], name="fk_commands_repository_id"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_commands"),
+        sa.UniqueConstraint(
+            "repository_id", "comment_id", name="uq_commands_repository_id_comment_id"
+        ),
+    )
+    op.create_index("ix_commands_due_at", "commands", ["due_at"])
+
     op.create_table(
         "comments",
         sa.Column("repository_id", sa.Integer(), nullable=False),
@@ -106,6 +142,25 @@ def upgrade() -> None:
             ["repository_id"], ["repositories.id"], name="fk_permissions_repository_id"
         ),
         sa.PrimaryKeyConstraint("repository_id", "login", name="pk_permissions"),
+    )
+    op.create_table(
+        "polls",
+        sa.Column("repository_id", sa.Integer(), nullable=False),
+        sa.Column("round_at", sa.DateTime(), nullable=False),
+        sa.Column("look_at", sa.DateTime(), nullable=True),
+        sa.Column("paused_until", sa.DateTime(), nullable=True),
+        sa.Column("tries", sa.Integer(), nullable=False),
+        sa.Column("problem", sa.Text(), nullable=True),
+        sa.Column("finished_at", sa.DateTime(), nullable=True),
+        sa.Column("closed_since", sa.DateTime(), nullable=True),
+        sa.Column("comments_since", sa.DateTime(), nullable=True),
+        sa.Column("kept_private", sa.Boolean(), nullable=False),
+        sa.Column("said_private", sa.BigInteger(), nullable=False),
+        sa.Column("visibility_at", sa.DateTime(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["repository_id"], ["repositories.id"], name="fk_polls_repository_id"
+        ),
+        sa.PrimaryKeyConstraint("repository_id", name="pk_polls"),
     )
     op.create_table(
         "pulls",
@@ -142,6 +197,119 @@ def upgrade() -> None:
     op.create_index("ix_pulls_unreported", "pulls", ["unreported"])
 
     op.create_table(
+        "readings",
+        sa.Column("repository_id", sa.Integer(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("heard", sa.Integer(), nullable=False),
+        sa.Column("answered", sa.Integer(), nullable=False),
+        sa.Column("updated_at", sa.DateTime(), nullable=True),
+        sa.Column("with_stack", sa.Boolean(), nullable=False),
+        sa.Column("read_at", sa.DateTime(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["repository_id"], ["repositories.id"], name="fk_readings_repository_id"
+        ),
+        sa.PrimaryKeyConstraint("repository_id", "number", name="pk_readings"),
+    )
+    op.create_table(
+        "report_pauses",
+        sa.Column("repository_id", sa.Integer(), nullable=False),
+        sa.Column("failures", sa.Integer(), nullable=False),
+        sa.Column("until", sa.DateTime(), nullable=False),
+        sa.Column("is_limit", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["repository_id"], ["repositories.id"], name="fk_report_pauses_repository_id"
+        ),
+        sa.PrimaryKeyConstraint("repository_id", name="pk_report_pauses"),
+    )
+    op.create_table(
+        "reported_targets",
+        sa.Column("repository_id", sa.Integer(), nullable=False),
+        sa.Column("branch", sa.Text(), nullable=False),
+        sa.Column("look", sa.Text(), nullable=True),
+        sa.Column("moving_since", sa.DateTime(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["repository_id"], ["repositories.id"], name="fk_reported_targets_repository_id"
+        ),
+        sa.PrimaryKeyConstraint("repository_id", "branch", name="pk_reported_targets"),
+    )
+    op.create_table(
+        "reports",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("repository_id", sa.Integer(), nullable=False),
+        sa.Column("subject", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("live", sa.Boolean(), nullable=False),
+        sa.Column("wanted", sa.Text(), nullable=True),
+        sa.Column("wanted_at", sa.DateTime(), nullable=False),
+        sa.Column("behind", sa.Boolean(), nullable=False),
+        sa.Column("urgency", sa.Integer(), nullable=False),
+        sa.Column("rank", sa.Integer(), nullable=True),
+        sa.Column("sent", sa.Text(), nullable=True),
+        sa.Column("green", sa.Boolean(), nullable=False),
+        sa.Column("doubt_until", sa.DateTime(), nullable=True),
+        sa.Column("remote_id", sa.BigInteger(), nullable=True),
+        sa.Column("writes", sa.Integer(), nullable=False),
+        sa.Column("tries", sa.Integer(), nullable=False),
+        sa.Column("retry_at", sa.DateTime(), nullable=True),
+        sa.Column("lease", sa.Text(), nullable=True),
+        sa.Column("leased_until", sa.DateTime(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["repository_id"], ["repositories.id"], name="fk_reports_repository_id"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_reports"),
+        sa.UniqueConstraint(
+            "repository_id", "subject", "name", name="uq_reports_repository_id_subject_name"
+        ),
+    )
+    op.create_index("ix_reports_green", "reports", ["green"])
+    op.create_index("ix_reports_rank", "reports", ["rank"])
+
+    op.create_table(
+        "review_comments",
+        sa.Column("repository_id", sa.Integer(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("id", sa.BigInteger(), nullable=False),
+        sa.Column("comment", sa.Text(), nullable=True),
+        sa.Column("updated_at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["repository_id"], ["repositories.id"], name="fk_review_comments_repository_id"
+        ),
+        sa.PrimaryKeyConstraint("repository_id", "number", "id", name="pk_review_comments"),
+    )
+    op.create_table(
+        "review_threads",
+        sa.Column("repository_id", sa.Integer(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("id", sa.BigInteger(), nullable=False),
+        sa.Column("resolved", sa.Boolean(), nullable=False),
+        sa.Column("updated_at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["repository_id"], ["repositories.id"], name="fk_review_threads_repository_id"
+        ),
+        sa.PrimaryKeyConstraint("repository_id", "number", "id", name="pk_review_threads"),
+    )
+    op.create_table(
+        "reviews",
+        sa.Column("repository_id", sa.Integer(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("id", sa.BigInteger(), nullable=False),
+        sa.Column("review", sa.Text(), nullable=False),
+        sa.Column("updated_at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["repository_id"], ["repositories.id"], name="fk_reviews_repository_id"
+        ),
+        sa.PrimaryKeyConstraint("repository_id", "number", "id", name="pk_reviews"),
+    )
+    op.create_table(
+        "sought",
+        sa.Column("repository_id", sa.Integer(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["repository_id"], ["repositories.id"], name="fk_sought_repository_id"
+        ),
+        sa.PrimaryKeyConstraint("repository_id", "key", name="pk_sought"),
+    )
+    op.create_table(
         "targets",
         sa.Column("repository_id", sa.Integer(), nullable=False),
         sa.Column("branch", sa.Text(), nullable=False),
@@ -152,6 +320,21 @@ def upgrade() -> None:
             ["repository_id"], ["repositories.id"], name="fk_targets_repository_id"
         ),
         sa.PrimaryKeyConstraint("repository_id", "branch", name="pk_targets"),
+    )
+    op.create_table(
+        "tokens",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("sha256", sa.Text(), nullable=False),
+        sa.Column("repository_id", sa.Integer(), nullable=True),
+        sa.Column("created_at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["repository_id"], ["repositories.id"], name="fk_tokens_repository_id"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_tokens"),
+        sa.UniqueConstraint("name", name="uq_tokens_name"),
+        sa.UniqueConstraint("sha256", name="uq_tokens_sha256"),
     )
     op.create_table(
         "links",

@@ -1,5 +1,7 @@
 """The rate limits and the cache, with no server."""
 
+import random
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -69,7 +71,7 @@ def test_comments_that_wait_do_not_hold_up_checks():
 
 
 def test_the_cache_drops_what_was_used_longest_ago():
-    cache, page = Cache(25_000), Page(b"x" * 10_000, "tag", None)
+    cache, page = Cache(25_000), Page(random.Random(0).randbytes(10_000), "tag", None)
     for url in "abaac":
         cache.put(url, page)
     assert [url for url in "abc" if cache.get(url)] == ["a", "c"]

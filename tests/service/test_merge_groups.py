@@ -7,10 +7,10 @@ from tests.support.project import NAME
 BRANCH = "gh-readonly-queue/main/pr-2-0"
 
 
-def record(desk, head, gone=False):
+def record(desk, head, gone=False, read=False):
     with desk.context.database.write() as session:
         repository = repositories.registered(session, NAME)
-        merge_groups.record(session, repository, BRANCH, head, "main", gone=gone)
+        merge_groups.record(session, repository, BRANCH, head, "main", gone=gone, read=read)
     refresh(desk.context)
     with desk.context.database.read() as session:
         rows = merge_groups.open_groups(session, repositories.registered(session, NAME))
@@ -48,3 +48,5 @@ def test_late_deliveries_neither_revive_a_group_nor_end_its_successor(desk):
     second = queue(desk.project, 2)
     record(desk, second)
     assert [group.head for group in record(desk, first, gone=True)] == [second]
+    assert record(desk, queue(desk.project, 1))[0].head != second
+    assert [group.head for group in record(desk, second, read=True)] == [second]

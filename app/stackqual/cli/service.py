@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 
 LOOPBACK = "127.0.0.1"
 PORT = 8000
+_OF_GITHUB = (
+    *("github_token", "github_app_id", "github_private_key_file"),
+    *("github_client_id", "github_client_secret", "public_url"),
+)
 
 
 def serve(
@@ -74,7 +78,7 @@ def demo(
 
     # The sample is on no GitHub, whatever the operator has set for `serve`.
     settings = load_settings(home or load_settings().home / "demo").model_copy(
-        update=dict.fromkeys(("github_token", "github_app_id", "github_client_id", "public_url"))
+        update=dict.fromkeys(_OF_GITHUB)
     )
     try:
         listener = listen(LOOPBACK, port if port is not None else 0 if once else PORT)
@@ -105,6 +109,7 @@ def demo(
 def _say_how_it_runs(context: "Context", url: str) -> None:
     from stackqual.services.exposure import has_sign_in
     from stackqual.services.sessions import operator_link
+    from stackqual_workers.sandbox import probe
 
     settings = context.settings
     if context.github is None:
@@ -116,6 +121,10 @@ def _say_how_it_runs(context: "Context", url: str) -> None:
         events += f" every {settings.reconcile_seconds:g} s"
     unset = "; STACKQUAL_WEBHOOK_SECRET is not set, so every webhook will be refused"
     say(f"Events:  {events}{'' if settings.webhook_secret else unset}")
+    if lacking := "STACKQUAL_SANDBOX is off" if settings.sandbox == "off" else probe(settings):
+        say(f"Sandbox: not sandboxed, so only writers' pulls run: {lacking}")
+    else:
+        say("Sandbox: bubblewrap")
     if has_sign_in(settings):
         say(f"Sign-in: with GitHub, at {settings.public_url}")
     else:

@@ -1,8 +1,9 @@
 """Answers kept for conditional requests, which cost nothing of the rate limit."""
 
 import threading
+import zlib
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 MOST_BYTES = 32 * 2**20
 _OVERHEAD = 500
@@ -25,11 +26,14 @@ class Cache:
 
     def get(self, url: str) -> Page | None:
         with self._lock:
-            if url in self._pages:
-                self._pages.move_to_end(url)
-            return self._pages.get(url)
+            if (page := self._pages.get(url)) is None:
+                return None
+            self._pages.move_to_end(url)
+        return replace(page, content=zlib.decompress(page.content))
 
     def put(self, url: str, page: Page) -> None:
+        # Each pull of a list repeats its repository twice, so 2,000 would fill the cache.
+        page = replace(page, content=zlib.compress(page.content, 1))
         with self._lock:
             self.forget(url)
             if page.etag:

@@ -16,10 +16,19 @@ PREFIX = "gh-readonly-queue/"
 
 
 def record(
-    session: Session, repository: RepositoryRow, branch: str, head: str, target: str, *, gone: bool
+    session: Session,
+    repository: RepositoryRow,
+    branch: str,
+    head: str,
+    target: str,
+    *,
+    gone: bool,
+    read: bool = False,
 ) -> None:
-    """A group is stored as a pull with no number. A head that is gone never comes back by a
-    late delivery, but its branch's name may, with another head."""
+    """A group is stored as a pull with no number.
+
+    A late delivery never brings back a known head. Only a ``read`` of the refs does.
+    """
     group = Pull(
         repo=repository.name,
         number=None,
@@ -33,7 +42,8 @@ def record(
     if row and gone and row.pull.head != head:
         pulls.add_revision(row, head)
         return
-    if row and not gone and any(revision.head == head for revision in row.revisions):
+    known = row and any(revision.head == head for revision in row.revisions)
+    if row and (row.pull == group or (known and not gone and not read)):
         return
     row = pulls.save(session, repository.id, row, group)
     pulls.mark_changed(session, row)

@@ -133,4 +133,4 @@ def _read_refs(reader: Reader) -> None:
         for branch, head in queued.items():
             base = branch.removeprefix(merge_groups.PREFIX).rpartition("/")[0]
             if base and branch.startswith(merge_groups.PREFIX):
-                merge_groups.record(session, repository, branch, head, base, gone=False)
+                merge_groups.record(session, repository, branch, head, base, gone=False, read=True)
