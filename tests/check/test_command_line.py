@@ -109,9 +109,15 @@ def test_an_invalid_policy_names_the_file_the_key_and_a_fix(project):
     assert project.run("stack").returncode == 0
 
 
-def test_a_sandbox_that_is_required_is_never_quietly_done_without(project):
+def test_a_sandbox_that_is_required_is_never_quietly_done_without(project, tmp_path):
     project.start(tool=tool("echo >> $MARKS/runs"))
     project.branch("work", {"README": "x"})
-    project.env["STACKQUAL_SANDBOX"] = "required"
-    assert project.run("check").returncode == 2
+    (bwrap := tmp_path / "bwrap").write_text("#!/bin/sh\necho 'bwrap: refused' >&2; exit 1\n")
+    bwrap.chmod(0o755)
+    project.env |= {"STACKQUAL_SANDBOX": "required", "PATH": f"{tmp_path}:/usr/bin:/bin"}
+    refused = project.run("check")
+    assert (refused.returncode, "bwrap: refused" in refused.stderr) == (2, True)
     assert project.marked("runs") == []
+
+    project.env["STACKQUAL_SANDBOX"] = "auto"
+    assert project.run("check").stdout.count("not sandboxed: the sandbox failed: bwrap:") == 1

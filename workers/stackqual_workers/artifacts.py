@@ -14,7 +14,7 @@ from stackqual.domain.globs import path_matcher
 from stackqual.domain.observations import Observation, Status
 from stackqual.domain.records import Record, digest
 from stackqual.domain.wording import listed
-from stackqual.gates.files import portable_digest
+from stackqual.gates.files import portable_digest, search
 from stackqual_workers import folders
 
 
@@ -37,11 +37,14 @@ def collect(made: Observation, tree: Path, patterns: tuple[str, ...], blobs: Blo
     for path, (mode, *_) in folders.snapshot(tree).items():
         if stat.S_ISLNK(mode) and matches(path):
             entries[path] = _Entry(link=(link := os.readlink(tree / path)))
-            contents[path] = ["link", link.replace(str(tree), "{tree}")]
+            contents[path] = ["link", *link.split(str(tree))]
         elif stat.S_ISREG(mode) and matches(path):
             entries[path] = _Entry(blobs.put_file(tree / path), bool(mode & 0o100))
             kind = "program" if entries[path].executable else "file"
             contents[path] = [kind, portable_digest(tree / path, {"tree": str(tree)})]
+            # Or a file that spells the word out could take the key of one that holds the path.
+            if search(tree / path, r"\{tree\}") is not None:
+                contents[path].append(portable_digest(tree / path, {"root": str(tree)}))
     if not entries:
         message = f"it made none of its artifacts, {listed(patterns)}"
         return replace(made, status=Status.FAILED, message=message)

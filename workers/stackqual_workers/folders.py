@@ -44,6 +44,11 @@ def is_folder(entry: list[int]) -> bool:
     return stat.S_ISDIR(entry[0])
 
 
+def is_plain(entry: list[int]) -> bool:
+    """Not a pipe, a socket or a device."""
+    return stat.S_IFMT(entry[0]) in (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK)
+
+
 def prune(folder: Path, present: Snapshot, keep: Snapshot) -> None:
     """Remove all that is not exactly as in ``keep``."""
     for path, entry in reversed(present.items()):

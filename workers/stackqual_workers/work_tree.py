@@ -58,6 +58,8 @@ class WorkTree:
             self._clean_to(mirror, checkout.sources)
         made = builder(checkout, self.path) if checkout.build else Observation(Status.OK)
         if made.ok:
+            if _is_sandboxed(checkout):
+                self._keep_scratch(checkout)
             if checkout.build and checkout.build.incremental and not checkout.seed:
                 self._keep_as_seed(checkout)
             self._complete(checkout, mirror, checkout.sources)
@@ -66,7 +68,12 @@ class WorkTree:
     def restore(self, checkout: Checkout, mirror: Mirror) -> bool:
         """Get back to the checkout without building, if that can be done."""
         contents = self.contents
-        if contents.build_key == checkout.build_key and self._tidy(checkout, mirror):
+        # One pull's attributes must not decide the bytes of a file that another is judged on.
+        usable = contents.build_key == checkout.build_key and not (
+            contents.tree != checkout.tree
+            and trees.converts_anew(mirror, checkout.tree, self.path, self._index)
+        )
+        if usable and self._tidy(checkout, mirror):
             if contents.tree and contents.tree != checkout.tree:
                 self._complete(checkout, mirror, contents.tree)
             return True
@@ -74,20 +81,57 @@ class WorkTree:
             return False
         self._record(Contents(seed=contents.seed))
         self._restore_seed()
+        if _is_sandboxed(checkout):
+            self._keep_scratch(checkout)
         self._complete(checkout, mirror, checkout.sources)
         return True
 
     def _tidy(self, checkout: Checkout, mirror: Mirror) -> bool:
         """Undo what gates have done. False if one changed or removed what the build made."""
-        self.path.mkdir(exist_ok=True)
-        built, present = folders.load(self.root / "built.json"), folders.snapshot(self.path)
+        built, present = folders.load(self.root / "built.json"), self._present()
         may_change = path_matcher(checkout.build.scratch if checkout.build else ())
         changed = [p for p, entry in built.items() if present.get(p) != entry and not may_change(p)]
         if changed and not self._unbuilt(mirror).issuperset(changed):
             return False
         keep = {path: present[path] for path in built.keys() & present.keys() - set(changed)}
-        folders.prune(self.path, present, keep)
-        return not changed or self._put_back(mirror, {path: built[path] for path in changed})
+        # The next gate may be another pull's, which must not inherit even a cache.
+        spoilt = {p: e for p, e in built.items() if may_change(p) and present.get(p) != e}
+        spoilt = spoilt if _is_sandboxed(checkout) else {}
+        folders.prune(self.path, present, {p: e for p, e in keep.items() if p not in spoilt})
+        if spoilt and not self._put_scratch_back(spoilt):
+            return False
+        if changed:
+            return self._put_back(mirror, {path: built[path] for path in changed})
+        if spoilt:
+            folders.save(self.root / "built.json", folders.snapshot(self.path))
+        return True
+
+    def _present(self) -> folders.Snapshot:
+        """A tree that a command has made unreadable is given up, or it would stop every job."""
+        self.path.mkdir(exist_ok=True)
+        try:
+            return folders.snapshot(self.path)
+        except OSError:
+            folders.remove(self.path)
+            self.path.mkdir()
+            return {}
+
+    def _keep_scratch(self, checkout: Checkout) -> None:
+        assert checkout.build is not None
+        present, may_change = folders.snapshot(self.path), path_matcher(checkout.build.scratch)
+        # Git is about to read the tree, and would wait for ever on a pipe.
+        plain = {path: entry for path, entry in present.items() if folders.is_plain(entry)}
+        folders.prune(self.path, present, plain)
+        folders.remove(kept := self.root / "scratch")
+        for path in filter(may_change, plain):
+            (kept / path).parent.mkdir(parents=True, exist_ok=True)
+            folders.copy_missing(self.path, kept, {path: plain[path]})
+
+    def _put_scratch_back(self, files: folders.Snapshot) -> bool:
+        if not all(os.path.lexists(self.root / "scratch" / path) for path in files):
+            return False
+        folders.copy_missing(self.root / "scratch", self.path, files)
+        return True
 
     def _unbuilt(self, mirror: Mirror) -> set[str]:
         """The committed files that the build left alone, which git can therefore give back."""
@@ -106,16 +150,15 @@ class WorkTree:
             if [status.st_mode, status.st_size] != entry[:2]:
                 return False  # The build's inputs left out attributes that now apply.
             os.utime(self.path / path, ns=(entry[2], entry[2]), follow_symlinks=False)
-        self._git(mirror, "update-index", "-q", "--refresh")
+        self._git(mirror, "update-index", "-q", "--ignore-submodules", "--refresh")
         folders.save(self.root / "built.json", folders.snapshot(self.path))
         self._record(contents)
         return True
 
     def _clean_to(self, mirror: Mirror, tree: str) -> None:
         """Keep only files untouched since they were checked out: ``git clean`` misses some."""
-        self.path.mkdir(exist_ok=True)
         pristine = self.root / "pristine.json"
-        folders.prune(self.path, folders.snapshot(self.path), folders.load(pristine))
+        folders.prune(self.path, self._present(), folders.load(pristine))
         pristine.unlink(missing_ok=True)
         self._switch(mirror, tree)
         folders.save(pristine, folders.snapshot(self.path))
@@ -133,7 +176,9 @@ class WorkTree:
                         "add it to the build's inputs"
                     )
             trees.carry_over(mirror, present, checkout.tree, self.path, self._index)
-        rebuilt = self._git(mirror, "diff-files", "--name-only", "-z") if checkout.build else b""
+        # In a submodule, git would run whatever the build has put in that one's configuration.
+        edited = ("diff-files", "--ignore-submodules=all", "--name-only", "-z")
+        rebuilt = self._git(mirror, *edited) if checkout.build else b""
         (self.root / "rebuilt").write_bytes(rebuilt)
         folders.save(self.root / "built.json", folders.snapshot(self.path))
         self._record(Contents(checkout.key, checkout.build_key, checkout.tree, seed))
@@ -158,8 +203,7 @@ class WorkTree:
 
     def _restore_seed(self) -> None:
         seeded = folders.load(self.root / "seeded.json")
-        self.path.mkdir(exist_ok=True)
-        folders.prune(self.path, folders.snapshot(self.path), seeded)
+        folders.prune(self.path, self._present(), seeded)
         folders.copy_missing(self.root / "seed", self.path, seeded)
         shutil.copy2(self.root / "seed.index", self._index)
         folders.save(self.root / "seeded.json", folders.snapshot(self.path))
@@ -174,3 +218,7 @@ class WorkTree:
 
     def _record(self, contents: Contents) -> None:
         folders.save(self.root / "contents.json", asdict(contents))
+
+
+def _is_sandboxed(checkout: Checkout) -> bool:
+    return checkout.environment is not None and checkout.environment.sandboxed

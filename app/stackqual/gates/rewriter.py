@@ -57,11 +57,11 @@ class RewriterGate(InspectingGate):
             bench.stage(task.item)
             problems["deterministic"] = self._repeat(bench, self.run, source, output, rewritten)
         if "idempotent" in self.checks:
-            _copy(rewritten, source)
+            _copy(rewritten, bench.place("input", source.name))
             command = self.again or self.run
             problems["idempotent"] = self._repeat(bench, command, source, output, rewritten)
         if self.own_check:
-            _copy(rewritten, output)
+            _copy(rewritten, bench.place("output", source.name))
             run = bench.run(self.own_check, input=bench.stage(task.item), output=output)
             status, message = run.status(self.fail_on, None)
             problems["validate"] = [] if status is Status.OK else [message]
@@ -82,7 +82,7 @@ class RewriterGate(InspectingGate):
     def _repeat(
         self, bench: Bench, command: Command, source: Path, output: Path, expected: Path
     ) -> list[str]:
-        output.unlink(missing_ok=True)
+        bench.place("output", output.name).unlink(missing_ok=True)
         second = bench.produce(command, output, self.fail_on, self.refused, input=source)
         if not second.ok:
             return [f"the second pass ended as {second.status}: {second.message}"]

@@ -99,7 +99,17 @@ def graft(mirror: Mirror, tree: str | None, path: str, subtree: str) -> str:
 def switch(mirror: Mirror, tree: str, folder: Path, index: Path) -> None:
     """Make the folder's tracked files the tree's, touching only those that differ."""
     env = {"GIT_INDEX_FILE": str(index), "GIT_WORK_TREE": str(folder)}
-    attributes = (
+    anew = converts_anew(mirror, tree, folder, index)
+    git(mirror.path, "read-tree", "--reset", "-u", tree, env=env)
+    if anew:
+        index.unlink()
+        git(mirror.path, "read-tree", "--reset", "-u", tree, env=env)
+
+
+def converts_anew(mirror: Mirror, tree: str, folder: Path, index: Path) -> bool:
+    """Whether the tree has other attributes, which change the bytes of files that are the same."""
+    env = {"GIT_INDEX_FILE": str(index), "GIT_WORK_TREE": str(folder)}
+    differing = (
         "diff-index",
         "--cached",
         "--name-only",
@@ -107,11 +117,7 @@ def switch(mirror: Mirror, tree: str, folder: Path, index: Path) -> None:
         "--",
         ":(top,glob)**/.gitattributes",
     )
-    converts_anew = index.exists() and git(mirror.path, *attributes, env=env)
-    git(mirror.path, "read-tree", "--reset", "-u", tree, env=env)
-    if converts_anew:  # Attributes change the bytes of files that are themselves the same.
-        index.unlink()
-        git(mirror.path, "read-tree", "--reset", "-u", tree, env=env)
+    return index.exists() and bool(git(mirror.path, *differing, env=env))
 
 
 def carry_over(mirror: Mirror, old: str, new: str, folder: Path, index: Path) -> None:
