@@ -5,10 +5,13 @@ from datetime import timedelta
 import pytest
 
 from stackqual.domain.reports import BuildReport
-from stackqual.services import permissions
+from stackqual.services import edits, permissions
 from stackqual.services.sessions import operator_link
+from stackqual.services.views import audit
+from stackqual.services.views.paging import Window
 from stackqual.store.columns import now
 from stackqual.store.tables import JobRow, WantRow
+from tests.support.desk import Desk
 from tests.support.project import wait_for
 from tests.support.service import Service
 from tests.web.site import PULLS, REPO, item, judgement, sha
@@ -122,6 +125,22 @@ def test_the_audit_log_says_who_did_what(hosted):
     ]
     assert entries("/api/v1/audit", operator, per_page=5, page=2) == [
         ("maintainer", "sign_in", "maintainer", "GitHub")
+    ]
+
+
+def test_ranges_are_audited(project):
+    project.start()
+    project.pull(1, {"README": "Widgets"})
+    desk, base = Desk(project), project.head("main")
+    with desk.context as context:
+        desk.announce(1)
+        desk.stack(1)
+        edits.state_range(context, REPO, 1, base, "ada")
+        edits.withdraw_range(context, REPO, 1, "grace")
+        found = audit.entries(context, REPO, Window(per_page=2)).items
+    assert [(e.actor, e.action, e.detail) for e in found] == [
+        ("grace", "withdraw_range", ""),
+        ("ada", "state_range", base),
     ]
 
 

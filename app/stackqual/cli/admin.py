@@ -22,7 +22,7 @@ def add(
         bool | None,
         typer.Option(
             "--private/--public",
-            help="Close it to those who cannot read it. With credentials, GitHub says.",
+            help="Close it to those who cannot read it, whatever GitHub says.",
         ),
     ] = None,
     home: Home = None,
