@@ -66,7 +66,7 @@ def register(
             row.private = poll.kept_private or answer or bool(before and before.private)
         elif private is not None:
             row.private = private
-        audit.record(session, by, "register", row.name, without_credentials(url))
+        audit.record(session, by, "register", row.name, without_credentials(url).partition("?")[0])
     context.send(TaskName.REFRESH)
     context.send(TaskName.RECONCILE)
     return row
