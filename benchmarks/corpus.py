@@ -5,20 +5,23 @@ import json
 import os
 import random
 import shutil
+import sqlite3
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections import defaultdict
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from measure import git, print_table
 
 SLOTS = os.cpu_count() or 1
+SIZE = 8192
 BIN = Path(sys.executable).parent
-# Copies its input, burns CPU, and leaves a mark for each run.
+# Burns CPU and copies its input.
 TOOL = """
 #include <fcntl.h>
 #include <time.h>
@@ -28,7 +31,6 @@ int main(int count, char **arguments) {
   ssize_t size = read(open(arguments[1], O_RDONLY), data, sizeof data);
   while (clock() < MILLISECONDS * (CLOCKS_PER_SEC / 1000))
     for (volatile int n = 0; n < 20000; n++);
-  write(open("MARKS", O_WRONLY | O_APPEND), ".", 1);
   return size < 0 || write(creat(arguments[2], 0644), data, size) != size;
 }
 """
@@ -67,12 +69,12 @@ class Work:
 
     def __init__(self, folder: Path, paths: int, distinct: int, milliseconds: int) -> None:
         self.folder, self.paths, self.milliseconds = folder, paths, milliseconds
-        self.repo, self.marks, self.outputs = folder / "repo", folder / "marks", folder / "outputs"
+        self.repo, self.home, self.outputs = folder / "repo", folder / "home", folder / "outputs"
         for name in ("repo", "corpus", "lit"):
             (folder / name).mkdir(parents=True)
         self.items = [folder / "corpus" / f"item{n:05}.o" for n in range(paths)]
         for number, item in enumerate(self.items):
-            item.write_bytes(random.Random(number % distinct).randbytes(8192))
+            item.write_bytes(random.Random(number % distinct).randbytes(SIZE))
         git(self.repo, "init", "-q", "-b", "main")
         (self.repo / "stackqual.toml").write_text(POLICY.format(corpus=folder / "corpus"))
         for side in ("baseline", "candidate"):
@@ -88,7 +90,7 @@ class Work:
 
     def revise(self, name: str) -> None:
         source = TOOL.replace("REVISION", name).replace("MILLISECONDS", str(self.milliseconds))
-        (self.repo / "tool.c").write_text(source.replace("MARKS", str(self.marks)))
+        (self.repo / "tool.c").write_text(source)
         git(self.repo, "add", ".")
         git(self.repo, "commit", "-qm", name)
 
@@ -106,17 +108,25 @@ class Work:
         return self._timed([BIN / "lit", "-q", f"-j{SLOTS}", self.folder / "lit"])[0]
 
     def check(self, *, fresh: bool) -> Timing:
-        home = self.folder / "home"
         if fresh:
-            shutil.rmtree(home, ignore_errors=True)
-        timing, printed = self._timed([BIN / "stackqual", "check", "--json", "--home", home])
-        assert json.loads(printed)["gates"][0]["counts"]["same"] == self.paths
-        return timing
+            shutil.rmtree(self.home, ignore_errors=True)
+        before = self._observed()
+        timing, printed = self._timed([BIN / "stackqual", "check", "--json", "--home", self.home])
+        document = json.loads(printed)
+        assert document["gates"][0]["counts"]["same"] == self.paths
+        assert document["sandboxed"] or os.environ.get("STACKQUAL_SANDBOX") == "off"
+        return replace(timing, runs=self._observed() - before)
+
+    def _observed(self) -> int:
+        if not self.home.exists():
+            return 0
+        with closing(sqlite3.connect(self.home / "stackqual.db")) as database:
+            query = "SELECT count(*) FROM observations WHERE length(item) = 32"
+            return database.execute(query).fetchone()[0]
 
     def _timed(self, command: list[str | Path]) -> tuple[Timing, bytes]:
         shutil.rmtree(self.outputs, ignore_errors=True)
         self.outputs.mkdir()
-        self.marks.write_text("")
         os.sync()
         peak = self.folder / "peak"
         env = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
@@ -127,7 +137,8 @@ class Work:
         )
         seconds = time.perf_counter() - began
         assert done.returncode == 0, done
-        return Timing(seconds, self.marks.stat().st_size, int(peak.read_text()) / 1024), done.stdout
+        runs = sum(path.stat().st_size == SIZE for path in self.outputs.rglob("*"))
+        return Timing(seconds, runs, int(peak.read_text()) / 1024), done.stdout
 
 
 def speed(folder: Path, paths: int, rounds: int) -> bool:

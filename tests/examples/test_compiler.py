@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.programs import LLVM, llvm, program
-from tests.support.sandbox import sandboxed
+from tests.support.sandbox import sandboxed_if_possible
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "compiler"
 
@@ -16,7 +16,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "compiler"
 def compiler(project):
     llvm("llc")
     program("FileCheck", "llvm-22-tools", LLVM)
-    project.env |= sandboxed() | {"PATH": f"{LLVM}:{os.environ['PATH']}"}
+    project.env |= sandboxed_if_possible() | {"PATH": f"{LLVM}:{os.environ['PATH']}"}
     shutil.copytree(EXAMPLE, project.path, dirs_exist_ok=True)
     project.git("add", ".")
     project.commit({}, "Start")

@@ -1,5 +1,6 @@
 """The real bubblewrap, for tests that need it."""
 
+import shutil
 import subprocess
 from functools import cache
 
@@ -13,6 +14,12 @@ def sandboxed():
     if refusal := _refusal(program("bwrap", "bubblewrap")):
         pytest.skip(f"this machine forbids namespaces: {refusal}")
     return {"STACKQUAL_SANDBOX": "required"}
+
+
+def sandboxed_if_possible():
+    """For a test that is worth running either way."""
+    works = (bwrap := shutil.which("bwrap")) and not _refusal(bwrap)
+    return {"STACKQUAL_SANDBOX": "required" if works else "off"}
 
 
 @cache

@@ -32,8 +32,6 @@ def embedded_workers(context: Context, check: Fields | None = None) -> Iterator[
     """Work for the service, or for one ``check`` of those pulls; gives the run they serve."""
     settings, service = context.settings, check is None
     confined = confinement(settings)
-    if service and confined.lacking:
-        log.warning("Not sandboxed, so only writers' pulls run: %s.", confined.lacking)
     with presence(context) as scratch:
         run = SERVICE if service else scratch.name
         machine = Machine(
