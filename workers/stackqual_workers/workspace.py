@@ -111,7 +111,7 @@ class Workspace:
                 cell=recipe.cell if recipe else {},
                 changed=recipe.changed if recipe else (),
                 sources=partial(self._sources, recipe),
-                hides=booth.layout.hides if booth.layout else None,
+                sandbox=booth.layout,
             )
         finally:
             # A runner that was killed may have left its command running.

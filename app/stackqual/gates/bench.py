@@ -18,7 +18,7 @@ from stackqual.domain.sources import Sources
 from stackqual.gates import links, sanitizers
 from stackqual.gates.files import copy_with_digest, ends, portable_digest, regular_size
 from stackqual.gates.runs import Ending, Run, Runner
-from stackqual.gates.tools import Tools
+from stackqual.gates.tools import Sandbox, Tools
 
 LOG_LIMIT = 4 << 20
 _UNPRINTABLE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x1f\x7f-\x9f]")
@@ -40,7 +40,7 @@ class Bench:
     """Each argument vector that was run here, with how it went."""
     rival: "Bench | None" = None
     """The other side's, with a runner and a folder of its own."""
-    hides: Callable[[str], bool] | None = None
+    sandbox: Sandbox | None = None
 
     def on_rival(self) -> "Bench":
         """The other side's bench. Its runs go into the same log."""
@@ -137,7 +137,7 @@ class Bench:
     @property
     def tools(self) -> Tools:
         own = tuple(self._folders.values())
-        return Tools(self.env["PATH"], self.trees["tree"], own, self.hides)
+        return Tools(self.env["PATH"], self.trees["tree"], own, self.sandbox)
 
     def _kept_log(self, wanted: bool) -> str | None:
         return self.blobs.put(self._transcript()) if wanted and self.runs else None

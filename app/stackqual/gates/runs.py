@@ -137,7 +137,17 @@ class Run:
             if to_blame and (fault := tools.lack(name)):
                 return fault
         unloaded = _NO_LIBRARY.search(text) if stopped_it else None
-        return tools.lack_of_library(*unloaded.groups()) if unloaded else None
+        if unloaded and (fault := tools.lack_of_library(*unloaded.groups())):
+            return fault
+        return self._sandbox_fault(text, tools) if failed and tools.sandbox else None
+
+    def _sandbox_fault(self, text: str, tools: Tools) -> str | None:
+        """It would strike both sides alike, and so pass for an item that is still failing."""
+        if fault := tools.lack_of_file(text):
+            return fault
+        # A warning further up, as of a check for updates, is not why it failed.
+        cause = self._telling_line() + text[text.rfind("\n") + 1 :]
+        return None if self.limits.network else tools.lack_of_network(cause)
 
     def _explained(self, what: str) -> str:
         line = self._telling_line()

@@ -30,6 +30,10 @@ _SYSTEM_SECRETS = (
     *("/etc/ssl/private", "/etc/pki/tls/private", "/usr/local/etc"),
 )
 _FOR_DEVICES = ("/sys/bus", "/sys/class", "/sys/dev", "/sys/devices", "/sys/module")
+_MADE_ANEW = (
+    *("/proc", "/dev/fd", "/dev/pts", "/dev/shm", "/dev/stdin", "/dev/stdout", "/dev/stderr"),
+    *("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"),
+)
 _RUNNER = "/run/stackqual/runner.py"
 _MOST_LINKS = 40
 
@@ -68,7 +72,8 @@ class Layout:
                 is_folder = os.path.isdir(path)
                 self._mounts[path] = ("--tmpfs",) if is_folder else ("--ro-bind", os.devnull)
         self._make_private(private, os.environ.get("HOME", "/"))
-        for path in map(_expanded, settings.sandbox_devices):
+        self._devices = list(map(_expanded, settings.sandbox_devices))
+        for path in self._devices:
             self._mounts[path] = ("--dev-bind", path)
         self._mounts |= {str(path): ("--ro-bind", str(path)) for path in view.readable}
         self._mounts |= {str(path): ("--bind", str(path)) for path in (scratch, view.tree) if path}
@@ -92,6 +97,14 @@ class Layout:
         """Whether the path, or a link on the way to it, is not there for commands."""
         links, real = _resolved(path)
         return not (self._has(real) and all(p in self._links or self._has(p) for p in links))
+
+    def withholds(self, path: str) -> bool:
+        """Whether the machine has the path, and commands would too if the operator listed it."""
+        if not os.path.exists(path) or within(path, _MADE_ANEW) or not self.hides(path):
+            return False
+        real = os.path.realpath(path)
+        is_there = real == "/" or any(within(mount, [real]) for mount in self._mounts)
+        return not (is_there or within(real, [*self._hidden, *self._devices]))
 
     def _has(self, path: str) -> bool:
         shown = within(path, self._shown) and not within(path, self._hidden)

@@ -37,7 +37,7 @@ def observe(
         report, readable = Report(gaps=[str(error)]), False
     if not readable and (line := run.find(_NO_RUNNER)):
         raise MachineFaultError(f"{line.split()[-1]} is not installed on the worker")
-    if lack := _missing_tool(report, bench):
+    if lack := _missing_tool(report, bench) or _hidden_file(report, bench):
         raise MachineFaultError(lack)
     files = files_of(report.cases, paths, bench.trees["tree"])
     results, texts = condense(report.cases, files, bench.readable)
@@ -88,6 +88,11 @@ def _missing_tool(report: Report, bench: Bench) -> str | None:
         for name in _NOT_FOUND.findall(case.text)
     }
     return next(filter(None, map(bench.tools.lack, sorted(names))), None)
+
+
+def _hidden_file(report: Report, bench: Bench) -> str | None:
+    texts = (f"{case.message}\n{case.text}" for case in report.cases if case.state in FAILURES)
+    return next(filter(None, map(bench.tools.lack_of_file, texts)), None)
 
 
 def trouble_of(run: Observation) -> str | None:
