@@ -1,12 +1,14 @@
 """Nothing that a command starts outlives its time-out, or stackqual."""
 
 import signal
+import subprocess
+import sys
 
 import psutil
 import pytest
 
 from tests.support.processes import FAMILY, alive
-from tests.support.project import CORPUS_GATE, tool, wait_for
+from tests.support.project import CORPUS_GATE, environment, tool, wait_for
 
 
 def test_a_time_out_kills_the_whole_family(project):
@@ -58,3 +60,35 @@ def test_two_checks_at_once_share_their_work(project):
         one.communicate()
         two.communicate()
     assert (one.returncode, two.returncode, len(project.marked("runs"))) == (0, 0, 6)
+
+
+LATE = """
+import atexit, logging, sys, threading
+from sqlalchemy import create_engine, event
+from stackqual.cli import main
+from stackqual.services.context import Context, TaskName
+from stackqual.settings import Settings
+from stackqual_workers.embedded import embedded_workers
+
+def interrupt(*_):
+    raise KeyboardInterrupt
+
+@main.app.command()
+def late():
+    with Context(Settings(sandbox="off")) as context, embedded_workers(context):
+        pass
+    logged = threading.Event()
+    (listener := logging.Handler(logging.ERROR)).emit = lambda _: logged.set()
+    logging.getLogger("celery").addHandler(listener)
+    atexit.register(lambda: context.send(TaskName.ADVANCE) and print(logged.wait(30)))
+    event.listen(engine := create_engine("sqlite://"), "reset", interrupt)
+    engine.connect().close()
+
+main.main()
+"""
+
+
+def test_neither_ctrl_c_within_a_query_nor_a_message_at_exit_prints_a_traceback(project):
+    command = [sys.executable, "-c", LATE, "late"]
+    done = subprocess.run(command, env=environment(project.home), capture_output=True, text=True)
+    assert (done.returncode, done.stdout, "Traceback" in done.stderr) == (130, "True\n", False)

@@ -48,11 +48,17 @@ def stackqual(
     """Qualify stacked pull requests: PASS, FAIL or INCONCLUSIVE, with reasons."""
 
 
+def _is_no_interrupt(record: logging.LogRecord) -> bool:
+    """SQLAlchemy logs a Ctrl-C that strikes within it, and then raises it again."""
+    return not (record.exc_info and isinstance(record.exc_info[1], KeyboardInterrupt))
+
+
 def main() -> None:
     gc.set_threshold(50_000)  # At the default, collections are a fifth of the time to start.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # JSON is UTF-8 in any locale.
-    logging.basicConfig(format="%(levelname)s: %(message)s", level=logging.WARNING)
+    (log := logging.StreamHandler()).addFilter(_is_no_interrupt)
+    logging.basicConfig(format="%(levelname)s: %(message)s", level=logging.WARNING, handlers=[log])
     # However it is told to stop, it ends its commands and keeps their results.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
@@ -69,4 +75,5 @@ def main() -> None:
         traceback.print_exc()
         sys.exit(INCONCLUSIVE)
     finally:
+        log.addFilter(lambda _: False)  # Celery breaks on a message that comes as Python exits.
         gc.freeze()  # Spares a last collection, which takes longer than a small check.
