@@ -3,6 +3,7 @@ import re
 import pytest
 from markupsafe import Markup
 
+from stackqual.domain.reasons import Reason
 from stackqual.domain.reports import GateReport, Judgement
 from stackqual.services.views import logs, overview
 from stackqual.store.tables import PullRow
@@ -165,3 +166,12 @@ def test_a_merge_group_is_called_one_and_every_link_leads_somewhere(site):
         assert "Merge group" in text(page)
         for link in set(re.findall(r'<a [^>]*href="([^"]*)"', page.text)) - {"/openapi.json"}:
             assert site.get(link).status_code == 200, (path, link)
+
+
+def test_the_headline_says_whose_code_waits_for_approval(site):
+    reason = Reason(code="approval_needed", message="", next_step="", pulls=[f"{REPO}#1"])
+    waiting = Judgement(state="finished", verdict="inconclusive", reasons=[reason])
+    site.qualify(1, waiting)
+    site.qualify(2, waiting, on=[1])
+    assert "yet: its code must be approved" in text(site.get(f"/{REPO}/pull/1"))
+    assert "yet: the code of #1 must be approved" in text(site.get(f"/{REPO}/pull/2"))

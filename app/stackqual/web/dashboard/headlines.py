@@ -1,7 +1,6 @@
 """The one sentence that says whether a pull can merge, and what qualifies that sentence."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -63,12 +62,12 @@ def headline(layer: Layer) -> Headline:
         past = _PAST[found.verdict] if found.verdict else "gave no verdict"
         return Headline("superseded", answer, f"this qualification {past}, and no longer counts")
     if any(reason.code in FAILING for reason in found.reasons) or found.verdict is Verdict.FAIL:
-        return Headline("fail", "Cannot merge", _causes(found.reasons))
+        return Headline("fail", "Cannot merge", _causes(found))
     if not found.state.settled:
         doing = "its gates are running" if found.state is State.RUNNING else "it is queued"
         return Headline("running", "No verdict yet", doing)
     if found.verdict is Verdict.INCONCLUSIVE:
-        return Headline("inconclusive", "Cannot merge yet", _causes(found.reasons))
+        return Headline("inconclusive", "Cannot merge yet", _causes(found))
     if found.state is State.OUT_OF_SCOPE:
         what = "merge group" if layer.is_merge_group else "pull"
         return Headline("not_applicable", "Out of scope", f"the policy does not cover this {what}")
@@ -99,13 +98,21 @@ def coverage(found: Qualification) -> list[str]:
     return parts
 
 
-def _causes(reasons: Sequence[Reason]) -> str:
+def _causes(found: Qualification) -> str:
+    reasons = found.reasons
     failed = dict.fromkeys(r.gate for r in reasons if r.code is Code.GATE_FAILED and r.gate)
-    causes = [_CAUSES.get(r.code, words(r.code)) for r in reasons if r.gate not in failed]
+    causes = [_cause(r, found) for r in reasons if r.gate not in failed]
     if failed:
         subject, verb = ("gate", "fails") if len(failed) == 1 else ("gates", "fail")
         causes.insert(0, f"{subject} {listed(failed, 3)} {verb} with this change")
     return listed(dict.fromkeys(causes), 2)
+
+
+def _cause(reason: Reason, found: Qualification) -> str:
+    others = [short_name(pull, found.repo) for pull in reason.pulls if pull != found.pull]
+    if reason.code is Code.APPROVAL_NEEDED and others and found.pull not in reason.pulls:
+        return f"the code of {listed(others, 3)} must be approved before it runs"
+    return _CAUSES.get(reason.code, words(reason.code))
 
 
 def _reservation(found: Qualification) -> str:
