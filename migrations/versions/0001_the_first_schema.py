@@ -157,6 +157,7 @@ def upgrade() -> None:
         sa.Column("kept_private", sa.Boolean(), nullable=False),
         sa.Column("said_private", sa.BigInteger(), nullable=False),
         sa.Column("visibility_at", sa.DateTime(), nullable=True),
+        sa.Column("policy_digest", sa.Text(), nullable=True),
         sa.ForeignKeyConstraint(
             ["repository_id"], ["repositories.id"], name="fk_polls_repository_id"
         ),
@@ -170,6 +171,7 @@ def upgrade() -> None:
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("head_branch", sa.Text(), nullable=False),
         sa.Column("pull", sa.Text(), nullable=False),
+        sa.Column("fork_owner", sa.Text(), nullable=True),
         sa.Column("updated_at", sa.DateTime(), nullable=True),
         sa.Column("native_stack", sa.BigInteger(), nullable=True),
         sa.Column("stacked_at", sa.DateTime(), nullable=True),
@@ -190,6 +192,9 @@ def upgrade() -> None:
     op.create_index("ix_pulls_repository_id_head_branch", "pulls", ["repository_id", "head_branch"])
     op.create_index(
         "ix_pulls_repository_id_native_stack", "pulls", ["repository_id", "native_stack"]
+    )
+    op.create_index(
+        "ix_pulls_repository_id_requalify_at", "pulls", ["repository_id", "requalify_at"]
     )
     op.create_index("ix_pulls_repository_id_stale", "pulls", ["repository_id", "stale"])
     op.create_index("ix_pulls_requalify_at", "pulls", ["requalify_at"])
@@ -316,6 +321,8 @@ def upgrade() -> None:
         sa.Column("commit", sa.Text(), nullable=False),
         sa.Column("pushes", sa.Integer(), nullable=False),
         sa.Column("unweighed", sa.Boolean(), nullable=False),
+        sa.Column("tries", sa.Integer(), nullable=False),
+        sa.Column("retry_at", sa.DateTime(), nullable=True),
         sa.ForeignKeyConstraint(
             ["repository_id"], ["repositories.id"], name="fk_targets_repository_id"
         ),

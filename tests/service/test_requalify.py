@@ -2,6 +2,7 @@
 
 import pytest
 
+from stackqual.domain.globs import path_matcher
 from stackqual.domain.overlap import footing
 from stackqual.domain.reports import Judgement
 from stackqual.gates.policy_file import parse_policy
@@ -121,3 +122,41 @@ def test_a_reference_that_is_built_from_who_knows_what_rests_on_everything():
     for policy, everything in ((text, False), (text.replace('inputs = ["src/**"]', ""), True)):
         parsed = parse_policy(policy, "p")
         assert ("**" in footing(parsed, [*parsed.gates.values()], lambda _: False)) == everything
+
+
+@pytest.mark.parametrize(
+    ("reference", "path"),
+    [
+        ("cat {base}/golden/out_{bank}.txt", "golden/out_1.txt"),
+        ("cat {base}/golden/*.txt", "golden/out_1.txt"),
+        ("make -C {base} numbers", "Makefile"),
+        ("python3 model.py {input}", "helper.py"),
+    ],
+)
+def test_a_reference_rests_on_more_than_the_paths_that_it_spells_out(reference, path):
+    text = POLICY[POLICY.index("[corpora") :].replace("python3 model/run.py {input}", reference)
+    policy = parse_policy(text + "matrix = { bank = [1] }" * ("{bank}" in text), "p")
+    patterns = footing(policy, [*policy.gates.values()], {"golden", "model.py"}.__contains__)
+    assert path_matcher(patterns)(path)
+    assert path_matcher(patterns)("docs/guide.md") == (path == "Makefile")
+
+
+def test_a_prerequisite_that_is_reverted_takes_ready_away(passed):
+    passed.project.pull(2, {"two": "2"}, body="Depends on #1")
+    passed.project.squash(1)
+    passed.announce(1, 2)
+    passed.stack(2)
+    finish(passed, 2)
+    move(passed, {"README": "words"})
+    assert passed.stack(2).ready
+    move(passed, {"own": "1\n" * 9})
+    assert not passed.stack(2).ready
+
+
+def test_a_move_that_git_cannot_weigh_counts(passed):
+    with passed.context.database.write() as session:
+        row = session.get_one(QualificationRow, passed.peek(1).id)
+        lost = row.inputs.stack.model_copy(update={"base": "1" * 40})
+        row.inputs = row.inputs.model_copy(update={"stack": lost})
+    move(passed, {"README": "words"})
+    assert not passed.stack(1).ready

@@ -24,11 +24,22 @@ def footing(policy: Policy, gates: list[Gate], exists: Callable[[str], bool]) ->
             patterns += [escape(path) for path in paths if path and not path.startswith("/")]
         for path, surely in _paths_in_base(gate):
             if exists(path):
-                # A script leans on the files beside it.
-                patterns.append(escape(posixpath.dirname(path) or path))
+                patterns += _beside(path)
+            elif surely and build is None:
+                # It is the start of a name, which a wildcard or a placeholder ends.
+                folder = posixpath.dirname(path)
+                patterns.append(escape(folder) if folder and exists(folder) else _EVERYTHING)
             elif surely and build and not build.inputs:
                 patterns.append(_EVERYTHING)  # It is built, and nothing says from what.
     return tuple(dict.fromkeys(patterns))
+
+
+def _beside(path: str) -> list[str]:
+    """A script leans on the files in its folder; at the top, on those of its own type."""
+    if folder := posixpath.dirname(path):
+        return [escape(folder)]
+    suffix = posixpath.splitext(path)[1]
+    return [escape(path), f"*{escape(suffix)}"] if suffix else [escape(path)]
 
 
 def _paths_in_base(gate: Gate) -> Iterator[tuple[str, bool]]:

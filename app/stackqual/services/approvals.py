@@ -4,18 +4,18 @@ import re
 from collections.abc import Iterable
 
 from stackqual.domain.errors import StackqualError
-from stackqual.domain.pulls import Approval, Pull, split_name
+from stackqual.domain.pulls import Approval, split_name
 from stackqual.domain.roles import Role
 from stackqual.domain.stack import Layer, Outsider
 from stackqual.services.context import Context, TaskName
 from stackqual.services.documents import find_open_pull
 from stackqual.services.permissions import role_of
 from stackqual.store import audit, pulls, repositories
-from stackqual.store.tables import RepositoryRow
+from stackqual.store.tables import PullRow, RepositoryRow
 
 
 def outsiders(context: Context, layers: Iterable[Layer]) -> tuple[Outsider, ...]:
-    """Those of the layers, in any repository, whose authors lack write access."""
+    """Those of the layers, in any repository, that someone without write access can push to."""
     found = []
     for layer in layers:
         repo, key = split_name(layer.pull)
@@ -23,9 +23,8 @@ def outsiders(context: Context, layers: Iterable[Layer]) -> tuple[Outsider, ...]
             repository = repositories.registered(session, repo)
             row = pulls.find(session, repository.id, key)
         assert row is not None
-        if not _is_writers(context, repository, row.pull):
+        if (author := _stranger(context, repository, row)) is not None:
             by = next((a.by for a in row.pull.edits.approvals if a.head == layer.head), None)
-            author = row.pull.author
             found.append(Outsider(pull=layer.pull, head=layer.head, author=author, approved_by=by))
     return tuple(found)
 
@@ -52,10 +51,16 @@ def approve(context: Context, repo: str, number: int, head: str, by: str) -> Non
     context.send(TaskName.REFRESH)
 
 
-def _is_writers(context: Context, repository: RepositoryRow, pull: Pull) -> bool:
+def _stranger(context: Context, repository: RepositoryRow, row: PullRow) -> str | None:
+    """Who lacks write access, of its author and its fork's owner."""
+    pull = row.pull
     if pull.number is None or pull.state == "merged":  # Only a writer can queue or merge it.
-        return True
+        return None
     if context.github is None:  # Nobody can be asked, but only writers push to its own branches.
-        return not pull.from_fork
-    role = role_of(context, repository, pull.author)
-    return role is not None and role.includes(Role.REVIEWER)
+        return pull.author if pull.from_fork else None
+    # A writer may open a pull from anybody's fork, whose owner then decides what its head is.
+    for login in dict.fromkeys((pull.author, row.fork_owner or pull.author)):
+        role = role_of(context, repository, login)
+        if role is None or not role.includes(Role.REVIEWER):
+            return login
+    return None

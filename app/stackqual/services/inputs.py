@@ -4,10 +4,13 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from wcmatch import glob
+
 from stackqual.domain.errors import PolicyError
 from stackqual.domain.facts import Inputs, PolicyFile
 from stackqual.domain.globs import path_matcher
 from stackqual.domain.policy import POLICY_FILE, Policy
+from stackqual.domain.pulls import Pull
 from stackqual.domain.stack import Stack
 from stackqual.gates.policy_file import SIZE_LIMIT, parse_policy, policy_text
 from stackqual.git import trees
@@ -74,6 +77,19 @@ def freeze(
             found = (trees.folder_id(mirror, tree, corpus.path) for tree in inputs.trees)
             folders[name] = tuple(dict.fromkeys(filter(None, found)))
     return inputs.model_copy(update={"sources": sources, "folders": folders, "overlays": overlays})
+
+
+def is_from_target(mirror: Mirror, operators: PolicyFile | None, pull: Pull) -> bool:
+    """Whether the policy on the pull's own branch names that branch in ``targets``.
+
+    Anyone may open a pull from a release branch. Those into it must not then be judged elsewhere.
+    """
+    if not (operators or mirror.has_commit(pull.head)):
+        return False
+    file = operators or _targets_policy(mirror, pull.head_branch, mirror.tree_of(pull.head))
+    policy = policy_of(file)
+    named = [pattern for pattern in (policy and policy.targets) or () if pattern.strip("*/")]
+    return bool(named) and glob.globmatch(pull.head_branch, named, flags=glob.GLOBSTAR)
 
 
 def with_elsewhere(mirror: Mirror, tree: str, elsewhere: Mapping[str, str]) -> str:

@@ -111,8 +111,8 @@ def _record(context: Context, session: Session, event: Event | PingEvent) -> str
         case PushEvent() if event.ref.startswith(_BRANCHES):
             target = repositories.target(session, repository.id, event.ref.removeprefix(_BRANCHES))
             # Deliveries come in any order, so only a fetch can say where the branch is now.
-            if target and target.commit != event.after:
-                target.pushes += 1
+            if target and (target.commit != event.after or target.tries):
+                repositories.note_push(target)
         case CheckEvent() if not can_ask:
             return "there are no credentials to check the sender's permission with"
         case CheckEvent():

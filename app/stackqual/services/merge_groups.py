@@ -2,6 +2,8 @@
 
 from sqlalchemy.orm import Session
 
+from stackqual.domain.facts import Inputs
+from stackqual.domain.policy import touches
 from stackqual.domain.pulls import Pull
 from stackqual.domain.stack import Composed, Layer, Stack
 from stackqual.git import wording
@@ -9,6 +11,7 @@ from stackqual.git.changes import difference
 from stackqual.git.history import History, merge_bases
 from stackqual.git.mirror import Mirror
 from stackqual.services.advance import supersede
+from stackqual.services.inputs import policy_of
 from stackqual.store import pulls, qualifications
 from stackqual.store.tables import PullRow, RepositoryRow
 
@@ -75,4 +78,17 @@ def stack_of(mirror: Mirror, group: Pull, tip: str) -> Stack:
         changes=changed.changes,
         layers=(Layer(group.name, group.head, base),),
         reasons=(wording.submodules(changed.submodules),) if changed.submodules else (),
+    )
+
+
+def gates_to_start(inputs: Inputs) -> frozenset[str]:
+    """The manual gates that a group cannot pass without: nobody can comment on it to start them."""
+    if inputs.stack.number is not None or (policy := policy_of(inputs.policy)) is None:
+        return frozenset()
+    demands = [one for one in policy.require if touches(inputs.stack.changes, one.paths)]
+    return frozenset(
+        name
+        for name, gate in policy.gates.items()
+        if gate.start == "manual"
+        and (gate.required or any(name in one.gates or gate.kind in one.kinds for one in demands))
     )

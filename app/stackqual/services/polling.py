@@ -125,7 +125,7 @@ def _read_refs(reader: Reader) -> None:
         for branch in moved:
             # The tip may have moved again, so only a fetch sets it.
             if target := repositories.target(session, repository.id, branch):
-                target.pushes += 1
+                repositories.note_push(target)
         for group in groups:
             if queued.get(branch := group.head_branch) != group.head:
                 base = group.base_branch

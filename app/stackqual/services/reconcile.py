@@ -2,15 +2,18 @@
 
 import logging
 from datetime import timedelta
+from pathlib import Path
 
 from sqlalchemy import Select, or_, select, update
 from sqlalchemy.orm import Session
 
 from stackqual.domain.errors import MachineFaultError
+from stackqual.domain.records import digest
 from stackqual.github.errors import GitHubError
 from stackqual.github.payloads import RepositoryDetails
 from stackqual.services import polling, visibility
 from stackqual.services.context import Context, TaskName
+from stackqual.services.inputs import read_policy
 from stackqual.services.reading import Reader
 from stackqual.store import polls
 from stackqual.store.columns import now
@@ -50,6 +53,7 @@ def reconcile(context: Context, repository_id: int, *, everything: bool = True) 
         if everything := everything or poll.round_at <= now():
             poll.round_at = now() + period  # Other processes leave it alone meanwhile.
         poll.look_at = None
+        _follow_policy(session, poll)
     reader = Reader(context, _read_repository(context, poll))
     if everything:
         polling.read_everything(reader, poll)
@@ -81,11 +85,24 @@ def _read_repository(context: Context, poll: PollRow) -> RepositoryRow:
         visibility.record_read(session, row, details is None or details.private, poll.said_private)
         if details and details.default_branch != row.default_branch:
             row.default_branch = details.default_branch
-            affected = update(PullRow).filter_by(repository_id=row.id, state="open")
-            session.execute(affected.values(stale=PullRow.stale + 1, tries=0, retry_at=None))
+            _resolve_anew(session, row.id)
     if details is None:
         raise GitHubError(f"GitHub shows no repository {name} to these credentials.", 404)
     return row
+
+
+def _follow_policy(session: Session, poll: PollRow) -> None:
+    """No push tells of an edit of the operator's file."""
+    path = session.get_one(RepositoryRow, poll.repository_id).policy_path
+    seen = digest(read_policy(Path(path))) if path else None
+    if seen != poll.policy_digest:
+        poll.policy_digest = seen
+        _resolve_anew(session, poll.repository_id)
+
+
+def _resolve_anew(session: Session, repository_id: int) -> None:
+    affected = update(PullRow).filter_by(repository_id=repository_id, state="open")
+    session.execute(affected.values(stale=PullRow.stale + 1, tries=0, retry_at=None))
 
 
 def _back_off(context: Context, repository_id: int, error: Exception) -> None:

@@ -35,6 +35,8 @@ def record_delivered(
         pull = pull.once_based_on(event.base_before)
     placed = _is_newest_on_stack(row, event) and not (outranked and read and read.with_stack)
     row = _store(session, repository, row, _placed(pull, row, sent, placed), heads, bots)
+    if is_newest or row.fork_owner is None:
+        _note_fork(row, sent)
     if is_newest:
         row.updated_at = sent.updated_at
     if placed:
@@ -58,7 +60,8 @@ def record_read(
         return
     read.updated_at, read.with_stack = sent.updated_at, "stack" in sent.model_fields_set
     pull = pull.succeeding(row.pull) if row else pull
-    _store(session, repository, row, _placed(pull, row, sent, read.with_stack), [], bots)
+    row = _store(session, repository, row, _placed(pull, row, sent, read.with_stack), [], bots)
+    _note_fork(row, sent)
 
 
 def record_deleted(
@@ -97,6 +100,11 @@ def record_commands(
         )
 
 
+def _note_fork(row: PullRow, sent: PullRequest) -> None:
+    if sent.head.repo and sent.as_pull(row.pull.repo).from_fork:
+        row.fork_owner = sent.head.repo.full_name.partition("/")[0]
+
+
 def _placed(pull: Pull, row: PullRow | None, sent: PullRequest, believed: bool) -> Pull:
     place = row.pull.native_stack if row else None
     if believed:
@@ -126,7 +134,7 @@ def _store(
     # A landing moves its target, whether or not the push's own delivery arrives.
     target = repositories.target(session, repository.id, pull.base_branch)
     if target and row.state == "merged":
-        target.pushes += 1
+        repositories.note_push(target)
     pulls.mark_changed(session, row)
     current = qualifications.latest(session, row.id)
     if current and row.state != "open":

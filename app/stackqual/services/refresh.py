@@ -6,10 +6,11 @@ Git is slow, so it runs outside any write. A pull stays stale if another event c
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 
-from sqlalchemy import ColumnElement, or_, select
+from sqlalchemy import ColumnElement, and_, or_, select
 from sqlalchemy.orm import Session
 
 from stackqual.domain.errors import MachineFaultError, StackqualError
@@ -19,7 +20,7 @@ from stackqual.domain.stack import Stack
 from stackqual.services import merge_groups, requalification
 from stackqual.services.advance import new_token, requests_for, supersede
 from stackqual.services.context import Context, TaskName
-from stackqual.services.inputs import freeze, read_policy
+from stackqual.services.inputs import freeze, is_from_target, read_policy
 from stackqual.services.resolve import resolve_stack
 from stackqual.store import pulls, qualifications, repositories
 from stackqual.store.columns import now
@@ -31,7 +32,7 @@ _LONGEST_PAUSE = 300
 
 
 def due(session: Session) -> list[RepositoryRow]:
-    moved = select(TargetRow.repository_id).where(or_(TargetRow.pushes > 0, TargetRow.unweighed))
+    moved = select(TargetRow.repository_id).where(or_(_is_pushed(), TargetRow.unweighed))
     stale = select(PullRow.repository_id).where(*_is_due())
     ripe = select(PullRow.repository_id).where(*requalification.is_ripe())
     row = RepositoryRow
@@ -48,6 +49,15 @@ def refresh(context: Context) -> None:
 
 def _is_due() -> tuple[ColumnElement[bool], ...]:
     return PullRow.stale > 0, or_(PullRow.retry_at.is_(None), PullRow.retry_at <= now())
+
+
+def _is_pushed() -> ColumnElement[bool]:
+    row = TargetRow
+    return and_(row.pushes > 0, or_(row.retry_at.is_(None), row.retry_at <= now()))
+
+
+def _next_try(tries: int) -> datetime:
+    return now() + timedelta(seconds=min(_LONGEST_PAUSE, 0.5 * 2 ** min(tries, 10)))
 
 
 class _Refresh:
@@ -69,14 +79,14 @@ class _Refresh:
             with self._retrying(row):
                 self._resolve(row)
         with self.database.read() as session:
-            pushed = TargetRow.repository_id == self.repository.id, TargetRow.pushes > 0
+            pushed = TargetRow.repository_id == self.repository.id, _is_pushed()
             branches = list(session.scalars(select(TargetRow.branch).where(*pushed)))
         for branch in branches:
             try:
                 self._fetch_target(branch)
             except (StackqualError, MachineFaultError) as error:
                 log.warning("%s: %s", self.repository.name, error)
-                self._forget_target(branch)
+                self._put_off(branch)
         requalification.weigh_moves(self.context, self.repository)
 
     def _due(self, condition: ColumnElement[bool]) -> list[PullRow]:
@@ -92,9 +102,8 @@ class _Refresh:
             log.warning("%s: %s", seen.pull.name, error, exc_info=not expected)
             with self.database.write() as session:
                 row = session.get_one(PullRow, seen.id)
-                pause = min(_LONGEST_PAUSE, 0.5 * 2 ** min(row.tries, 10))
-                row.problem, row.tries = str(error), row.tries + 1
-                row.retry_at = now() + timedelta(seconds=pause)
+                row.problem, row.retry_at = str(error), _next_try(row.tries)
+                row.tries += 1
 
     def _fetch(self, seen: PullRow) -> None:
         pull, url = pulls.with_history(seen), self.repository.url
@@ -129,18 +138,20 @@ class _Refresh:
 
     def _inputs(self, row: PullRow) -> Inputs:
         pull, path = pulls.with_history(row), self.repository.policy_path
+        operators = read_policy(Path(path)) if path else None
         if pull.number is None:
             stack = merge_groups.stack_of(self.mirror, pull, self._base_of(pull.base_branch))
         else:
+            from_target = partial(is_from_target, self.mirror, operators)
             with self.database.read() as session:
                 stack = resolve_stack(
                     self.mirror,
-                    pulls.StoredPulls(session, self.repository),
+                    pulls.StoredPulls(session, self.repository, from_target),
                     pull,
                     default_branch=self.repository.default_branch,
                     base_of=self._base_of,
                 )
-        return freeze(self.context, stack, read_policy(Path(path)) if path else None, served=True)
+        return freeze(self.context, stack, operators, served=True)
 
     def _base_of(self, branch: str) -> str:
         return self.bases.get(branch) or self._fetch_target(branch)
@@ -155,12 +166,13 @@ class _Refresh:
 
     def _open(self, session: Session, row: PullRow, inputs: Inputs) -> None:
         current = qualifications.latest(session, row.id)
-        started: frozenset[str] = frozenset()
-        if current and not current.superseded and _alike(current.inputs, inputs):
-            if row.rerun is None:
-                return
-            started = current.requests.started
+        alike = current and not current.superseded and _alike(current.inputs, inputs)
+        if alike and row.rerun is None:
+            return
+        started = merge_groups.gates_to_start(inputs)
         if current:
+            if alike or _same_candidate(current.inputs.stack, inputs.stack):
+                started |= current.requests.started
             supersede(session, current, "a newer qualification took its place")
         requests = requests_for(inputs, self.token, row.rerun, started)
         qualifications.add(session, row, SERVICE, inputs, requests)
@@ -188,10 +200,19 @@ class _Refresh:
             repositories.set_target(session, self.repository.id, branch, commit, pushes)
         return commit
 
-    def _forget_target(self, branch: str) -> None:
-        """With no known commit, nothing that rests on the branch counts as fresh."""
+    def _put_off(self, branch: str) -> None:
+        """Until it is fetched, nothing that rests on the branch counts as fresh."""
         with self.database.write() as session:
-            session.delete(repositories.target(session, self.repository.id, branch))
+            target = session.get_one(TargetRow, (self.repository.id, branch))
+            if requalification.rests_on(session, self.repository, branch):
+                target.retry_at, target.tries = _next_try(target.tries), target.tries + 1
+            else:
+                session.delete(target)
+
+
+def _same_candidate(old: Stack, new: Stack) -> bool:
+    """As when a draft is marked ready or a prerequisite lands: what was asked for still holds."""
+    return bool(old.candidate and new.candidate and old.candidate.tree == new.candidate.tree)
 
 
 def _alike(old: Inputs, new: Inputs) -> bool:

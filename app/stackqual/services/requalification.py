@@ -1,5 +1,6 @@
 """When a target moves: which qualifications still stand, and when the others are made again."""
 
+import logging
 from datetime import timedelta
 from functools import cache, partial
 
@@ -14,12 +15,15 @@ from stackqual.git import trees
 from stackqual.git.changes import difference
 from stackqual.git.history import holds
 from stackqual.git.mirror import Mirror
+from stackqual.git.program import GitError
 from stackqual.services.context import Context
 from stackqual.services.inputs import policy_of
 from stackqual.store import pulls
 from stackqual.store.columns import now
 from stackqual.store.qualifications import SERVICE, UNSETTLED
 from stackqual.store.tables import PullRow, QualificationRow, RepositoryRow, TargetRow
+
+log = logging.getLogger(__name__)
 
 
 def is_ripe() -> tuple[ColumnElement[bool], ...]:
@@ -47,7 +51,9 @@ def weigh_moves(context: Context, repository: RepositoryRow) -> None:
             for id, pull_id, inputs in session.execute(_standing(repository))
             if inputs.stack.target in commits
         ]
-    scales = _Scales(context.mirror(repository.name))
+        merged = {p.pull for *_, inputs in standing for p in inputs.stack.prerequisites if p.merged}
+        landings = _landings(session, repository, merged)
+    scales = _Scales(context.mirror(repository.name), landings)
     found = [scales.is_due(inputs, commits[inputs.stack.target]) for _, _, inputs in standing]
     # Counted from the first move, so that later ones share the wait and cannot prolong it.
     at = now() + timedelta(seconds=context.settings.requalify_seconds)
@@ -59,6 +65,17 @@ def weigh_moves(context: Context, repository: RepositoryRow) -> None:
                 unplanned = update(PullRow).filter_by(id=pull_id, requalify_at=None)
                 session.execute(unplanned.values(requalify_at=at))
         _mark_weighed(session, repository, commits)
+
+
+def rests_on(session: Session, repository: RepositoryRow, branch: str) -> bool:
+    """Whether an open pull's qualification has the branch as its target."""
+    near = _standing(repository).where(PullRow.id.in_(pulls.on_branch(repository.id, branch)))
+    return any(inputs.stack.target == branch for _, _, inputs in session.execute(near))
+
+
+def _landings(session: Session, repository: RepositoryRow, names: set[str]) -> dict[str, str]:
+    rows = (pulls.find(session, repository.id, n.removeprefix(repository.name)) for n in names)
+    return {row.pull.name: row.pull.landing for row in rows if row and row.pull.landing}
 
 
 def _standing(repository: RepositoryRow) -> Select[int, int, Inputs]:
@@ -82,12 +99,19 @@ def _mark_weighed(session: Session, repository: RepositoryRow, commits: dict[str
 class _Scales:
     """Most pulls share a few bases, so git is asked once for each."""
 
-    def __init__(self, mirror: Mirror) -> None:
-        self._mirror = mirror
+    def __init__(self, mirror: Mirror, landings: dict[str, str]) -> None:
+        self._mirror, self._landings = mirror, landings
         self._holds = cache(partial(holds, mirror.path))
         self._paths = cache(lambda old, new: frozenset(difference(mirror, old, new).paths))
 
     def is_due(self, inputs: Inputs, commit: str) -> bool:
+        try:
+            return self._is_due(inputs, commit)
+        except GitError as error:  # Raised, it would keep every pull waiting, at every sweep.
+            log.warning("%s: %s", inputs.stack.pull, error)
+            return True
+
+    def _is_due(self, inputs: Inputs, commit: str) -> bool:
         stack, policy = inputs.stack, policy_of(inputs.policy) or Policy()
         # The queue makes a new merge group itself when it needs one.
         if commit == stack.base or policy.requalify == "never" or stack.number is None:
@@ -100,6 +124,16 @@ class _Scales:
             moved & self._paths(layer.merge_base, layer.head) for layer in others
         ):
             return True
+        # A merged prerequisite is of the stack still: it may be reverted.
+        if any(moved & self._landed(p.pull) for p in stack.prerequisites if p.merged):
+            return True
         gates = [gate for gate in policy.gates.values() if gate.touched(stack.changes)]
         patterns = footing(policy, gates, partial(trees.has_path, self._mirror, inputs.base_tree))
         return any(map(path_matcher(patterns), moved))
+
+    def _landed(self, pull: str) -> frozenset[str]:
+        landing = self._landings.get(pull)
+        if not landing or not self._mirror.has_commit(landing):
+            return frozenset()
+        parents = self._mirror.commit(landing).parent_ids
+        return self._paths(str(parents[0]), landing) if parents else frozenset()

@@ -1,6 +1,6 @@
 """Pulls, their revisions, and the links by which a change to one finds those above it."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, Select, delete, insert, select, update
@@ -142,8 +142,15 @@ def _linked(session: Session, links: Collection[str]) -> list[PullRow]:
 class StoredPulls:
     """The service's view of a repository's pulls."""
 
-    def __init__(self, session: Session, repository: RepositoryRow) -> None:
+    def __init__(
+        self,
+        session: Session,
+        repository: RepositoryRow,
+        from_target: Callable[[Pull], bool] = lambda pull: False,
+    ) -> None:
+        """``from_target`` says that a pull's own branch is a target, and so names no pull."""
         self._session = session
+        self._from_target = from_target
         self._repository = repository
         self._stacks: dict[int, list[Pull]] = {}
 
@@ -155,6 +162,8 @@ class StoredPulls:
 
     def from_branch(self, branch: str) -> Sequence[Pull]:
         found = [p for p in self._where(PullRow.head_branch == branch) if not p.from_fork]
+        if any(map(self._from_target, found)):
+            return []
         return sorted(found, key=lambda pull: pull.number or 0, reverse=True)
 
     def in_native_stack(self, id: int) -> Sequence[Pull]:

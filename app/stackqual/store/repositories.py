@@ -50,6 +50,10 @@ def target(session: Session, repository_id: int, branch: str) -> TargetRow | Non
     return session.get(TargetRow, (repository_id, branch))
 
 
+def note_push(row: TargetRow) -> None:
+    row.pushes, row.retry_at = row.pushes + 1, None
+
+
 def set_target(
     session: Session, repository_id: int, branch: str, commit: str, pushes: int = 0
 ) -> None:
@@ -57,6 +61,7 @@ def set_target(
     if row := target(session, repository_id, branch):
         row.unweighed = row.unweighed or row.commit != commit
         row.commit, row.pushes = commit, max(0, row.pushes - pushes)
+        row.tries, row.retry_at = 0, None
     else:
         session.add(
             TargetRow(repository_id=repository_id, branch=branch, commit=commit, unweighed=True)

@@ -53,11 +53,11 @@ def _changes(session: Session) -> Iterator[_Change]:
         seen, since = known.pop(key, None), None
         if target.pushes or target.unweighed:
             since = (seen and seen.moving_since) or now()
-        waiting = since is not None and now() - since < GRACE
+        waiting = since is not None and now() - since < GRACE and not target.tries
         look = None if waiting else f"{target.commit} {bool(target.pushes)} {target.unweighed}"
         if seen is None or (seen.look, seen.moving_since) != (look, since):
             yield key, target, look, since
-    for key in known:  # It could not be fetched.
+    for key in known:  # It is gone.
         yield key, None, None, None
 
 

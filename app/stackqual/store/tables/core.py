@@ -66,6 +66,9 @@ class TargetRow(Base):
     """Pushes heard of since the branch was last fetched."""
     unweighed: Mapped[bool] = mapped_column(default=False)
     """It has moved, and which qualifications still stand is not yet known."""
+    tries: Mapped[int] = mapped_column(default=0)
+    """Fetches in a row that failed."""
+    retry_at: Mapped[datetime | None]
 
 
 class PullRow(Base):
@@ -75,6 +78,7 @@ class PullRow(Base):
         Index(None, "repository_id", "head_branch"),
         Index(None, "repository_id", "native_stack"),
         Index(None, "repository_id", "stale"),
+        Index(None, "repository_id", "requalify_at"),
     )
 
     id: Mapped[int] = mapped_column(primary_key=True)
@@ -84,6 +88,8 @@ class PullRow(Base):
     state: Mapped[str]
     head_branch: Mapped[str]
     pull: Mapped[Pull]
+    fork_owner: Mapped[str | None]
+    """Who else can push to it. It is kept when the fork is deleted."""
     updated_at: Mapped[datetime | None]
     native_stack: Mapped[int | None] = mapped_column(BigInteger)
     """The id of GitHub's stack that it is in."""

@@ -34,6 +34,8 @@ class PollRow(Base):
     said_private: Mapped[int] = mapped_column(BigInteger, default=0)
     """Counts the deliveries that did, so that a read can tell that it was overtaken."""
     visibility_at: Mapped[datetime | None]
+    policy_digest: Mapped[str | None]
+    """Of the operator's policy file when it was last read, if there is one."""
 
 
 class ReadingRow(Base):
