@@ -153,5 +153,5 @@ def test_one_cause_is_one_group_whatever_the_function_or_the_twins_name(project)
     project.branch("work", {"tool": bad})
     assert {g["signature"]: g["count"] for g in project.check().gate("corpus")["groups"]} == {
         "error: {item} is odd (exit 1)": 2,
-        "rule wait: an instruction lacks the instruction before it": 2,
+        "rule wait: an instruction is not preceded by 's_wait'": 2,
     }

@@ -133,7 +133,9 @@ def test_generated_is_judged_function_by_function_and_shows_the_new_violation(tm
     original = text(tmp_path, f"f:\n{old}g:\n{old}", "in.s")
     moved = text(tmp_path, f"f:\ns_nop 5\n{WAIT}\n{SWITCH}\ng:\n{old}s_set_vgpr_msb 2\ns_endpgm")
     [finding] = Inspection(moved, [GENERATED]).findings(original).values()
-    assert finding.message == "s_set_vgpr_msb 2 at line 9 in g lacks the instruction before it"
+    assert finding.message == (
+        r"s_set_vgpr_msb 2 at line 9 in g is not preceded by 's_wait_xcnt 0x0\b'"
+    )
     assert [(near["text"], near["offends"]) for near in finding.examples[0]["context"]] == [
         (SWITCH, False),
         ("s_nop 1", False),

@@ -76,6 +76,7 @@ def test_the_cache_drops_what_was_used_longest_ago():
         cache.put(url, page)
     assert [url for url in "abc" if cache.get(url)] == ["a", "c"]
     cache.put("a", Page(b"", None, None))
-    cache.put("huge", Page(b"x" * 30_000, "tag", None))
+    cache.put("huge", Page(random.Random(1).randbytes(30_000), "tag", None))
     assert not cache.get("a")
     assert not cache.get("huge")
+    assert cache.get("c") == page

@@ -25,7 +25,7 @@ from stackqual.domain.signatures import groups
 from stackqual.domain.stack import Outsider
 from stackqual.domain.trial import Result
 
-_NOT_APPLICABLE = Result(Outcome.NOT_APPLICABLE, "The pull touches none of its paths.")
+_NOT_APPLICABLE = Result(Outcome.NOT_APPLICABLE, "The pull changes no file that it looks at.")
 
 
 def plan(facts: Facts) -> list[Want]:

@@ -20,7 +20,7 @@ class Cache:
     """Drops what was used longest ago. GitHub confirms each page before it is used again."""
 
     def __init__(self, most_bytes: int = MOST_BYTES) -> None:
-        self._room = most_bytes
+        self._room = self._most = most_bytes
         self._pages: OrderedDict[str, Page] = OrderedDict()
         self._lock = threading.RLock()
 
@@ -36,7 +36,7 @@ class Cache:
         page = replace(page, content=zlib.compress(page.content, 1))
         with self._lock:
             self.forget(url)
-            if page.etag:
+            if page.etag and len(page.content) + _OVERHEAD <= self._most:
                 self._pages[url] = page
                 self._room -= len(page.content) + _OVERHEAD
             while self._room < 0:

@@ -106,14 +106,14 @@ def _faults(
         yield "is forbidden"
     if rule.preceded_by:
         if not (before and this.adjacent and _compiled(rule.preceded_by).search(before.text)):
-            yield "lacks the instruction before it"
+            yield f"is not preceded by '{rule.preceded_by}'"
         elif this.joined:
             yield "can be reached by a jump past the instruction before it"
     # A label after it changes nothing: what runs next is still the next instruction.
     if rule.followed_by and not (
         after and after.adjacent and _compiled(rule.followed_by).search(after.text)
     ):
-        yield "lacks the instruction after it"
+        yield f"is not followed by '{rule.followed_by}'"
 
 
 def _compiled(pattern: str | None) -> re.Pattern[bytes]:
