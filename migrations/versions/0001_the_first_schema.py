@@ -20,7 +20,6 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_audit_log"),
     )
     op.create_index("ix_audit_log_repo", "audit_log", ["repo"])
-
     op.create_table(
         "deliveries",
         sa.Column("id", sa.Integer(), nullable=False),
@@ -32,7 +31,6 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_deliveries"),
     )
     op.create_index("ix_deliveries_guid", "deliveries", ["guid"])
-
     op.create_table(
         "jobs",
         sa.Column("digest", sa.Text(), nullable=False),
@@ -46,10 +44,12 @@ def upgrade() -> None:
         sa.Column("lease", sa.Text(), nullable=True),
         sa.Column("holder", sa.Text(), nullable=True),
         sa.Column("expires_at", sa.DateTime(), nullable=True),
+        sa.Column("started_at", sa.DateTime(), nullable=True),
+        sa.Column("done_at_start", sa.Integer(), nullable=False),
+        sa.Column("tail", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("digest", name="pk_jobs"),
     )
     op.create_index("ix_jobs_lane", "jobs", ["lane"])
-
     op.create_table(
         "observations",
         sa.Column("recipe", sa.LargeBinary(), nullable=False),
@@ -72,7 +72,6 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_report_writes"),
     )
     op.create_index("ix_report_writes_at", "report_writes", ["at"])
-
     op.create_table(
         "repositories",
         sa.Column("id", sa.Integer(), nullable=False),
@@ -95,7 +94,6 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("sha256", name="pk_sessions"),
     )
     op.create_index("ix_sessions_expires_at", "sessions", ["expires_at"])
-
     op.create_table(
         "commands",
         sa.Column("id", sa.Integer(), nullable=False),
@@ -119,7 +117,6 @@ def upgrade() -> None:
         ),
     )
     op.create_index("ix_commands_due_at", "commands", ["due_at"])
-
     op.create_table(
         "comments",
         sa.Column("repository_id", sa.Integer(), nullable=False),
@@ -200,7 +197,6 @@ def upgrade() -> None:
     op.create_index("ix_pulls_requalify_at", "pulls", ["requalify_at"])
     op.create_index("ix_pulls_stale", "pulls", ["stale"])
     op.create_index("ix_pulls_unreported", "pulls", ["unreported"])
-
     op.create_table(
         "readings",
         sa.Column("repository_id", sa.Integer(), nullable=False),
@@ -268,7 +264,6 @@ def upgrade() -> None:
     )
     op.create_index("ix_reports_green", "reports", ["green"])
     op.create_index("ix_reports_rank", "reports", ["rank"])
-
     op.create_table(
         "review_comments",
         sa.Column("repository_id", sa.Integer(), nullable=False),
@@ -351,7 +346,6 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("link", "pull_id", name="pk_links"),
     )
     op.create_index("ix_links_pull_id", "links", ["pull_id"])
-
     op.create_table(
         "qualifications",
         sa.Column("id", sa.Integer(), nullable=False),
@@ -374,7 +368,6 @@ def upgrade() -> None:
     op.create_index("ix_qualifications_dirty", "qualifications", ["dirty"])
     op.create_index("ix_qualifications_pull_id", "qualifications", ["pull_id"])
     op.create_index("ix_qualifications_state", "qualifications", ["state"])
-
     op.create_table(
         "revisions",
         sa.Column("id", sa.Integer(), nullable=False),
@@ -388,7 +381,6 @@ def upgrade() -> None:
     )
     op.create_index("ix_revisions_head", "revisions", ["head"])
     op.create_index("ix_revisions_tip_patch", "revisions", ["tip_patch"])
-
     op.create_table(
         "exceptional_items",
         sa.Column("qualification_id", sa.Integer(), nullable=False),
@@ -427,7 +419,6 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_verdicts"),
     )
     op.create_index("ix_verdicts_qualification_id", "verdicts", ["qualification_id"])
-
     op.create_table(
         "wants",
         sa.Column("qualification_id", sa.Integer(), nullable=False),

@@ -190,6 +190,7 @@ def _reports(
             kind=gate.kind,
             outcome=(result := results.get(name, _NOT_APPLICABLE)).outcome,
             required=gate.required,
+            attested=gate.attested,
             summary=result.summary,
             counts=result.counts,
             cells=tuple(result.cells),

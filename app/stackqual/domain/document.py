@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from stackqual.domain.decisions import Approvals
 from stackqual.domain.reports import Judgement, State, Verdict
 from stackqual.domain.stack import Stack
 
@@ -22,6 +23,7 @@ class Qualification(Judgement, Stack):
     """The target has not moved since ``base``, nor since any layer below was judged."""
     requalification_due: bool = False
     """The target has moved in a way that the policy's ``requalify`` minds, or may have."""
+    approvals: Approvals = Approvals()
     policy: str | None = None
     """Where the policy came from."""
 

@@ -11,6 +11,7 @@ from stackqual.domain.observations import Attempts
 from stackqual.domain.policy import Policy
 from stackqual.domain.reasons import Code
 from stackqual.domain.records import Record
+from stackqual.domain.reviewed import Reviewed
 from stackqual.domain.stack import Stack
 
 
@@ -109,3 +110,4 @@ class Facts:
     evidence: Evidence
     faults: Mapping[str, Fault] = field(default_factory=dict)
     """By job digest."""
+    reviewed: Reviewed = field(default_factory=Reviewed)

@@ -27,6 +27,8 @@ class Gate(Limits, ABC):
     """If not, it reads what it needs from git, and nothing is checked out or built for it."""
     measures_time: ClassVar[bool] = False
     """If so, no other job runs on the machine meanwhile."""
+    attested: ClassVar[bool] = False
+    """If so, a lab reports its result, and no worker has anything to do for it."""
 
     kind: str
     build: str | None = None

@@ -31,6 +31,8 @@ class Code(StrEnum):
     NOT_EXERCISED = "not_exercised"
     EXPECTATION_UNMET = "expectation_unmet"
     APPROVAL_NEEDED = "approval_needed"
+    FINDING_OPEN = "finding_open"
+    REFERENCE_ONLY = "reference_only"
 
     # These appear only as notes.
     STALE_PREREQUISITE = "stale_prerequisite"
@@ -46,6 +48,9 @@ class Code(StrEnum):
     EXPECTED_REFUSAL = "expected_refusal"
     TESTS_REMOVED = "tests_removed"
     NEW_TESTS = "new_tests"
+    WAIVED = "waived"
+    OWN_POLICY = "own_policy"
+    ATTESTED = "attested"
 
 
 FAILING = frozenset({Code.BUILD_FAILED, Code.GATE_FAILED})

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field, JsonValue
 
+from stackqual.domain.decisions import Waiver
 from stackqual.domain.observations import Observation, Status
 from stackqual.domain.reasons import Reason
 from stackqual.domain.records import Record
@@ -92,6 +93,8 @@ class GateReport(Record):
     kind: str
     outcome: Outcome
     required: bool
+    attested: bool = False
+    """A lab reports its result. stackqual measures nothing."""
     summary: str
     """What the gate found, or what holds it."""
     counts: Counts = Counts()
@@ -168,6 +171,7 @@ class Judgement(Record):
     builds: tuple[BuildReport, ...] = ()
     gates: tuple[GateReport, ...] = ()
     probe: tuple[ProbeReport, ...] = ()
+    waivers: tuple[Waiver, ...] = ()
     sandboxed: bool | None = None
     """Whether every environment is. Null until one has been surveyed."""
     environments: tuple[EnvironmentReport, ...] = ()

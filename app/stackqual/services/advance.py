@@ -9,11 +9,20 @@ from sqlalchemy.orm import Session
 from stackqual.domain.core import stopped, walk
 from stackqual.domain.facts import Facts, Inputs, Requests, Rerun
 from stackqual.domain.reasons import Code, Reason
+from stackqual.domain.reviewed import Reviewed
 from stackqual.services.context import Context, TaskName
 from stackqual.services.inputs import policy_of
-from stackqual.store import jobs, qualifications
+from stackqual.store import (
+    attestations,
+    decisions,
+    findings,
+    jobs,
+    pulls,
+    qualifications,
+    references,
+)
 from stackqual.store.evidence import StoredEvidence
-from stackqual.store.tables import QualificationRow
+from stackqual.store.tables import PullRow, QualificationRow
 
 log = logging.getLogger(__name__)
 
@@ -43,22 +52,45 @@ def advance(context: Context, qualification: int) -> None:
     """Apply ``plan`` and ``judge`` to the facts as they are. Doing so twice changes nothing."""
     with context.database.write() as session:
         row = session.get_one(QualificationRow, qualification, with_for_update=True)
-        row.dirty = False
-        if row.superseded:
-            return
-        facts = Facts(
-            inputs=row.inputs,
-            policy=policy_of(row.inputs.policy),
-            requests=row.requests,
-            evidence=StoredEvidence(session, context.blobs),
-            faults=jobs.faults(session, row.id),
-        )
-        wants, judgement = walk(facts)
-        jobs.set_wants(session, row, wants)
-        qualifications.store_judgement(session, row, judgement)
+        wanting = _apply(context, session, row)
     context.advanced.set()
-    if wants:
+    if wanting:
         context.send(TaskName.WORK)
+
+
+def rejudge(context: Context, session: Session, pull: PullRow) -> None:
+    """In the transaction that records a review, so that no read sees the one without the other."""
+    session.flush()
+    if row := qualifications.latest(session, pull.id, qualifications.SERVICE):
+        _apply(context, session, row)
+    pulls.touch_above(session, pull)
+
+
+def facts_of(context: Context, session: Session, row: QualificationRow) -> Facts:
+    return Facts(
+        inputs=row.inputs,
+        policy=policy_of(row.inputs.policy),
+        requests=row.requests,
+        evidence=StoredEvidence(session, context.blobs),
+        faults=jobs.faults(session, row.id),
+        reviewed=Reviewed(
+            blocking=findings.blocking(session, row),
+            waivers=decisions.waivers(session, row),
+            attestations=attestations.of_candidate(session, row),
+            snapshots=references.snapshots(session, row),
+        ),
+    )
+
+
+def _apply(context: Context, session: Session, row: QualificationRow) -> bool:
+    """Whether it wants a job."""
+    row.dirty = False
+    if row.superseded:
+        return False
+    wants, judgement = walk(facts_of(context, session, row))
+    jobs.set_wants(session, row, wants)
+    qualifications.store_judgement(session, row, judgement)
+    return bool(wants)
 
 
 def dirty(session: Session, run: str) -> list[int]:

@@ -99,6 +99,11 @@ async def _operator(access: Asking) -> str:
     return access.caller.actor
 
 
+async def _signed_in(access: Asking, _repository: Readable) -> Caller:
+    return _known(access)
+
+
+SignedIn = Annotated[Caller, Depends(_signed_in)]
 RepoName = Annotated[str, Depends(_repo_name)]
 QualificationId = Annotated[int, Depends(_qualification_id)]
 # The value of each of these is the caller's name for the audit log.

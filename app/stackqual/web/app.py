@@ -7,9 +7,20 @@ from fastapi.staticfiles import StaticFiles
 
 from stackqual.resources import resource
 from stackqual.services.context import Context
-from stackqual.web import api, errors, operations, sign_in, webhooks
-from stackqual.web.dashboard import forms, pages
+from stackqual.web import api, errors, git_endpoint, operations, sign_in, webhooks
+from stackqual.web.dashboard import (
+    decisions,
+    diffs,
+    evidence,
+    findings,
+    forms,
+    pages,
+    references,
+    workers,
+)
 from stackqual.web.middleware import BodyLimit, KnownHosts, SecurityHeaders
+
+_DASHBOARD = (workers, evidence, pages, forms, diffs, findings, decisions, references)
 
 
 def create_app(context: Context) -> FastAPI:
@@ -29,6 +40,6 @@ def create_app(context: Context) -> FastAPI:
     app.add_middleware(SecurityHeaders)
     # No owner on GitHub is named "-", so this hides no pull's page.
     app.mount("/-/static", StaticFiles(directory=resource("templates") / "static"), "static")
-    for module in (webhooks, api, operations, sign_in, pages, forms):
+    for module in (webhooks, api, operations, sign_in, git_endpoint, *_DASHBOARD):
         app.include_router(module.router)
     return app

@@ -1,6 +1,15 @@
 """The schema. Each change to it needs a migration."""
 
-from stackqual.store.tables import access, intake, outbox
+from stackqual.store.tables import (
+    access,
+    attestations,
+    decisions,
+    findings,
+    intake,
+    outbox,
+    references,
+    workers,
+)
 from stackqual.store.tables.core import (
     Base,
     CommentRow,
@@ -36,6 +45,11 @@ __all__ = [
     "VerdictRow",
     "WantRow",
     "access",
+    "attestations",
+    "decisions",
+    "findings",
     "intake",
     "outbox",
+    "references",
+    "workers",
 ]

@@ -221,6 +221,11 @@ class JobRow(Base):
     """The fence: a token that is new at each claim and that every write must show."""
     holder: Mapped[str | None]
     expires_at: Mapped[datetime | None]
+    started_at: Mapped[datetime | None]
+    """When its present lease began."""
+    done_at_start: Mapped[int] = mapped_column(default=0)
+    tail: Mapped[str | None]
+    """The last lines of the log that it is writing."""
 
 
 class WantRow(Base):

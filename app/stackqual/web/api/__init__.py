@@ -2,12 +2,37 @@
 
 from fastapi import APIRouter
 
-from stackqual.web.api import audit, edits, pulls, qualifications, repositories
+from stackqual.web.api import (
+    attestations,
+    audit,
+    decisions,
+    diffs,
+    edits,
+    exports,
+    findings,
+    items,
+    pulls,
+    qualifications,
+    references,
+    repositories,
+    workers,
+)
 from stackqual.web.errors import DOCUMENTED
 
 router = APIRouter(prefix="/api/v1", responses=DOCUMENTED)
-router.include_router(repositories.router)
-router.include_router(pulls.router)
-router.include_router(edits.router)
-router.include_router(qualifications.router)
-router.include_router(audit.router)
+for _module in (
+    repositories,
+    pulls,
+    edits,
+    qualifications,
+    items,
+    diffs,
+    findings,
+    decisions,
+    attestations,
+    references,
+    exports,
+    workers,
+    audit,
+):
+    router.include_router(_module.router)

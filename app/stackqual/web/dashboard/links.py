@@ -37,3 +37,23 @@ def log(id: int, digest: str, of: str) -> str:
 
 def blob(id: int, digest: str) -> str:
     return f"/api/v1{qualification(id)}/blobs/{quote(digest)}"
+
+
+def diff(name: str, path: str | None = None, line: int | None = None, **view: str) -> str:
+    """``view`` picks the revision (``to``), and an earlier one (``since``) or a ``commit``."""
+    query = view | ({"file": path} if path else {}) | ({"line": str(line)} if line else {})
+    return f"{pull(name)}/diff" + (f"?{urlencode(query)}#here" if query else "")
+
+
+def finding(name: str, number: int) -> str:
+    return f"{pull(name)}/findings/{number}"
+
+
+def new_finding(name: str, revision: str, path: str | None = None, line: int | None = None) -> str:
+    query = {"revision": revision, "file": path, "line": line}
+    return f"{pull(name)}/findings/new?" + urlencode({k: v for k, v in query.items() if v})
+
+
+def item(id: int, gate_name: str, path: str, cell: dict[str, str] | None = None) -> str:
+    axes = {f"cell.{axis}": value for axis, value in (cell or {}).items()}
+    return f"{gate(id, gate_name)}/item?" + urlencode({"path": path, **axes})

@@ -8,12 +8,13 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from stackqual.domain import wording
+from stackqual.domain.errors import NotFoundError
 from stackqual.domain.numbers import Difference
 from stackqual.domain.reasons import FAILING
 from stackqual.domain.transitions import Transition
 from stackqual.resources import resource
 from stackqual.services.views.overview import direct_prerequisites
-from stackqual.web.dashboard import headlines, links, text
+from stackqual.web.dashboard import headlines, links, prose, text
 from stackqual.web.dashboard.visitor import visitor
 
 
@@ -28,6 +29,11 @@ def render(
     values |= {"query": dict(request.query_params), "visitor": visitor(request)}
     page = _environment().get_template(template).render(values)
     return HTMLResponse(page, status, headers)
+
+
+def check_page(page: int, pages: int) -> None:
+    if page > pages:
+        raise NotFoundError(f"There is no page {page:,}; the last is page {pages:,}.")
 
 
 @cache
@@ -56,6 +62,7 @@ def _environment() -> Environment:
         log_lines=text.log_lines,
         moment=text.moment,
         number="{:,}".format,
+        prose=prose.prose,
         short_name=text.short_name,
         with_code=text.with_code,
         words=text.words,

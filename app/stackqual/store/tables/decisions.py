@@ -1,0 +1,1 @@
+"""Approvals, waivers, and leave to be judged by an own policy."""

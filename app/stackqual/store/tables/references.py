@@ -1,0 +1,1 @@
+"""Integration references, and the pulls that are snapshots."""

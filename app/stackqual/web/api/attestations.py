@@ -1,0 +1,5 @@
+"""Results that labs post."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["attestations"])

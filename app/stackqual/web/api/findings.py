@@ -1,0 +1,5 @@
+"""Findings and their replies."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["findings"])

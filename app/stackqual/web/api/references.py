@@ -1,0 +1,5 @@
+"""Integration references and snapshots."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["references"])
