@@ -10,6 +10,17 @@ def repository(repo: str) -> str:
     return "/?" + urlencode({"repo": repo}, safe="/")
 
 
+def references(repo: str) -> str:
+    return f"/{quote(repo)}/references"
+
+
+def places(of: Layer | None, repo: str | None) -> dict[str, str]:
+    """The navigation. References belong to a repository, so they show only within one."""
+    repo = of.pull.repo if of else repo
+    within = {"References": references(repo)} if repo and not (of and of.local) else {}
+    return {"Inbox": "/", **within, "Workers": "/-/workers"}
+
+
 def pull(name: str) -> str | None:
     repo, key = split_name(name)
     return f"/{quote(repo)}/pull/{quote(key[1:])}" if key.startswith("#") else None
@@ -24,6 +35,17 @@ def layer(of: Layer) -> str:
     if of.document.id and (of.local or of.superseded or of.is_merge_group):
         return qualification(of.document.id)
     return pull(of.pull.name) or repository(of.pull.repo)
+
+
+def tabs(of: Layer) -> dict[str, str]:
+    """A local check and a merge group have no revisions to review."""
+    if of.local or of.is_merge_group:
+        own = layer(of)
+        return {"overview": own} | (
+            {"stack": f"{own}/stack"} if of.local and of.document.id else {}
+        )
+    pages = ("stack", "diff", "findings", "decisions")
+    return {"overview": layer(of)} | {page: f"{pull(of.pull.name)}/{page}" for page in pages}
 
 
 def gate(id: int, name: str, transition: str | None = None) -> str:

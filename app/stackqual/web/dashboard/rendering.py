@@ -27,6 +27,7 @@ def render(
     **values: object,
 ) -> HTMLResponse:
     values |= {"query": dict(request.query_params), "visitor": visitor(request)}
+    values |= {"here": request.scope["path"], "in_repo": None if status == 404 else _repo(request)}
     page = _environment().get_template(template).render(values)
     return HTMLResponse(page, status, headers)
 
@@ -34,6 +35,13 @@ def render(
 def check_page(page: int, pages: int) -> None:
     if page > pages:
         raise NotFoundError(f"There is no page {page:,}; the last is page {pages:,}.")
+
+
+def _repo(request: Request) -> str | None:
+    found = request.path_params
+    if "owner" in found:
+        return f"{found['owner']}/{found['name']}"
+    return request.query_params.get("repo")
 
 
 @cache
