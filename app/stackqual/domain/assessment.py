@@ -8,12 +8,13 @@ from stackqual.domain.facts import Facts, Fault
 from stackqual.domain.gate import Gate
 from stackqual.domain.ledger import Ledger, Want
 from stackqual.domain.observations import Observation, Status
-from stackqual.domain.policy import Policy
+from stackqual.domain.policy import Policy, touches
 from stackqual.domain.preparation import Answer, Preparation
 from stackqual.domain.reasons import FAILING, Code, Reason
 from stackqual.domain.reports import BuildReport, Outcome
 from stackqual.domain.stack import Composed
 from stackqual.domain.trial import Result, Trial, fault_reason
+from stackqual.domain.waivers import must_pass, without_gate, without_items
 from stackqual.domain.wording import listed
 
 Side = Literal["base", "baseline", "candidate"]
@@ -27,7 +28,7 @@ class Assessment:
         self.policy = policy
         self.stack = facts.inputs.stack
         self.trees: dict[Side, str] = {
-            "base": facts.inputs.base_tree,
+            "base": facts.inputs.reference_tree,
             "baseline": facts.inputs.checked_out(baseline.tree),
             "candidate": facts.inputs.checked_out(candidate.tree),
         }
@@ -37,15 +38,17 @@ class Assessment:
         self.builds: dict[tuple[str | None, Side], Answer[Built]] = {}
         self.results: dict[str, Result] = {}
         self.runs: dict[str, int] = {}
+        self.waived = {waiver.gate for waiver in facts.reviewed.waivers if not waiver.items}
 
         for name, gate in self.gates.items():
             if gate.stage == "focused":
-                self.results[name] = self._unstarted(name, gate) or self._assess(name, gate)
+                self.results[name] = self._result(name, gate)
         hold = self._hold()
         for name, gate in self.gates.items():
             if gate.stage == "full":
-                held = self._main_build_hold(gate) or hold or self._unstarted(name, gate)
-                self.results[name] = held or self._assess(name, gate)
+                # Holding a gate saves work, and a lab's result costs none.
+                held = None if gate.attested else self._main_build_hold(gate) or hold
+                self.results[name] = held or self._result(name, gate)
 
     def build_reports(self) -> list[BuildReport]:
         return [
@@ -94,8 +97,48 @@ class Assessment:
         main = self.policy.main_build(self.gates.values())
         return self._build_hold(main) if self.policy.build_of(gate) == main else None
 
+    def _result(self, name: str, gate: Gate) -> Result:
+        if name not in self.waived:
+            return self._unstarted(name, gate) or self._started(name, gate)
+        if held := self._build_hold(self.policy.build_of(gate)):
+            return held
+        result = self._unstarted(name, gate)
+        if result is None and self._is_needed(name, gate):
+            result = self._started(name, gate)
+        result = result or self._known(name, gate) or Result(Outcome.NOT_RUN, "Not waited for.")
+        return without_gate(name, gate, result)
+
+    def _is_needed(self, name: str, gate: Gate) -> bool:
+        """Whether the verdict may turn on this gate's result, though it is waived."""
+        demands = [one for one in self.policy.require if touches(self.stack.changes, one.paths)]
+        return (
+            bool(must_pass(gate) or self.stack.expectations)
+            or any(one.names(name, gate) for one in demands)
+            or all(n in self.waived or not other.required for n, other in self.gates.items())
+        )
+
+    def _started(self, name: str, gate: Gate) -> Result:
+        requests = self.facts.requests
+        free = gate.attested or name in requests.started or name in requests.begun
+        if free or gate.start != "ready" or not self.facts.reviewed.blocking:
+            return self._assess(name, gate)
+        waiting = Result(Outcome.NOT_RUN, "It waits until no P0 or P1 finding is open.")
+        return self._main_build_hold(gate) or self._known(name, gate) or waiting
+
+    def _known(self, name: str, gate: Gate) -> Result | None:
+        """The gate's result, if that takes no more than a look at the workers and the corpus."""
+        wanted, builds = set(self.wants), dict(self.builds)
+        if not (result := self._assess(name, gate)).outcome.pending:
+            return result
+        for digest in self.wants.keys() - wanted:
+            if self.wants[digest].job.recipe.action not in ("survey", "list"):
+                del self.wants[digest]
+        self.builds = builds
+        self.runs.pop(name, None)
+        return None
+
     def _unstarted(self, name: str, gate: Gate) -> Result | None:
-        if name in self.facts.requests.started or gate.start == "auto":
+        if name in self.facts.requests.started or gate.start == "auto" or gate.attested:
             return None
         if gate.start == "ready" and not self.stack.draft:
             return None
@@ -180,7 +223,7 @@ class Assessment:
             )
         )
         self.runs[name] = ledger.asked
-        return result
+        return without_items(result)
 
 
 def _build_failed(name: str | None, failure: Observation) -> Reason:

@@ -11,6 +11,7 @@ from stackqual.domain.demands import (
     claims_unmet,
     nothing_passed,
     out_of_scope,
+    own_policy_note,
     policy_notes,
     unmet,
 )
@@ -24,6 +25,7 @@ from stackqual.domain.reports import GateReport, Judgement, Outcome, ProbeReport
 from stackqual.domain.signatures import groups
 from stackqual.domain.stack import Outsider
 from stackqual.domain.trial import Result
+from stackqual.domain.waivers import waiver_notes
 
 _NOT_APPLICABLE = Result(Outcome.NOT_APPLICABLE, "The pull changes no file that it looks at.")
 
@@ -49,6 +51,7 @@ def stopped(judgement: Judgement, reason: Reason) -> Judgement:
         builds=judgement.builds,
         gates=tuple(gates),
         probe=judgement.probe,
+        waivers=judgement.waivers,
         sandboxed=judgement.sandboxed,
         environments=judgement.environments,
     )
@@ -56,16 +59,21 @@ def stopped(judgement: Judgement, reason: Reason) -> Judgement:
 
 def walk(facts: Facts) -> tuple[list[Want], Judgement]:
     """Both at the cost of one."""
-    stack, policy = facts.inputs.stack, facts.policy
+    stack, policy, reviewed = facts.inputs.stack, facts.policy, facts.reviewed
     if policy is None:
         invalid = Reason(
             code=Code.POLICY_INVALID,
             message=facts.inputs.policy.error or "The policy cannot be read.",
-            next_step="Mend the policy on the target, or the operator's file, then rerun.",
+            next_step="Mend the pull's own policy, or have a maintainer withdraw its leave."
+            if (own := facts.inputs.own_policy) and not own.operators
+            else "Mend the policy on the target, or the operator's file, then rerun.",
         )
         return [], _unrun(facts, Policy(), [invalid], "")
-    if note := out_of_scope(policy, stack):
-        return [], Judgement(state=State.OUT_OF_SCOPE, notes=(note,))
+    # Its own policy could leave any pull out, and a snapshot must never show a green check.
+    if not (facts.inputs.own_policy or reviewed.snapshots) and (
+        note := out_of_scope(policy, stack)
+    ):
+        return [], Judgement(state=State.OUT_OF_SCOPE, notes=(note, *reviewed.findings_open()))
     if waiting := [_approval_needed(o) for o in stack.outsiders if o.approved_by is None]:
         return [], _unrun(facts, policy, waiting, "Its code waits for approval.")
     if stack.baseline is None or stack.candidate is None:
@@ -80,11 +88,14 @@ def walk(facts: Facts) -> tuple[list[Want], Judgement]:
 
     assessment = Assessment(facts, policy, stack.baseline, stack.candidate)
     results = assessment.results
-    reasons, notes = list(stack.reasons), [*stack.notes, *policy_notes(policy, stack)]
+    reasons, notes = list(stack.reasons), [*_decided(facts, results), *stack.notes]
+    if not facts.inputs.own_policy:
+        notes += policy_notes(policy, stack)
     for name, result in results.items():
         (reasons if policy.gates[name].required else notes).extend(result.reasons)
         notes += result.notes
     reasons += unmet(policy, stack, results)
+    reasons += reviewed.reasons(stack)
     reasons += claims_unmet(stack, results, explained=bool(reasons))
     notes += claims_met(stack, results)
     tried = _probe(assessment, reasons, notes) if policy.probe.builds else []
@@ -99,10 +110,17 @@ def walk(facts: Facts) -> tuple[list[Want], Judgement]:
         builds=tuple(assessment.build_reports()),
         gates=_reports(policy, results, assessment.runs),
         probe=tuple(tried),
+        waivers=reviewed.waivers,
         sandboxed=assessment.prepare.sandboxed,
         environments=assessment.prepare.environments,
         items={name: result.items for name, result in results.items()},
     )
+
+
+def _decided(facts: Facts, results: Mapping[str, Result]) -> list[Reason]:
+    """The notes that show what maintainers have allowed, whatever the verdict."""
+    own = [own_policy_note(facts.inputs.own_policy)] if facts.inputs.own_policy else []
+    return [*own, *waiver_notes(facts.reviewed.waivers, results)]
 
 
 def _approval_needed(outsider: Outsider) -> Reason:
@@ -155,8 +173,11 @@ def _without_candidate(facts: Facts, policy: Policy) -> tuple[list[Want], Judgem
 
 def _passed(policy: Policy, results: Mapping[str, Result]) -> bool:
     """PASS is earned, not the mere lack of a reason: some gate passed, and each required one."""
-    passing = {name for name, result in results.items() if result.outcome is Outcome.PASS}
-    return bool(passing) and all(n in passing for n in results if policy.gates[n].required)
+    return any(got.outcome is Outcome.PASS or got.others_pass for got in results.values()) and all(
+        got.outcome in (Outcome.PASS, Outcome.WAIVED)
+        for name, got in results.items()
+        if policy.gates[name].required
+    )
 
 
 def _unrun(facts: Facts, policy: Policy, reasons: list[Reason], why: str) -> Judgement:
@@ -164,8 +185,9 @@ def _unrun(facts: Facts, policy: Policy, reasons: list[Reason], why: str) -> Jud
     return Judgement(
         state=State.FINISHED,
         verdict=Verdict.INCONCLUSIVE,
-        reasons=(*stack.reasons, *reasons),
-        notes=stack.notes,
+        reasons=(*stack.reasons, *reasons, *facts.reviewed.reasons(stack)),
+        notes=(*_decided(facts, {}), *stack.notes),
+        waivers=facts.reviewed.waivers,
         gates=_reports(policy, dict.fromkeys(policy.gates, Result(Outcome.NOT_RUN, why)), {}),
     )
 
@@ -193,6 +215,7 @@ def _reports(
             attested=gate.attested,
             summary=result.summary,
             counts=result.counts,
+            waived=result.excused,
             cells=tuple(result.cells),
             groups=groups(result.items) if result.counts.total else (),
             costliest=result.costliest,

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from wcmatch import glob
 
+from stackqual.domain.facts import OwnPolicy
 from stackqual.domain.policy import POLICY_FILE, Policy, touches
 from stackqual.domain.reasons import Code, Reason
 from stackqual.domain.reports import Outcome
@@ -46,21 +47,25 @@ def out_of_scope(policy: Policy, stack: Stack) -> Reason | None:
 
 
 def unmet(policy: Policy, stack: Stack, results: Mapping[str, Result]) -> Iterator[Reason]:
-    """A required gate that applies and has not passed speaks for itself, so it is left out."""
+    """A required gate that has not passed speaks for itself, unless a waiver silences it."""
+    waived = [name for name, result in results.items() if result.outcome is Outcome.WAIVED]
     speaking = {
         name
         for name, result in results.items()
         if result.outcome is Outcome.PASS or result.outcome.pending or policy.gates[name].required
-    }
+    }.difference(waived)
     kinds = {policy.gates[name].kind for name in speaking}
     for requirement in policy.require:
         lacking = [f"a passing {kind} gate" for kind in requirement.kinds if kind not in kinds]
         lacking += [f"gate {name} to pass" for name in requirement.gates if name not in speaking]
         if lacking and (files := touches(stack.changes, requirement.paths)):
+            step = "Have the target's policy run such a gate on these paths."
+            if meant := [name for name in waived if requirement.names(name, policy.gates[name])]:
+                step = f"Make {listed(meant)} pass: a waived gate meets no requirement."
             yield Reason(
                 code=Code.EVIDENCE_MISSING,
                 message=f"A change to {listed(files, 3)} needs {listed(lacking)}.",
-                next_step="Have the target's policy run such a gate on these paths.",
+                next_step=step,
                 files=tuple(files[:100]),
             )
 
@@ -79,6 +84,8 @@ def claims_unmet(
             waiting or held or any(claim in result.confirmed for result in results.values())
         ):
             why, step = _UNANSWERED[claim.claim]
+            if Outcome.WAIVED in outcomes and claim.claim != "unreadable":
+                why = "no gate bears that out, and one that is waived cannot"
             message = f'The pull says "{claim.quote}", but {why}.'
             yield Reason(code=Code.EXPECTATION_UNMET, message=message, next_step=step)
 
@@ -92,10 +99,25 @@ def claims_met(stack: Stack, results: Mapping[str, Result]) -> Iterator[Reason]:
 
 
 def nothing_passed(results: Mapping[str, Result]) -> Reason:
+    if any(result.outcome is Outcome.WAIVED for result in results.values()):
+        return Reason(
+            code=Code.NO_EVIDENCE,
+            message="No gate passed, and a waived gate is no evidence.",
+            next_step="Make a gate pass, or waive only the items that fail.",
+        )
     return Reason(
         code=Code.NO_EVIDENCE,
         message="No gate passed." if results else "No gate applies to this pull.",
         next_step="Have the target's policy run a required gate on the paths that it changes.",
+    )
+
+
+def own_policy_note(own: OwnPolicy) -> Reason:
+    what = "reference and corpus" if own.operators else "policy, expectations and reference"
+    return Reason(
+        code=Code.OWN_POLICY,
+        message=f"{own.leave.by} lets it be judged by its own {what}: {own.leave.reason}",
+        next_step="Review those by eye. The leave lasts while the own change is identical.",
     )
 
 

@@ -7,8 +7,9 @@ from typing import Protocol
 from pydantic import Field
 
 from stackqual.domain.corpora import Item
+from stackqual.domain.decisions import Leave
 from stackqual.domain.observations import Attempts
-from stackqual.domain.policy import Policy
+from stackqual.domain.policy import Policy, Requalify
 from stackqual.domain.reasons import Code
 from stackqual.domain.records import Record
 from stackqual.domain.reviewed import Reviewed
@@ -23,12 +24,23 @@ class PolicyFile(Record):
     """Why it cannot be used."""
 
 
+class OwnPolicy(Record):
+    """Leave, and the target's settings that leave does not loosen."""
+
+    leave: Leave
+    approvals: int
+    requalify: Requalify
+    operators: bool
+    """The operator's file still judges it. Only the reference and the corpus are its own."""
+
+
 class Inputs(Record):
     """Frozen when the qualification opens."""
 
     stack: Stack
     base_tree: str
     policy: PolicyFile
+    own_policy: OwnPolicy | None = None
     sources: dict[str, dict[str, str]] = Field(default_factory=dict)
     """For each build with ``inputs``, each tree cut down to them."""
     folders: dict[str, tuple[str, ...]] = Field(default_factory=dict)
@@ -42,6 +54,12 @@ class Inputs(Record):
 
     def checked_out(self, tree: str) -> str:
         return self.grafted.get(tree, tree)
+
+    @property
+    def reference_tree(self) -> str:
+        """Where ``{base}``, references and manifests come from."""
+        own = self.stack.candidate if self.own_policy else None
+        return self.checked_out(own.tree) if own else self.base_tree
 
     @property
     def trees(self) -> list[str]:
@@ -84,6 +102,8 @@ class Requests(Record):
     """A token that has builds which failed be made once more."""
     started: frozenset[str] = frozenset()
     """Gates that were started by hand."""
+    begun: frozenset[str] = frozenset()
+    """Gates with ``start = "ready"`` that got under way, and that no finding holds any more."""
     probe: bool = False
 
 

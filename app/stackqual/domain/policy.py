@@ -14,6 +14,7 @@ from stackqual.domain.stack import Change
 
 POLICY_FILE = "stackqual.toml"
 DEFAULT_BUILD = "default"
+Requalify = Literal["overlap", "always", "never"]
 
 
 def touches(changes: Iterable[Change], patterns: tuple[str, ...] | None) -> list[str]:
@@ -32,6 +33,9 @@ class Requirement(Table):
             raise ValueError('needs kinds or gates, as in kinds = ["numerical"]')
         return self
 
+    def names(self, name: str, gate: Gate) -> bool:
+        return name in self.gates or gate.kind in self.kinds
+
 
 class ProbeSettings(Table):
     builds: int = Field(default=16, ge=0, le=200)
@@ -41,7 +45,9 @@ class ProbeSettings(Table):
 class Policy(Table):
     targets: Globs | None = None
     paths: Globs | None = None
-    requalify: Literal["overlap", "always", "never"] = "overlap"
+    requalify: Requalify = "overlap"
+    approvals: int = Field(default=0, ge=0, le=100, strict=True)
+    """How many reviewers must approve of the own change before the pull is ready."""
     builds: dict[str, Build] = Field(default_factory=dict)
     corpora: dict[str, Corpus] = Field(default_factory=dict)
     gates: dict[str, Gate] = Field(default_factory=dict)
@@ -50,7 +56,7 @@ class Policy(Table):
 
     def build_of(self, gate: Gate) -> str | None:
         """The name of the gate's build, or None if it runs on the bare tree."""
-        if not gate.needs_tree:
+        if gate.attested or not gate.needs_tree:
             return None
         return gate.build or (DEFAULT_BUILD if DEFAULT_BUILD in self.builds else None)
 

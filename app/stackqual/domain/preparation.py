@@ -62,6 +62,9 @@ class Preparation:
         return all(seen.sandboxed for seen in self._surveyed) if self._surveyed else None
 
     def environment(self, gate: Gate) -> Answer[Environment]:
+        if gate.attested:  # It runs nowhere.
+            nowhere = self._gate_toolchain(gate)
+            return Answer(Environment(toolchain=nowhere, fingerprint="", sandboxed=False))
         return self._survey(self._gate_toolchain(gate))
 
     def build(self, name: str | None, tree: str, sources: str | None = None) -> Answer[Built]:
@@ -95,7 +98,7 @@ class Preparation:
             repo=self.facts.inputs.stack.repo,
             corpus=corpus,
             folders=self.facts.inputs.folders.get(name, ()),
-            target=self.facts.inputs.base_tree if corpus.manifest else None,
+            target=self.facts.inputs.reference_tree if corpus.manifest else None,
             token=self.facts.requests.survey if on_disk else None,
             worker=worker if on_disk else (),
         )
@@ -130,7 +133,7 @@ class Preparation:
         """One job looks at every toolchain that shares a fingerprint command and a worker."""
         builds = {self.policy.build_of(gate) for gate in self.gates.values()}
         every = [_build_toolchain(self.policy.builds[name]) for name in builds if name]
-        every += map(self._gate_toolchain, self.gates.values())
+        every += (self._gate_toolchain(gate) for gate in self.gates.values() if not gate.attested)
         alike = {
             other.key: other
             for other in every

@@ -98,6 +98,8 @@ class GateReport(Record):
     summary: str
     """What the gate found, or what holds it."""
     counts: Counts = Counts()
+    waived: int = 0
+    """How many of the counted items a waiver excuses."""
     cells: tuple[CellReport, ...] = ()
     """The counts of each matrix cell, if the gate has a matrix."""
     groups: tuple[Group, ...] = ()
@@ -148,6 +150,8 @@ class ItemReport(Record):
     """What a failure's message has in common with others of the same cause."""
     expected: str | None = None
     """The policy's reason, if it expects just this failure."""
+    waived: bool = False
+    """It would count against the gate, but for a waiver that names it."""
     baseline: tuple[Observation, ...] = ()
     candidate: tuple[Observation, ...] = ()
 

@@ -1,10 +1,13 @@
 """What people have decided or vouched for, as far as it bears on a verdict."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from stackqual.domain.attestations import Attestation
 from stackqual.domain.decisions import Waiver
+from stackqual.domain.reasons import Code, Reason
+from stackqual.domain.stack import Stack
+from stackqual.domain.wording import listed
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,8 @@ class BlockingFinding:
     file: str | None = None
     repaired: bool = False
     """Its author says so, and a reviewer is next."""
+    pull: str | None = None
+    """Which of a merge group's pulls it is on."""
 
 
 @dataclass(frozen=True)
@@ -28,3 +33,43 @@ class Reviewed:
     """By gate, oldest first, for exactly this candidate commit."""
     snapshots: tuple[str, ...] = ()
     """The pulls that are marked as snapshots, of this one and its unmerged prerequisites."""
+
+    def reasons(self, stack: Stack) -> list[Reason]:
+        return [*self.findings_open(), *self.reference_only(stack)]
+
+    def findings_open(self) -> Iterator[Reason]:
+        """One for those that wait for the author, and one for those that wait for a reviewer."""
+        for repaired, state, step in (
+            (False, "open", "The author repairs {} and marks {} as repaired."),
+            (True, "marked as repaired", "A reviewer checks the repair of {} and resolves {}."),
+        ):
+            if found := [one for one in self.blocking if one.repaired == repaired]:
+                noun, verb, them = ("Findings", "are", "them") if found[1:] else _ONE
+                yield Reason(
+                    code=Code.FINDING_OPEN,
+                    message=f"{noun} {listed(map(_named, found), 5)} {verb} {state}.",
+                    next_step=step.format(them, them),
+                    pulls=tuple(dict.fromkeys(one.pull for one in found if one.pull)),
+                    files=tuple(dict.fromkeys(one.file for one in found if one.file))[:100],
+                )
+
+    def reference_only(self, stack: Stack) -> Iterator[Reason]:
+        if stack.pull.lower() in map(str.lower, self.snapshots):
+            message = "This pull is a snapshot: it is kept as a reference, and is not to be merged."
+            step = "Land its parts as pulls of their own, or have a maintainer take the mark off."
+        elif self.snapshots:
+            message = f"It rests on {listed(self.snapshots)}, kept as a snapshot and not to merge."
+            step = "Rebase it onto pulls that will land, or have a maintainer take the mark off."
+        else:
+            return
+        yield Reason(
+            code=Code.REFERENCE_ONLY, message=message, next_step=step, pulls=self.snapshots
+        )
+
+
+_ONE = "Finding", "is", "it"
+
+
+def _named(finding: BlockingFinding) -> str:
+    where = f" of {finding.pull}" if finding.pull else ""
+    return f"{finding.number}{where} ({finding.severity}: {finding.title[:120]})"

@@ -70,6 +70,10 @@ class Stack(Record):
     """Null when no candidate can be composed; a reason says why."""
     changes: tuple[Change, ...] = ()
     """From baseline to candidate."""
+    change: str | None = None
+    """The service's name for the own change, which a rebase keeps if it leaves it identical."""
+    members: tuple[str, ...] = ()
+    """The pulls in a merge group."""
     declared: tuple[str, ...] = ()
     """What the pull's text and counted comments name."""
     prerequisites: tuple[Prerequisite, ...] = ()

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from stackqual.domain.builds import Built, Environment
 from stackqual.domain.commands import placeholders
 from stackqual.domain.corpora import Item
+from stackqual.domain.decisions import waived_items
 from stackqual.domain.expectations import Expectation
 from stackqual.domain.facts import Fault
 from stackqual.domain.gate import Gate
@@ -34,6 +36,11 @@ class Trial:
     stack: Stack
     overlaid: Callable[[], Answer[Built]]
     """Builds the gate's ``overlay``."""
+
+    @cached_property
+    def is_waived(self) -> Callable[[str], bool]:
+        """Whether a waiver names this item."""
+        return waived_items(self.ledger.facts.reviewed.waivers, self.name)
 
     def recipe(
         self,
@@ -83,6 +90,12 @@ class Result:
     """The pull's claims that the gate bears out."""
     unmet: dict[Expectation, Reason] = field(default_factory=dict)
     """Those that it refutes or leaves open. They decide the verdict even if it is optional."""
+    excused: int = 0
+    """Items that would have given a reason, but for a waiver that names them."""
+    others_pass: bool = False
+    """It passes on the items that no waiver names, and one of those is ok."""
+    shows_must_pass: bool = False
+    """Every item of ``must_pass`` is there and ok."""
 
 
 def outcome_of(reasons: Sequence[Reason]) -> Outcome:

@@ -17,6 +17,7 @@ from stackqual.gates.expected import Expected, Register
 
 HARMLESS_KEPT = 1000
 """How many ``fixed`` and ``changed`` items are listed. All are counted."""
+_WORSE = (Transition.REGRESSED, Transition.WORSENED)
 
 
 class Tally:
@@ -29,11 +30,13 @@ class Tally:
         self.cells: dict[tuple[tuple[str, str], ...], Counter[str]] = defaultdict(Counter)
         self.items: dict[Transition, list[ItemReport]] = {kind: [] for kind in Transition}
         self.ok = 0
+        self.ok_unwaived = 0
         self.unsteady: list[ItemReport] = []
         self.obstructed: list[ItemReport] = []
         self.must_pass = {pattern: path_matcher((pattern,)) for pattern in must_pass}
         self.matched: set[str] = set()
         self.not_passing: dict[str, None] = {}
+        self.shows_must_pass = True
 
     def add(
         self,
@@ -50,14 +53,18 @@ class Tally:
         if ok and self.trial.baseline is None:
             kind = Transition.FIXED
         kind, expected = self.register.explain(source, cell, kind, candidate)
+        waived = self.trial.is_waived(path)
         self.ok += ok
+        self.ok_unwaived += ok and not waived
         if candidate:
             self.costs.append((path, cell, baseline[0] if baseline else None, candidate[0]))
         self.cells[tuple(cell.items())][kind.value] += 1
         for pattern, matches in self.must_pass.items():
             if matches(path):
                 self.matched.add(pattern)
-                if not ok and kind not in (Transition.REGRESSED, Transition.WORSENED):
+                self.shows_must_pass &= ok and kind not in _WORSE
+                # One that got worse fails the gate, which says enough unless it is waived.
+                if (not ok and kind not in _WORSE) or (waived and kind in _WORSE):
                     self.not_passing[path] = None
 
         harmless = kind in (Transition.FIXED, Transition.CHANGED)
@@ -66,6 +73,7 @@ class Tally:
         message = _message(kind, baseline, candidate, obstacle)
         failure = next((run for run in candidate if not run.ok), None)
         cause = signature_of(failure, ran_as) if failure else signature(message, ran_as)
+        unsteady = kind is Transition.FLAKY and not same_outcomes(baseline, candidate)
         item = ItemReport(
             path=path,
             cell=cell,
@@ -73,13 +81,14 @@ class Tally:
             message=f"{message}; expected: {expected}" if expected else message,
             signature=None if harmless else cause,
             expected=expected,
+            waived=waived and (unsteady or kind in (*_WORSE, Transition.UNKNOWN)),
             baseline=tuple(baseline),
             candidate=(obstacle,) if obstacle else tuple(candidate),
         )
         self.items[kind].append(item)
-        if obstacle:
+        if obstacle and not waived:
             self.obstructed.append(item)
-        if kind is Transition.FLAKY and not same_outcomes(baseline, candidate):
+        if unsteady and not waived:
             self.unsteady.append(item)
 
     def result(self, *, unread: bool) -> Result:
@@ -96,24 +105,35 @@ class Tally:
             for kind in Transition
             if (number := getattr(counts, kind)) and kind is not Transition.SAME
         ]
+        listed_items = [item for items in self.items.values() for item in items]
+        excused = sum(item.waived for item in listed_items)
+        summary = ", ".join([f"{self.ok:,} of {counts.total:,} ok", *others])
         return Result(
             outcome_of(reasons),
-            ", ".join([f"{self.ok:,} of {counts.total:,} ok", *others]),
+            f"{summary}; {excused:,} waived" if excused else summary,
             reasons,
             counts,
             [CellReport(cell=dict(c), counts=_counts(n)) for c, n in self.cells.items() if c],
-            [item for items in self.items.values() for item in items],
+            listed_items,
             costliest(self.costs),
             notes=list(self.register.notes()),
+            excused=excused,
+            others_pass=bool(self.ok_unwaived),
+            shows_must_pass=self.shows_must_pass
+            and self.matched == self.must_pass.keys()
+            and not (unread or self.trial.ledger.faults),
         )
 
+    def _unwaived(self, *kinds: Transition) -> list[ItemReport]:
+        return [item for kind in kinds for item in self.items[kind] if not item.waived]
+
     def _failures(self) -> Iterator[Reason]:
-        if failed := self.items[Transition.REGRESSED] + self.items[Transition.WORSENED]:
+        if failed := self._unwaived(*_WORSE):
             step = "Compare the items' logs on both sides, mend the change and push."
             yield self._about(failed, Code.GATE_FAILED, "got worse", step)
 
     def _doubts(self) -> Iterator[Reason]:
-        trial, unknown = self.trial, self.items[Transition.UNKNOWN]
+        trial, unknown = self.trial, self._unwaived(Transition.UNKNOWN)
         if self.unsteady:
             step = "Find what makes them unsteady. Every attempt counts, so a rerun won't clear it."
             yield self._about(self.unsteady, Code.FLAKY, "failed only some of the time", step)

@@ -14,6 +14,7 @@ from stackqual.domain.observations import Observation
 from stackqual.domain.reports import Outcome
 from stackqual.domain.trial import Result, Trial
 from stackqual.gates.bench import Bench
+from stackqual.gates.checks.case_changes import Finding
 from stackqual.gates.checks.case_files import tree_files
 from stackqual.gates.command import unsettled
 from stackqual.gates.kind import RunningGate
@@ -73,7 +74,10 @@ class TestsGate(RunningGate):
         candidate, baseline = sides[0].whole, sides[1].whole if trial.baseline else []
         comparison = compared(baseline, candidate, trial.stack.changes)
         result = SuiteTally(trial, baseline, candidate, comparison).result()
-        wanted = self.without_change if baseline and result.outcome is not Outcome.FAIL else None
+        # Waived failures count here, or a waiver would set off a build and more runs.
+        broken = comparison.of(Finding.BROKEN, Finding.NEW_FAILING, Finding.WORSE)
+        fails = broken or result.outcome is Outcome.FAIL
+        wanted = self.without_change if baseline and not fails else None
         if wanted and (names := own_tests(trial, comparison, wanted)):
             without = without_change(trial, names)
             if without is None:

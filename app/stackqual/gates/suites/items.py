@@ -1,6 +1,6 @@
 """Single tests as a reviewer sees them."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from stackqual.domain.observations import Observation, Status
 from stackqual.domain.reports import ItemReport
@@ -24,19 +24,26 @@ def label(name: str) -> str:
 
 
 def listed_tests(
-    comparison: Comparison, baseline: Sequence[Observation], candidate: Sequence[Observation]
+    comparison: Comparison,
+    baseline: Sequence[Observation],
+    candidate: Sequence[Observation],
+    excused: Set[str] = frozenset(),
 ) -> list[ItemReport]:
+    """Waived tests come last, so that they push none that decides off the list."""
     return [
         ItemReport(
             path=label(name),
             transition=TRANSITIONS[finding],
             message=message_of(comparison, name),
+            waived=name in excused,
             baseline=_runs(name, comparison.baseline, baseline),
             candidate=_runs(name, comparison.candidate, candidate),
         )
         for finding in Finding
         if finding is not Finding.SAME
-        for name in comparison.of(finding)[: HARMLESS_LISTED if finding in _HARMLESS else LISTED]
+        for name in sorted(comparison.of(finding), key=excused.__contains__)[
+            : HARMLESS_LISTED if finding in _HARMLESS else LISTED
+        ]
     ]
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from stackqual.domain.observations import Observation
 from stackqual.domain.reasons import Code, Reason
@@ -72,12 +73,17 @@ class SuiteTally:
         self.baseline, self.candidate = baseline, candidate
 
     def result(self) -> Result:
+        is_waived = self.trial.is_waived
+        against = self.comparison.of(*chain.from_iterable(_REASONS))
+        excused = {name for name in against if is_waived(label(name))}
         reasons = [
             self._about(names, *wording)
             for findings, wording in _REASONS.items()
-            if (names := self.comparison.of(*findings))
+            if (names := [name for name in self.comparison.of(*findings) if name not in excused])
         ]
-        items = listed_tests(self.comparison, self.baseline, self.candidate)
+        items = listed_tests(self.comparison, self.baseline, self.candidate, excused)
+        passing = self.comparison.of(Finding.SAME, Finding.FIXED, Finding.NEW) if excused else ()
+        latest = self.comparison.candidate[-1]
         failed = any(reason.code is Code.GATE_FAILED for reason in reasons)
         if not failed and (whole_run := self._whole_run()):
             reasons.insert(0, whole_run[0])
@@ -91,15 +97,22 @@ class SuiteTally:
         for finding, names in self.comparison.found.items():
             transitions[TRANSITIONS[finding].value] += len(names)
         trouble = next((run.message for run in self.candidate if trouble_of(run)), None)
+        tests = _summary(detail) if detail["tests"] else None
+        waived = f"{len(excused):,} waived" if excused else None
         return Result(
             outcome_of(reasons),
-            "; ".join(filter(None, [_summary(detail) if detail["tests"] else None, trouble])),
+            "; ".join(filter(None, [tests, waived, trouble])),
             reasons,
             Counts(total=transitions.total(), **transitions),
             items=items,
             log=next((run for run in self.candidate if not run.ok), self.candidate[-1]).log,
             notes=list(self._notes()),
             detail=dict(detail),
+            excused=len(excused),
+            others_pass=any(
+                latest.state(name) is State.PASSED and not is_waived(label(name))
+                for name in passing
+            ),
         )
 
     def _whole_run(self) -> tuple[Reason, ItemReport] | None:
