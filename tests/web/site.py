@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import httpx
 import uvicorn
+from markupsafe import Markup
 
 from stackqual.domain.facts import Inputs, PolicyFile, Requests
 from stackqual.domain.observations import Observation, Status
@@ -81,6 +82,28 @@ def judgement(verdict="pass", items=(), **counts):
     )
 
 
+def doubt(code, **reason):
+    """An inconclusive judgement with one reason."""
+    reason = Reason(**{"code": code, "message": "Why.", "next_step": "Act."} | reason)
+    return Judgement(state="finished", verdict="inconclusive", reasons=[reason])
+
+
+def below(number, by, repo=REPO, merged=False):
+    """A direct prerequisite."""
+    return Prerequisite(
+        pull=f"{repo}#{number}",
+        head=sha(number),
+        source="text",
+        merged=merged,
+        needed_by=[f"{REPO}#{by}"],
+    )
+
+
+def text(response):
+    assert response.status_code == 200, response.text
+    return Markup(response.text).striptags()
+
+
 class Site:
     def __init__(self, context, client):
         self.context, self.client = context, client
@@ -123,8 +146,22 @@ class Site:
         with self.context.database.write() as session:
             return pulls.save(session, repository, pulls.find(session, repository, pull.key), pull)
 
-    def qualify(self, number, judged=None, *, on=(), local=False, outsiders=(), **fields):
-        """Store a qualification of the pull, on a chain of those in ``on``, and give its id."""
+    def qualify(
+        self,
+        number,
+        judged=None,
+        *,
+        on=(),
+        local=False,
+        outsiders=(),
+        stack=None,
+        approvals=0,
+        **fields,
+    ):
+        """Store a qualification of the pull, on a chain of those in ``on``, and give its id.
+
+        ``stack`` has any other fields of its stack, and ``approvals`` is what the policy asks."""
+        more = stack or {}
         row = self.pull(number, local=local, **fields)
         names = [f"{REPO}#{below}" for below in on]
         stack = Stack(
@@ -142,8 +179,13 @@ class Site:
                 for below, name, by in zip(on, names, [*names[1:], row.pull.name], strict=False)
             ],
         )
-        inputs = Inputs(stack=stack, base_tree=sha("tree"), policy=PolicyFile(name="policy.toml"))
+        stack = Stack(**dict(stack) | more)
+        policy = PolicyFile(
+            name="policy.toml", text=f"approvals = {approvals}" if approvals else ""
+        )
+        inputs = Inputs(stack=stack, base_tree=sha("tree"), policy=policy)
         with self.context.database.write() as session:
+            pulls.set_links(session, row, stack, ())
             run = "check" if local else qualifications.SERVICE
             opened = qualifications.add(session, row, run, inputs, Requests(survey="survey"))
             qualifications.store_judgement(session, opened, judged or judgement())

@@ -1,20 +1,15 @@
 import re
 
 import pytest
-from markupsafe import Markup
 
+from stackqual.domain.decisions import Waiver
 from stackqual.domain.reasons import Reason
 from stackqual.domain.reports import GateReport, Judgement
-from stackqual.services.views import logs, overview
+from stackqual.services.views import logs
 from stackqual.store.tables import PullRow
-from tests.web.site import PULLS, REPO, item, judgement
+from tests.web.site import PULLS, REPO, doubt, item, judgement, sha, text
 
 MARKUP = "<img src=x onerror=alert(1)>\"'"
-
-
-def text(response):
-    assert response.status_code == 200, response.text
-    return Markup(response.text).striptags()
 
 
 def test_an_empty_service_gives_the_next_step(site):
@@ -98,6 +93,8 @@ def test_users_text_stays_text_on_every_page(site):
     for path in (
         "/",
         pull,
+        f"/{REPO}/pull/1/stack",
+        f"/?q={MARKUP}&author={MARKUP}",
         f"{pull}/gates/corpus",
         f"{pull}/logs/{log}?of={MARKUP}",
         f"/?repo={MARKUP}",
@@ -105,15 +102,6 @@ def test_users_text_stays_text_on_every_page(site):
         page = site.get(path).text
         assert "&lt;img src=x" in page
         assert not re.search("<img src=x|[\x00\x1b\u202e]", page)
-
-
-def test_the_overview_is_paged_without_splitting_a_stack(site, monkeypatch):
-    monkeypatch.setattr(overview, "PULLS_PER_PAGE", 2)
-    for number, on in {1: [], 2: [], 3: [2], 4: [2, 3], 5: []}.items():
-        site.qualify(number, on=on)
-    pages = [re.findall(r"Pull (\d)", text(site.get(f"/?page={page}"))) for page in (1, 2)]
-    assert pages == [["5", "2", "3", "4"], ["1"]]
-    assert site.get("/?page=3").status_code == 404
 
 
 def test_a_gates_pages_keep_their_filter(site):
@@ -161,10 +149,12 @@ def test_a_merge_group_is_called_one_and_every_link_leads_somewhere(site):
         session.get_one(PullRow, waiting.id).stale = 1
     assert "0 open pulls and 2 merge groups" in text(site.get("/"))
     assert [pull["merge_group"] for pull in site.get(PULLS).json()["items"]] == [True, True]
+    # These need a mirror, or an operator.
+    elsewhere = {"/openapi.json", "/-/workers", *(f"/qualifications/{n}/diff" for n in (old, new))}
     for path in ("/", *(f"/qualifications/{to}" for to in (old, new, f"{old}/gates/corpus"))):
         page = site.get(path)
         assert "Merge group" in text(page)
-        for link in set(re.findall(r'<a [^>]*href="([^"]*)"', page.text)) - {"/openapi.json"}:
+        for link in set(re.findall(r'<a [^>]*href="(/[^"]*)"', page.text)) - elsewhere:
             assert site.get(link).status_code == 200, (path, link)
 
 
@@ -175,3 +165,76 @@ def test_the_headline_says_whose_code_waits_for_approval(site):
     site.qualify(2, waiting, on=[1])
     assert "yet: its code must be approved" in text(site.get(f"/{REPO}/pull/1"))
     assert "yet: the code of #1 must be approved" in text(site.get(f"/{REPO}/pull/2"))
+
+
+def with_gates(judged, *gates, **more):
+    reports = [
+        GateReport(name=f"{kind}-gate", kind=kind, outcome=outcome, required=True, summary="")
+        for kind, outcome in gates
+    ]
+    reports = [r.model_copy(update={"attested": r.kind == "external"}) for r in reports]
+    return judged.model_copy(update={"gates": (*judged.gates, *reports), **more})
+
+
+def test_the_headline_tells_of_approvals_findings_and_snapshots(site):
+    site.qualify(1, approvals=2)
+    site.qualify(2, doubt("finding_open", finding=4))
+    site.qualify(3, doubt("finding_open", finding=1, repaired=True))
+    site.qualify(4, doubt("reference_only", pulls=[f"{REPO}#4"]))
+    site.qualify(5, doubt("reference_only", pulls=[f"{REPO}#4"]), on=[4])
+    for number, said in enumerate(
+        [
+            "this change passes, but it needs 2 approvals. Next: A reviewer approves it.",
+            "Cannot merge yet: 1 blocking finding is open. Next: The author",
+            "awaits review. Next: A reviewer checks the repair.",
+            "Not to be merged: it is a snapshot, kept as a reference.",
+            "Cannot merge yet: it rests on the snapshot #4. Next: The author",
+        ],
+        1,
+    ):
+        assert said in text(site.get(f"/{REPO}/pull/{number}"))
+    assert f'href="/{REPO}/pull/2/findings/4"' in site.get(f"/{REPO}/pull/2").text
+
+
+def test_no_headline_leaves_out_a_waiver_or_an_own_policy(site):
+    waiver = Waiver(id=1, gate="tests-gate", reason="The runner is down.", by="maintainer")
+    own = Reason(code="own_policy", message="It adds a function.", next_step="")
+    site.qualify(1, with_gates(judgement(), ("tests", "waived"), waivers=(waiver,), notes=(own,)))
+    said = "on the present main; gate tests-gate is waived and it is judged by its own policy."
+    assert said in text(site.get("/"))
+    page = text(site.get(f"/{REPO}/pull/1"))
+    assert said in page
+    assert "The runner is down." in page
+    assert "with a waiver for tests-gate" in page
+
+
+def test_only_a_gate_that_passed_establishes_anything_and_only_of_its_kind(site):
+    others = ("external", "pass"), ("numerical", "not_applicable"), ("tests", "waived")
+    site.qualify(1, with_gates(judgement(), *others))
+    page = text(site.get(f"/{REPO}/pull/1"))
+    parts = re.search("by stackqual(.*)not measured(.*)Not established(.*)History", page).groups()
+    assert [re.findall(r"(\w+)-gate", part) for part in parts] == [
+        [],
+        ["external"],
+        ["numerical", "tests"],
+    ]
+    assert "No item ends worse" in parts[0]
+    assert "right numbers: passing corpus says nothing about that" in parts[2]
+    assert "no gate for performance" in parts[2]
+    site.qualify(2, with_gates(judgement(), ("numerical", "pass")))
+    assert "right numbers" not in text(site.get(f"/{REPO}/pull/2"))
+
+
+def test_a_reason_leads_straight_to_its_line_and_its_item(site):
+    failing = item("m32/a b", message="/build/src/a.c:12: error, from /usr/include/b.h:3")
+    changes = [{"path": "src/a.c", "status": "modified"}]
+    id = site.qualify(1, judgement("fail", [failing], regressed=1), stack={"changes": changes})
+    page = site.get(f"/{REPO}/pull/1").text
+    assert re.findall(r'class="lead" href="([^"]+)"', page) == [
+        f"/{REPO}/pull/1/diff?file=src%2Fa.c&amp;line=12#here",
+        f"/qualifications/{id}/gates/corpus/item?path=m32%2Fa+b",
+    ]
+    assert f"git fetch {site.url}/{REPO}.git {sha('candidate')}" in page
+    site.qualify(1, head="repaired")
+    assert f"/qualifications/{id}/diff?file=src%2Fa.c" in site.get(f"/qualifications/{id}").text
+    assert f"/{REPO}/pull/1/diff?since=1&amp;to=2" in site.get(f"/{REPO}/pull/1").text

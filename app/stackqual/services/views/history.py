@@ -20,6 +20,8 @@ class Reached(Record):
     verdict: Verdict | None
     """Null when the pull was out of scope."""
     codes: tuple[Code, ...]
+    waived: tuple[str, ...]
+    """The gates that were waived then, wholly or in part."""
     reached_at: datetime
 
 
@@ -69,7 +71,10 @@ def _verdicts(session: Session, ids: list[int]) -> dict[int, list[Reached]]:
     found = defaultdict(list)
     for row in session.scalars(query):
         codes = tuple(dict.fromkeys(reason.code for reason in row.judgement.reasons))
+        waived = tuple(dict.fromkeys(waiver.gate for waiver in row.judgement.waivers))
         found[row.qualification_id].append(
-            Reached(verdict=row.judgement.verdict, codes=codes, reached_at=row.reached_at)
+            Reached(
+                verdict=row.judgement.verdict, codes=codes, waived=waived, reached_at=row.reached_at
+            )
         )
     return found

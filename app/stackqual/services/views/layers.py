@@ -1,5 +1,6 @@
 """A pull together with one of its qualifications: what every page is made of."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -9,7 +10,10 @@ from sqlalchemy.orm import Session
 from stackqual.domain.document import Qualification
 from stackqual.domain.errors import NotFoundError
 from stackqual.domain.pulls import Pull
+from stackqual.domain.reports import State
+from stackqual.domain.turns import Turn, turn_of
 from stackqual.services.documents import document, pull_document
+from stackqual.store import qualifications
 from stackqual.store.tables import PullRow, QualificationRow
 
 
@@ -26,6 +30,18 @@ class Layer:
     @property
     def is_merge_group(self) -> bool:
         return self.pull.number is None and not self.local
+
+    @property
+    def has_reviews(self) -> bool:
+        return self.pull.number is not None and not self.local
+
+    @property
+    def turn(self) -> Turn:
+        if self.pull.state != "open" or (self.superseded and self.document.id is None):
+            return Turn.NOBODY
+        if self.superseded:
+            return Turn.AUTHOR if self.local else Turn.STACKQUAL
+        return turn_of(self.document)
 
 
 def find_qualification(session: Session, id: int) -> QualificationRow:
@@ -44,6 +60,17 @@ def present_layer(session: Session, pull: PullRow) -> Layer:
     if found.id is None:
         return Layer(pull.pull, found, pull.repository.local)
     return _layer(session, session.get_one(QualificationRow, found.id), found)
+
+
+def standing_layer(session: Session, pull: PullRow) -> Layer:
+    """The present layer, or else the last that it had, or else one that says that it had none."""
+    with suppress(NotFoundError):
+        return present_layer(session, pull)
+    if row := qualifications.latest(session, pull.id):
+        return layer_of(session, row)
+    about = pull.pull.model_dump(include={"repo", "number", "title", "draft", "head"})
+    nothing = Qualification(**about, pull=pull.pull.name, state=State.FINISHED)
+    return Layer(pull.pull, nothing, pull.repository.local, superseded=True)
 
 
 def is_superseded(session: Session, row: QualificationRow) -> bool:

@@ -8,16 +8,17 @@ from sqlalchemy.orm import Session
 
 from stackqual.domain.document import Qualification
 from stackqual.domain.errors import NotFoundError
+from stackqual.domain.reports import ItemReport
 from stackqual.domain.stack import Prerequisite
 from stackqual.services.context import Context
 from stackqual.services.documents import find_pull, pull_document
-from stackqual.services.views import gates, history
+from stackqual.services.views import history
 from stackqual.services.views.layers import Layer, find_qualification, layer_of, present_layer
 from stackqual.services.views.paging import Page, Window
 from stackqual.store import pulls, qualifications
 from stackqual.store.tables import PullRow, QualificationRow
 
-_FIRST_ITEMS = Window(per_page=4)
+_FIRST_ITEMS, _NEAREST = 8, 6
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,9 @@ class Link:
 class Details:
     layer: Layer
     chain: list[Link]
-    gates: list[gates.GateView]
+    """The prerequisites that are nearest to it."""
+    first_items: dict[str, list[ItemReport]]
+    """The gravest of each gate that a reason or a note is about."""
     history: Page[history.Entry]
     newest: int | None
     """The pull's newest qualification."""
@@ -67,14 +70,19 @@ def _details(session: Session, pull: PullRow, layer: Layer, earlier: Window) -> 
     return Details(
         layer=layer,
         chain=_chain(session, row) if row else [],
-        gates=gates.every(session, row, _FIRST_ITEMS) if row else [],
+        first_items=_first_items(session, row) if row else {},
         history=history.entries(session, pull, earlier),
         newest=newest.id if newest else None,
     )
 
 
+def _first_items(session: Session, row: QualificationRow) -> dict[str, list[ItemReport]]:
+    names = {one.gate for one in (*row.judgement.reasons, *row.judgement.notes) if one.gate}
+    return {name: qualifications.items(session, row.id, name, limit=_FIRST_ITEMS) for name in names}
+
+
 def _chain(session: Session, row: QualificationRow) -> list[Link]:
-    prerequisites = row.inputs.stack.prerequisites
+    prerequisites = row.inputs.stack.prerequisites[-_NEAREST:]
     return [Link(below, _layer_below(session, row, below)) for below in prerequisites]
 
 

@@ -1,19 +1,21 @@
 """Repositories and their pulls."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from stackqual.domain.errors import NotFoundError
 from stackqual.domain.pulls import PullState
 from stackqual.domain.records import Record
 from stackqual.domain.reports import State, Verdict
+from stackqual.domain.turns import Turn
 from stackqual.git.program import without_credentials
 from stackqual.services.context import Context
-from stackqual.services.documents import find_repository, pull_document
+from stackqual.services.documents import find_repository
+from stackqual.services.views.glances import glances
+from stackqual.services.views.inbox import PullFilter
+from stackqual.services.views.layers import standing_layer
 from stackqual.services.views.paging import Page, Window, count
 from stackqual.store import repositories
 from stackqual.store.tables import PullRow, RepositoryRow
@@ -61,6 +63,8 @@ class PullSummary(Record):
     base_branch: str
     head_branch: str
     head: str
+    turn: Turn
+    """Who acts next."""
     qualification: QualificationSummary | None
     """Null if its present head was never qualified."""
 
@@ -79,20 +83,27 @@ def operators_policy(context: Context, repo: str) -> Path | None:
         return Path(row.policy_path) if row and row.policy_path else None
 
 
-def pulls(
-    context: Context, repo: str, state: PullState | None, window: Window
-) -> Page[PullSummary]:
+def pulls(context: Context, repo: str, wanted: PullFilter, window: Window) -> Page[PullSummary]:
     with context.database.read() as session:
-        query = select(PullRow).filter_by(repository_id=find_repository(session, repo).id)
-        if state:
-            query = query.filter_by(state=state)
-        rows = session.scalars(window.cut(query.order_by(PullRow.id.desc()))).all()
-        return window.holding([_summary(session, row) for row in rows], count(session, query))
+        repository, state = find_repository(session, repo).id, wanted.in_state
+        if wanted.narrows:
+            ids = [one.id for one in glances(session, [repository], state) if wanted.admits(one)]
+            shown, total = ids[::-1][window.offset : window.offset + window.per_page], len(ids)
+        else:
+            query = select(PullRow.id).filter_by(repository_id=repository)
+            query = query.filter_by(state=state) if state else query
+            shown = list(session.scalars(window.cut(query.order_by(PullRow.id.desc()))))
+            total = count(session, query)
+        return window.holding([_summary(session, id) for id in shown], total)
 
 
-def _summary(session: Session, row: PullRow) -> PullSummary:
-    qualification = None
-    with suppress(NotFoundError):
-        qualification = QualificationSummary(**dict(pull_document(session, row)))
-    is_group = row.pull.number is None and not row.repository.local
-    return PullSummary(**dict(row.pull), merge_group=is_group, qualification=qualification)
+def _summary(session: Session, id: int) -> PullSummary:
+    layer = standing_layer(session, session.get_one(PullRow, id))
+    found = layer.document
+    is_present = found.head == layer.pull.head and (found.id or not layer.superseded)
+    return PullSummary(
+        **dict(layer.pull),
+        merge_group=layer.is_merge_group,
+        turn=layer.turn,
+        qualification=QualificationSummary(**dict(found)) if is_present else None,
+    )

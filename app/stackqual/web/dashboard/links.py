@@ -1,5 +1,6 @@
 """Where things are on the dashboard."""
 
+from collections.abc import Mapping
 from urllib.parse import quote, urlencode
 
 from stackqual.domain.pulls import split_name
@@ -8,6 +9,12 @@ from stackqual.services.views.layers import Layer
 
 def repository(repo: str) -> str:
     return "/?" + urlencode({"repo": repo}, safe="/")
+
+
+def inbox(query: Mapping[str, str], **changed: str) -> str:
+    """The same filters but for these, from the first page."""
+    kept = {key: value for key, value in {**query, **changed}.items() if value and key != "page"}
+    return f"/?{urlencode(kept, safe='/')}" if kept else "/"
 
 
 def references(repo: str) -> str:
@@ -34,18 +41,25 @@ def layer(of: Layer) -> str:
     """A pull's own address shows the service's newest qualification, and no other."""
     if of.document.id and (of.local or of.superseded or of.is_merge_group):
         return qualification(of.document.id)
+    if of.superseded and of.has_reviews:  # It was never qualified, and has no overview.
+        return f"{pull(of.pull.name)}/stack"
     return pull(of.pull.name) or repository(of.pull.repo)
 
 
 def tabs(of: Layer) -> dict[str, str]:
     """A local check and a merge group have no revisions to review."""
-    if of.local or of.is_merge_group:
-        own = layer(of)
-        return {"overview": own} | (
-            {"stack": f"{own}/stack"} if of.local and of.document.id else {}
-        )
-    pages = ("stack", "diff", "findings", "decisions")
-    return {"overview": layer(of)} | {page: f"{pull(of.pull.name)}/{page}" for page in pages}
+    own, id = {"overview": layer(of)}, of.document.id
+    if not of.has_reviews:
+        pages = ("stack", "diff") if of.local else ("diff",)
+        return own | {page: f"{qualification(id)}/{page}" for page in pages if id}
+    every = ("stack", "diff", "findings", "decisions")
+    found = own | {page: f"{pull(of.pull.name)}/{page}" for page in every}
+    return found | ({"diff": f"{qualification(id)}/diff"} if id and of.superseded else {})
+
+
+def line(of: Layer, path: str, number: int) -> str:
+    """In the diff of just this layer."""
+    return f"{tabs(of)['diff']}?{urlencode({'file': path, 'line': number})}#here"
 
 
 def gate(id: int, name: str, transition: str | None = None) -> str:
@@ -54,7 +68,7 @@ def gate(id: int, name: str, transition: str | None = None) -> str:
 
 
 def log(id: int, digest: str, of: str) -> str:
-    return f"{qualification(id)}/logs/{quote(digest)}?" + urlencode({"of": of[:300]})
+    return f"{qualification(id)}/logs/{quote(digest)}?" + urlencode({"of": of[:300]}) + "#here"
 
 
 def blob(id: int, digest: str) -> str:

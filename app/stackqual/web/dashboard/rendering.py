@@ -13,7 +13,6 @@ from stackqual.domain.numbers import Difference
 from stackqual.domain.reasons import FAILING
 from stackqual.domain.transitions import Transition
 from stackqual.resources import resource
-from stackqual.services.views.overview import direct_prerequisites
 from stackqual.web.dashboard import headlines, links, prose, text
 from stackqual.web.dashboard.visitor import visitor
 
@@ -57,7 +56,6 @@ def _environment() -> Environment:
     environment.globals.update(
         coverage=headlines.coverage,
         difference_of=Difference.model_validate,
-        direct_prerequisites=direct_prerequisites,
         failing=FAILING,
         headline=headlines.headline,
         links=links,
