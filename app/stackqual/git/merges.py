@@ -8,6 +8,8 @@ import pygit2
 from stackqual.git.mirror import Mirror
 from stackqual.git.program import GitError, git_with_status, readable
 
+_EMAIL = "stackqual@localhost"
+
 
 @dataclass(frozen=True)
 class Merge:
@@ -21,9 +23,14 @@ def write_commit(mirror: Mirror, tree: str, parents: Sequence[str] = (), message
     """A commit whose id depends on the arguments alone."""
     # Younger than its parents, as git's walks expect.
     time = max((mirror.commit(parent).commit_time for parent in parents), default=0) + 1
-    author = pygit2.Signature("stackqual", "stackqual@localhost", time, 0)
+    author = pygit2.Signature("stackqual", _EMAIL, time, 0)
     distinct = [pygit2.Oid(hex=parent) for parent in dict.fromkeys(parents)]
     return str(mirror.repository.create_commit(None, author, author, message, tree, distinct))
+
+
+def is_written(mirror: Mirror, commit: str) -> bool:
+    """Whether it looks like one of ``write_commit``'s."""
+    return mirror.commit(commit).committer.raw_email == _EMAIL.encode()
 
 
 def empty_commit(mirror: Mirror) -> str:

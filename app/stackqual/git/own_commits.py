@@ -9,7 +9,7 @@ from stackqual.domain.stack import Layer
 from stackqual.git.carried import Neighbours, Overlap
 from stackqual.git.history import History
 from stackqual.git.landings import Landing
-from stackqual.git.merges import apply_change, empty_commit, merge_commits, write_commit
+from stackqual.git.merges import apply_change, empty_commit, is_written, merge_commits, write_commit
 from stackqual.git.mirror import Mirror
 from stackqual.git.program import git
 
@@ -89,6 +89,8 @@ class Ownership:
             own = stated
             carried_shares = tuple(share for share in carried_shares if share.commits)
         merge_base, inseparable = self._merge_base(pull.head, own)
+        if is_written(self._mirror, merge_base):
+            self._mirror.pin(merge_base)  # No branch holds it, and the own change starts there.
         commits = self.history.oldest_first(own.union(inseparable))
         return OwnCommits(
             pull,

@@ -5,8 +5,9 @@ import os
 import re
 import signal
 import subprocess
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+import tempfile
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -68,13 +69,17 @@ class GitError(MachineFaultError):
 
 
 def git(
-    git_dir: Path, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None
+    git_dir: Path,
+    *arguments: str,
+    stdin: bytes = b"",
+    env: Mapping[str, str] | None = None,
+    timeout: float | None = None,
 ) -> bytes:
     """Run a local operation from within ``git_dir`` and return its standard output.
 
     The user's configuration is left out, so that ids and merges are the same on every machine.
     """
-    return git_with_status(git_dir, *arguments, stdin=stdin, env=env)[1]
+    return git_with_status(git_dir, *arguments, stdin=stdin, env=env, timeout=timeout)[1]
 
 
 def git_with_status(
@@ -83,15 +88,24 @@ def git_with_status(
     stdin: bytes = b"",
     env: Mapping[str, str] | None = None,
     accept: Collection[int] = (0,),
+    timeout: float | None = None,
 ) -> tuple[int, bytes]:
     """As ``git``, for commands whose exit status is part of their answer."""
-    inherited = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith("GIT_") or name == "GIT_EXEC_PATH"
-    }
-    environment = {**inherited, **_ALWAYS, **_LOCAL, **(env or {})}
-    return _run(git_dir, (), arguments, stdin, environment, accept, cwd=git_dir)
+    return _run(git_dir, (), arguments, stdin, _local(env), accept, cwd=git_dir, timeout=timeout)
+
+
+@contextmanager
+def git_streaming(
+    git_dir: Path, *arguments: str, stdin: bytes, env: Mapping[str, str]
+) -> Iterator[int]:
+    """As ``git``, but gives a descriptor to read the output from. Leaving ends the process."""
+    with tempfile.TemporaryFile() as given:
+        given.write(stdin)
+        given.seek(0)
+        streams = given.fileno(), subprocess.DEVNULL
+        with _started(git_dir, arguments, _local(env), git_dir, *streams) as process:
+            assert process.stdout is not None
+            yield process.stdout.fileno()
 
 
 def git_remote(
@@ -129,6 +143,46 @@ def without_credentials(text: str) -> str:
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
+def _local(env: Mapping[str, str] | None) -> dict[str, str]:
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("GIT_") or name == "GIT_EXEC_PATH"
+    }
+    return {**inherited, **_ALWAYS, **_LOCAL, **(env or {})}
+
+
+@contextmanager
+def _started(
+    git_dir: Path,
+    words: Sequence[str],
+    environment: Mapping[str, str],
+    cwd: Path | None,
+    stdin: int = subprocess.PIPE,
+    stderr: int = subprocess.PIPE,
+) -> Iterator[subprocess.Popen[bytes]]:
+    try:
+        # In a session of its own, ssh has no terminal to prompt on and dies with git.
+        process = subprocess.Popen(
+            ["git", f"--git-dir={git_dir.absolute()}", *words],
+            stdin=stdin,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            cwd=cwd,
+            env=environment,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise GitError(f"Could not run git: {error}.") from error
+    with process:
+        _running.add(process)
+        try:
+            yield process
+        finally:
+            _stop(process)
+            _running.discard(process)
+
+
 def _run(
     git_dir: Path,
     options: Sequence[str],
@@ -141,28 +195,11 @@ def _run(
     timeout: float | None = None,
 ) -> tuple[int, bytes]:
     name = next((word for word in arguments if re.fullmatch(r"[a-z][a-z-]*", word)), "")
-    try:
-        # In a session of its own, ssh has no terminal to prompt on and dies with git.
-        process = subprocess.Popen(
-            ["git", f"--git-dir={git_dir.absolute()}", *options, *arguments],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            cwd=cwd,
-            env=environment,
-            start_new_session=True,
-        )
-    except OSError as error:
-        raise GitError(f"Could not run git: {error}.") from error
-    with process:
-        _running.add(process)
+    with _started(git_dir, [*options, *arguments], environment, cwd) as process:
         try:
             output, errors = process.communicate(stdin, timeout)
         except subprocess.TimeoutExpired:
             raise GitError(f"git {name} did not finish within {timeout:g} seconds.") from None
-        finally:
-            _stop(process)
-            _running.discard(process)
     if process.returncode not in accept:
         stderr = without_credentials(readable(errors))
         cause = _cause(stderr) or f"exit status {process.returncode}"
