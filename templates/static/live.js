@@ -1,48 +1,73 @@
-// Keeps a page up to date without moving its reader: folds, focus and scroll stay as they are.
+// Keeps a page up to date, for as long as its <main> has data-refresh.
 
+import { link, morph, onPage } from "./morph.js";
+import { followTails, isInUse, note, rescue, undisturbed } from "./reader.js";
+
+const HEAD = "input[type=hidden][name=head]";
+const main = document.querySelector("main");
 const offline = document.getElementById("offline");
 const local = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
-let served = document.querySelector("main").outerHTML;
-const firstHead = document.querySelector("[data-head]")?.dataset.head;
+const headsRead = new Set(
+  [...main.querySelectorAll(`[data-head], ${HEAD}`)].map((node) => node.dataset.head ?? node.value),
+);
+const stopped = new WeakSet();
+let served, etag;
 
 function localiseTimes(root) {
-  for (const time of root.querySelectorAll("time")) {
+  for (const time of root.querySelectorAll("time[datetime]")) {
     time.textContent = local.format(new Date(time.dateTime));
   }
 }
 
 // A push must not slip another head under the button of someone who has read the earlier one.
-function guardApproval(form) {
-  if (!form || form.elements.head.value === firstHead) return;
-  form.querySelector("button").disabled = true;
-  form.querySelector(".meta").textContent = "The head has changed. Read it, then reload this page.";
+// The form stays as it was read, with its text, and can no longer be sent.
+function stop(form) {
+  if (stopped.has(form)) return;
+  stopped.add(form);
+  form.addEventListener("submit", (event) => event.preventDefault());
+  for (const button of form.querySelectorAll("button, [type=submit]")) button.disabled = true;
+  form.append(note("The head has changed. Read it, then reload this page."));
+}
+
+function holds(node, now) {
+  if (node.localName !== "form") return isInUse(node);
+  const [read, sent] = [node, now].map((form) => form.querySelector(HEAD)?.value);
+  if (read !== sent) stop(node);
+  return stopped.has(node);
 }
 
 function show(page) {
-  const [old, fresh] = [document, page].map((root) => root.querySelector("main"));
-  if (fresh.outerHTML === served) return;
-  served = fresh.outerHTML;
-  for (const fold of old.querySelectorAll("details[id]")) {
-    page.getElementById(fold.id)?.toggleAttribute("open", fold.open);
-  }
-  const stops = (root) => [...root.querySelectorAll("a, summary, button")];
-  const focused = stops(old).indexOf(document.activeElement);
+  const fresh = page.querySelector("main");
   localiseTimes(fresh);
-  guardApproval(fresh.querySelector("#approve"));
-  old.replaceWith(fresh);
-  stops(fresh)[focused]?.focus({ preventScroll: true });
+  if (fresh.isEqualNode(served)) return;
+  undisturbed(main, () => {
+    morph(served, fresh, { holds, spares: rescue });
+    for (const head of fresh.querySelectorAll(HEAD)) {
+      if (!headsRead.has(head.value)) stop(onPage(head).form);
+    }
+  });
+  served = fresh;
   document.title = page.title;
+  document.dispatchEvent(new Event("live:updated"));
 }
 
+// An error never replaces the page, on which someone may be writing.
 async function look() {
+  let trouble = "stackqual is not answering, so this page may be out of date.";
   try {
-    const response = await fetch(location.href, { signal: AbortSignal.timeout(20_000) });
-    if (response.status >= 500) throw new Error(response.statusText);
-    show(new DOMParser().parseFromString(await response.text(), "text/html"));
-    offline.hidden = true;
+    const headers = etag ? { "If-None-Match": etag } : {};
+    const response = await fetch(location.href, { headers, signal: AbortSignal.timeout(20_000) });
+    if (response.ok) {
+      show(new DOMParser().parseFromString(await response.text(), "text/html"));
+      etag = response.headers.get("ETag");
+    }
+    if (response.ok || response.status === 304) trouble = null;
+    else if (response.status < 500) trouble = "This page is out of date. Reload it, or sign in again.";
   } catch {
-    offline.hidden = false;
+    // The banner says so.
   }
+  if (trouble && offline.textContent !== trouble) offline.textContent = trouble;
+  offline.hidden = !trouble;
 }
 
 // Ends early when the tab comes back into view, so that an old verdict is not what greets one.
@@ -53,8 +78,16 @@ function pause(seconds) {
   });
 }
 
-localiseTimes(document);
-for (let seconds; (seconds = document.querySelector("main").dataset.refresh); ) {
-  await pause(seconds);
-  if (!document.hidden) await look();
+async function keepUp() {
+  link((served = main.cloneNode(true)), main);
+  while (main.dataset.refresh) {
+    await pause(main.dataset.refresh);
+    if (!document.hidden) await look();
+  }
 }
+
+localiseTimes(document);
+followTails(main);
+// A refused form came as the answer to a POST, and no GET would give its text and its error again.
+const isRefusal = main.querySelector(".form-error, [aria-invalid=true]");
+if (main.dataset.refresh && !isRefusal) keepUp();

@@ -1,10 +1,12 @@
 """Celery workers inside this process, on an in-memory broker."""
 
 import logging
+import platform
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from importlib.metadata import version
 
 from stackqual.domain.errors import MachineFaultError
 from stackqual.services.advance import advance_dirty
@@ -14,7 +16,9 @@ from stackqual.services.leases import trees_in_use
 from stackqual.services.refresh import refresh
 from stackqual.services.scout import Fields, scout, stored_field
 from stackqual.services.sweep import resume_service, sweep
+from stackqual.services.workers import Identity, report
 from stackqual.store.qualifications import SERVICE
+from stackqual.store.workers import REPORT_SECONDS
 from stackqual_workers.job_loop import JobLoop
 from stackqual_workers.machine import Machine
 from stackqual_workers.presence import presence
@@ -70,7 +74,17 @@ def embedded_workers(context: Context, check: Fields | None = None) -> Iterator[
         context.send = lambda name: (
             name in handlers and app.send_task(name.value, ignore_result=True)
         )
-        threading.Thread(target=_sweeper, args=(context, run, door), daemon=True).start()
+        identity = Identity(
+            name=scratch.name,
+            run=run,
+            host=platform.node(),
+            labels=list(settings.labels),
+            slots=settings.slots,
+            sandboxed=confined.sandboxed,
+            version=version("stackqual"),
+        )
+        door.repeat(partial(report, context, identity), REPORT_SECONDS)
+        door.repeat(partial(sweep, context, run), SWEEP_SECONDS)
         try:
             yield run
         finally:
@@ -109,13 +123,14 @@ class _Door:
 
         return task
 
+    def repeat(self, handler: Callable[[], None], seconds: float) -> None:
+        def again_and_again(once: Callable[[], None]) -> None:
+            while not self.closed.is_set():
+                once()
+                self.closed.wait(seconds)
+
+        threading.Thread(target=again_and_again, args=(self.guard(handler),), daemon=True).start()
+
     def wait_until_empty(self, seconds: float) -> None:
         with self._changed:
             self._changed.wait_for(lambda: not self._inside, seconds)
-
-
-def _sweeper(context: Context, run: str, door: _Door) -> None:
-    once = door.guard(partial(sweep, context, run))
-    while not door.closed.is_set():
-        once()
-        door.closed.wait(SWEEP_SECONDS)

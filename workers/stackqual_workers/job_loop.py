@@ -97,7 +97,7 @@ class _Shift:
         def beat() -> None:
             try:
                 while not ended.wait(HEARTBEAT_SECONDS):
-                    if not self._flush():
+                    if not self._flush(workspace.tail()):
                         workspace.cancel()
             except Exception as error:
                 # With no heartbeat the lease runs out, and another worker takes the job.
@@ -118,7 +118,8 @@ class _Shift:
             observation = replace(observation, rerun=rerun)
         self.results.append((task.key, attempt, observation))
 
-    def _flush(self) -> bool:
+    def _flush(self, tail: str | None) -> bool:
         results = [self.results.popleft() for _ in range(len(self.results))]
         self._flushed += len(results)
-        return leases.heartbeat(self._context, self._claim.lease, results, self.left)
+        lease, todo = self._claim.lease, len(self._claim.todo)
+        return leases.heartbeat(self._context, lease, results, self.left, todo=todo, tail=tail)

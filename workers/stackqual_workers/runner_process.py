@@ -33,7 +33,8 @@ class RunnerProcess:
         self._last_words = ""
         self._writing, self._asking = threading.Lock(), threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
-        self._unsent: list[Mapping[str, object]] = []
+        self._unsent: list[Mapping[str, Any]] = []
+        self._sent: Sequence[Mapping[str, Any]] = ()
         self._waiting: deque[greenlet] = deque()
         self.closed = False
 
@@ -94,6 +95,10 @@ class RunnerProcess:
         finally:
             self._in_wave = False
 
+    def under_way(self) -> list[tuple[Sequence[str], str]]:
+        """The commands last sent, each with its log. Any thread may ask."""
+        return [] if self.closed else [(sent["argv"], sent["stderr"]) for sent in self._sent]
+
     def close(self) -> None:
         """Kill whatever is running, and return once it is gone."""
         with self._writing:
@@ -117,6 +122,7 @@ class RunnerProcess:
         earlier one's output for a link, between our looking at it and our reading it.
         """
         requests, self._unsent = self._unsent, []
+        self._sent = requests or self._sent
         request = json.dumps(requests).encode() + b"\n" if requests else b""
         answers: list[dict[str, Any]] = []
         while line := self._ask(request):

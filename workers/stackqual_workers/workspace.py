@@ -17,7 +17,7 @@ from stackqual.git.sources import MirrorSources
 from stackqual_workers import folders
 from stackqual_workers.booth import Booth
 from stackqual_workers.machine import Machine
-from stackqual_workers.runner_process import RunnerProcess
+from stackqual_workers.tail import tail
 
 
 class CancelledError(Exception):
@@ -32,7 +32,7 @@ class Workspace:
         self.cancelled = threading.Event()
         self.watch: Callable[[Bench], None] = lambda bench: None
         """Sees each of a gate's benches before it is cleared."""
-        self._runners: list[RunnerProcess] = []
+        self._booths: list[Booth] = []
         self._of_gate: dict[tuple[int, str], Booth] = {}
         self._lock = threading.Lock()
         self._benches = count()
@@ -51,6 +51,11 @@ class Workspace:
     def pause(self) -> None:
         if self.cancelled.wait(0.02):
             raise CancelledError
+
+    def tail(self) -> str | None:
+        with self._lock:
+            booths = list(self._booths)
+        return tail(booths, self.machine.settings.home)
 
     def new_folder(self, purpose: str) -> Path:
         folder = self.folder / f"{purpose}-{next(self._benches):03}"
@@ -123,11 +128,11 @@ class Workspace:
         with self._lock:
             if self.cancelled.is_set():
                 raise CancelledError
-            self._runners.append(booth.runner)
+            self._booths.append(booth)
         return booth
 
     def _close_runners(self) -> None:
         with self._lock:
-            runners = list(self._runners)
-        for runner in runners:
-            runner.close()
+            booths = list(self._booths)
+        for booth in booths:
+            booth.runner.close()

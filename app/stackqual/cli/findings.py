@@ -7,9 +7,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from stackqual.cli.pasting import command_line
 from stackqual.cli.terminal import plain
 from stackqual.domain.cases import Showing
+from stackqual.domain.pasting import command_line
 from stackqual.services.bisect import Bisection, Step
 from stackqual.services.repro import Reproduction
 

@@ -1,6 +1,7 @@
 """``check`` and ``stack``: working on a clone, with no server."""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,13 +13,17 @@ from stackqual.cli.options import (
     PASS,
     WRONG_USE,
     Home,
+    JunitPath,
+    MarkdownPath,
     PolicyPath,
+    empty_reports,
     open_context,
 )
 from stackqual.cli.terminal import complain, console, say
 from stackqual.domain.errors import NotFoundError
 
 if TYPE_CHECKING:
+    from stackqual.services.context import Context
     from stackqual.services.local import PullList
 
 Wanted = Annotated[
@@ -65,22 +70,25 @@ def check(
         ),
     ] = False,
     as_json: Json = False,
+    markdown: MarkdownPath = None,
+    junit: JunitPath = None,
     home: Home = None,
 ) -> None:
     """Qualify a pull and its prerequisites.
 
     Exits 0 if the whole stack passes, 1 if it fails, 3 if it is inconclusive, 2 on wrong use.
     """
-    from stackqual.cli.pasting import options
     from stackqual.cli.progress import follow
-    from stackqual.cli.summary import print_check
+    from stackqual.cli.summary import Source, print_check
     from stackqual.domain.facts import Rerun
+    from stackqual.domain.pasting import options
     from stackqual.domain.reports import Verdict
     from stackqual.services.check import chain_inputs, local_fields, open_chain
     from stackqual.services.local import LocalStacks
-    from stackqual.services.progress import progress
+    from stackqual.services.progress import gravest_items, progress
     from stackqual_workers.embedded import embedded_workers
 
+    empty_reports(markdown, junit)
     with open_context(home) as context:
         listed = read_pulls(pulls)
         stacks = LocalStacks(context, repo, wanted=pull, name=name, base=base, pull_list=listed)
@@ -94,14 +102,30 @@ def check(
         except KeyboardInterrupt:
             say("Interrupted. Results so far are kept, and the next run goes on from them.")
             raise
+        if markdown or junit:
+            _export(context, ids[-1], markdown, junit)
         if as_json:
             print(documents[-1].model_dump_json(indent=2))
         else:
             given = {"--repo": None if repo == Path() else repo, "--name": name, "--base": base}
             given |= {"--policy": policy, "--pulls": pulls, "--home": home}
-            print_check(console(), context, documents, options(given))
+            source = Source(
+                items=partial(gravest_items, context),
+                log=lambda _, blob: context.blobs.path(blob),
+                given=options(given),
+            )
+            print_check(console(), source, documents)
     codes = {Verdict.FAIL: FAIL, Verdict.INCONCLUSIVE: INCONCLUSIVE, Verdict.PASS: PASS, None: PASS}
     raise typer.Exit(codes[documents[-1].stack_verdict])
+
+
+def _export(context: "Context", id: int, markdown: Path | None, junit: Path | None) -> None:
+    from stackqual.services import exports
+
+    if markdown:
+        markdown.write_bytes(exports.markdown_report(context, id).encode(errors="replace"))
+    if junit:
+        junit.write_bytes(exports.junit_xml(context, id))
 
 
 def stack(

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from stackqual.cli import admin, doctor, failures, local, restack, service
+from stackqual.cli import admin, doctor, failures, local, restack, service, status
 from stackqual.cli.options import INCONCLUSIVE, WRONG_USE
 from stackqual.cli.terminal import complain
 from stackqual.domain.errors import MachineFaultError, StackqualError
@@ -20,6 +20,7 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(service.demo)
 app.command()(local.check)
 app.command()(local.stack)
+app.command()(status.status)
 app.command()(failures.repro)
 app.command()(failures.bisect)
 app.command()(restack.restack)

@@ -2,7 +2,8 @@
 
 import secrets
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,6 +14,8 @@ from stackqual.cli.terminal import console, say
 from stackqual.domain.errors import StackqualError
 
 if TYPE_CHECKING:
+    from socket import socket
+
     from stackqual.services.context import Context
 
 LOOPBACK = "127.0.0.1"
@@ -34,7 +37,7 @@ def serve(
     from stackqual.services.context import Context
     from stackqual.services.exposure import check_serving
     from stackqual.settings import load_settings
-    from stackqual.web.server import listen, serving
+    from stackqual.web.server import listen
     from stackqual_workers.embedded import embedded_workers
 
     settings = load_settings(home)
@@ -44,7 +47,7 @@ def serve(
         Context(settings) as context,
         listen(host, port) as listener,
         embedded_workers(context),
-        serving(context, listener) as url,
+        _serving(context, listener) as url,
     ):
         say(f"Serving {url}/ (Ctrl-C stops it)")
         _say_how_it_runs(context, url)
@@ -73,7 +76,7 @@ def demo(
     from stackqual.services.registration import register
     from stackqual.services.sessions import operator_link
     from stackqual.settings import load_settings
-    from stackqual.web.server import listen, serving
+    from stackqual.web.server import listen
     from stackqual_workers.embedded import embedded_workers
 
     # The sample is on no GitHub, whatever the operator has set for `serve`.
@@ -92,7 +95,7 @@ def demo(
         path, pushes = sample_repository(context.settings.home, sample or SAMPLE)
         register(context, REPO, str(path))
         numbers = sorted({push.number for push in pushes})
-        with embedded_workers(context), serving(context, listener) as url:
+        with embedded_workers(context), _serving(context, listener) as url:
             say(f"The sample repository is {path}")
             say(f"Qualifying its {len(numbers)} pulls" + ("" if once else f"; watch at {url}/"))
             deliver(url, secret.get_secret_value(), pushes)
@@ -104,6 +107,17 @@ def demo(
                 say(f"To rerun gates there, sign in once with {operator_link(context, url)}")
                 with suppress(KeyboardInterrupt):
                     _wait_for_a_signal()
+
+
+@contextmanager
+def _serving(context: "Context", listener: "socket") -> Iterator[str]:
+    from stackqual.web.server import serving
+
+    with serving(context, listener) as url:
+        try:
+            yield url
+        finally:
+            context.stopping.set()
 
 
 def _say_how_it_runs(context: "Context", url: str) -> None:

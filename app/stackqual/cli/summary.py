@@ -1,6 +1,7 @@
 """Stacks and verdicts as a person reads them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 from rich.console import Console, RenderableType
 from rich.padding import Padding
@@ -8,20 +9,31 @@ from rich.table import Table
 from rich.text import Text
 
 from stackqual.cli.labels import badge, short_name
-from stackqual.cli.pasting import command_line, options
 from stackqual.cli.terminal import plain
 from stackqual.domain.document import Qualification
-from stackqual.domain.reasons import Reason
+from stackqual.domain.pasting import command_line, options
+from stackqual.domain.reasons import Code, Reason
 from stackqual.domain.reports import GateReport, ItemReport, Outcome, Verdict
 from stackqual.domain.stack import Stack
 from stackqual.domain.transitions import Transition
 from stackqual.domain.wording import cell_name, counted, listed
-from stackqual.services.context import Context
-from stackqual.services.progress import troubled_items
 
 _ITEMS_SHOWN = 10
-_Row = tuple[Text, Text, Text] | list[str]
-"""Three columns, or the words of a command."""
+_Row = tuple[Text, Text, Text] | list[str] | Text
+"""Three columns; or the words of a command, or a place to look, which must stay on one line."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where the evidence is: in a home folder, or at a service. Each takes a qualification's id."""
+
+    items: Callable[[int, str, int], list[ItemReport]]
+    """So many of a gate's gravest."""
+    log: Callable[[int, str], object]
+    gate: Callable[[int, str], str] | None = None
+    """The address of a gate's page, if there is a service."""
+    given: Sequence[str] = ()
+    """If there is none, the options that ``repro`` needs."""
 
 
 def print_stack(console: Console, stack: Stack) -> None:
@@ -45,18 +57,28 @@ def print_stack(console: Console, stack: Stack) -> None:
 
 
 def print_check(
-    console: Console, context: Context, documents: list[Qualification], given: Sequence[str]
+    console: Console, source: Source, documents: Sequence[Qualification], doubt: str | None = None
 ) -> None:
-    """The pull in full, and so any prerequisite that did not pass. ``given`` are the options."""
+    """The pull in full, and so any prerequisite that did not pass, or passed by a decision.
+
+    ``doubt`` says why the verdict is not the last word.
+    """
     top = documents[-1]
     for document in documents:
-        if document is top or document.verdict not in (Verdict.PASS, None):
-            _print_layer(console, context, document, given)
+        excused = document.waivers or any(gate.attested for gate in document.gates)
+        if document is top or excused or document.verdict not in (Verdict.PASS, None):
+            _print_layer(console, source, document)
     if len(documents) > 1:
         console.print(_layers(documents))
         console.print()
     _print_unsandboxed(console, documents)
     verdict = badge(top.stack_verdict or top.state)
+    if doubt:
+        console.print(plain(doubt, "yellow"))
+        if top.stack_verdict is None:
+            verdict = badge("none_yet")
+        elif top.stack_verdict is Verdict.PASS:
+            verdict = Text("out of date", "bold yellow")
     scope = "Stack" if len(documents) > 1 else "Verdict"
     console.print(Text(f"{scope}:", "bold"), verdict)
 
@@ -73,36 +95,41 @@ def print_verdicts(console: Console, documents: list[Qualification]) -> None:
     _print_unsandboxed(console, documents)
 
 
-def _print_unsandboxed(console: Console, documents: list[Qualification]) -> None:
+def _print_unsandboxed(console: Console, documents: Sequence[Qualification]) -> None:
     causes = (seen.unsandboxed_because for d in documents for seen in d.environments)
     for cause in dict.fromkeys(filter(None, causes)):
         console.print(plain(f"Commands were not sandboxed: {cause}.", "yellow"))
 
 
-def _print_layer(
-    console: Console, context: Context, document: Qualification, given: Sequence[str]
-) -> None:
+def _print_layer(console: Console, source: Source, document: Qualification) -> None:
     console.print(_heading(document))
-    commits = f"head {document.head[:10]} on {document.target} at {(document.base or '')[:10]}"
+    commits = f"head {document.head[:10]}"
+    if document.base:
+        commits += f" on {document.target} at {document.base[:10]}"
     if document.candidate:
         commits += f", candidate {document.candidate.commit[:10]}"
     console.print(_indented(plain(commits, "dim")))
     rows: list[_Row] = []
+    id = document.id or 0  # One with no id has no builds or gates either.
     for build in document.builds:
         if build.log and build.message:
             label = plain(f"build {build.name}")
             rows.append((label, badge(build.status or ""), plain(f"on the {build.side}")))
-            rows.append((Text(), Text(), _log(context, build.log)))
+            rows.append(_log(source, id, build.log))
     for gate in document.gates:
-        name = plain(gate.name if gate.required else f"{gate.name} (optional)")
+        marks = ["optional"] * (not gate.required) + ["attested"] * gate.attested
+        name = plain(f"{gate.name} ({', '.join(marks)})" if marks else gate.name)
         rows.append((name, badge(gate.outcome), plain(gate.summary)))
-        if gate.outcome in (Outcome.FAIL, Outcome.INCONCLUSIVE) and document.id is not None:
-            items = troubled_items(context, document.id, gate.name, _ITEMS_SHOWN + 1)
-            rows += _troubles(gate, items)
+        if gate.outcome in (Outcome.FAIL, Outcome.INCONCLUSIVE):
+            items = _troubled(source.items(id, gate.name, _ITEMS_SHOWN + 1))
+            rows += _troubles(gate, items, source)
             if log := gate.log or next((r.log for i in items for r in i.candidate if r.log), None):
-                rows.append((Text(), Text(), _log(context, log)))
-            if gate.outcome is Outcome.FAIL or (items and items[0].transition is Transition.FLAKY):
-                rows.append([*_repro(document, gate, items), *given])
+                rows.append(_log(source, id, log))
+            repeatable = gate.outcome is Outcome.FAIL or (items and items[0].transition == "flaky")
+            if source.gate:
+                rows.append(plain(f"see: {source.gate(id, gate.name)}", "dim"))
+            elif repeatable and not gate.attested:
+                rows.append([*_repro(document, gate, items), *source.given])
     for index, tried in enumerate(document.probe):
         change = (
             f"with {listed(map(short_name, tried.added))}"
@@ -114,11 +141,36 @@ def _print_layer(
     if rows:
         console.print()
         _print_rows(console, rows)
-    _print_reasons(console, document.reasons, document.notes)
+    if decided := list(_decisions(document)):
+        console.print()
+        for label, text in decided:
+            console.print(_indented(Text.assemble((f"{label}: ", "bold"), plain(text))))
+    # A waiver's note would say the same again.
+    notes = [note for note in document.notes if note.code is not Code.WAIVED]
+    _print_reasons(console, document.reasons, notes)
     console.print()
 
 
-def _troubles(gate: GateReport, items: Sequence[ItemReport]) -> Iterator[_Row]:
+def _decisions(document: Qualification) -> Iterator[tuple[str, str]]:
+    for waiver in document.waivers:
+        what = f"{listed(waiver.items)} in gate" if waiver.items else "gate"
+        yield "waived", f"{what} {waiver.gate}, by {waiver.by}: {waiver.reason}"
+    approvals = document.approvals
+    if approvals.lacking:
+        given = f" ({listed(approvals.by)})" if approvals.by else ""
+        yield "approvals", f"{len(approvals.by)} of the {approvals.required} needed to merge{given}"
+    elif approvals.by:
+        yield "approved", f"by {listed(approvals.by)}"
+
+
+def _troubled(items: list[ItemReport]) -> list[ItemReport]:
+    """Those that were failing anyway only if there is no other."""
+    failing = [i for i in items if i.transition not in (Transition.FIXED, Transition.CHANGED)]
+    new = [i for i in failing if i.transition is not Transition.STILL_FAILING]
+    return sorted(new or failing, key=lambda item: item.waived)
+
+
+def _troubles(gate: GateReport, items: Sequence[ItemReport], source: Source) -> Iterator[_Row]:
     """The items one by one if they are few, and otherwise by what their messages share."""
     lines = []
     if len(items) > _ITEMS_SHOWN and gate.groups:
@@ -130,12 +182,15 @@ def _troubles(gate: GateReport, items: Sequence[ItemReport]) -> Iterator[_Row]:
             lines.append((group.transition, f"{which}: {group.signature}"))
     elif gate.counts.total:
         for item in items:
-            where = " ".join(filter(None, [item.path, cell_name(item.cell)]))
+            where = " ".join(
+                filter(None, [item.path, cell_name(item.cell), "(waived)" * item.waived])
+            )
             lines.append((item.transition, f"{where}: {item.message}"))
     for transition, line in lines[:_ITEMS_SHOWN]:
         yield Text(), plain(transition, "dim"), plain(line)
     if len(lines) > _ITEMS_SHOWN:
-        yield Text(), Text(), plain("and more; `stackqual serve` shows them all", "dim")
+        more = "and more" if source.gate else "and more; `stackqual serve` shows them all"
+        yield Text(), Text(), plain(more, "dim")
 
 
 def _repro(document: Qualification, gate: GateReport, items: Sequence[ItemReport]) -> list[str]:
@@ -149,11 +204,11 @@ def _repro(document: Qualification, gate: GateReport, items: Sequence[ItemReport
 
 
 def _print_rows(console: Console, rows: Sequence[_Row]) -> None:
-    """A command stands outside the table, which would break it into lines."""
     widths = [max(row[n].cell_len for row in rows if isinstance(row, tuple)) for n in (0, 1)]
     for row in rows:
-        if isinstance(row, list):
-            console.print(Text(f"    {command_line(row)}", "cyan"), soft_wrap=True)
+        if not isinstance(row, tuple):
+            line = Text(command_line(row), "cyan") if isinstance(row, list) else row
+            console.print(Text("    ") + line, soft_wrap=True)
             continue
         table = _grid(columns=3)
         for cell, width in zip(row, widths, strict=False):
@@ -170,7 +225,7 @@ def _print_reasons(console: Console, reasons: Sequence[Reason], notes: Sequence[
         console.print(_indented(Text.assemble(("Next: ", "cyan"), plain(reason.next_step))))
 
 
-def _layers(documents: list[Qualification]) -> Table:
+def _layers(documents: Sequence[Qualification]) -> Table:
     table = _grid(columns=3)
     for document in documents:
         name = plain(short_name(document.pull), "bold")
@@ -186,8 +241,8 @@ def _heading(stack: Stack) -> Text:
     return Text("  ").join(parts)
 
 
-def _log(context: Context, blob: str) -> Text:
-    return plain(f"log: {context.blobs.path(blob)}", "dim")
+def _log(source: Source, id: int, blob: str) -> Text:
+    return plain(f"log: {source.log(id, blob)}", "dim")
 
 
 def _grid(columns: int = 2) -> Table:

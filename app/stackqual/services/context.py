@@ -52,6 +52,8 @@ class Context:
                 raise
         self.advanced = threading.Event()
         """Set whenever this process stores a judgement, so that one who waits need not poll."""
+        self.stopping = threading.Event()
+        """Set before the web service stops, so that requests which wait are answered."""
         self.send: Callable[[TaskName], object] = lambda name: None
         """Call it after the commit. With no workers here, the sweep of those elsewhere serves."""
 

@@ -9,7 +9,7 @@ from sqlalchemy import select
 from stackqual.domain.facts import Fault
 from stackqual.domain.jobs import Task
 from stackqual.services.context import Context, TaskName
-from stackqual.store import evidence, jobs
+from stackqual.store import evidence, jobs, timings, workers
 from stackqual.store.columns import now
 from stackqual.store.evidence import Result
 from stackqual.store.jobs import Lease
@@ -29,6 +29,8 @@ def claim(context: Context, run: str, holder: str) -> Claim | None:
     with context.database.read() as session:
         if jobs.waiting(session, run, settings.labels) is None:
             return None
+        if workers.is_draining(session, holder):
+            return None
     with context.database.write() as session:
         lease = jobs.claim(session, run, settings.labels, holder, settings.lease_seconds)
     if lease is None:
@@ -42,13 +44,26 @@ def claim(context: Context, run: str, holder: str) -> Claim | None:
     return Claim(lease, [(task, attempt) for task, attempt in attempts if attempt])
 
 
-def heartbeat(context: Context, lease: Lease, results: Sequence[Result], left: int) -> bool:
-    """Record results and renew the lease. False tells the worker to stop."""
+def heartbeat(
+    context: Context,
+    lease: Lease,
+    results: Sequence[Result],
+    left: int,
+    *,
+    todo: int | None = None,
+    tail: str | None = None,
+) -> bool:
+    """Record results and renew the lease. False tells the worker to stop.
+
+    ``todo`` is how many tasks the claim began with.
+    """
     with context.database.write() as session:
         if (job := jobs.held(session, lease)) is None:
             return False
         evidence.append(session, lease.job.recipe.key, results)
-        job.done = job.size - left
+        job.done, job.tail = job.size - left, tail or job.tail
+        if todo is not None:
+            job.done_at_start = job.size - todo  # What was known already took no time.
         job.expires_at = now() + timedelta(seconds=context.settings.lease_seconds)
         return jobs.is_wanted(session, job)
 
@@ -63,6 +78,10 @@ def end(
         evidence.append(session, claimed.lease.job.recipe.key, results)
         job.done = job.size - left
         if not left:
+            # A build that broke off says nothing of how long one takes.
+            broke_off = job.size == 1 and not all(run.ok for _, _, run in results)
+            if claimed.todo and not broke_off:
+                timings.record(session, job, len(claimed.todo))
             jobs.finish(session, job)
         else:
             if left < len(claimed.todo):

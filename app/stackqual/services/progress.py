@@ -6,7 +6,6 @@ from sqlalchemy.orm import Session
 
 from stackqual.domain.document import Qualification
 from stackqual.domain.reports import ItemReport
-from stackqual.domain.transitions import Transition
 from stackqual.services.context import Context
 from stackqual.services.documents import document, find_pull, pull_document
 from stackqual.store import jobs, qualifications
@@ -35,12 +34,9 @@ def pulls_progress(context: Context, repo: str, numbers: list[int]) -> list[Prog
         return [_progress(session, pull_document(session, row)) for row in rows]
 
 
-def troubled_items(context: Context, qualification: int, gate: str, most: int) -> list[ItemReport]:
-    """The gravest of a gate's items; those that were failing anyway only if there is no other."""
+def gravest_items(context: Context, qualification: int, gate: str, most: int) -> list[ItemReport]:
     with context.database.read() as session:
-        items = qualifications.items(session, qualification, gate, limit=most)
-    failing = [i for i in items if i.transition not in (Transition.FIXED, Transition.CHANGED)]
-    return [i for i in failing if i.transition is not Transition.STILL_FAILING] or failing
+        return qualifications.items(session, qualification, gate, limit=most)
 
 
 def _progress(session: Session, document: Qualification) -> Progress:

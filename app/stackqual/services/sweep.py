@@ -11,7 +11,7 @@ from stackqual.services import refresh
 from stackqual.services.advance import dirty, new_token, supersede
 from stackqual.services.context import Context, TaskName
 from stackqual.services.duties import DUTIES
-from stackqual.store import jobs
+from stackqual.store import jobs, workers
 from stackqual.store.columns import now
 from stackqual.store.qualifications import SERVICE, UNSETTLED
 from stackqual.store.tables import JobRow, QualificationRow, WantRow
@@ -54,6 +54,7 @@ def clear_up_after(context: Context, process: str) -> None:
             supersede(session, row, "the check was interrupted")
         for job in session.scalars(jobs.leased(JobRow.holder == process)).all():
             jobs.release(session, job)
+        workers.forget(session, process)
 
 
 def resume_service(context: Context) -> None:

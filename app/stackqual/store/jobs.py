@@ -72,7 +72,7 @@ def _best_waiting() -> Select[str]:
         .join(WantRow)
         .where(WantRow.run == bindparam("run"), JobRow.not_before <= bindparam("now"))
         .where(~lane_is_busy, JobRow.labels.not_in(bindparam("beyond", expanding=True)))
-        .order_by(WantRow.priority, JobRow.not_before)
+        .order_by(WantRow.priority, JobRow.not_before, JobRow.digest)
         .limit(1)
     )
 
@@ -94,6 +94,7 @@ def claim(
         update(JobRow)
         .where(JobRow.digest == digest, JobRow.lease.is_(None))
         .values(lease=token, holder=holder, expires_at=until)
+        .values(started_at=now(), done_at_start=JobRow.done)
         .returning(JobRow.spec)
     )
     return job and Lease(digest, token, job)
@@ -134,7 +135,7 @@ def release(session: Session, job: JobRow, fault: Fault | None = None) -> None:
     if job.tries >= MOST_TRIES or not is_wanted(session, job):
         finish(session, job, fault)
         return
-    job.lease = job.holder = job.expires_at = None
+    job.lease = job.holder = job.expires_at = job.started_at = job.tail = None
     job.not_before = now() + timedelta(seconds=0.25 * job.tries)
 
 

@@ -18,7 +18,9 @@ from stackqual.web.dashboard import (
     references,
     workers,
 )
+from stackqual.web.etags import ETags
 from stackqual.web.middleware import BodyLimit, KnownHosts, SecurityHeaders
+from stackqual.web.waiting import Waiters
 
 _DASHBOARD = (workers, evidence, pages, forms, diffs, findings, decisions, references)
 
@@ -34,7 +36,9 @@ def create_app(context: Context) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.context = context
+    app.state.waiters = Waiters()
     errors.install(app)
+    app.add_middleware(ETags)
     app.add_middleware(BodyLimit)
     app.add_middleware(KnownHosts)
     app.add_middleware(SecurityHeaders)

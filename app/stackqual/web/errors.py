@@ -12,6 +12,7 @@ from starlette.requests import ClientDisconnect
 
 from stackqual.domain.errors import MachineFaultError, NotFoundError, StackqualError
 from stackqual.domain.records import Record
+from stackqual.services.awaited import OtherHeadError
 from stackqual.web.dashboard.rendering import render
 
 _FOR_PROGRAMS = ("/api/", "/webhooks/", "/healthz", "/metrics", "/openapi.json")
@@ -48,6 +49,10 @@ def install(app: FastAPI) -> None:
     @app.exception_handler(StackqualError)
     def refused(request: Request, error: StackqualError) -> Response:
         return answer(request, 404 if isinstance(error, NotFoundError) else 400, str(error))
+
+    @app.exception_handler(OtherHeadError)
+    def moved(request: Request, error: OtherHeadError) -> Response:
+        return answer(request, 409, str(error))
 
     @app.exception_handler(RequestValidationError)
     def invalid(request: Request, error: RequestValidationError) -> Response:

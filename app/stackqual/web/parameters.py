@@ -10,6 +10,7 @@ from stackqual.services.views.paging import Window
 LARGEST = 2**31 - 1
 
 Number = Annotated[int, Path(ge=1, le=LARGEST)]
+WorkerName = Annotated[str, Path(pattern=r"^[A-Za-z0-9_.-]{1,100}$")]
 PageNumber = Annotated[int, Query(ge=1, le=LARGEST)]
 
 

@@ -200,6 +200,10 @@ class ItemRow(Base):
     gate: Mapped[str] = mapped_column(primary_key=True)
     position: Mapped[int] = mapped_column(primary_key=True)
     transition: Mapped[str]
+    folded_path: Mapped[str] = mapped_column(default="")
+    """For searching. This and the next two repeat the report, so that SQL can filter."""
+    cell: Mapped[str] = mapped_column(default="")
+    signature_key: Mapped[str] = mapped_column(default="")
     report: Mapped[ItemReport]
 
 

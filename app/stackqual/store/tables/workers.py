@@ -1,1 +1,42 @@
-"""The workers that have been heard from."""
+"""The workers that have been heard from, and how long their jobs took."""
+
+from datetime import datetime
+
+from sqlalchemy import JSON, ForeignKey, Index
+from sqlalchemy.orm import Mapped, mapped_column
+
+from stackqual.store.columns import now
+from stackqual.store.tables.core import Base
+
+
+class WorkerRow(Base):
+    __tablename__ = "workers"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    """As in a job's ``holder``."""
+    run: Mapped[str]
+    """The ``check`` that it works for, or empty for the service."""
+    host: Mapped[str]
+    labels: Mapped[list[str]] = mapped_column(JSON)
+    slots: Mapped[int]
+    sandboxed: Mapped[bool]
+    version: Mapped[str]
+    started_at: Mapped[datetime] = mapped_column(default=now)
+    last_seen: Mapped[datetime] = mapped_column(default=now)
+    draining: Mapped[bool] = mapped_column(default=False)
+    """It finishes the jobs that it holds and claims no more."""
+
+
+class TimingRow(Base):
+    """One finished job. It tells time remaining, and is no evidence."""
+
+    __tablename__ = "timings"
+    __table_args__ = (Index(None, "repository_id", "purpose", "qualification_id"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    repository_id: Mapped[int] = mapped_column(ForeignKey("repositories.id"))
+    purpose: Mapped[str]
+    qualification_id: Mapped[int] = mapped_column(ForeignKey("qualifications.id"))
+    runs: Mapped[int]
+    started_at: Mapped[datetime]
+    ended_at: Mapped[datetime]

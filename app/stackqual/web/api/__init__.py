@@ -15,6 +15,7 @@ from stackqual.web.api import (
     qualifications,
     references,
     repositories,
+    stacks,
     workers,
 )
 from stackqual.web.errors import DOCUMENTED
@@ -24,6 +25,7 @@ for _module in (
     repositories,
     pulls,
     edits,
+    stacks,
     qualifications,
     items,
     diffs,

@@ -1,22 +1,33 @@
 """Pulls: where each stands, and requests to qualify one again."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Depends, Query, Request
 from pydantic import ConfigDict, Field, StringConstraints
+from starlette.concurrency import run_in_threadpool
 
 from stackqual.domain.document import Qualification
 from stackqual.domain.facts import Rerun
-from stackqual.domain.pulls import PullState
 from stackqual.domain.records import Record
 from stackqual.services import approvals
+from stackqual.services.awaited import Awaited, PresentQualification, present
 from stackqual.services.reruns import request_rerun
 from stackqual.services.views import history, qualifications, repositories
+from stackqual.services.views.inbox import PullFilter
 from stackqual.services.views.paging import Page
-from stackqual.web.access import RepoName, Reviewer
+from stackqual.web.access import Asking, RepoName, Reviewer
 from stackqual.web.parameters import AppContext, Number, Paging
+from stackqual.web.waiting import Waiters
 
 router = APIRouter(prefix="/repos/{owner}/{name}/pulls", tags=["pulls"])
+
+Wait = Annotated[
+    float, Query(ge=0, le=300, description="Seconds to wait, at most, for `stack_verdict`.")
+]
+Head = Annotated[
+    str | None,
+    Query(pattern="^[0-9a-fA-F]{7,64}$", description="Answer 409 unless this is the pull's head."),
+]
 
 
 class RerunRequest(Record):
@@ -36,16 +47,30 @@ class ApprovalRequest(Record):
 
 @router.get("")
 def list_pulls(
-    context: AppContext, repo: RepoName, window: Paging, state: Literal[PullState, "all"] = "open"
+    context: AppContext, repo: RepoName, window: Paging, wanted: Annotated[PullFilter, Depends()]
 ) -> Page[repositories.PullSummary]:
     """Those most recently heard of come first."""
-    return repositories.pulls(context, repo, None if state == "all" else state, window)
+    return repositories.pulls(context, repo, wanted, window)
 
 
 @router.get("/{number}/qualification")
-def get_pull_qualification(context: AppContext, repo: RepoName, number: Number) -> Qualification:
-    """The pull's qualification at its present head."""
-    return qualifications.of_pull(context, repo, number)
+async def get_pull_qualification(
+    request: Request,
+    access: Asking,
+    repo: RepoName,
+    number: Number,
+    wait: Wait = 0,
+    head: Head = None,
+) -> PresentQualification:
+    """The pull's qualification at its present head. After a wait it may still be unfinished."""
+    wanted = Awaited(repo, number, head and head.lower())
+    if not wait:
+        return await run_in_threadpool(present, access.context, wanted)
+    waiters: Waiters = request.app.state.waiters
+    try:
+        return await waiters.verdict(request, access.context, wanted, wait)
+    finally:
+        await run_in_threadpool(access.repository, repo)  # It may have been closed meanwhile.
 
 
 @router.get("/{number}/qualifications")

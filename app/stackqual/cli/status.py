@@ -1,0 +1,119 @@
+"""``status``: what a running service says of a pull."""
+
+import re
+import time
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import quote
+
+import typer
+
+from stackqual.cli.local import Json, Name
+from stackqual.cli.options import JunitPath, MarkdownPath, empty_reports
+from stackqual.cli.terminal import console, say
+from stackqual.domain.errors import NotFoundError, StackqualError
+
+_USUAL_TIMEOUT = 3600
+_NUMBER = r"0*(?P<number>[1-9]\d{0,8})"
+_NAMED = re.compile(rf"(?:(?P<repo>[^/#]+/[^/#]+)?#)?{_NUMBER}", re.ASCII)
+_ADDRESS = re.compile(
+    rf"(?P<service>https?://[^?#]+?)/(?P<repo>[^/?#]+/[^/?#]+)/pull/{_NUMBER}(?:[/?#].*)?", re.ASCII
+)
+
+
+def status(
+    pull: Annotated[
+        str, typer.Argument(metavar="PULL", help="A number, OWNER/NAME#N, or a pull's address.")
+    ],
+    url: Annotated[
+        str | None,
+        typer.Option("--url", metavar="URL", envvar="STACKQUAL_URL", help="The service."),
+    ] = None,
+    name: Name = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait for the stack's verdict.")] = False,
+    timeout: Annotated[
+        int | None,
+        typer.Option(
+            metavar="SECONDS",
+            min=0,
+            max=10**7,
+            help=f"How long to wait; by default {_USUAL_TIMEOUT}. Implies --wait.",
+        ),
+    ] = None,
+    head: Annotated[
+        str | None, typer.Option(metavar="SHA", help="Accept a verdict only for this commit.")
+    ] = None,
+    as_json: Json = False,
+    markdown: MarkdownPath = None,
+    junit: JunitPath = None,
+    home: Annotated[Path | None, typer.Option(hidden=True)] = None,
+) -> None:
+    """Ask a running service for a pull's verdict. A private repository needs STACKQUAL_TOKEN.
+
+    Exits 0 if the whole stack passes, 1 if it fails, 2 on wrong use, and 3 if it is inconclusive,
+    unfinished or out of date, or the service cannot be reached.
+    """
+    from stackqual.cli import remote_stack
+    from stackqual.cli.remote import Remote
+    from stackqual.cli.summary import Source, print_check
+
+    empty_reports(markdown, junit)
+    if head is not None and not re.fullmatch(r"[0-9a-fA-F]{7,64}", head):
+        raise StackqualError(f"--head takes a commit's id, as from `git rev-parse`, not {head!r}.")
+    wanted, service = _find(pull, name, url)
+    seconds = timeout if timeout is not None else _USUAL_TIMEOUT * wait
+    with Remote(service, with_token=bool(url), deadline=time.monotonic() + seconds) as remote:
+        try:
+            stack = remote_stack.follow(remote, wanted, head and head.lower())
+        except NotFoundError as error:
+            hint = "\nA private repository needs STACKQUAL_TOKEN, and --url or STACKQUAL_URL."
+            raise NotFoundError(f"{error}{'' if remote.has_token else hint}") from error
+        top = stack.top
+        if head and not top.head.startswith(head.lower()):
+            raise StackqualError(f"{remote.url} answered for another head; it may be too old.")
+        for path, export in ((markdown, "report.md"), (junit, "junit.xml")):
+            if path and top.id:
+                path.write_bytes(remote.get(f"/qualifications/{top.id}/{export}"))
+            elif path:
+                say(f"{path} is left empty, since the pull has no qualification yet.")
+        doubt = stack.doubt
+        if doubt and seconds and not remote.seconds_left:
+            doubt += f" Gave up after {seconds:,} s."
+        if as_json:
+            print(top.model_dump_json(indent=2))
+            if doubt:
+                say(doubt)
+        else:
+            pages = f"{remote.url}/qualifications"
+            source = Source(
+                items=partial(remote_stack.items, remote),
+                log=lambda id, blob: f"{pages}/{id}/logs/{blob}",
+                gate=lambda id, gate: f"{pages}/{id}/gates/{quote(gate, safe='')}",
+            )
+            print_check(console(), source, [*stack.below, top], doubt)
+    raise typer.Exit(stack.exit_code)
+
+
+def _find(word: str, name: str | None, url: str | None) -> tuple[str, str]:
+    """The pull's name, and the service to ask. An address never overrides the configured one."""
+    from stackqual.domain.pulls import check_repo_name, pull_name
+    from stackqual.services.exposure import host_of
+
+    if not (found := _NAMED.fullmatch(word) or _ADDRESS.fullmatch(word)):
+        raise StackqualError(f"{word!r} is no pull; give its number, OWNER/NAME#N or its address.")
+    if name and found["repo"] and name.lower() != found["repo"].lower():
+        raise StackqualError(f"The pull is in {found['repo']}, but --name says {name}.")
+    service = url or found.groupdict().get("service")
+    if not service or (not url and host_of(service).removeprefix("www.") == "github.com"):
+        raise StackqualError("Say where the service is, with --url or STACKQUAL_URL.")
+    repo = check_repo_name(found["repo"] or name or _name_of_origin())
+    return pull_name(repo, int(found["number"])), service
+
+
+def _name_of_origin() -> str:
+    from stackqual.git.origin import hosted_name
+
+    if name := hosted_name(Path()):
+        return name
+    raise StackqualError("No `origin` here names the repository; give it as --name OWNER/NAME.")

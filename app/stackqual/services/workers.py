@@ -1,0 +1,39 @@
+"""Workers say that they are there, and the operator drains them."""
+
+from dataclasses import asdict, dataclass
+
+from stackqual.domain.errors import NotFoundError, StackqualError
+from stackqual.services.context import Context, TaskName
+from stackqual.store import audit
+from stackqual.store.columns import now
+from stackqual.store.qualifications import SERVICE
+from stackqual.store.tables.workers import WorkerRow
+
+
+@dataclass(frozen=True)
+class Identity:
+    name: str
+    run: str
+    host: str
+    labels: list[str]
+    slots: int
+    sandboxed: bool
+    version: str
+
+
+def report(context: Context, worker: Identity) -> None:
+    """Only the worker itself adds its row. Whether it drains is left as it is."""
+    with context.database.write() as session:
+        session.merge(WorkerRow(**asdict(worker), last_seen=now()))
+
+
+def set_draining(context: Context, name: str, draining: bool, by: str) -> None:
+    with context.database.write() as session:
+        if (row := session.get(WorkerRow, name, with_for_update=True)) is None:
+            raise NotFoundError(f"There is no worker {name!r}; it may have stopped.")
+        if row.run != SERVICE:
+            raise StackqualError(f"Worker {name} belongs to a `stackqual check`; interrupt that.")
+        if row.draining != draining:
+            row.draining = draining
+            audit.record_in(session, None, by, "drain" if draining else "resume", name)
+    context.send(TaskName.WORK)
