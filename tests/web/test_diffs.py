@@ -6,7 +6,9 @@ import re
 
 import pytest
 
+from stackqual.git.program import git
 from stackqual.services.refresh import refresh
+from stackqual.web.dashboard import highlighting
 from tests.support.desk import Desk
 from tests.web.site import PULLS, REPO, Site
 
@@ -56,7 +58,8 @@ class Reader(Site):
 
 
 @pytest.fixture
-def reader(server, project):
+def reader(server, project, monkeypatch):
+    monkeypatch.setattr(highlighting, "_SECONDS", 120)  # A busy machine must not lose colours.
     app, client = server
     project.start(**{"code.py": numbered(60), "other.txt": numbered(9), "logo.bin": b"\0one"})
     desk = Desk(project)
@@ -93,6 +96,17 @@ def test_a_pull_without_a_candidate_still_has_its_own_change(reader):
     assert list(reader.files(2)) == ["two.txt"]
     assert (reader.json(2)["estimated"], reader.json(3)["estimated"]) == (True, False)
     assert reader.changes(3, "code.py") == [("-line 30", None), ("+mine", 30)]
+
+
+def test_a_start_that_no_branch_holds_outlives_garbage_collection(reader):
+    reader.open(1, {"one.txt": "1\n"})
+    reader.open(2, {"two.txt": "2\n"})
+    reader.project.pull(3, {"three.txt": "3\n"}, start="pr1", body="Depends on #1, #2")
+    reader.project.git("merge", "-q", "--no-edit", "pr2")
+    reader.push(3)
+    git(reader.context.mirror(REPO).path, "gc", "--quiet", "--prune=now")
+    assert list(reader.files(3)) == ["three.txt"]
+    assert not reader.json(3)["estimated"]
 
 
 def test_two_revisions_differ_by_what_the_author_did_alone(reader):

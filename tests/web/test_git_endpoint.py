@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from stackqual.domain.fetching import fetch_command
+from stackqual.git.mirror import Mirror
 from stackqual.git.serving import packet
 from stackqual.services.refresh import refresh
 from stackqual.store import repositories
@@ -86,6 +87,12 @@ def test_candidates_are_fetched_by_ref_and_by_id(served, version):
     pushed = served.git("push", served.remote, "main:refs/heads/pushed")
     assert pushed.returncode
     assert "fetching only" in pushed.stderr
+
+
+def test_another_mirror_takes_what_is_served_and_skips_the_rest(served, tmp_path):
+    candidate, mirror = served.open(1, {"one": "1"}).candidate.commit, Mirror(tmp_path / "worker")
+    mirror.fetch_commits(served.remote, ["1" * 40, candidate])
+    assert mirror.has_commit(candidate)
 
 
 def test_a_shallow_fetch_can_be_deepened(served):
