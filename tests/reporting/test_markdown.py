@@ -12,13 +12,14 @@ from stackqual.domain.markdown import prose
 from stackqual.domain.orders import command_lines
 from stackqual.domain.pulls import Comment, Pull
 from stackqual.github.reports import BODY_BYTES
-from stackqual.services.reporting.markdown import as_markdown
+from stackqual.services.reporting.markdown import as_markdown, as_report
 
 HEAD, BASE = "1" * 40, "2" * 40
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 SECTIONS = [
     *("stackqual: FAIL", "Commits", "Suites", "Items, from baseline to candidate"),
-    *("Other gates", "Artifacts", "Where it ran", "Gates not run"),
+    *("Other gates", "Artifacts", "Where it ran", "Attested, not measured"),
+    *("Waivers", "Gates not run"),
 ]
 PIECES = [
     *("@octocat", "@acme/team", "#12", "GH-12", "acme/other#3", "Fixes #4", "deadbeef12", ":tada:"),
@@ -35,7 +36,10 @@ def document(text="x", many=1, **more):
     group = {"transition": "regressed", "signature": text, "count": 2, "paths": [text] * 5}
     gate = {"name": text, "kind": "corpus", "outcome": "fail", "required": True, "summary": text}
     tests = {"tests": 12, "passed": 7, "failed": 2, "skipped": 1, "unsupported": 2}
+    said = dict.fromkeys(("host", "device", "image", "by", "summary", "link"), text)
+    lab = {"attestations": [said | {"outcome": "fail", "baseline": "pass"}]}
     gates = [
+        gate | {"kind": "external", "attested": True, "detail": lab},
         gate | {"kind": "tests", "detail": tests, "counts": {"total": 12}},
         gate | {"counts": {"total": 2685, "regressed": 2, "same": 2683}, "groups": [group] * many},
         gate | {"kind": "command"},
@@ -54,7 +58,9 @@ def document(text="x", many=1, **more):
         "verdict": "fail",
         "sandboxed": False,
         "reasons": [reason] * many,
-        "notes": [reason] * many,
+        "notes": [reason] * many + [reason | {"code": "waived"}],
+        "waivers": [{"id": 1, "gate": text, "items": [text], "reason": text, "by": text}] * many,
+        "approvals": {"required": 2, "by": [text]},
         "gates": gates * many,
         "prerequisites": [{"pull": "a/b#2", "head": BASE, "source": "text", "merged": False}]
         * many,
@@ -87,6 +93,22 @@ def test_the_report_gives_its_parts_in_order():
     assert '<a href="https://ci.example/acme/widgets/pull/1">' in PARSER.render(text)
     for sandboxed in True, None:
         assert "not sandboxed" not in as_markdown(document(sandboxed=sandboxed, environments=[]))
+
+
+def test_what_people_decided_is_never_folded_away():
+    text = as_markdown(document("unit"))
+    top = text.partition("<details>")[0]
+    assert "**Waived.**" in top
+    assert "**Approvals: 1 of 2 required**, by `unit`." in top
+    assert "**Attested by a lab, not measured:** `unit`." in top
+    assert "> `unit` waived `unit` of `unit`: unit" in text
+
+
+def test_the_export_is_uncut():
+    long = "word " * 300 + "end"
+    reasons = [{"code": "finding_open", "message": long, "next_step": "Repair it."}] * 60
+    text = as_report(document(reasons=reasons))
+    assert (headings(text), text.count(long)) == (SECTIONS, 60)
 
 
 def test_advice_stays_readable_and_can_be_copied():

@@ -7,6 +7,7 @@ import typer
 
 from stackqual.cli.options import Home, PolicyPath, open_context
 from stackqual.cli.terminal import console, plain, say
+from stackqual.domain.errors import StackqualError
 from stackqual.domain.roles import Role
 
 repo = typer.Typer(no_args_is_help=True, help="Register repositories with the service.")
@@ -41,17 +42,26 @@ def add(
 @token.command()
 def create(
     name: Annotated[str, typer.Argument(metavar="NAME", help="Who or what it is for.")],
-    role: Annotated[Role, typer.Option(case_sensitive=False, help="What it may do.")],
+    role: Annotated[Role | None, typer.Option(case_sensitive=False, help="What it may do.")] = None,
     repo: Annotated[
         str | None, typer.Option(metavar="OWNER/NAME", help="Give it the role only there.")
+    ] = None,
+    gate: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="For a lab: it reads, and posts this external gate's results. Can be repeated.",
+        ),
     ] = None,
     home: Home = None,
 ) -> None:
     """Print a new bearer token. It cannot be shown again."""
     from stackqual.services.tokens import create_token
 
+    if role is None and not gate:
+        raise StackqualError(f"Give --role {'|'.join(Role)}, or --gate NAME for a lab.")
     with open_context(home) as context:
-        print(create_token(context, name, role, repo))
+        print(create_token(context, name, role or Role.VIEWER, repo, gate or ()))
 
 
 @token.command("list")
@@ -61,8 +71,12 @@ def list_(home: Home = None) -> None:
 
     with open_context(home) as context:
         tokens = list_tokens(context)
-    rows = [(t.name, t.role, t.repo or "all", f"{t.created_at:%Y-%m-%d %H:%M}") for t in tokens]
-    _print_table(("Name", "Role", "Repository", "Created (UTC)"), rows, "There are no tokens.")
+    rows = [
+        (t.name, t.role, t.repo or "all", f"{t.created_at:%Y-%m-%d %H:%M}", " ".join(t.gates or ()))
+        for t in tokens
+    ]
+    headings = "Name", "Role", "Repository", "Created (UTC)", "Posts for"
+    _print_table(headings, rows, "There are no tokens.")
 
 
 @token.command()

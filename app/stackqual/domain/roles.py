@@ -28,6 +28,8 @@ class Caller:
     """None for a person, whose role in each repository is GitHub's to say."""
     scope: int | None = None
     """The only repository in which ``role`` holds."""
+    gates: tuple[str, ...] = ()
+    """The external gates for which it may post results there. Only a lab's token has any."""
 
     @property
     def runs_the_service(self) -> bool:

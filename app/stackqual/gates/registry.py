@@ -6,6 +6,7 @@ from typing import Any
 from stackqual.gates.benchmark import BenchmarkGate
 from stackqual.gates.command import CommandGate
 from stackqual.gates.corpus import CorpusGate
+from stackqual.gates.external import ExternalGate
 from stackqual.gates.generated import GeneratedGate
 from stackqual.gates.kind import GateKind
 from stackqual.gates.numerical import NumericalGate
@@ -17,6 +18,7 @@ KINDS: dict[str, type[GateKind]] = {
     "benchmark": BenchmarkGate,
     "command": CommandGate,
     "corpus": CorpusGate,
+    "external": ExternalGate,
     "generated": GeneratedGate,
     "numerical": NumericalGate,
     "rewriter": RewriterGate,

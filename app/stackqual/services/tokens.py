@@ -1,7 +1,9 @@
 """Bearer tokens. Only their hashes are stored."""
 
 import hashlib
+import re
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -21,20 +23,39 @@ class Token:
     name: str
     role: str
     repo: str | None
+    gates: list[str] | None
     created_at: datetime
 
 
-def create_token(context: Context, name: str, role: Role, repo: str | None = None) -> str:
+def create_token(
+    context: Context, name: str, role: Role, repo: str | None = None, gates: Sequence[str] = ()
+) -> str:
+    """With gates, it is a lab's."""
     if not name.strip() or not name.isprintable():
         raise StackqualError("A token needs a printable name, such as ci.")
+    if gates := sorted(set(gates)):
+        _check_lab(role, repo, gates)
     token = f"sq_{secrets.token_urlsafe(32)}"
     with context.database.write() as session:
         if session.scalar(select(TokenRow).where(TokenRow.name == name)):
             raise StackqualError(f"A token named {name!r} exists already; choose another name.")
         scope = None if repo is None else repositories.registered(session, repo).id
-        session.add(TokenRow(name=name, role=role, sha256=hashed(token), repository_id=scope))
-        audit.record_in(session, repo, OPERATOR.actor, "create_token", name, role)
+        row = TokenRow(name=name, role=role, sha256=hashed(token), repository_id=scope)
+        row.gates = gates or None
+        session.add(row)
+        detail = f"{role}, posting for {', '.join(gates)}" if gates else role
+        audit.record_in(session, repo, OPERATOR.actor, "create_token", name, detail)
     return token
+
+
+def _check_lab(role: Role, repo: str | None, gates: Sequence[str]) -> None:
+    if repo is None:
+        raise StackqualError("A token with --gate needs --repo OWNER/NAME, whose gate that is.")
+    if role is not Role.VIEWER:
+        raise StackqualError("A token with --gate reads and posts results only; leave out --role.")
+    for gate in gates:
+        if not re.fullmatch(r"\w[\w.+-]{0,63}", gate):
+            raise StackqualError(f"{gate!r} is no name of a gate; give --gate once for each.")
 
 
 def revoke_token(context: Context, name: str) -> None:
@@ -49,7 +70,9 @@ def revoke_token(context: Context, name: str) -> None:
 
 
 def list_tokens(context: Context) -> list[Token]:
-    query = select(TokenRow.name, TokenRow.role, RepositoryRow.name, TokenRow.created_at)
+    query = select(
+        TokenRow.name, TokenRow.role, RepositoryRow.name, TokenRow.gates, TokenRow.created_at
+    )
     query = query.outerjoin_from(TokenRow, RepositoryRow).order_by(TokenRow.name)
     with context.database.read() as session:
         return [Token(*row) for row in session.execute(query)]
@@ -58,7 +81,9 @@ def list_tokens(context: Context) -> list[Token]:
 def holder_of(context: Context, token: str) -> Caller | None:
     with context.database.read() as session:
         row = session.scalar(select(TokenRow).where(TokenRow.sha256 == hashed(token)))
-        return Caller("token", row.name, Role(row.role), row.repository_id) if row else None
+    if row is None:
+        return None
+    return Caller("token", row.name, Role(row.role), row.repository_id, tuple(row.gates or ()))
 
 
 def hashed(secret: str) -> str:

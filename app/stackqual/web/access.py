@@ -3,22 +3,23 @@
 from typing import Annotated
 from urllib.parse import parse_qsl
 
-from fastapi import Depends, HTTPException, Request, params
+from fastapi import Depends, HTTPException, Query, Request, params
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from stackqual.domain.errors import MachineFaultError
+from stackqual.domain.errors import MachineFaultError, NotFoundError
 from stackqual.domain.roles import ANONYMOUS, Caller, Role
 from stackqual.services.access import Access
 from stackqual.services.sessions import signed_in
 from stackqual.services.tokens import holder_of
 from stackqual.store.tables import RepositoryRow
 from stackqual.web import cookies
-from stackqual.web.parameters import AppContext, Number
+from stackqual.web.parameters import LARGEST, AppContext, Number
 
 _bearer = HTTPBearer(auto_error=False, description="A token from `stackqual token create`.")
 _Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
 _CHALLENGE = {"WWW-Authenticate": "Bearer"}
 _READS = ("GET", "HEAD")
+_IN_QUERY = Query(ge=1, le=LARGEST)
 
 
 async def _form(request: Request) -> dict[str, str]:
@@ -76,6 +77,21 @@ def _qualification_id(access: Asking, id: Number) -> int:
     return id
 
 
+def _asked_qualification(
+    access: Asking, repository: Readable, qualification: Annotated[int, _IN_QUERY]
+) -> int:
+    """One of this repository's, be it the service's or what ``check`` stored under its name."""
+    if access.repository_of(qualification).key != repository.key:
+        raise NotFoundError(f"{repository.name} has no qualification {qualification}.")
+    return qualification
+
+
+def _optional_qualification(
+    access: Asking, repository: Readable, qualification: Annotated[int | None, _IN_QUERY] = None
+) -> int | None:
+    return qualification and _asked_qualification(access, repository, qualification)
+
+
 def _needs(role: Role) -> params.Depends:
     def check(access: Asking, repository: Readable) -> str:
         caller = _known(access)
@@ -100,12 +116,25 @@ async def _operator(access: Asking) -> str:
 
 
 async def _signed_in(access: Asking, _repository: Readable) -> Caller:
-    return _known(access)
+    if (caller := _known(access)).gates:
+        raise HTTPException(403, f"{caller.actor} is a lab's token: it reads and posts results.")
+    return caller
+
+
+async def _lab(access: Asking, repository: Readable) -> Caller:
+    """No role will do: whoever would vouch for a gate without a lab has to waive it."""
+    if not (caller := _known(access)).gates or caller.scope != repository.id:
+        command = f"stackqual token create NAME --repo {repository.name} --gate GATE"
+        raise HTTPException(403, f"Only a lab's token posts results; `{command}` makes one.")
+    return caller
 
 
 SignedIn = Annotated[Caller, Depends(_signed_in)]
+Lab = Annotated[Caller, Depends(_lab)]
 RepoName = Annotated[str, Depends(_repo_name)]
 QualificationId = Annotated[int, Depends(_qualification_id)]
+AskedQualification = Annotated[int, Depends(_asked_qualification)]
+OptionalQualification = Annotated[int | None, Depends(_optional_qualification)]
 # The value of each of these is the caller's name for the audit log.
 Reviewer = Annotated[str, _needs(Role.REVIEWER)]
 Maintainer = Annotated[str, _needs(Role.MAINTAINER)]

@@ -1,5 +1,6 @@
 """A qualification document as Markdown."""
 
+import sys
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
@@ -13,19 +14,29 @@ if TYPE_CHECKING:
 
 # Entries of a list and characters of a text. With the last, any document fits a comment.
 _CUTS = ((50, 1000), (20, 500), (8, 300), (3, 200), (1, 80))
+_ALL = sys.maxsize
 
 
 def as_markdown(found: Qualification, url: str | None = None, limit: int | None = None) -> str:
     """To fit ``limit`` bytes, lists and texts are shortened. Every section stays, and whole."""
     for most, width in _CUTS:
-        escapes = {
-            escape.__name__: partial(escape, width=width)
-            for escape in (markdown.code, markdown.cell, markdown.prose)
-        }
-        text = _template().render(escapes, found=found, url=url, most=most).strip() + "\n"
+        text = _rendered(most, width, found=found, url=url, whole=False, superseded=False)
         if limit is None or len(text.encode()) <= limit:
             break
     return text
+
+
+def as_report(found: Qualification, url: str | None = None, *, superseded: bool = False) -> str:
+    """Uncut, and with what the pull's page on GitHub would otherwise tell."""
+    return _rendered(_ALL, _ALL, found=found, url=url, whole=True, superseded=superseded)
+
+
+def _rendered(most: int, width: int, **values: object) -> str:
+    escapes = {
+        escape.__name__: partial(escape, width=width)
+        for escape in (markdown.code, markdown.cell, markdown.prose)
+    }
+    return _template().render(escapes, most=most, **values).strip() + "\n"
 
 
 @cache

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from sqlalchemy import ForeignKey
+from sqlalchemy import JSON, ForeignKey
 from sqlalchemy.orm import Mapped, mapped_column
 
 from stackqual.store.columns import now
@@ -18,6 +18,8 @@ class TokenRow(Base):
     sha256: Mapped[str] = mapped_column(unique=True)
     repository_id: Mapped[int | None] = mapped_column(ForeignKey("repositories.id"))
     """The only repository in which it has its role; null for all."""
+    gates: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True))
+    """The external gates whose results it may post."""
     created_at: Mapped[datetime] = mapped_column(default=now)
 
 
