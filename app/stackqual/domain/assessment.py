@@ -120,7 +120,8 @@ class Assessment:
     def _started(self, name: str, gate: Gate) -> Result:
         requests = self.facts.requests
         free = gate.attested or name in requests.started or name in requests.begun
-        if free or gate.start != "ready" or not self.facts.reviewed.blocking:
+        found = any(finding.number for finding in self.facts.reviewed.blocking)
+        if free or gate.start != "ready" or not found:
             return self._assess(name, gate)
         waiting = Result(Outcome.NOT_RUN, "It waits until no P0 or P1 finding is open.")
         return self._main_build_hold(gate) or self._known(name, gate) or waiting

@@ -70,9 +70,8 @@ def walk(facts: Facts) -> tuple[list[Want], Judgement]:
         )
         return [], _unrun(facts, Policy(), [invalid], "")
     # Its own policy could leave any pull out, and a snapshot must never show a green check.
-    if not (facts.inputs.own_policy or reviewed.snapshots) and (
-        note := out_of_scope(policy, stack)
-    ):
+    scoped = not (facts.inputs.own_policy or reviewed.snapshots)
+    if scoped and (note := out_of_scope(policy, stack)):
         return [], Judgement(state=State.OUT_OF_SCOPE, notes=(note, *reviewed.findings_open()))
     if waiting := [_approval_needed(o) for o in stack.outsiders if o.approved_by is None]:
         return [], _unrun(facts, policy, waiting, "Its code waits for approval.")

@@ -1,14 +1,94 @@
 """Approvals, waivers and leave, which last while a pull's own change is identical."""
 
+import re
 from collections.abc import Callable, Iterable
-from typing import Literal
+from datetime import datetime
+from typing import Annotated, Literal
 
+from pydantic import AfterValidator, ConfigDict, Field, StringConstraints
 from wcmatch import glob
 
 from stackqual.domain.globs import path_matcher
 from stackqual.domain.records import Record
 
 Kind = Literal["approval", "waiver", "own_policy"]
+MOST_ITEMS, MOST_STARS = 200, 6
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f]")
+
+
+def _commit(text: str) -> str:
+    # A prefix would not do: a commit with the same first digits takes seconds to make.
+    if not re.fullmatch(r"[0-9a-f]{40}", text := text.lower()):
+        raise ValueError("give all 40 hex digits of the head that you have read")
+    return text
+
+
+def _line(text: str) -> str:
+    if _CONTROL.search(text):
+        raise ValueError("it holds a control character")
+    return " ".join(text.split())
+
+
+def _reason(text: str) -> str:
+    if not (text := _line(text)):
+        raise ValueError("say why; the verdict will show it")
+    return text
+
+
+def _item(text: str) -> str:
+    _line(text)
+    if not text.strip():
+        raise ValueError("an item's name is empty")
+    if len(re.findall(r"\*+", text)) > MOST_STARS:
+        raise ValueError(f"a pattern has more than {MOST_STARS} wildcards")
+    return text
+
+
+_Reason = Annotated[str, StringConstraints(max_length=1000), AfterValidator(_reason)]
+_Item = Annotated[str, StringConstraints(max_length=1000), AfterValidator(_item)]
+
+
+class Looked(Record):
+    model_config = ConfigDict(extra="forbid")
+
+    head: Annotated[str, StringConstraints(max_length=100), AfterValidator(_commit)]
+    """The full id of the revision that you have read."""
+    change: Annotated[str, StringConstraints(max_length=64)] | None = None
+    """Its qualification's ``change``. Needed only if that head has had more than one."""
+
+
+class ApprovalRequest(Looked):
+    comment: Annotated[str, StringConstraints(max_length=1000), AfterValidator(_line)] = ""
+
+
+class WaiverRequest(Looked):
+    gate: Annotated[str, StringConstraints(max_length=64)]
+    items: tuple[_Item, ...] = Field((), max_length=MOST_ITEMS)
+    """Paths or test names, in which only ``*`` is a wildcard. With none, the whole gate."""
+    reason: _Reason
+
+
+class LeaveRequest(Looked):
+    reason: _Reason
+
+
+class Decision(Record):
+    id: int
+    kind: Kind
+    standing: Literal["holds", "lapsed", "withdrawn"]
+    """``lapsed`` while the own change is not the one that it was made for."""
+    by: str
+    at: datetime
+    head: str
+    change: str | None
+    gate: str | None
+    items: tuple[str, ...]
+    reason: str
+    review: int | None
+    """GitHub's id, for an approval that was given there."""
+    ended: str | None
+    """How it was withdrawn."""
+    ended_at: datetime | None
 
 
 class Waiver(Record):

@@ -18,12 +18,13 @@ class Qualification(Judgement, Stack):
     stack_verdict: Verdict | None = None
     """The worst verdict of this layer and its unmerged chain. Null while that is open."""
     ready: bool = False
-    """It passed, is no draft, every prerequisite has merged, and no requalification is due."""
+    """It passed, is approved and no draft, rests on nothing unmerged, and needs no new run."""
     fresh: bool = True
     """The target has not moved since ``base``, nor since any layer below was judged."""
     requalification_due: bool = False
     """The target has moved in a way that the policy's ``requalify`` minds, or may have."""
     approvals: Approvals = Approvals()
+    """For a merge group, those of the first of its pulls that lacks some."""
     policy: str | None = None
     """Where the policy came from."""
 
@@ -46,6 +47,6 @@ def stack_verdict(own: Standing, chain: Mapping[str, Standing]) -> Verdict | Non
     return worst if worst is Verdict.FAIL and own.state.settled else None
 
 
-def is_ready(stack: Stack, verdict: Verdict | None, due: bool) -> bool:
+def is_ready(stack: Stack, verdict: Verdict | None, due: bool, approvals: Approvals) -> bool:
     landed = all(prerequisite.merged for prerequisite in stack.prerequisites)
-    return verdict is Verdict.PASS and not due and landed and not stack.draft
+    return verdict is Verdict.PASS and not due and landed and not (stack.draft or approvals.lacking)

@@ -66,3 +66,7 @@ class Reason(Record):
     pulls: tuple[str, ...] = ()
     commits: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
+    finding: int | None = None
+    """Its number, for ``finding_open``."""
+    repaired: bool = False
+    """The author has marked that finding as repaired, so a reviewer acts next."""

@@ -38,20 +38,25 @@ class Reviewed:
         return [*self.findings_open(), *self.reference_only(stack)]
 
     def findings_open(self) -> Iterator[Reason]:
-        """One for those that wait for the author, and one for those that wait for a reviewer."""
-        for repaired, state, step in (
-            (False, "open", "The author repairs {} and marks {} as repaired."),
-            (True, "marked as repaired", "A reviewer checks the repair of {} and resolves {}."),
-        ):
-            if found := [one for one in self.blocking if one.repaired == repaired]:
-                noun, verb, them = ("Findings", "are", "them") if found[1:] else _ONE
-                yield Reason(
-                    code=Code.FINDING_OPEN,
-                    message=f"{noun} {listed(map(_named, found), 5)} {verb} {state}.",
-                    next_step=step.format(them, them),
-                    pulls=tuple(dict.fromkeys(one.pull for one in found if one.pull)),
-                    files=tuple(dict.fromkeys(one.file for one in found if one.file))[:100],
-                )
+        for one in self.blocking:
+            if not one.number:  # It is a finding only if its writer turns out to have access.
+                message = f"There may be a {one.severity} finding: {one.title}"
+                step = "Wait: stackqual keeps asking GitHub."
+                yield Reason(code=Code.FINDING_OPEN, message=message, next_step=step)
+                continue
+            where = f" of {one.pull}" if one.pull else ""
+            state = "is marked as repaired" if one.repaired else "is open"
+            yield Reason(
+                code=Code.FINDING_OPEN,
+                message=f"{one.severity} finding {one.number}{where} {state}: {one.title}",
+                next_step="A reviewer checks the repair, and resolves the finding."
+                if one.repaired
+                else "The author repairs it, and marks it as repaired.",
+                pulls=(one.pull,) if one.pull else (),
+                files=(one.file,) if one.file else (),
+                finding=one.number,
+                repaired=one.repaired,
+            )
 
     def reference_only(self, stack: Stack) -> Iterator[Reason]:
         if stack.pull.lower() in map(str.lower, self.snapshots):
@@ -65,11 +70,3 @@ class Reviewed:
         yield Reason(
             code=Code.REFERENCE_ONLY, message=message, next_step=step, pulls=self.snapshots
         )
-
-
-_ONE = "Finding", "is", "it"
-
-
-def _named(finding: BlockingFinding) -> str:
-    where = f" of {finding.pull}" if finding.pull else ""
-    return f"{finding.number}{where} ({finding.severity}: {finding.title[:120]})"

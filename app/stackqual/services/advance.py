@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+from dataclasses import replace
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -16,6 +17,7 @@ from stackqual.store import (
     attestations,
     decisions,
     findings,
+    groups,
     jobs,
     pulls,
     qualifications,
@@ -61,7 +63,9 @@ def advance(context: Context, qualification: int) -> None:
 def rejudge(context: Context, session: Session, pull: PullRow) -> None:
     """In the transaction that records a review, so that no read sees the one without the other."""
     session.flush()
-    if row := qualifications.latest(session, pull.id, qualifications.SERVICE):
+    own = qualifications.latest(session, pull.id, qualifications.SERVICE)
+    for row in filter(None, [own, *groups.holding(session, pull)]):
+        session.refresh(row, with_for_update=True)
         _apply(context, session, row)
     pulls.touch_above(session, pull)
 
@@ -73,12 +77,22 @@ def facts_of(context: Context, session: Session, row: QualificationRow) -> Facts
         requests=row.requests,
         evidence=StoredEvidence(session, context.blobs),
         faults=jobs.faults(session, row.id),
-        reviewed=Reviewed(
-            blocking=findings.blocking(session, row),
-            waivers=decisions.waivers(session, row),
-            attestations=attestations.of_candidate(session, row),
-            snapshots=references.snapshots(session, row),
-        ),
+        reviewed=_reviewed(session, row),
+    )
+
+
+def _reviewed(session: Session, row: QualificationRow) -> Reviewed:
+    """What holds back a queued pull holds back each merge group that would land it."""
+    blocking, snapshots = findings.blocking(session, row), references.snapshots(session, row)
+    for member in groups.members(session, row):
+        name = member.inputs.stack.pull
+        blocking += tuple(replace(one, pull=name) for one in findings.blocking(session, member))
+        snapshots += references.snapshots(session, member)
+    return Reviewed(
+        blocking=blocking,
+        waivers=decisions.waivers(session, row),
+        attestations=attestations.of_candidate(session, row),
+        snapshots=tuple(dict.fromkeys(snapshots)),
     )
 
 
@@ -87,7 +101,14 @@ def _apply(context: Context, session: Session, row: QualificationRow) -> bool:
     row.dirty = False
     if row.superseded:
         return False
-    wants, judgement = walk(facts_of(context, session, row))
+    facts = facts_of(context, session, row)
+    wants, judgement = walk(facts)
+    gates = facts.policy.gates if facts.policy else {}
+    begun = {
+        gate.name for gate in judgement.gates if gate.runs and gates[gate.name].start == "ready"
+    }
+    if not begun <= row.requests.begun:
+        row.requests = row.requests.model_copy(update={"begun": row.requests.begun | begun})
     jobs.set_wants(session, row, wants)
     qualifications.store_judgement(session, row, judgement)
     return bool(wants)

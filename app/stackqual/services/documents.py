@@ -9,12 +9,15 @@ from collections import defaultdict
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from stackqual.domain.decisions import Approvals
 from stackqual.domain.document import Qualification, Standing, is_ready, stack_verdict
 from stackqual.domain.errors import NotFoundError, StackqualError
+from stackqual.domain.facts import Inputs
 from stackqual.domain.pulls import split_name
 from stackqual.domain.reasons import Code, Reason
 from stackqual.domain.reports import State, Verdict
-from stackqual.store import pulls, qualifications, repositories
+from stackqual.gates.policy_file import parse_policy
+from stackqual.store import decisions, groups, pulls, qualifications, repositories
 from stackqual.store.qualifications import SERVICE
 from stackqual.store.tables import PullRow, QualificationRow, RepositoryRow
 
@@ -66,15 +69,34 @@ def document(session: Session, row: QualificationRow) -> Qualification:
     )
     own, chain = Standing(judgement.state, judgement.verdict), _chain(session, row)
     fresh = tip == stack.base and all(layer.same_base for layer in chain.values())
+    approvals = _approvals(session, row)
     return Qualification(
         **dict(stack) | dict(judgement) | {"title": pull.pull.title},
         id=row.id,
         stack_verdict=stack_verdict(own, chain),
-        ready=current and is_ready(stack, judgement.verdict, due),
+        ready=current and is_ready(stack, judgement.verdict, due, approvals),
         fresh=fresh,
         requalification_due=due,
+        approvals=approvals,
         policy=row.inputs.policy.name,
     )
+
+
+def required_approvals(inputs: Inputs) -> int:
+    """A pull's own policy may ask for more than the target's, and never for fewer."""
+    file = inputs.policy
+    asked = 0 if file.error else parse_policy(file.text, file.name).approvals
+    return max(asked, inputs.own_policy.approvals if inputs.own_policy else 0)
+
+
+def _approvals(session: Session, row: QualificationRow) -> Approvals:
+    stack = row.inputs.stack
+    if stack.number is None:
+        each = (_approvals(session, member) for member in groups.members(session, row))
+        return next((approvals for approvals in each if approvals.lacking), Approvals())
+    by = decisions.approvers(session, [stack.change]).get(stack.change, ()) if stack.change else ()
+    required = 0 if row.state == State.OUT_OF_SCOPE else required_approvals(row.inputs)
+    return Approvals(required=required, by=by)
 
 
 def _chain(session: Session, row: QualificationRow) -> dict[str, Standing]:

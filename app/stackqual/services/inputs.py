@@ -1,17 +1,19 @@
 """Freezes a qualification's inputs: its stack, its policy, and what the policy names in git."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from wcmatch import glob
 
+from stackqual.domain.decisions import Leave
 from stackqual.domain.errors import PolicyError
-from stackqual.domain.facts import Inputs, PolicyFile
+from stackqual.domain.facts import Inputs, OwnPolicy, PolicyFile
 from stackqual.domain.globs import path_matcher
 from stackqual.domain.policy import POLICY_FILE, Policy
 from stackqual.domain.pulls import Pull
 from stackqual.domain.stack import Stack
+from stackqual.domain.wording import listed
 from stackqual.gates.policy_file import SIZE_LIMIT, parse_policy, policy_text
 from stackqual.git import trees
 from stackqual.git.mirror import Mirror
@@ -36,9 +38,18 @@ def policy_of(file: PolicyFile) -> Policy | None:
 
 
 def freeze(
-    context: Context, stack: Stack, operators: PolicyFile | None, *, served: bool = False
+    context: Context,
+    stack: Stack,
+    operators: PolicyFile | None,
+    *,
+    served: bool = False,
+    leave: Leave | None = None,
+    meddlers: Sequence[str] = (),
 ) -> Inputs:
-    """Only the service asks who wrote a pull: ``check`` runs what its user names."""
+    """Only the service asks who wrote a pull: ``check`` runs what its user names.
+
+    ``meddlers`` are the prerequisites that change the policy and have no leave of their own.
+    """
     mirror = context.mirror(stack.repo)
     others = candidates_elsewhere(context, stack, served=served)
     elsewhere, obstacles = others.trees, others.obstacles
@@ -51,10 +62,17 @@ def freeze(
     sides = [side.tree for side in (stack.baseline, stack.candidate) if side and elsewhere]
     base_tree = mirror.tree_of(stack.base)
     file = operators or _targets_policy(mirror, stack.target, base_tree)
+    own = None
+    if leave and stack.candidate:
+        usual = policy_of(file) or Policy()
+        kept = {"approvals": usual.approvals, "requalify": usual.requalify}
+        own = OwnPolicy.model_validate({"leave": leave, "operators": bool(operators), **kept})
+        file = operators or _own_policy(mirror, stack.pull, stack.candidate.tree, meddlers)
     inputs = Inputs(
         stack=stack,
         base_tree=base_tree,
         policy=file,
+        own_policy=own,
         elsewhere=elsewhere,
         grafted={tree: with_elsewhere(mirror, tree, elsewhere) for tree in sides},
     )
@@ -74,7 +92,8 @@ def freeze(
     folders = {}
     for name, corpus in policy.corpora.items():
         if not corpus.on_workers:
-            found = (trees.folder_id(mirror, tree, corpus.path) for tree in inputs.trees)
+            holders = [inputs.reference_tree] if own else inputs.trees
+            found = (trees.folder_id(mirror, tree, corpus.path) for tree in holders)
             folders[name] = tuple(dict.fromkeys(filter(None, found)))
     return inputs.model_copy(update={"sources": sources, "folders": folders, "overlays": overlays})
 
@@ -114,6 +133,20 @@ def _targets_policy(mirror: Mirror, target: str, tree: str) -> PolicyFile:
     content = trees.read_file(mirror, tree, POLICY_FILE)
     if content is None:
         error = f"{target} has no {POLICY_FILE}; commit one there, or name a file with --policy."
+        return PolicyFile(name=name, error=error)
+    return _checked(content, name)
+
+
+def _own_policy(mirror: Mirror, pull: str, tree: str, meddlers: Sequence[str]) -> PolicyFile:
+    name = f"{POLICY_FILE} of {pull}"
+    content = trees.read_file(mirror, tree, POLICY_FILE)
+    if content is None:
+        return PolicyFile(name=name, error=f"{pull} has no {POLICY_FILE} to be judged by.")
+    if meddlers:
+        error = (
+            f"Its {POLICY_FILE} holds changes by {listed(meddlers)}, which no maintainer has "
+            "allowed. Give that leave too, or merge it first."
+        )
         return PolicyFile(name=name, error=error)
     return _checked(content, name)
 

@@ -14,15 +14,17 @@ from sqlalchemy import ColumnElement, and_, or_, select
 from sqlalchemy.orm import Session
 
 from stackqual.domain.errors import MachineFaultError, StackqualError
-from stackqual.domain.facts import Inputs, Rerun
+from stackqual.domain.facts import Inputs, PolicyFile, Rerun
+from stackqual.domain.pulls import Pull
 from stackqual.domain.reasons import Code
 from stackqual.domain.stack import Stack
-from stackqual.services import merge_groups, requalification
+from stackqual.services import merge_groups, requalification, review_approvals
 from stackqual.services.advance import new_token, requests_for, supersede
 from stackqual.services.context import Context, TaskName
 from stackqual.services.inputs import freeze, is_from_target, read_policy
+from stackqual.services.own_changes import meddlers, named
 from stackqual.services.resolve import resolve_stack
-from stackqual.store import pulls, qualifications, repositories
+from stackqual.store import decisions, own_changes, pulls, qualifications, repositories
 from stackqual.store.columns import now
 from stackqual.store.qualifications import SERVICE
 from stackqual.store.tables import PullRow, RepositoryRow, TargetRow
@@ -35,8 +37,9 @@ def due(session: Session) -> list[RepositoryRow]:
     moved = select(TargetRow.repository_id).where(or_(_is_pushed(), TargetRow.unweighed))
     stale = select(PullRow.repository_id).where(*_is_due())
     ripe = select(PullRow.repository_id).where(*requalification.is_ripe())
+    reviewed = review_approvals.due().with_only_columns(PullRow.repository_id)
     row = RepositoryRow
-    waiting = or_(row.id.in_(moved), row.id.in_(stale), row.id.in_(ripe))
+    waiting = or_(*(row.id.in_(ids) for ids in (moved, stale, ripe, reviewed)))
     return list(session.scalars(select(row).where(~row.local, waiting)))
 
 
@@ -88,6 +91,7 @@ class _Refresh:
                 log.warning("%s: %s", self.repository.name, error)
                 self._put_off(branch)
         requalification.weigh_moves(self.context, self.repository)
+        review_approvals.weigh(self.context, self.repository, self._stack_at)
 
     def _due(self, condition: ColumnElement[bool]) -> list[PullRow]:
         with self.database.read() as session:
@@ -137,8 +141,25 @@ class _Refresh:
         self.context.send(TaskName.ADVANCE)
 
     def _inputs(self, row: PullRow) -> Inputs:
-        pull, path = pulls.with_history(row), self.repository.policy_path
-        operators = read_policy(Path(path)) if path else None
+        operators = self._operators()
+        stack = self._stack(row, pulls.with_history(row), operators)
+        with self.database.read() as session:
+            leave = decisions.leave(session, stack.change)
+            unallowed = meddlers(session, self.mirror, row, stack) if leave else ()
+        return freeze(self.context, stack, operators, served=True, leave=leave, meddlers=unallowed)
+
+    def _operators(self) -> PolicyFile | None:
+        path = self.repository.policy_path
+        return read_policy(Path(path)) if path else None
+
+    def _stack_at(self, row: PullRow, head: str) -> Stack | None:
+        """For a review of a revision that was never qualified, as at an import."""
+        self.mirror.fetch_commits(self.repository.url, [head])
+        if not self.mirror.has_commit(head):
+            return None
+        return self._stack(row, row.pull.model_copy(update={"head": head}), self._operators())
+
+    def _stack(self, row: PullRow, pull: Pull, operators: PolicyFile | None) -> Stack:
         if pull.number is None:
             stack = merge_groups.stack_of(self.mirror, pull, self._base_of(pull.base_branch))
         else:
@@ -151,7 +172,8 @@ class _Refresh:
                     default_branch=self.repository.default_branch,
                     base_of=self._base_of,
                 )
-        return freeze(self.context, stack, operators, served=True)
+        with self.database.read() as session:
+            return named(session, self.mirror, row, stack)
 
     def _base_of(self, branch: str) -> str:
         return self.bases.get(branch) or self._fetch_target(branch)
@@ -169,13 +191,18 @@ class _Refresh:
         alike = current and not current.superseded and _alike(current.inputs, inputs)
         if alike and row.rerun is None:
             return
-        started = merge_groups.gates_to_start(inputs)
+        started, begun = merge_groups.gates_to_start(inputs), frozenset[str]()
         if current:
             if alike or _same_candidate(current.inputs.stack, inputs.stack):
-                started |= current.requests.started
+                started, begun = started | current.requests.started, current.requests.begun
             supersede(session, current, "a newer qualification took its place")
         requests = requests_for(inputs, self.token, row.rerun, started)
+        requests = requests.model_copy(update={"begun": begun})
         qualifications.add(session, row, SERVICE, inputs, requests)
+        if inputs.stack.number:
+            own_changes.record(session, row.id, inputs.stack)
+            # Their authors' access may have changed, which no event tells.
+            decisions.review_heard(session, row.repository_id, inputs.stack.number)
         row.requalify_at = None
         self._bring_along(session, inputs.stack)
 
@@ -233,6 +260,9 @@ def _alike(old: Inputs, new: Inputs) -> bool:
             findings,
             inputs.elsewhere,
             inputs.policy,
+            inputs.own_policy,
+            stack.change,
+            stack.members,
         )
 
     if old.stack.base == new.stack.base:

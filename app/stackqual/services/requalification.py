@@ -113,10 +113,12 @@ class _Scales:
 
     def _is_due(self, inputs: Inputs, commit: str) -> bool:
         stack, policy = inputs.stack, policy_of(inputs.policy) or Policy()
+        # A pull's own policy may be stricter than the target's, and never laxer.
+        rules = {policy.requalify, (inputs.own_policy or policy).requalify}
         # The queue makes a new merge group itself when it needs one.
-        if commit == stack.base or policy.requalify == "never" or stack.number is None:
+        if commit == stack.base or rules == {"never"} or stack.number is None:
             return False
-        if policy.requalify == "always" or not self._holds(commit, stack.base):
+        if "always" in rules or not self._holds(commit, stack.base):
             return True
         moved = self._paths(stack.base, commit)
         others = stack.layers[:-1] if stack.candidate else stack.layers

@@ -9,10 +9,12 @@ from sqlalchemy.orm import Session
 
 from stackqual.domain import checks
 from stackqual.domain.checks import MERGE_ORDER, QUALIFICATION, Report, Signal
+from stackqual.domain.decisions import Approvals
 from stackqual.domain.document import Qualification, is_ready
 from stackqual.domain.errors import NotFoundError
 from stackqual.domain.pulls import split_name
 from stackqual.domain.reports import State, Verdict
+from stackqual.domain.wording import counted
 from stackqual.github.reports import BODY_BYTES
 from stackqual.services.documents import pull_document
 from stackqual.services.reporting import targets
@@ -65,12 +67,12 @@ def _standing(session: Session, row: PullRow, public_url: str | None) -> Standin
         page = f"/{quote(found.repo)}/pull/{found.number}"
     url = public_url.rstrip("/") + page if public_url else None
     unsound = _unsound(session, row, found) if found.state is State.OUT_OF_SCOPE else []
-    own, order = checks.qualification(found), checks.merge_order(found, unsound)
+    own, order = checks.qualification(found), _merge_order(found, unsound)
     undecided = False
     if found.target and targets.is_being_weighed(session, row.repository_id, found.target):
-        ready = is_ready(found, found.verdict, due=False)
+        ready = is_ready(found, found.verdict, False, found.approvals)
         unmoved = found.model_copy(update={"requalification_due": False, "ready": ready})
-        undecided = not order.green and checks.merge_order(unmoved, unsound).green
+        undecided = not order.green and _merge_order(unmoved, unsound).green
     body = as_markdown(found, url, BODY_BYTES)
     return Standing(
         {
@@ -81,6 +83,23 @@ def _standing(session: Session, row: PullRow, public_url: str | None) -> Standin
         behind=found.requalification_due,
         undecided=undecided,
     )
+
+
+def _merge_order(found: Qualification, unsound: list[str]) -> Report:
+    """Approvals are named when nothing else is awaited."""
+    approvals = found.approvals
+    if not approvals.lacking:
+        return checks.merge_order(found, unsound)
+    ready = is_ready(found, found.verdict, found.requalification_due, Approvals())
+    otherwise = checks.merge_order(found.model_copy(update={"ready": ready}), unsound)
+    if not otherwise.green:
+        return otherwise
+    whose = "the change" if found.number else "a pull in this group"
+    title = (
+        f"Waiting for {counted(approvals.lacking, 'approval')} of {whose}; "
+        f"it has {len(approvals.by)} of {approvals.required}"
+    )
+    return Report(pull=found.pull, signal=Signal.PENDING, title=title)
 
 
 def _document(session: Session, row: PullRow) -> Qualification:
@@ -122,4 +141,5 @@ def _is_sound(session: Session, lower: PullRow, upper: PullRow, above: Qualifica
     )
     if found.requalification_due and not weighing:
         return False
-    return found.state is State.OUT_OF_SCOPE or (found.verdict is Verdict.PASS and not found.draft)
+    passes = found.verdict is Verdict.PASS and not (found.draft or found.approvals.lacking)
+    return passes or found.state is State.OUT_OF_SCOPE

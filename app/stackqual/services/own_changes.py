@@ -1,0 +1,90 @@
+"""Names a stack's own change, so that decisions outlast a rebase that leaves it identical."""
+
+import re
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from stackqual.domain.policy import POLICY_FILE
+from stackqual.domain.pulls import pull_name, split_name
+from stackqual.domain.records import digest
+from stackqual.domain.stack import Layer, Stack
+from stackqual.git import trees
+from stackqual.git.identity import Span, identical
+from stackqual.git.mirror import Mirror
+from stackqual.store import decisions, own_changes, pulls, qualifications
+from stackqual.store.tables import PullRow, RevisionRow
+from stackqual.store.tables.decisions import OwnChangeRow
+
+MOST_COMPARED = 20
+"""Earlier changes of as many files, each of which costs a merge."""
+_QUEUED = re.compile(r"@gh-readonly-queue/.+/pr-(\d{1,10})-\w+")
+
+
+def named(session: Session, mirror: Mirror, row: PullRow, stack: Stack) -> Stack:
+    if stack.number is None:
+        return _named_group(session, mirror, row, stack)
+    if stack.baseline is None or stack.candidate is None:
+        return stack
+    fresh = digest(row.id, stack.pull, stack.target, stack.baseline.tree, stack.candidate.tree)
+    change = _inherited(mirror, own_changes.distinct(session, row.id), stack) or fresh[:32]
+    return stack.model_copy(update={"change": change})
+
+
+def meddlers(session: Session, mirror: Mirror, row: PullRow, stack: Stack) -> list[str]:
+    """The prerequisites that change the policy, with no leave for that change."""
+
+    def policy_at(commit: str) -> bytes | None:
+        return trees.read_file(mirror, mirror.tree_of(commit), POLICY_FILE)
+
+    return [
+        layer.pull
+        for layer in stack.layers[:-1]
+        if policy_at(layer.merge_base) != policy_at(layer.head)
+        and not _has_leave(session, mirror, row.repository_id, layer)
+    ]
+
+
+def _has_leave(session: Session, mirror: Mirror, repository_id: int, layer: Layer) -> bool:
+    """Asked of git, since the layer's own qualification may not have opened yet."""
+    lower = pulls.find(session, repository_id, split_name(layer.pull)[1])
+    return lower is not None and any(
+        decisions.leave(session, known.change)
+        and identical(mirror, _span(known), Span(layer.merge_base, layer.head))
+        for known in own_changes.distinct(session, lower.id)
+    )
+
+
+def _inherited(mirror: Mirror, earlier: list[OwnChangeRow], stack: Stack) -> str | None:
+    """What was decided for one target says nothing of another."""
+    assert stack.baseline is not None
+    assert stack.candidate is not None
+    span = Span(stack.baseline.commit, stack.candidate.commit)
+    alike = [
+        one for one in earlier if (one.target, one.files) == (stack.target, len(stack.changes))
+    ]
+    same = (one.change for one in alike[:MOST_COMPARED] if identical(mirror, _span(one), span))
+    return next(same, None)
+
+
+def _named_group(session: Session, mirror: Mirror, row: PullRow, stack: Stack) -> Stack:
+    """A group has its pull's change only if it lands that and nothing else."""
+    ahead = (
+        select(PullRow.key, RevisionRow.head)
+        .join(RevisionRow)
+        .where(PullRow.repository_id == row.repository_id, ~pulls.IS_PULL)
+        .where(RevisionRow.head.in_(stack.own_commits[:5000]))
+    )
+    keys = [row.key, *sorted(key for key, _ in session.execute(ahead))]
+    numbers = dict.fromkeys(int(found[1]) for key in keys if (found := _QUEUED.fullmatch(key)))
+    members, change = tuple(pull_name(stack.repo, number) for number in numbers), None
+    pull = pulls.find(session, row.repository_id, split_name(members[0])[1]) if members else None
+    if pull and (judged := qualifications.latest(session, pull.id)):
+        present = judged.inputs.stack.change
+        known = [one for one in own_changes.distinct(session, pull.id) if one.change == present]
+        change = _inherited(mirror, known, stack)
+    return stack.model_copy(update={"members": members, "change": change})
+
+
+def _span(known: OwnChangeRow) -> Span:
+    return Span(known.baseline, known.candidate)

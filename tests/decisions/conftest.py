@@ -1,0 +1,3 @@
+from tests.web.conftest import server, site
+
+__all__ = ["server", "site"]

@@ -1,0 +1,179 @@
+"""Decisions through the API and the forms, on real repositories, with gates that really run."""
+
+import pytest
+
+from stackqual.services import merge_groups
+from stackqual.services.advance import advance_dirty
+from stackqual.services.documents import pull_document
+from stackqual.services.leases import trees_in_use
+from stackqual.services.refresh import refresh
+from stackqual.store import repositories
+from stackqual_workers.job_loop import JobLoop
+from stackqual_workers.machine import Machine
+from stackqual_workers.presence import presence
+from stackqual_workers.sandbox import confinement
+from tests.support.desk import Desk
+from tests.support.project import CORPUS_GATE, NAME, tool
+from tests.web.site import PULLS, Site
+
+REFUSES = tool('echo "$1" >> $MARKS/runs; case "$1" in *a.txt) exit 3;; esac')
+POLICY = "approvals = 1\n" + CORPUS_GATE + "refused = { exit = 3 }\n"
+EXPECTED = '[[gates.corpus.expected]]\npaths = ["a.txt"]\nstatus = "refused"\nreason = "Unsafe"\n'
+
+
+class Team(Desk):
+    def work(self):
+        context = self.context
+        refresh(context)
+        with presence(context) as scratch:
+            in_use, confined = lambda: trees_in_use(context), confinement(context.settings)
+            machine = Machine(
+                context.settings, confined, scratch, context.blobs, context.mirror, in_use, None
+            )
+            loop = JobLoop(context, machine, "", scratch.name)
+            for _ in range(8):
+                advance_dirty(context, "")
+                loop.work()
+
+    def push(self, number, files, **more):
+        self.project.pull(number, files, **more)
+        self.announce(number)
+        self.work()
+        return self.peek(number)
+
+    def post(self, number, path, who="maintainer", **body):
+        body = {"head": self.project.pulls[number]["headRefOid"], **body}
+        return self.site.post(f"{PULLS}/{number}/{path}", json=body, headers=self.tokens[who])
+
+    def delete(self, number, path, who="maintainer"):
+        return self.site.client.delete(f"{PULLS}/{number}/{path}", headers=self.tokens[who])
+
+    def standings(self, number):
+        return [d["standing"] for d in self.site.get(f"{PULLS}/{number}/decisions").json()["items"]]
+
+    def queue(self, *numbers):
+        branch = f"gh-readonly-queue/main/pr-{numbers[-1]}-0"
+        self.project.git("checkout", "-q", "-B", branch, "main")
+        for number in numbers:
+            self.project.git("merge", "-q", "--squash", f"pr{number}")
+            head = self.project.commit({}, f"Queue {number}")
+        with self.context.database.write() as session:
+            repository = repositories.registered(session, NAME)
+            merge_groups.record(session, repository, branch, head, "main", gone=False)
+        self.work()
+
+    def groups(self):
+        with self.context.database.read() as session:
+            rows = merge_groups.open_groups(session, repositories.registered(session, NAME))
+            return [pull_document(session, row).verdict for row in rows]
+
+
+@pytest.fixture
+def team(project, server, monkeypatch):
+    monkeypatch.setenv("STACKQUAL_SANDBOX", "off")
+    project.start(POLICY)
+    made = Team(project)
+    with made.context:
+        server[0].state.context = made.context
+        made.site = Site(made.context, server[1])
+        roles = {"maintainer": "maintainer", "reviewer": "reviewer", "author": "reviewer"}
+        made.tokens = {name: made.site.bearer(role, name=name) for name, role in roles.items()}
+        yield made
+
+
+def test_decisions_last_while_the_own_change_is_identical(team):
+    first = team.push(1, {"tool": REFUSES})
+    runs = team.project.marked("runs")
+    assert first.verdict == "fail"
+    assert team.post(1, "waivers", "reviewer", gate="corpus", reason="x").status_code == 403
+    assert team.post(1, "waivers", gate="corpus", items=["a.txt"], reason="Meant").is_success
+    found = team.peek(1)
+    assert (found.verdict, found.ready, found.gates[0].outcome) == ("pass", False, "waived")
+    assert team.post(1, "approvals", "author").status_code == 403
+    id = team.post(1, "approvals", "reviewer").json()["id"]
+    team.work()
+    assert (team.peek(1).ready, team.project.marked("runs")) == (True, runs)
+
+    team.project.git("checkout", "-q", "main")
+    team.project.commit({"other": "x"})
+    assert team.push(1, {"tool": REFUSES}).ready
+    assert team.push(1, {"tool": REFUSES + "\n"}).verdict == "fail"
+    assert team.standings(1) == ["lapsed", "lapsed"]
+    assert "moved on" in team.post(1, "approvals", head=first.head).text
+    assert team.push(1, {"tool": REFUSES}).ready
+    assert team.delete(1, f"approvals/{id}", "author").status_code == 403
+    assert team.delete(1, f"approvals/{id}", "reviewer").json()["standing"] == "withdrawn"
+    assert not team.peek(1).ready
+
+
+def test_a_waiver_follows_its_pull_only_into_a_group_of_its_own(team):
+    team.push(1, {"tool": REFUSES})
+    team.push(2, {"two": "2"})
+    id = team.post(1, "waivers", gate="corpus", items=["a.txt"], reason="Meant").json()["id"]
+    team.queue(1)
+    team.queue(1, 2)
+    assert team.groups() == ["pass", "fail"]
+    team.delete(1, f"waivers/{id}")
+    assert team.groups() == ["fail", "fail"]
+
+
+def test_leave_judges_a_pull_by_its_own_expectations(team):
+    own = POLICY.replace("approvals = 1", 'paths = ["nothing"]') + EXPECTED
+    assert team.push(1, {"tool": REFUSES, "stackqual.toml": own}).verdict == "fail"
+    runs = team.project.marked("runs")
+    id = team.post(1, "own-policy", reason="Refuses on purpose").json()["id"]
+    assert team.peek(1).verdict is None
+    team.work()
+    found = team.peek(1)
+    assert (found.verdict, found.notes[0].code) == ("pass", "own_policy")
+    assert (found.approvals.required, team.project.marked("runs")) == (1, runs)
+
+    team.push(2, {"corpus/a.txt": None}, start="pr1", base="pr1")
+    team.post(2, "own-policy", reason="Drops an item")
+    team.work()
+    assert team.peek(2).gates[0].counts.total == 2
+    team.delete(1, f"own-policy/{id}")
+    assert [team.peek(number).verdict for number in (1, 2)] == [None, None]
+    team.work()
+    assert [team.peek(n).reasons[0].code for n in (1, 2)] == ["gate_failed", "policy_invalid"]
+
+
+def test_a_waived_test_hides_no_other(team):
+    def suite(*failing):
+        cases = "".join(
+            f'<testcase name="t[{n}]">{"<failure/>" * (n in failing)}</testcase>'
+            for n in range(1100)
+        )
+        return {"report.xml": f"<testsuite>{cases}</testsuite>"}
+
+    policy = '[gates.unit]\nkind = "tests"\nrun = "cp report.xml {output}"'
+    team.project.commit({"stackqual.toml": policy, **suite()})
+    found = team.push(1, suite(*range(1, 1100)))
+    assert found.gates[0].counts.regressed == 1099
+    most = [f"*t[{digit}*" for digit in "23456789"] + [f"*t[1*{digit}]" for digit in range(10)]
+    team.post(1, "waivers", gate="unit", items=most, reason="Known")
+    assert "1 test failed" in team.peek(1).reasons[0].message
+    team.post(1, "waivers", gate="unit", items=["t[1]"], reason="Known")
+    assert (team.peek(1).verdict, team.peek(1).gates[0].waived) == ("pass", 1099)
+
+
+def test_the_forms_decide_and_a_refused_one_keeps_what_was_typed(team):
+    found, page = team.push(1, {"tool": REFUSES}), f"/{NAME}/pull/1/decisions"
+    signed_in = team.site.session(None)
+    assert '"corpus" selected' in team.site.get(f"{page}?gate=corpus", headers=signed_in).text
+    assert "<form id=" not in team.site.get(page).text
+
+    def send(path, **fields):
+        data = {"head": found.head, "change": found.change, **fields}
+        return team.site.post(f"{page}/{path}", data=data, headers=signed_in)
+
+    refused = send("waivers", gate="corpus", items="<b>a.txt", reason=" ")
+    assert (refused.status_code, "&lt;b&gt;a.txt" in refused.text) == (400, True)
+    assert send("waivers", gate="corpus", items="a.txt\r\nx", reason="<i>").status_code == 303
+    assert send("approvals").status_code == 303
+    assert team.peek(1).ready
+    assert "<p>&lt;i&gt;</p>" in team.site.get(page).text
+    assert send("waiver/1/withdraw").status_code == 303
+    assert team.peek(1).verdict == "fail"
+    assert send("own-policy", reason="Why").status_code == 303
+    assert team.standings(1) == ["holds", "holds", "withdrawn"]
