@@ -41,7 +41,7 @@ def create_token(
             raise StackqualError(f"A token named {name!r} exists already; choose another name.")
         scope = None if repo is None else repositories.registered(session, repo).id
         row = TokenRow(name=name, role=role, sha256=hashed(token), repository_id=scope)
-        row.gates = gates or None
+        row.gates = list(gates) or None
         session.add(row)
         detail = f"{role}, posting for {', '.join(gates)}" if gates else role
         audit.record_in(session, repo, OPERATOR.actor, "create_token", name, detail)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
+from junitparser import Element, Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
 from stackqual.domain.document import Qualification
 from stackqual.domain.reasons import Reason
@@ -63,19 +63,19 @@ def as_junit(
         "requalification_due": found.requalification_due,
     }
     xml = JUnitXml(_text(f"stackqual {found.pull}"))
-    xml.append(_suite("stackqual", identity, _verdicts(found, superseded)))
+    _append(xml, _suite("stackqual", identity, _verdicts(found, superseded)))
     for gate in found.gates:
         about = {"kind": gate.kind, "required": gate.required, "attested": gate.attested}
         cases = [_gate(found, gate, superseded), *_items(found, gate, items[gate.name])]
-        xml.append(_suite(f"gates.{gate.name}", about, cases))
-    xml.update_statistics()
+        _append(xml, _suite(f"gates.{gate.name}", about, cases))
+    xml.update_statistics()  # type: ignore[no-untyped-call]
     written = io.BytesIO()
     xml.write(written)
     return written.getvalue()
 
 
 def _verdicts(found: Qualification, superseded: bool) -> Iterator[TestCase]:
-    kind, word = _VERDICTS.get(found.verdict, Error), found.verdict or found.state
+    kind, word = _VERDICTS.get(found.verdict, Error), str(found.verdict or found.state)
     message = ": ".join([word, *(reason.message for reason in found.reasons[:1])])
     if superseded:
         kind, word, message = Error, "superseded", _SUPERSEDED
@@ -139,7 +139,7 @@ def _case(name: str, kind: _Kind, word: str, message: str, details: str = "") ->
     if kind:
         result = kind(_text(message), word)
         result.text = _text(details)
-        case.append(result)
+        _append(case, result)
     elif details:
         case.system_out = _text(details)
     return case
@@ -152,8 +152,12 @@ def _suite(name: str, properties: Mapping[str, object], cases: Iterable[TestCase
             suite.add_property(key, _text(str(value).lower() if isinstance(value, bool) else value))
     for case in cases:
         case.classname = name
-        suite.append(case)  # add_testcase would count them all again each time.
+        _append(suite, case)  # add_testcase would count them all again each time.
     return suite
+
+
+def _append(parent: Element, child: Element) -> None:
+    parent.append(child)  # type: ignore[no-untyped-call]
 
 
 def _text(value: object) -> str:
