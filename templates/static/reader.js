@@ -1,6 +1,7 @@
 // What a person is in the middle of, which no update may lose or move.
 
 const FIELDS = "textarea, select, input:not([type=hidden], [type=submit], [type=button])";
+const CONTROLS = "summary, a, button";
 const kept = new Map(); // What the server no longer sends, each with the note that says so.
 
 function isFilledIn(field) {
@@ -62,14 +63,19 @@ export function undisturbed(main, change) {
     .filter((box) => box.scrollTop || box.scrollLeft || read.has(box))
     .map((box) => [box, box.scrollLeft, box.scrollTop]);
   const anchors = anchorsIn(main, [focused, ...read]).map((node) => [node, top(node)]);
+  const controls = new Set(main.querySelectorAll(CONTROLS));
 
   change();
 
+  const heir = heirs(controls, main.querySelectorAll(CONTROLS));
+  for (const [gone, made] of heir) {
+    if (gone.localName === "summary") made.parentNode.open = gone.parentNode.open;
+  }
   for (const [box, left, down] of scrolled) box.scrollTo(left, down);
   for (const tail of main.querySelectorAll("[data-tail]")) {
     if (!read.has(tail)) tail.scrollTop = tail.scrollHeight;
   }
-  if (document.activeElement !== focused) focused.focus({ preventScroll: true });
+  if (document.activeElement !== focused) (heir.get(focused) ?? focused).focus({ preventScroll: true });
   const reaches = (node, offset) => node.isConnected && offset <= (node.length ?? node.childNodes.length);
   if (!isCollapsed && getSelection().toString() !== selected) {
     if (reaches(anchorNode, anchorOffset) && reaches(focusNode, focusOffset)) {
@@ -78,6 +84,14 @@ export function undisturbed(main, change) {
   }
   const [anchor, was] = anchors.find(([node]) => node.getClientRects().length) ?? [];
   if (anchor) scrollBy({ top: top(anchor) - was, behavior: "instant" });
+}
+
+// A control whose surroundings changed beyond recognition was made anew. This finds it by its words.
+function heirs(before, after) {
+  const words = (node) => [node.localName, node.href, node.form?.getAttribute("action"), node.textContent].join();
+  const made = Map.groupBy([...after].filter((node) => !before.has(node)), words);
+  const gone = [...before].filter((node) => !node.isConnected);
+  return new Map(gone.map((node) => [node, made.get(words(node))?.shift()]).filter(([, heir]) => heir));
 }
 
 const top = (node) => node.getBoundingClientRect().top;

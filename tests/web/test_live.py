@@ -9,7 +9,7 @@ from tests.support.service import Service
 MARKUP = "<img src=x onerror=alert(1)>"
 ITEM = f"{MARKUP} & 100%.txt"
 BREAKS_ITEM = f'if grep -q odd "$1"; then echo "error: {MARKUP}"; exit 1; fi'
-HOLDS = 'until [ -e "$MARKS/go" ]; do sleep 0.05; done'
+HOLDS = 'echo "holding $1"; until [ -e "$MARKS/go" ]; do sleep 0.05; done'
 
 
 @pytest.fixture
@@ -23,6 +23,9 @@ def test_the_api_leads_from_a_verdict_to_the_log_and_to_a_rerun(project):
     project.pull(1, {"tool": tool(BREAKS_ITEM)})
     with Service(project) as service:
         service.announce(1)
+        head = project.pulls[1]["headRefOid"]
+        asked = project.run("status", f"{service.url}/{NAME}/pull/1", "--wait", "--head", head)
+        assert (asked.returncode, ITEM in asked.stdout) == (1, True), asked.stderr
         first, get = service.verdict(1), service.http.get
         [item] = get(f"/api/v1/qualifications/{first['id']}/gates/corpus/items").json()["items"]
         assert (item["path"], item["transition"]) == (ITEM, "regressed")
@@ -53,11 +56,16 @@ def test_a_reviewer_on_a_phone_watches_a_pull_fail_and_reads_why(project, page):
     with Service(project) as service:
         service.announce(1, 2)
         page.goto(service.url)
-        expect(page.locator(".stack")).to_have_count(1, timeout=60_000)
+        expect(page.get_by_role("link", name=MARKUP)).to_be_visible(timeout=60_000)
         check_page()
         page.get_by_role("link", name=MARKUP).click()
         expect(page).to_have_url(f"{service.url}/{NAME}/pull/2")
-        expect(page.get_by_role("progressbar")).to_be_visible(timeout=60_000)
+        tail = page.get_by_role("group", name="End of the log of corpus")
+        expect(tail).to_contain_text("holding {scratch}/input/", timeout=60_000)
+        [worker] = service.http.get("/api/v1/workers").json()["items"]
+        [job, *_] = service.http.get("/api/v1/jobs").json()["items"]
+        assert (worker["state"], job["holder"]) == ("busy", worker["name"])
+        check_page()
         page.get_by_text("Own change").click()
 
         (project.marks / "go").touch()
@@ -68,9 +76,9 @@ def test_a_reviewer_on_a_phone_watches_a_pull_fail_and_reads_why(project, page):
         check_page()
 
         verdict.get_by_role("link", name="Gate corpus").click()
-        expect(page.locator(".path code")).to_have_text(ITEM)
+        expect(page.locator("#list .path code")).to_have_text(ITEM)
         check_page()
-        page.get_by_role("link", name="Log of the candidate").click()
+        page.get_by_role("link", name="Log of the candidate").first.click()
         expect(page.locator(".log .alarm")).to_have_text(f"error: {MARKUP}")
         check_page()
         assert complaints == []

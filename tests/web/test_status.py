@@ -171,3 +171,12 @@ def test_the_repository_is_origins(site, status, tmp_path, monkeypatch):
 def test_wrong_use_names_its_cause(status, arguments, options, cause):
     with pytest.raises(StackqualError, match=cause):
         status(*arguments, **options)
+
+
+def test_check_writes_the_same_reports(project, tmp_path):
+    project.start('[gates.unit]\nkind = "command"\nrun = "test ! -e broken"')
+    project.branch("work", {"broken": "x"})
+    done = project.run("check", "--markdown", tmp_path / "r.md", "--junit", tmp_path / "r.xml")
+    assert done.returncode == 1
+    assert "FAIL" in (tmp_path / "r.md").read_text()
+    assert "<failure" in (tmp_path / "r.xml").read_text()

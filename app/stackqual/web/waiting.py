@@ -25,7 +25,8 @@ class Waiters:
         self._waiting: dict[asyncio.Future[None], Awaited] = {}
         self._watcher: asyncio.Task[None] | None = None
         # A crowd that arrives or wakes at once must leave threads for other requests.
-        self._turn = asyncio.Semaphore(1)
+        self._turn = asyncio.Lock()
+        self._unbegun: dict[tuple[Awaited, bool], asyncio.Task[PresentQualification | None]] = {}
 
     def __len__(self) -> int:
         return len(self._waiting)
@@ -38,15 +39,28 @@ class Waiters:
         gone = asyncio.create_task(_disconnected(request))
         try:
             while True:
-                async with self._turn:
-                    left = deadline - time.monotonic()
-                    if left <= 0 or gone.done() or context.stopping.is_set():
-                        return await run_in_threadpool(awaited.present, context, wanted)
-                    if found := await run_in_threadpool(awaited.if_decided, context, wanted):
-                        return found
-                await self._pause(context, wanted, gone, left)
+                last = time.monotonic() >= deadline or gone.done() or context.stopping.is_set()
+                if found := await self._look(context, wanted, last):
+                    return found
+                await self._pause(context, wanted, gone, deadline - time.monotonic())
         finally:
             gone.cancel()
+
+    async def _look(
+        self, context: Context, wanted: Awaited, last: bool
+    ) -> PresentQualification | None:
+        """Those who ask alike share a read, but only one that begins after they have asked."""
+
+        async def read() -> PresentQualification | None:
+            async with self._turn:
+                del self._unbegun[wanted, last]
+                if last or context.stopping.is_set():
+                    return await run_in_threadpool(awaited.present, context, wanted)
+                return await run_in_threadpool(awaited.if_decided, context, wanted)
+
+        if (wanted, last) not in self._unbegun:
+            self._unbegun[wanted, last] = asyncio.create_task(read())
+        return await asyncio.shield(self._unbegun[wanted, last])
 
     async def _pause(
         self, context: Context, wanted: Awaited, gone: asyncio.Task[None], seconds: float
@@ -59,7 +73,7 @@ class Waiters:
             await asyncio.wait([woken, gone], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         finally:
             self._waiting.pop(woken, None)
-            if not self._waiting:
+            if self._watcher and not self._waiting:
                 self._watcher.cancel()
                 self._watcher = None
 
