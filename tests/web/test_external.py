@@ -207,6 +207,28 @@ def test_a_snapshot_holds_itself_and_all_that_rest_on_it(lab):
     assert [lab.standing(n) for n in (1, 2, 3)] == [("pass",)] * 3
 
 
+def test_the_forms_mark_and_unmark_a_snapshot(lab):
+    by, address = lab.session(None), f"/{REPO}/pull/1/snapshot"
+    refused = lab.post(f"{address}?qualification=1", data={"reason": "x" * 1001}, headers=by)
+    assert (refused.status_code, "x" * 1001 in refused.text) == (400, True)
+    assert lab.post(address, data={"reason": "Kept"}, headers=by).status_code == 303
+    assert "reference_only" in lab.standing()
+    assert f"{address}/unmark" in lab.get(f"/{REPO}/references/new?qualification=1").text
+    assert lab.post(f"{address}/unmark", headers=by).status_code == 303
+    assert "reference_only" not in lab.standing()
+
+
+def test_a_reference_is_of_a_finished_qualification_of_its_own_repository(lab):
+    lab.register("acme/other")
+    lab.project.pull(2, {"two": "2"})
+    lab.desk.announce(2)
+    unfinished, by = lab.desk.stack(2).id, lab.bearer("maintainer")
+    for api, id, status in (API, unfinished, 400), ("/api/v1/repos/acme/other", 1, 404):
+        body = {"name": "v1", "qualification": id}
+        assert lab.post(f"{api}/references", json=body, headers=by).status_code == status
+    assert lab.get("/acme/other/references/new?qualification=1").status_code == 404
+
+
 def test_settings_for_a_worker_are_refused():
     with pytest.raises(PolicyError, match="takes no start or timeout"):
         parse_policy('[gates.lab]\nkind = "external"\ntimeout = 5\nstart = "manual"', "policy")
