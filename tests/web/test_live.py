@@ -79,7 +79,8 @@ def test_a_reviewer_on_a_phone_watches_a_pull_fail_and_reads_why(project, page):
         expect(page.locator("#list .path code")).to_have_text(ITEM)
         check_page()
         page.get_by_role("link", name="Log of the candidate").first.click()
-        expect(page.locator(".log .alarm")).to_have_text(f"error: {MARKUP}")
+        expect(page.get_by_role("searchbox", name="Search the whole log")).to_be_visible()
+        expect(page.get_by_text(f"error: {MARKUP}", exact=True)).to_be_visible()
         check_page()
         assert complaints == []
         page.goto(service.url)

@@ -28,7 +28,7 @@ def tail(booths: Iterable[Booth], home: Path) -> str | None:
     if not begun:
         return None
     _, argv, log, booth = max(begun, key=lambda command: command[0])
-    folders = {"scratch": os.path.dirname(log), **booth.trees, "home": home}
+    folders = {"scratch": Path(log).parent, **booth.trees, "home": home}
     command = _readable(f"$ {shlex.join(argv)}".replace("\n", " "), folders)
     lines = read_end(log).decode(errors="replace").rstrip().split("\n")[-MOST_LINES:]
     return "\n".join([command, *(_readable(line, folders) for line in lines)]).rstrip()
@@ -49,7 +49,7 @@ def read_end(log: str) -> bytes:
     return b""
 
 
-def _readable(line: str, folders: dict[str, Path | str]) -> str:
+def _readable(line: str, folders: dict[str, Path]) -> str:
     line = line.rstrip("\r").rpartition("\r")[2]  # As a terminal would leave a progress line.
     for name, folder in folders.items():
         line = line.replace(str(folder), f"{{{name}}}")

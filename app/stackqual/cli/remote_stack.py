@@ -14,7 +14,7 @@ from stackqual.cli.terminal import say
 from stackqual.domain.document import Qualification
 from stackqual.domain.errors import NotFoundError
 from stackqual.domain.pulls import PullState, split_name
-from stackqual.domain.reports import ItemReport, State, Verdict
+from stackqual.domain.reports import ItemReport, Outcome, State, Verdict
 from stackqual.domain.wording import listed
 
 _POLL_SECONDS = 20
@@ -85,7 +85,7 @@ def follow(remote: Remote, pull: str, head: str | None) -> RemoteStack:
                 news += [
                     f"{short_name(top.pull)} {gate.name}: {gate.outcome}"
                     for gate in top.gates
-                    if gate.outcome in list(Verdict)
+                    if gate.outcome in (Outcome.PASS, Outcome.FAIL, Outcome.INCONCLUSIVE)
                 ]
         for line in (line for line in news if line not in told):
             told.add(line)

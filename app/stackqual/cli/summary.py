@@ -143,8 +143,8 @@ def _print_layer(console: Console, source: Source, document: Qualification) -> N
         _print_rows(console, rows)
     if decided := list(_decisions(document)):
         console.print()
-        for label, text in decided:
-            console.print(_indented(Text.assemble((f"{label}: ", "bold"), plain(text))))
+        for kind, text in decided:
+            console.print(_indented(Text.assemble((f"{kind}: ", "bold"), plain(text))))
     # A waiver's note would say the same again.
     notes = [note for note in document.notes if note.code is not Code.WAIVED]
     _print_reasons(console, document.reasons, notes)
