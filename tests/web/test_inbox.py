@@ -75,7 +75,7 @@ def test_counts_are_of_all_pages_and_pages_keep_the_filters(site, monkeypatch):
     first = text(site.get("/"))
     assert "5 open pulls" in first
     assert "Needs its author 1 of 2" in first
-    assert "2 of 3 in its stack" in first
+    assert "layer 2 in a stack of 3" in first
     assert "All 5 Ready to merge 1 Needs a reviewer 1" in text(site.get("/?turn=author"))
     assert "All 2 Ready to merge 1 Needs a reviewer 0" in text(site.get("/?author=lowering-dev"))
     assert 'href="?draft=false&amp;page=2"' in site.get("/?draft=false").text

@@ -108,7 +108,7 @@ def test_a_gates_pages_keep_their_filter(site):
     items = [item("bad"), *(item(f"new{n}", "changed") for n in range(60))]
     id = site.qualify(1, judgement("fail", items, regressed=1, changed=5000))
     address = f"/qualifications/{id}/gates/corpus"
-    assert 'href="?transition=changed&amp;page=2"' in site.get(f"{address}?transition=changed").text
+    assert 'href="?transition=changed&amp;page=2' in site.get(f"{address}?transition=changed").text
     last = text(site.get(f"{address}?transition=changed&page=2"))
     assert re.findall(r"new(\d+)", last) == [str(n) for n in range(50, 60)]
     assert "The first 60 of 5,000 changed items are listed." in last

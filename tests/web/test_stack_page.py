@@ -108,7 +108,7 @@ def test_a_reviewer_on_a_phone_searches_and_reads_a_stack_that_lines_up(site, pa
     page.keyboard.press("Enter")
     expect(page.locator(".pulls .layer")).to_have_count(1)
     widths = [page.evaluate("document.documentElement.scrollWidth")]
-    page.get_by_role("link", name="12 of 12 in its stack").click()
+    page.get_by_role("link", name="layer 12 in a stack of 12").click()
     node, row = (
         page.locator(".graph .ring").bounding_box(),
         page.locator("#this-pull").bounding_box(),

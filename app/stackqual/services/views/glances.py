@@ -24,6 +24,7 @@ from stackqual.services.documents import PATIENCE, document, required_approvals
 from stackqual.store import decisions
 from stackqual.store.tables import PullRow, QualificationRow, RepositoryRow, TargetRow
 
+_Row = Row[*tuple[Any, ...]]
 _MOST_PARAMETERS = 5000
 _OF_STACK = ("pull", "draft", "baseline", "candidate", "prerequisites")
 
@@ -86,7 +87,7 @@ def glances(
 
 class _Reader:
     def __init__(
-        self, session: Session, repositories: Collection[int], rows: Sequence[Row[Any]]
+        self, session: Session, repositories: Collection[int], rows: Sequence[_Row]
     ) -> None:
         self.session = session
         fetched = select(TargetRow).where(TargetRow.repository_id.in_(repositories))
@@ -99,7 +100,7 @@ class _Reader:
         for start in range(0, len(changes), _MOST_PARAMETERS):
             self.approvers |= decisions.approvers(session, changes[start:][:_MOST_PARAMETERS])
 
-    def glance(self, row: Row[Any]) -> Glance:
+    def glance(self, row: _Row) -> Glance:
         pull = Listed.model_validate_json(row.pull)
         brief = Brief.model_validate_json(row.judgement) if row.judgement else Brief()
         verdict: Verdict | State | None = None
@@ -126,7 +127,7 @@ class _Reader:
             row.id, row.repository_id, pull, row.local, known, turn, verdict, below, undeclared
         )
 
-    def _completed(self, brief: Brief, row: Row[Any], inputs: Inputs) -> Brief:
+    def _completed(self, brief: Brief, row: _Row, inputs: Inputs) -> Brief:
         stack = inputs.stack
         known = {name: getattr(stack, name) for name in _OF_STACK}
         if brief.verdict is Verdict.PASS:

@@ -65,9 +65,8 @@ class Row:
     layer: Layer
     turn: Turn
     below: list[str]
-    position: int
-    """In its stack of open pulls, from 1 at the bottom."""
     stack_size: int
+    """How many of the listed state are connected to it, itself included."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +98,7 @@ def inbox(
                 standing_layer(session, session.get_one(PullRow, one.id)),
                 one.turn,
                 one.below,
-                *places[one.id][1:],
+                places[one.id][2],
             )
             for one in found[window.offset : window.offset + window.per_page]
         ]

@@ -112,9 +112,9 @@ class _Walk:
             self.members[name] = Member(pull=name, standing="unknown")
             return [], set()
         row = qualifications.latest(self.session, pull.id)
-        layer = self.layers[name] = standing_layer(self.session, pull)
-        judged = layer_of(self.session, row) if row and not layer.document.id else layer
-        self.members[name] = _member(name, layer, judged)
+        judged = layer_of(self.session, row) if row else None
+        layer = judged if judged and not pull.stale else standing_layer(self.session, pull)
+        self.layers[name], self.members[name] = layer, _member(name, layer, judged or layer)
         # What has merged joins nothing: every later pull rests on it.
         is_end = pull.state == "merged" or pull.repository_id != self.start.repository_id
         if is_end and pull is not self.start:
@@ -140,11 +140,11 @@ class _Walk:
         return pulls.find(self.session, other.id, key)
 
     def _resting_on(self, name: str) -> set[str]:
-        query = select(PullRow.key).join(LinkRow).where(LinkRow.link == f"pull:{name.lower()}")
-        here = PullRow.repository_id == self.start.repository_id
-        keys = self.session.scalars(query.where(here, PullRow.state == "open", pulls.IS_PULL))
-        repo = self.start.pull.repo
-        return {repo + key for key in keys} | self.probed.get(name, set())
+        query = select(PullRow.key, PullRow.repository_id).join(LinkRow)
+        query = query.where(LinkRow.link == f"pull:{name.lower()}", PullRow.state == "open")
+        repo, here = self.start.pull.repo, self.start.repository_id
+        found = self.session.execute(query.where(pulls.IS_PULL))
+        return {repo + key for key, id in found if id == here} | self.probed.get(name, set())
 
     def _probed(self) -> dict[str, set[str]]:
         """For each pull, those that the probe found to need it. No link records these."""
