@@ -57,6 +57,9 @@ class Team(Desk):
         for number in numbers:
             self.project.git("merge", "-q", "--squash", f"pr{number}")
             head = self.project.commit({}, f"Queue {number}")
+        self.record(branch, head)
+
+    def record(self, branch, head):
         with self.context.database.write() as session:
             repository = repositories.registered(session, NAME)
             merge_groups.record(session, repository, branch, head, "main", gone=False)
@@ -177,3 +180,25 @@ def test_the_forms_decide_and_a_refused_one_keeps_what_was_typed(team):
     assert team.peek(1).verdict == "fail"
     assert send("own-policy", reason="Why").status_code == 303
     assert team.standings(1) == ["holds", "holds", "withdrawn"]
+
+
+def test_leave_makes_the_candidate_the_reference(team):
+    policy = '[gates.same]\nkind = "command"\nrun = "cmp {base}/tool tool"'
+    team.project.commit({"stackqual.toml": policy})
+    assert team.push(1, {"tool": REFUSES}).verdict == "fail"
+    team.post(1, "own-policy", reason="The reference changes too")
+    team.work()
+    assert team.peek(1).verdict == "pass"
+
+
+def test_a_finding_on_a_queued_pull_holds_each_group_that_would_land_it(team):
+    for number in (1, 2):
+        team.push(number, {f"own{number}": "x"})
+    team.queue(1)
+    team.project.git("checkout", "-q", "-b", branch := "gh-readonly-queue/main/pr-2-1")
+    team.record(branch, team.project.commit({"own2": "x"}))
+    assert team.groups() == ["pass", "pass"]
+    body = {"severity": "P1", "title": "Wrong bank"}
+    raised = team.site.post(f"{PULLS}/1/findings", json=body, headers=team.tokens["reviewer"])
+    assert raised.is_success, raised.text
+    assert team.groups() == ["inconclusive", "inconclusive"]

@@ -37,8 +37,9 @@ class _Page:
     def pull(self) -> tuple[str, int]:
         return self.repository.name, self.number
 
-    def fields(self, *names: str) -> dict[str, str]:
-        return {name: self.form.get(name, "") for name in ("head", "change", *names)}
+    def fields(self, *names: str) -> dict[str, str | None]:
+        given = {name: self.form.get(name, "") for name in ("head", *names)}
+        return {**given, "change": self.form.get("change")}
 
     def show(
         self, page: int = 1, refused: str = "", error: str = "", status: int = 200
