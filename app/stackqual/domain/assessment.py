@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from stackqual.domain.builds import Built
+from stackqual.domain.decisions import waived_items
 from stackqual.domain.facts import Facts, Fault
 from stackqual.domain.gate import Gate
 from stackqual.domain.ledger import Ledger, Want
@@ -221,6 +222,7 @@ class Assessment:
                 changed=tuple(change.path for change in gate.touched(self.stack.changes)),
                 stack=self.stack,
                 overlaid=lambda: self.prepare.build(build, self.facts.inputs.overlays[name]),
+                is_waived=waived_items(self.facts.reviewed.waivers, name),
             )
         )
         self.runs[name] = ledger.asked

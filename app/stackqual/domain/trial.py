@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from stackqual.domain.builds import Built, Environment
 from stackqual.domain.commands import placeholders
 from stackqual.domain.corpora import Item
-from stackqual.domain.decisions import waived_items
 from stackqual.domain.expectations import Expectation
 from stackqual.domain.facts import Fault
 from stackqual.domain.gate import Gate
@@ -36,11 +34,8 @@ class Trial:
     stack: Stack
     overlaid: Callable[[], Answer[Built]]
     """Builds the gate's ``overlay``."""
-
-    @cached_property
-    def is_waived(self) -> Callable[[str], bool]:
-        """Whether a waiver names this item."""
-        return waived_items(self.ledger.facts.reviewed.waivers, self.name)
+    is_waived: Callable[[str], bool] = lambda path: False
+    """Whether a waiver names this item."""
 
     def recipe(
         self,
