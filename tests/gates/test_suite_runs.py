@@ -43,7 +43,8 @@ def ran(tmp_path):
 def judged(baseline, candidate):
     """One run stands for two that are alike."""
     sides = [side if isinstance(side, list) else [side] * 2 for side in (baseline, candidate)]
-    trial = Trial(**dict.fromkeys(Trial.__dataclass_fields__) | {"name": "unit"})
+    given = {"name": "unit", "is_waived": lambda path: False}
+    trial = Trial(**dict.fromkeys(Trial.__dataclass_fields__) | given)
     return SuiteTally(trial, *sides, compared(*sides, ())).result()
 
 
