@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
 
@@ -24,6 +25,14 @@ LOG_LIMIT = 4 << 20
 _UNPRINTABLE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x1f\x7f-\x9f]")
 
 
+class Keep(IntEnum):
+    """Why a run's output is kept for a reviewer, as the most bytes that it may have."""
+
+    NOTHING = 0
+    SAMPLE = 256 << 10
+    RERUN = 4 << 20
+
+
 @dataclass
 class Bench:
     runner: Runner
@@ -41,6 +50,7 @@ class Bench:
     rival: "Bench | None" = None
     """The other side's, with a runner and a folder of its own."""
     sandbox: Sandbox | None = None
+    keep: Keep = Keep.NOTHING
 
     def on_rival(self) -> "Bench":
         """The other side's bench. Its runs go into the same log."""
@@ -118,6 +128,16 @@ class Bench:
         strange = size is None and (str(output) in run.swept or output.exists())
         what = "no plain file" if strange else "no output"
         return Observation(Status.FAILED, f"exited 0 but wrote {what}")
+
+    def kept(self, observation: Observation, output: Path) -> Observation:
+        """With its output, if a reviewer may want to compare that with the other side's."""
+        if not self.keep or not 0 < (regular_size(output) or 0) <= self.keep:
+            return observation
+        content = output.read_bytes()
+        # The sides never run in the same folder, which is no difference between them.
+        for name, folder in self._folders.items() if b"\0" not in content else ():
+            content = content.replace(os.fsencode(folder), f"{{{name}}}".encode())
+        return replace(observation, blobs={"output": self.blobs.put(content)})
 
     def finish(self, observation: Observation, *, keep_log: bool = False) -> Observation:
         """Add the cost of the first run, and the log of them all if anyone will want it."""

@@ -15,4 +15,4 @@ class CorpusGate(InspectingGate):
         run = bench.produce(
             self.run, output, self.fail_on, self.refused, empty_from_empty=True, input=source
         )
-        return self.inspect(run, task, output, bench) if run.ok else run
+        return self.inspect(bench.kept(run, output), task, output, bench) if run.ok else run

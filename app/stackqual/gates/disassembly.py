@@ -9,12 +9,13 @@ from pathlib import Path
 
 from stackqual.domain.commands import Command
 from stackqual.domain.errors import MachineFaultError
-from stackqual.domain.observations import Status
+from stackqual.domain.observations import Observation, Status
 from stackqual.gates.bench import Bench
-from stackqual.gates.checks.code import is_binary, is_elf
+from stackqual.gates.checks.code import blocks, is_binary, is_elf
 from stackqual.gates.checks.code_listing import Listing, split
 
 DEFAULT: Command = ("llvm-objdump", "-d")
+LISTING_LIMIT = 8 << 20
 
 
 def disassemble(command: Command, files: Sequence[Path], bench: Bench) -> list[Listing | str]:
@@ -26,6 +27,17 @@ def disassemble(command: Command, files: Sequence[Path], bench: Bench) -> list[L
     for alike in targets.values():
         parts.update(zip(alike, _together(command, alike, bench), strict=True))
     return [parts[file] for file in files]
+
+
+def with_listing(run: Observation, listing: Listing | str, bench: Bench) -> Observation:
+    """A run whose output is kept keeps its listing too, less the header that names its copy."""
+    if not run.blobs or isinstance(listing, str):
+        return run
+    assert listing.end is not None
+    if listing.end - listing.start > LISTING_LIMIT:
+        return run
+    text = b"".join(blocks(listing.path, listing.start, listing.end)).partition(b"\n")[2]
+    return replace(run, blobs={**run.blobs, "listing": bench.blobs.put(text.strip(b"\n") + b"\n")})
 
 
 def _target(file: Path) -> bytes:

@@ -4,20 +4,21 @@ import filecmp
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import product
+from itertools import compress, product
 from pathlib import Path
 from typing import Self
 
 from pydantic import field_validator, model_validator
 
 from stackqual.domain.commands import Command, placeholders
+from stackqual.domain.errors import MachineFaultError
 from stackqual.domain.fields import Run, applies, check_cells
 from stackqual.domain.jobs import GateRecipe, Task
 from stackqual.domain.observations import Observation
 from stackqual.domain.reports import Outcome
 from stackqual.domain.trial import Result, Trial
 from stackqual.gates import disassembly
-from stackqual.gates.bench import Bench
+from stackqual.gates.bench import Bench, Keep
 from stackqual.gates.checks.code import is_binary, is_elf
 from stackqual.gates.checks.code_text import text_code
 from stackqual.gates.checks.rules import Rule
@@ -25,6 +26,9 @@ from stackqual.gates.items import ItemGate
 from stackqual.gates.kind import Held
 from stackqual.gates.reading import Reading
 from stackqual.gates.rule_coverage import add_coverage
+
+_SHOWN = "shown"
+"""Names a held output that is disassembled only to be shown."""
 
 
 class InspectingGate(ItemGate):
@@ -93,16 +97,16 @@ class InspectingGate(ItemGate):
         """Judge text at once, and hold other files to be disassembled together."""
         rules = self.rules_in(bench.cell)
         if not rules and not self.decodes:
-            return observation
+            return self._unjudged(observation, output, bench)
         assert task.item is not None
         source = bench.stage(task.item)
         same = filecmp.cmp(source, output, shallow=False)
         if same and self.rewrites and all(rule.scope == "generated" for rule in rules):
-            return observation
+            return self._unjudged(observation, output, bench)
         # An error message in place of an object must not be read as assembly.
         binary = is_binary(output) or (self.rewrites and is_elf(source))
         if self.disassembler or self.decodes or (self.rewrites and binary):
-            suffix = source.suffix if re.fullmatch(r"\.\w{1,20}", source.suffix) else ""
+            suffix = _suffix(source)
             return Held(observation, {f"input{suffix}": source, f"output{suffix}": output})
         code = (
             "the output is not text; give the gate a disassembler" if binary else text_code(output)
@@ -111,7 +115,36 @@ class InspectingGate(ItemGate):
         original = None if is_binary(source) else text_code(source)
         return reading.judge(observation, original, bench)
 
+    def _unjudged(self, run: Observation, output: Path, bench: Bench) -> Observation | Held:
+        """No check needs this output's instructions, but a reviewer may."""
+        if not (bench.keep and self.rewrites and run.blobs):
+            return run
+        # A gate that never disassembles does not start to for items that pass.
+        wanted = bench.keep is Keep.RERUN or "disassembler" in self.commands
+        readable = self.disassembler or is_elf(output)
+        return Held(run, {_SHOWN + _suffix(output): output}) if wanted and readable else run
+
     def review(self, recipe: GateRecipe, held: Sequence[Held], bench: Bench) -> list[Observation]:
+        shown = [next(iter(run.files)).startswith(_SHOWN) for run in held]
+        judged = [run for run, only in zip(held, shown, strict=True) if not only]
+        verdicts = iter(self._judged(recipe, judged, bench) if judged else ())
+        listed = iter(self._listed(list(compress(held, shown)), bench))
+        return [next(listed if only else verdicts) for only in shown]
+
+    def _listed(self, held: Sequence[Held], bench: Bench) -> list[Observation]:
+        """These runs count as they are, even on a machine that has no disassembler."""
+        outputs = [output for run in held for output in run.files.values()]
+        try:
+            command = self.disassembler or disassembly.DEFAULT
+            listings = disassembly.disassemble(command, outputs, bench)
+        except MachineFaultError:
+            return [run.observation for run in held]
+        return [
+            disassembly.with_listing(run.observation, listing, bench)
+            for run, listing in zip(held, listings, strict=True)
+        ]
+
+    def _judged(self, recipe: GateRecipe, held: Sequence[Held], bench: Bench) -> list[Observation]:
         command, rules = self.commands["disassembler"], self.rules_in(recipe.cell)
         pairs = [tuple(run.files.values()) for run in held]
         listings = disassembly.disassemble(command, [output for _, output in pairs], bench)
@@ -125,6 +158,14 @@ class InspectingGate(ItemGate):
         ]
         originals = dict(zip(wanted, disassembly.disassemble(command, wanted, bench), strict=True))
         return [
-            reading.judge(run.observation, originals.get(reading.source), bench)
-            for reading, run in zip(readings, held, strict=True)
+            reading.judge(
+                disassembly.with_listing(run.observation, listing, bench),
+                originals.get(reading.source),
+                bench,
+            )
+            for reading, run, listing in zip(readings, held, listings, strict=True)
         ]
+
+
+def _suffix(file: Path) -> str:
+    return file.suffix if re.fullmatch(r"\.\w{1,20}", file.suffix) else ""

@@ -15,8 +15,9 @@ from stackqual.domain.ledger import CONFIRMED
 from stackqual.domain.numbers import Difference, Dtype, Format, Tolerance, UnusableReferenceError
 from stackqual.domain.observations import Observation, Status
 from stackqual.domain.records import digest
-from stackqual.domain.trial import Trial
+from stackqual.domain.trial import Result, Trial
 from stackqual.gates.bench import Bench
+from stackqual.gates.checks.number_errors import errors_of
 from stackqual.gates.files import regular_size
 from stackqual.gates.items import ItemGate, Tasks
 
@@ -51,6 +52,10 @@ class NumericalGate(ItemGate):
     def needs_base(self) -> bool:
         return True
 
+    @property
+    def output_name(self) -> str:
+        return f"numbers.{_SUFFIXES[self.format]}"
+
     def tasks(self, trial: Trial, cell: dict[str, str], items: Sequence[Item]) -> Tasks | None:
         """The reference runs first. A side's task is keyed on the numbers that it is held to."""
         assert trial.base is not None
@@ -71,10 +76,15 @@ class NumericalGate(ItemGate):
                 tasks.unready[key] = run
         return tasks
 
+    def assess(self, trial: Trial) -> Result:
+        result = super().assess(trial)
+        result.detail |= {"tolerance": self.tolerance.describe(), **errors_of(result.items)}
+        return result
+
     def execute(self, recipe: GateRecipe, task: Task, bench: Bench) -> Observation:
         assert task.item is not None
         source = bench.stage(task.item)
-        output = bench.place("output", f"numbers.{_SUFFIXES[self.format]}")
+        output = bench.place("output", self.output_name)
         if recipe.role == "reference":
             return self._run_reference(bench, source, output)
         observation = bench.produce(self.run, output, self.fail_on, self.refused, input=source)
@@ -83,7 +93,7 @@ class NumericalGate(ItemGate):
         kept = {name: bench.blobs.path(blob) for name, blob in task.blobs.items()}
         difference = self._compare(output, kept["reference"], kept.get("magnitude"))
         if difference.ok:
-            return observation
+            return bench.kept(observation, output)
         return replace(
             observation,
             status=Status.WRONG,

@@ -44,6 +44,7 @@ class RewriterGate(InspectingGate):
         first = bench.produce(self.run, output, self.fail_on, self.refused, input=source)
         if not first.ok:
             return first
+        first = bench.kept(first, output)
         # Later passes use the very same paths, which tools may write into their outputs.
         rewritten = output.rename(bench.place("rewritten", source.name))
         problems: dict[str, list[str]] = {}
@@ -74,7 +75,7 @@ class RewriterGate(InspectingGate):
             status=Status.WRONG,
             message="; ".join(f"{check}: {found[0]}" for check, found in problems.items() if found),
             defects={check: (len(found),) for check, found in problems.items() if found} | defects,
-            blobs={"output": bench.blobs.put_file(rewritten)},
+            blobs=first.blobs or {"output": bench.blobs.put_file(rewritten)},
             detail={"problems": {check: found[:50] for check, found in problems.items() if found}},
         )
         return self.inspect(wrong, task, rewritten, bench)

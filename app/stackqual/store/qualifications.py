@@ -1,13 +1,14 @@
 """Qualifications, their verdicts and their exceptional items."""
 
-from sqlalchemy import delete, insert, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from stackqual.domain.facts import Inputs, Requests
 from stackqual.domain.reports import ItemReport, Judgement, State
 from stackqual.domain.transitions import Transition
+from stackqual.store import items as store_items
 from stackqual.store.pulls import touch_above
-from stackqual.store.tables import ItemRow, PullRow, QualificationRow, VerdictRow
+from stackqual.store.tables import PullRow, QualificationRow, VerdictRow
 
 SERVICE = ""
 """The run of every qualification that no ``check`` opened."""
@@ -49,15 +50,7 @@ def store_judgement(session: Session, row: QualificationRow, judgement: Judgemen
     for gate in judgement.gates:
         if gate == before.get(gate.name) or gate.name not in judgement.items:
             continue
-        where = ItemRow.qualification_id == row.id, ItemRow.gate == gate.name
-        session.execute(delete(ItemRow).where(*where))
-        if items := judgement.items[gate.name]:
-            key = {"qualification_id": row.id, "gate": gate.name}
-            rows = [
-                {**key, "position": position, "transition": item.transition, "report": item}
-                for position, item in enumerate(items)
-            ]
-            session.execute(insert(ItemRow), rows)
+        store_items.replace(session, row.id, gate.name, judgement.items[gate.name])
     row.judgement, row.state, row.verdict = document, judgement.state, judgement.verdict
     if row.run == SERVICE:
         touch_above(session, row.pull)
@@ -74,7 +67,5 @@ def items(
     offset: int = 0,
     limit: int,
 ) -> list[ItemReport]:
-    query = select(ItemRow.report).filter_by(qualification_id=qualification, gate=gate)
-    if transition:
-        query = query.filter_by(transition=transition)
-    return list(session.scalars(query.order_by(ItemRow.position).offset(offset).limit(limit)))
+    selection = store_items.Selection(qualification, gate, transition)
+    return list(store_items.listed(session, selection, offset=offset, limit=limit).values())

@@ -2,10 +2,11 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from stackqual.domain.builds import Artifacts, Checkout
@@ -13,6 +14,7 @@ from stackqual.domain.errors import MachineFaultError
 from stackqual.domain.jobs import GateRecipe, Task
 from stackqual.domain.observations import Observation
 from stackqual.domain.records import digest
+from stackqual.gates.bench import Keep
 from stackqual.gates.kind import GateKind, Held
 from stackqual.gates.registry import gate_from
 from stackqual_workers import artifacts, folders
@@ -26,6 +28,8 @@ _TURN_SECONDS = 0.5
 """How long a thread keeps a slot. Handing it on after each item costs more than a short item."""
 _MOST_IN_WAVE = 32
 _BATCH_RUNS, _BATCH_BYTES, _BATCH_SECONDS = 200, 32 << 20, 5
+_SAMPLED, _RERUNS_KEPT = 32, 250
+"""How many of a job's first runs, and of its reruns, keep their outputs."""
 
 Report = Callable[[Task, int, Observation], None]
 
@@ -74,7 +78,8 @@ def run_gate(
 
     with ExitStack() as held:
         trees = _trees(recipe, workspace, held, gate)
-        lanes = [_Lane(gate, recipe, trees, workspace, report) for _ in range(threads)]
+        keep = _to_keep(todo)
+        lanes = [_Lane(gate, recipe, trees, workspace, report, keep) for _ in range(threads)]
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(work, lanes))
     if faults:
@@ -91,9 +96,10 @@ class _Lane:
         trees: dict[str, Path],
         workspace: Workspace,
         report: Report,
+        keep: Mapping[str, Keep],
     ) -> None:
         self._gate, self._recipe, self._trees = gate, recipe, trees
-        self._workspace, self._report = workspace, report
+        self._workspace, self._report, self._keep = workspace, report, keep
         self.held: list[tuple[Task, int, Held]] = []
         self._folder = workspace.folder
         self._bytes, self._since = 0, 0.0
@@ -108,6 +114,7 @@ class _Lane:
 
     def observe(self, task: Task, attempt: int) -> None:
         with self._workspace.bench(self._gate, self._trees, self._recipe) as bench:
+            bench.keep = self._keep.get(task.key, Keep.NOTHING)
             result = self._gate.execute(self._recipe, task, bench)
             # A reviewer compares a suspect's logs, so its rerun keeps both sides'.
             keep_log = task.item is None or attempt > 1
@@ -137,6 +144,13 @@ class _Lane:
         self._bytes += sum(path.lstat().st_size for path in files.values())
         number = len(self.held)
         return {name: at.rename(self._folder / f"{number}-{name}") for name, at in files.items()}
+
+
+def _to_keep(todo: Sequence[tuple[Task, int]]) -> dict[str, Keep]:
+    """Both sides list their tasks in one order, so they keep the outputs of the same items."""
+    reruns = islice((task.key for task, attempt in todo if attempt > 1), _RERUNS_KEPT)
+    sample = {task.key: Keep.SAMPLE for task, _ in todo[:_SAMPLED]}
+    return sample | dict.fromkeys(reruns, Keep.RERUN)
 
 
 def _take(queue: deque[tuple[Task, int]], most: int) -> list[tuple[Task, int]]:

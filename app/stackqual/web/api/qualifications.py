@@ -1,21 +1,21 @@
-"""Qualifications by id, their items, and the logs and outputs that those name."""
+"""Qualifications by id, and the logs and outputs that they name."""
 
 from datetime import datetime
+from typing import Annotated
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 from fastapi.responses import FileResponse
 
 from stackqual.domain.document import Qualification
-from stackqual.domain.reports import ItemReport
-from stackqual.domain.transitions import Transition
-from stackqual.services.views import gates, logs, qualifications
-from stackqual.services.views.paging import Page
+from stackqual.services.views import logs, qualifications
 from stackqual.web.access import QualificationId
-from stackqual.web.parameters import AppContext, Paging
+from stackqual.web.parameters import LARGEST, AppContext
 
 router = APIRouter(tags=["qualifications"])
 
 _TEXT, _BYTES = "text/plain", "application/octet-stream"
+
+_Count = Annotated[int | None, Query(ge=1, le=LARGEST)]
 
 
 class StoredQualification(Qualification):
@@ -32,17 +32,28 @@ def get_qualification(context: AppContext, id: QualificationId) -> StoredQualifi
     )
 
 
-@router.get("/qualifications/{id}/gates/{gate}/items")
-def list_items(
+@router.get("/qualifications/{id}/logs/{digest}")
+def get_log(
     context: AppContext,
     id: QualificationId,
-    gate: str,
-    window: Paging,
-    transition: Transition | None = None,
-) -> Page[ItemReport]:
-    """Gravest first. `same` items, and harmless ones beyond a limit, are only counted."""
-    _, view = gates.of_qualification(context, id, gate, transition, window)
-    return view.items
+    digest: str,
+    page: _Count = None,
+    line: _Count = None,
+) -> logs.LogPart:
+    """One part of a log: by default that with the line that says what went wrong, or the last."""
+    return logs.part(context, id, digest, page, line)
+
+
+@router.get("/qualifications/{id}/logs/{digest}/matches")
+def search_log(
+    context: AppContext,
+    id: QualificationId,
+    digest: str,
+    q: Annotated[str, Query(min_length=1, max_length=300)],
+    after: _Count = None,
+) -> logs.Matches:
+    """The first lines that hold the text, beyond the line `after`."""
+    return logs.matches(context, id, digest, q, after or 0)
 
 
 @router.get(
