@@ -110,7 +110,9 @@ def test_a_gates_pages_keep_their_filter(site):
     address = f"/qualifications/{id}/gates/corpus"
     assert 'href="?transition=changed&amp;page=2' in site.get(f"{address}?transition=changed").text
     last = text(site.get(f"{address}?transition=changed&page=2"))
-    assert re.findall(r"new(\d+)", last) == [str(n) for n in range(50, 60)]
+    assert re.findall(r"new(\d+)", last.partition("Export as CSV")[2]) == [
+        str(n) for n in range(50, 60)
+    ]
     assert "The first 60 of 5,000 changed items are listed." in last
 
 
@@ -223,6 +225,19 @@ def test_only_a_gate_that_passed_establishes_anything_and_only_of_its_kind(site)
     assert "no gate for performance" in parts[2]
     site.qualify(2, with_gates(judgement(), ("numerical", "pass")))
     assert "right numbers" not in text(site.get(f"/{REPO}/pull/2"))
+
+
+def test_a_source_gates_reason_leads_to_each_line_even_with_a_space_in_its_path(site):
+    lines = [item("src/a b.c:5"), item("src/other.c:9")]
+    judged = judgement("fail", lines, regressed=2)
+    source = {
+        "gates": (judged.gates[0].model_copy(update={"kind": "source"}),),
+        "reasons": (judged.reasons[0].model_copy(update={"files": ("src/a b.c",)}),),
+    }
+    changes = [{"path": path, "status": "added"} for path in ("src/a b.c", "src/other.c")]
+    site.qualify(1, judged.model_copy(update=source), stack={"changes": changes})
+    leads = re.findall(r'class="lead" href="([^"]+)"', site.get(f"/{REPO}/pull/1").text)
+    assert leads == [f"/{REPO}/pull/1/diff?file=src%2Fa+b.c&amp;line=5#here"]
 
 
 def test_a_reason_leads_straight_to_its_line_and_its_item(site):

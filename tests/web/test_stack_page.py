@@ -100,7 +100,8 @@ def test_the_limit_cuts_what_is_above_first(site, monkeypatch):
 
 def test_a_reviewer_on_a_phone_searches_and_reads_a_stack_that_lines_up(site, page):
     for number in range(1, 13):
-        site.qualify(number, on=range(1, number), title=f"Part {number} " + "x" * 200)
+        judged = judgement("fail" if number == 3 else "pass")
+        site.qualify(number, judged, on=range(1, number), title=f"Part {number} " + "x" * 200)
     page.goto(site.url)
     page.keyboard.press("Tab")
     expect(page.get_by_role("link", name="Skip to the content")).to_be_focused()
@@ -114,6 +115,8 @@ def test_a_reviewer_on_a_phone_searches_and_reads_a_stack_that_lines_up(site, pa
         page.locator("#this-pull").bounding_box(),
     )
     assert abs(node["y"] + node["height"] / 2 - row["y"] - row["height"] / 2) < 2
+    page.get_by_role("link", name="#3", exact=True).click()
+    expect(page.locator("tr:target")).to_contain_text("Part 3")
     widths.append(page.evaluate("document.documentElement.scrollWidth"))
     page.get_by_role("link", name="Overview").click()
     expect(page.locator("#chain")).to_contain_text("5 earlier prerequisites")

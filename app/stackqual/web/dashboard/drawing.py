@@ -9,7 +9,7 @@ from stackqual.services.views.stacks import Edge
 
 ROW = 56
 """As in stacks.css, at 16 to the rem."""
-_LANE, _WIDEST, _MARGIN, _BEND, _CLEAR = 24, 144, 20, 12, 11
+_LANE, _WIDEST, _MARGIN, _BEND, _CLEAR = 24, 144, 20, 12, 16
 _ARRIVES = {"declared": 0, "probe": -5, "carried": 5}
 """How far below a pull's middle, so that one look does not hide another. The first is drawn
 where two edges join the same pulls."""
@@ -62,7 +62,7 @@ def draw(order: Sequence[str], edges: Sequence[Edge]) -> Drawing:
         for trunk, to in ends.items()
         for row, edge in to.items()
     ]
-    return Drawing(round(most * step) + _MARGIN + _CLEAR + 1, len(order) * ROW, points, lines)
+    return Drawing(round(most * step) + _MARGIN + _CLEAR, len(order) * ROW, points, lines)
 
 
 def _without_implied(rows: dict[str, int], edges: Sequence[Edge]) -> list[Edge]:

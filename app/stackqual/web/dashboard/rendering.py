@@ -38,9 +38,7 @@ def check_page(page: int, pages: int) -> None:
 
 def _repo(request: Request) -> str | None:
     found = request.path_params
-    if "owner" in found:
-        return f"{found['owner']}/{found['name']}"
-    return request.query_params.get("repo")
+    return f"{found['owner']}/{found['name']}" if "owner" in found else None
 
 
 @cache
