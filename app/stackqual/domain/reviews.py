@@ -22,9 +22,10 @@ class ReviewComment(Record):
     commit: str | None
     path: str
     line: int | None
-    """Where it was made, in that commit. None for a comment on a whole file."""
+    """Where it was made, in that commit. None for a whole file, or a line that the pull removes."""
     body: str
     reply_to: int | None
     """The first comment of its thread, unless it is that one."""
+    written_at: datetime | None = None
     resolved: bool = False
     """Whether its thread is."""

@@ -69,6 +69,11 @@ class Event(BaseModel):
     repository: Repository
 
 
+class Editing(Event):
+    body_before: str | None = Field(None, validation_alias=AliasPath("changes", "body", "from"))
+    """The text that an edit replaced."""
+
+
 class Base(BaseModel):
     ref: Branch
     repo: Repository | None = None
@@ -149,12 +154,13 @@ class IssueComment(BaseModel):
     created_at: AwareDatetime | None = None
     updated_at: AwareDatetime | None = None
     issue_url: str = ""
+    author_association: str | None = None
 
     def as_comment(self) -> Comment:
         return Comment(author=self.user.login if self.user else "", body=self.body or "")
 
 
-class IssueCommentEvent(Event):
+class IssueCommentEvent(Editing):
     action: str
     issue: Issue
     comment: IssueComment

@@ -3,7 +3,7 @@
 from pydantic import AwareDatetime, BaseModel
 
 from stackqual.domain.reviews import Review, ReviewComment
-from stackqual.github.payloads import Account, Event, Id, Number, Sha
+from stackqual.github.payloads import Account, Editing, Id, Number, Sha
 
 
 class SentReview(BaseModel):
@@ -13,6 +13,7 @@ class SentReview(BaseModel):
     commit_id: Sha | None = None
     body: str | None = None
     submitted_at: AwareDatetime | None = None
+    author_association: str | None = None
 
     def as_review(self) -> Review:
         return Review(
@@ -36,6 +37,9 @@ class SentReviewComment(BaseModel):
     original_line: int | None = None
     body: str | None = None
     in_reply_to_id: Id | None = None
+    side: str | None = None
+    author_association: str | None = None
+    created_at: AwareDatetime | None = None
     updated_at: AwareDatetime
 
     def as_comment(self) -> ReviewComment:
@@ -46,9 +50,10 @@ class SentReviewComment(BaseModel):
             author=self.user.login if self.user else "",
             commit=self.original_commit_id or self.commit_id,
             path=self.path,
-            line=self.original_line or self.line,
+            line=None if self.side == "LEFT" else self.original_line or self.line,
             body=self.body or "",
             reply_to=self.in_reply_to_id,
+            written_at=self.created_at,
         )
 
 
@@ -57,7 +62,7 @@ class Reviewed(BaseModel):
     updated_at: AwareDatetime
 
 
-class ReviewingEvent(Event):
+class ReviewingEvent(Editing):
     pull_request: Reviewed
 
 
@@ -75,4 +80,5 @@ class Thread(BaseModel):
 
 class ThreadEvent(ReviewingEvent):
     thread: Thread
+    sender: Account | None = None
     updated_at: AwareDatetime | None = None

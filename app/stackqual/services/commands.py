@@ -10,7 +10,7 @@ from stackqual.domain.errors import MachineFaultError, StackqualError
 from stackqual.domain.orders import Order, order_in
 from stackqual.domain.roles import Role
 from stackqual.github.errors import GitHubError
-from stackqual.services import approvals
+from stackqual.services import approvals, vetting
 from stackqual.services.answers import answer
 from stackqual.services.context import Context, TaskName
 from stackqual.services.documents import PATIENCE, find_open_pull
@@ -36,10 +36,11 @@ class _TooEarlyError(MachineFaultError):
 
 def due(context: Context, session: Session) -> bool:
     query = select(CommandRow.id).where(CommandRow.due_at <= now())
-    return session.scalar(query.limit(1)) is not None
+    return session.scalar(query.limit(1)) is not None or vetting.due(session)
 
 
 def run(context: Context) -> None:
+    vetting.run(context)  # Findings in comments wait for the same look-up as commands do.
     with context.database.read() as session:
         query = select(CommandRow.id).where(CommandRow.due_at <= now())
         waiting = list(session.scalars(query.order_by(CommandRow.id)))

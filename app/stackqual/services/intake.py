@@ -11,6 +11,7 @@ from stackqual.domain.orders import PREFIX
 from stackqual.domain.pulls import Comment
 from stackqual.github.payloads import (
     CheckEvent,
+    Editing,
     Event,
     IssueCommentEvent,
     MergeGroupEvent,
@@ -26,8 +27,9 @@ from stackqual.github.review_payloads import (
     ReviewingEvent,
     ThreadEvent,
 )
-from stackqual.services import merge_groups, recording, visibility
+from stackqual.services import merge_groups, recording, remarks, visibility
 from stackqual.services.context import Context, TaskName
+from stackqual.services.importing import importing
 from stackqual.store import comments, polls, repositories, reviews
 from stackqual.store.tables import DeliveryRow, RepositoryRow
 from stackqual.store.tables.intake import CommandRow
@@ -75,6 +77,8 @@ def receive(context: Context, delivery: Delivery) -> str:
             DeliveryRow(guid=delivery.guid, event=delivery.event, payload=content, outcome=outcome)
         )
     context.send(TaskName.REFRESH)
+    if context.github and isinstance(event, Editing):
+        context.send(TaskName.OBEY)
     return outcome
 
 
@@ -99,15 +103,18 @@ def _record(context: Context, session: Session, event: Event | PingEvent) -> str
     match event:
         case PullRequestEvent():
             number = event.pull_request.number
-            recording.record_delivered(session, repository, event, context.settings.bots)
+            with importing(context, session, repository.id, number):
+                recording.record_delivered(session, repository, event, context.settings.bots)
         case IssueCommentEvent() if event.issue.pull_request is None:
             return "the comment is on an issue, not a pull"
         case IssueCommentEvent():
             number = event.issue.number
-            _record_comment(context, session, repository, event)
+            with importing(context, session, repository.id, number):
+                _record_comment(context, session, repository, event)
         case ReviewingEvent():
             number = event.pull_request.number
-            _record_reviewing(session, (repository.id, number), event)
+            with importing(context, session, repository.id, number):
+                _record_reviewing(context, session, (repository.id, number), event)
         case PushEvent() if event.ref.startswith(_BRANCHES):
             target = repositories.target(session, repository.id, event.ref.removeprefix(_BRANCHES))
             # Deliveries come in any order, so only a fetch can say where the branch is now.
@@ -133,26 +140,35 @@ def _record_comment(
     comment = None if event.action == "deleted" else sent.as_comment()
     key = repository.id, number, sent.id
     comments.save(session, key, comment, sent.updated_at, created=created)
+    remarks.hear(context, session, key[:2], sent, sent.updated_at, event.body_before)
     recording.recount_comments(session, repository, number, context.settings.bots)
     if created and context.github:
         recording.record_commands(session, repository, number, sent)
 
 
-def _record_reviewing(session: Session, pull: tuple[int, int], event: ReviewingEvent) -> None:
+def _record_reviewing(
+    context: Context, session: Session, pull: tuple[int, int], event: ReviewingEvent
+) -> None:
     at, first = event.pull_request.updated_at, event.action in ("submitted", "created")
     match event:
         case ReviewEvent(review=review):
             reviews.save_review(session, (*pull, review.id), review.as_review(), at, first=first)
+            written = review.submitted_at if first else None
+            remarks.hear(context, session, pull, review, written or at, event.body_before)
         case ReviewCommentEvent(comment=sent):
             comment = None if event.action == "deleted" else sent.as_comment()
             reviews.save_comment(session, (*pull, sent.id), comment, sent.updated_at, first=first)
+            remarks.hear(context, session, pull, sent, sent.updated_at, event.body_before)
         case ThreadEvent(thread=thread) if thread.comments:
             for sent in thread.comments:
                 key = *pull, sent.id
                 reviews.save_comment(session, key, sent.as_comment(), sent.updated_at, first=False)
+                remarks.hear(context, session, pull, sent, sent.updated_at)
             root = min(sent.in_reply_to_id or sent.id for sent in thread.comments)
-            resolved = event.action == "resolved"
-            reviews.save_thread(session, (*pull, root), event.updated_at or at, resolved=resolved)
+            resolved, at = event.action == "resolved", event.updated_at or at
+            reviews.save_thread(session, (*pull, root), at, resolved=resolved)
+            by = event.sender.login if event.sender else ""
+            remarks.hear_resolution(context, session, (*pull, root), by, at, resolved)
 
 
 def _record_check(session: Session, repository: RepositoryRow, event: CheckEvent) -> str | None:

@@ -10,8 +10,9 @@ from sqlalchemy.orm import Session
 from stackqual.github.errors import GitHubError
 from stackqual.github.payloads import IssueComment, PullRequest
 from stackqual.github.review_payloads import SentReview, SentReviewComment
-from stackqual.services import recording
+from stackqual.services import recording, remarks
 from stackqual.services.context import Context, TaskName
+from stackqual.services.importing import importing
 from stackqual.store import comments, polls, reviews
 from stackqual.store.columns import now
 from stackqual.store.tables import CommentRow, RepositoryRow
@@ -60,27 +61,33 @@ class Reader:
         found = Found(number, pull)
         with self.context.database.read() as session:
             known = comments.by_id(session, self.repository.id, number)
-            remarks = reviews.comments_on_pull(session, self.repository.id, number)
+            on_lines = reviews.comments_on_pull(session, self.repository.id, number)
         found.comments = list(
             map(IssueComment.model_validate, self._all(f"issues/{number}/comments"))
         )
         found.deleted_comments = self._deleted("issues", known.keys() - _ids(found.comments))
-        # Reviews would triple the cost of an import, so they wait for the pull's next change.
-        if self.version(number) not in (None, pull.updated_at):
+        if self._may_have_new_reviews(pull):
             sent_reviews = map(SentReview.model_validate, self._all(f"pulls/{number}/reviews"))
             found.reviews = [one for one in sent_reviews if one.state.lower() != "pending"]
-            if found.reviews or remarks:
+            if found.reviews or on_lines:  # Each comment on a line is a part of a review.
                 listing = self._all(f"pulls/{number}/comments")
                 found.review_comments = list(map(SentReviewComment.model_validate, listing))
-                missing = _ids(remarks) - _ids(found.review_comments)
+                missing = _ids(on_lines) - _ids(found.review_comments)
                 found.deleted_review_comments = self._deleted("pulls", missing)
         return found
 
     def store(self, batch: Iterable[Found]) -> None:
         with self.context.database.write() as session:
             for found in batch:
-                self._store(session, found)
+                with importing(self.context, session, self.repository.id, found.number):
+                    self._store(session, found)
         self.context.send(TaskName.REFRESH)
+
+    def _may_have_new_reviews(self, pull: PullRequest) -> bool:
+        before = self.before.get(pull.number)
+        if before is None or before.updated_at is None:
+            return pull.state == "open"
+        return before.updated_at != pull.updated_at or before.heard > before.answered
 
     def _all(self, path: str) -> list[Any]:
         try:
@@ -116,6 +123,13 @@ class Reader:
         recording.record_read(session, repository, found.pull, bots, read, overtaken=overtaken)
         recording.recount_comments(session, repository, number, bots)
         _store_reviews(session, (repository.id, number), found, found.pull.updated_at, overtaken)
+        pull = repository.id, number
+        dated: list[IssueComment | SentReviewComment] = [*found.comments, *found.review_comments]
+        for said in dated:
+            remarks.hear(self.context, session, pull, said, said.updated_at)
+        for review in found.reviews:
+            at = found.pull.updated_at if self.version(number) else review.submitted_at
+            remarks.hear(self.context, session, pull, review, at)
 
 
 def _store_reviews(

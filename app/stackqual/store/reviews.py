@@ -9,6 +9,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from stackqual.domain.reviews import Review, ReviewComment
+from stackqual.store import decisions
 from stackqual.store.tables.intake import ReviewCommentRow, ReviewRow, ThreadRow
 
 Key = tuple[int, int, int]
@@ -19,12 +20,16 @@ def save_review(session: Session, key: Key, review: Review, at: datetime, *, fir
     row = session.get(ReviewRow, key)
     if row is None:
         session.add(ReviewRow(**_columns(key), review=review, updated_at=at))
+        decisions.review_heard(session, *key[:2])
         return
+    before = row.review.state
     dismissed = "dismissed" in (row.review.state, review.state)
     if not first and at >= row.updated_at:
         row.review, row.updated_at = review, at
     if dismissed:  # That cannot be undone.
         row.review = row.review.model_copy(update={"state": "dismissed"})
+    if row.review.state != before:
+        decisions.review_heard(session, *key[:2])
 
 
 def save_comment(

@@ -24,12 +24,21 @@ def dismiss_review(github, id):
 
 
 @verb
+def edit_review(github, id, body):
+    held = github.state["reviews"][id]
+    said = {"review": held, "changes": {"body": {"from": held["body"]}}}
+    held["body"] = body
+    _announce(github, "pull_request_review", "edited", held["number"], **said)
+
+
+@verb
 def remark(github, review, path, line, body, reply_to=None):
     """Comment on a line as a part of a review. Returns the comment's id."""
     id, within = github.next_id(), github.state["reviews"][review]
     held = {name: within[name] for name in ("number", "user", "commit_id")}
     held |= {"id": id, "pull_request_review_id": review, "path": path, "line": line, "body": body}
-    held |= {"in_reply_to_id": reply_to, "updated_at": github.now()}
+    now = github.now()
+    held |= {"in_reply_to_id": reply_to, "created_at": now, "updated_at": now}
     github.state["remarks"][id] = held
     _announce(github, "pull_request_review_comment", "created", held["number"], comment=held)
     return id
@@ -38,8 +47,9 @@ def remark(github, review, path, line, body, reply_to=None):
 @verb
 def edit_remark(github, id, body):
     held = github.state["remarks"][id]
+    said = {"comment": held, "changes": {"body": {"from": held["body"]}}}
     held |= {"body": body, "updated_at": github.now()}
-    _announce(github, "pull_request_review_comment", "edited", held["number"], comment=held)
+    _announce(github, "pull_request_review_comment", "edited", held["number"], **said)
 
 
 @verb
@@ -49,15 +59,15 @@ def delete_remark(github, id):
 
 
 @verb
-def resolve_thread(github, id, resolved=True):
+def resolve_thread(github, id, resolved=True, by="reviewer"):
     held = [r for r in github.state["remarks"].values() if id in (r["id"], r["in_reply_to_id"])]
     action, number = "resolved" if resolved else "unresolved", held[0]["number"]
-    _announce(github, "pull_request_review_thread", action, number, thread={"comments": held})
+    _announce(github, "pull_request_review_thread", action, number, by, thread={"comments": held})
 
 
-def _announce(github, event, action, number, **more):
+def _announce(github, event, action, number, by="reviewer", **more):
     github.pulls[number]["updated_at"] = github.now()
-    github.emit(event, "reviewer", action=action, pull_request=github.pulls[number], **more)
+    github.emit(event, by, action=action, pull_request=github.pulls[number], **more)
 
 
 @route("GET", "/repos/{repo}/pulls/{number}/reviews", needs="pull_requests:read")

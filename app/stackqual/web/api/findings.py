@@ -1,5 +1,165 @@
 """Findings and their replies."""
 
-from fastapi import APIRouter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
 
-router = APIRouter(tags=["findings"])
+from fastapi import APIRouter, Depends, HTTPException
+from pydantic import ConfigDict, Field
+
+from stackqual.domain.findings import LONGEST_TITLE, Severity
+from stackqual.domain.records import Record
+from stackqual.domain.reviews import Review
+from stackqual.domain.roles import Role
+from stackqual.services import findings
+from stackqual.services.findings import LONGEST_BODY, LONGEST_NAME, NotYoursError
+from stackqual.services.views import findings as views
+from stackqual.services.views.findings import Entry, Finding
+from stackqual.services.views.paging import Page
+from stackqual.web.access import Asking, Readable, RepoName, Reviewer, SignedIn
+from stackqual.web.parameters import LARGEST, AppContext, Number, Paging
+
+router = APIRouter(prefix="/repos/{owner}/{name}/pulls/{number}", tags=["findings"])
+
+Markdown = Annotated[str, Field(max_length=LONGEST_BODY)]
+Name = Annotated[str, Field(max_length=LONGEST_NAME)]
+
+
+async def _which(repo: RepoName, number: Number, finding: Number) -> findings.Which:
+    return repo, number, finding
+
+
+Which = Annotated[findings.Which, Depends(_which)]
+
+
+class _Request(Record):
+    model_config = ConfigDict(extra="forbid")
+
+
+class FindingRequest(_Request):
+    severity: Severity
+    title: str = Field(max_length=LONGEST_TITLE)
+    body: Markdown = ""
+    revision: str | None = Field(None, max_length=40)
+    """The head that you have read. The present one if it is left out."""
+    file: Name | None = None
+    line: int | None = Field(None, ge=1, le=LARGEST)
+
+
+class FindingReply(_Request):
+    body: Markdown
+
+
+class FindingNote(_Request):
+    body: Markdown = ""
+
+
+class RepairRequest(FindingNote):
+    commit: str = Field(max_length=40)
+    """One of the pull's revisions or own commits."""
+    test: Name | None = None
+    """A test, an item or a command gate that fails without the repair."""
+    gate: Name | None = None
+
+
+class LimitRequest(_Request):
+    reason: Markdown
+    link: Name
+    """Where the limit is tracked."""
+
+
+@contextmanager
+def _forbidding() -> Iterator[None]:
+    try:
+        yield
+    except NotYoursError as error:
+        raise HTTPException(403, str(error)) from error
+
+
+@router.get("/findings")
+def list_findings(
+    context: AppContext, repo: RepoName, number: Number, window: Paging, state: views.Which = "all"
+) -> Page[Finding]:
+    """The open ones first, and of those the gravest."""
+    return views.on_pull(context, repo, number, window, state)
+
+
+@router.post("/findings", status_code=201)
+def raise_finding(
+    context: AppContext, repo: RepoName, number: Number, by: Reviewer, body: FindingRequest
+) -> Finding:
+    """A P0 or P1 keeps the pull from passing until a reviewer closes it."""
+    raised = findings.raise_finding(context, repo, number, by, **body.model_dump())
+    return views.one(context, repo, number, raised)
+
+
+@router.get("/findings/{finding}")
+def get_finding(context: AppContext, which: Which) -> Finding:
+    return views.one(context, *which)
+
+
+@router.get("/findings/{finding}/history")
+def list_finding_history(context: AppContext, which: Which, window: Paging) -> Page[Entry]:
+    """Its replies and every other step, oldest first."""
+    return views.history(context, *which, window)
+
+
+@router.post("/findings/{finding}/replies", status_code=201)
+def reply_to_finding(
+    context: AppContext, which: Which, caller: SignedIn, body: FindingReply
+) -> Finding:
+    findings.reply(context, which, caller.actor, body.body)
+    return views.one(context, *which)
+
+
+@router.post("/findings/{finding}/repair")
+def repair_finding(
+    context: AppContext,
+    which: Which,
+    caller: SignedIn,
+    access: Asking,
+    repository: Readable,
+    body: RepairRequest,
+) -> Finding:
+    """For the pull's author or a reviewer. It blocks until a reviewer resolves it."""
+    is_reviewer = access.has(Role.REVIEWER, repository)
+    with _forbidding():
+        findings.mark_repaired(
+            context, which, caller.actor, is_reviewer=is_reviewer, **body.model_dump()
+        )
+    return views.one(context, *which)
+
+
+@router.post("/findings/{finding}/resolve")
+def resolve_finding(
+    context: AppContext, which: Which, by: Reviewer, body: FindingNote | None = None
+) -> Finding:
+    """Refused to the pull's author, unless they raised it."""
+    with _forbidding():
+        findings.resolve(context, which, by, body.body if body else "")
+    return views.one(context, *which)
+
+
+@router.post("/findings/{finding}/accept")
+def accept_finding(context: AppContext, which: Which, by: Reviewer, body: LimitRequest) -> Finding:
+    """Close it as a known limit. Refused to the pull's author, unless they raised it."""
+    with _forbidding():
+        findings.accept(context, which, by, body.reason, body.link)
+    return views.one(context, *which)
+
+
+@router.post("/findings/{finding}/reopen")
+def reopen_finding(
+    context: AppContext, which: Which, by: Reviewer, body: FindingNote | None = None
+) -> Finding:
+    """A closed finding, or one whose repair does not convince."""
+    findings.reopen(context, which, by, body.body if body else "")
+    return views.one(context, *which)
+
+
+@router.get("/reviews")
+def list_reviews(
+    context: AppContext, repo: RepoName, number: Number, window: Paging
+) -> Page[Review]:
+    """Those submitted on GitHub, by anybody, newest first."""
+    return views.reviews(context, repo, number, window)
