@@ -116,13 +116,11 @@ class InspectingGate(ItemGate):
         return reading.judge(observation, original, bench)
 
     def _unjudged(self, run: Observation, output: Path, bench: Bench) -> Observation | Held:
-        """No check needs this output's instructions, but a reviewer may."""
-        if not (bench.keep and self.rewrites and run.blobs):
+        """No check needs this output's instructions, but a reviewer wants a suspect's."""
+        if not (bench.keep is Keep.RERUN and self.rewrites and run.blobs):
             return run
-        # A gate that never disassembles does not start to for items that pass.
-        wanted = bench.keep is Keep.RERUN or "disassembler" in self.commands
         readable = self.disassembler or is_elf(output)
-        return Held(run, {_SHOWN + _suffix(output): output}) if wanted and readable else run
+        return Held(run, {_SHOWN + _suffix(output): output}) if readable else run
 
     def review(self, recipe: GateRecipe, held: Sequence[Held], bench: Bench) -> list[Observation]:
         shown = [next(iter(run.files)).startswith(_SHOWN) for run in held]
