@@ -1,9 +1,9 @@
 """A pull's findings as they stand now: where each one's line is, and what its repair shows."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal, cast
+from typing import Literal
 
 from sqlalchemy import case, func, select
 from sqlalchemy.orm import Session
@@ -89,12 +89,12 @@ class Entry(Step):
 def counts(session: Session, pull_ids: Collection[int]) -> dict[int, Counts]:
     """Of every pull that is asked for."""
     tallies = (IS_OPEN, BLOCKS, FindingRow.state == FindingState.REPAIRED, ~IS_OPEN)
-    query = select(FindingRow.pull_id, *(func.count(case((one, 1))) for one in tallies))
+    unclosed, blocking, repaired, closed = (func.count(case((one, 1))) for one in tallies)
+    query = select(FindingRow.pull_id, unclosed, blocking, repaired, closed)
     found, ids = dict.fromkeys(pull_ids, Counts()), list(pull_ids)
     for start in range(0, len(ids), 5000):
         some = query.where(FindingRow.pull_id.in_(ids[start : start + 5000]))
-        for row in session.execute(some.group_by(FindingRow.pull_id)):
-            id, *numbers = cast(Sequence[int], row)
+        for id, *numbers in session.execute(some.group_by(FindingRow.pull_id)):
             found[id] = Counts(*numbers)
     return found
 
