@@ -94,8 +94,8 @@ def counts(session: Session, pull_ids: Collection[int]) -> dict[int, Counts]:
     found, ids = dict.fromkeys(pull_ids, Counts()), list(pull_ids)
     for start in range(0, len(ids), 5000):
         some = query.where(FindingRow.pull_id.in_(ids[start : start + 5000]))
-        for id, *numbers in session.execute(some.group_by(FindingRow.pull_id)):
-            found[id] = Counts(*numbers)
+        for id, live, grave, claimed, done in session.execute(some.group_by(FindingRow.pull_id)):
+            found[id] = Counts(live, grave, claimed, done)
     return found
 
 
