@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from sqlalchemy import case, func, select
+from sqlalchemy import ColumnElement, case, func, select
 from sqlalchemy.orm import Session
 
 from stackqual.domain.findings import (
@@ -32,7 +32,12 @@ from stackqual.store.tables.findings import FindingRow, StepRow
 from stackqual.store.tables.intake import ReviewRow
 
 Which = Literal["all", "open", "blocking", "closed"]
-_FILTERS = {"all": [], "open": [IS_OPEN], "blocking": [BLOCKS], "closed": [~IS_OPEN]}
+_FILTERS: dict[Which, list[ColumnElement[bool]]] = {
+    "all": [],
+    "open": [IS_OPEN],
+    "blocking": [BLOCKS],
+    "closed": [~IS_OPEN],
+}
 _ANCHORS = {
     "comment": "issuecomment-",
     "review": "pullrequestreview-",
