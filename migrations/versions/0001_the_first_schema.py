@@ -95,6 +95,20 @@ def upgrade() -> None:
     )
     op.create_index("ix_sessions_expires_at", "sessions", ["expires_at"])
     op.create_table(
+        "workers",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("run", sa.Text(), nullable=False),
+        sa.Column("host", sa.Text(), nullable=False),
+        sa.Column("labels", sa.JSON(), nullable=False),
+        sa.Column("slots", sa.Integer(), nullable=False),
+        sa.Column("sandboxed", sa.Boolean(), nullable=False),
+        sa.Column("version", sa.Text(), nullable=False),
+        sa.Column("started_at", sa.DateTime(), nullable=False),
+        sa.Column("last_seen", sa.DateTime(), nullable=False),
+        sa.Column("draining", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("name", name="pk_workers"),
+    )
+    op.create_table(
         "commands",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("repository_id", sa.Integer(), nullable=False),
@@ -128,6 +142,24 @@ def upgrade() -> None:
             ["repository_id"], ["repositories.id"], name="fk_comments_repository_id"
         ),
         sa.PrimaryKeyConstraint("repository_id", "number", "id", name="pk_comments"),
+    )
+    op.create_table(
+        "integration_references",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("repository_id", sa.Integer(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("note", sa.Text(), nullable=False),
+        sa.Column("document", sa.Text(), nullable=False),
+        sa.Column("by", sa.Text(), nullable=False),
+        sa.Column("at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["repository_id"], ["repositories.id"], name="fk_integration_references_repository_id"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_integration_references"),
+        sa.UniqueConstraint(
+            "repository_id", "key", name="uq_integration_references_repository_id_key"
+        ),
     )
     op.create_table(
         "permissions",
@@ -211,6 +243,34 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("repository_id", "number", name="pk_readings"),
     )
+    op.create_table(
+        "remarks",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("repository_id", sa.Integer(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("source", sa.BigInteger(), nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("remark", sa.Text(), nullable=False),
+        sa.Column("at", sa.DateTime(), nullable=False),
+        sa.Column("heard_at", sa.DateTime(), nullable=False),
+        sa.Column("counts", sa.Boolean(), nullable=True),
+        sa.Column("tries", sa.Integer(), nullable=False),
+        sa.Column("due_at", sa.DateTime(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["repository_id"], ["repositories.id"], name="fk_remarks_repository_id"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_remarks"),
+        sa.UniqueConstraint(
+            "repository_id",
+            "number",
+            "kind",
+            "source",
+            "digest",
+            name="uq_remarks_repository_id_number_kind_source_digest",
+        ),
+    )
+    op.create_index("ix_remarks_due_at", "remarks", ["due_at"])
     op.create_table(
         "report_pauses",
         sa.Column("repository_id", sa.Integer(), nullable=False),
@@ -330,6 +390,7 @@ def upgrade() -> None:
         sa.Column("role", sa.Text(), nullable=False),
         sa.Column("sha256", sa.Text(), nullable=False),
         sa.Column("repository_id", sa.Integer(), nullable=True),
+        sa.Column("gates", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("created_at", sa.DateTime(), nullable=False),
         sa.ForeignKeyConstraint(
             ["repository_id"], ["repositories.id"], name="fk_tokens_repository_id"
@@ -339,6 +400,68 @@ def upgrade() -> None:
         sa.UniqueConstraint("sha256", name="uq_tokens_sha256"),
     )
     op.create_table(
+        "unweighed_reviews",
+        sa.Column("repository_id", sa.Integer(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("heard", sa.Integer(), nullable=False),
+        sa.Column("due_at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["repository_id"], ["repositories.id"], name="fk_unweighed_reviews_repository_id"
+        ),
+        sa.PrimaryKeyConstraint("repository_id", "key", name="pk_unweighed_reviews"),
+    )
+    op.create_table(
+        "attestations",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("pull_id", sa.Integer(), nullable=False),
+        sa.Column("candidate", sa.Text(), nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("result", sa.Text(), nullable=False),
+        sa.Column("by", sa.Text(), nullable=False),
+        sa.Column("at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(["pull_id"], ["pulls.id"], name="fk_attestations_pull_id"),
+        sa.PrimaryKeyConstraint("id", name="pk_attestations"),
+        sa.UniqueConstraint(
+            "pull_id", "candidate", "digest", name="uq_attestations_pull_id_candidate_digest"
+        ),
+    )
+    op.create_table(
+        "decisions",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("pull_id", sa.Integer(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("head", sa.Text(), nullable=False),
+        sa.Column("change", sa.Text(), nullable=True),
+        sa.Column("gate", sa.Text(), nullable=True),
+        sa.Column("items", sa.JSON(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.Column("review", sa.BigInteger(), nullable=True),
+        sa.Column("made_by", sa.Text(), nullable=False),
+        sa.Column("made_at", sa.DateTime(), nullable=False),
+        sa.Column("ended", sa.Text(), nullable=True),
+        sa.Column("ended_at", sa.DateTime(), nullable=True),
+        sa.ForeignKeyConstraint(["pull_id"], ["pulls.id"], name="fk_decisions_pull_id"),
+        sa.PrimaryKeyConstraint("id", name="pk_decisions"),
+        sa.UniqueConstraint("pull_id", "review", name="uq_decisions_pull_id_review"),
+    )
+    op.create_index("ix_decisions_change", "decisions", ["change"])
+    op.create_table(
+        "findings",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("pull_id", sa.Integer(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("severity", sa.Text(), nullable=True),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("statement", sa.Text(), nullable=False),
+        sa.Column("repair", sa.Text(), nullable=True),
+        sa.Column("origin", sa.Text(), nullable=False),
+        sa.Column("source", sa.BigInteger(), nullable=True),
+        sa.Column("raised_at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(["pull_id"], ["pulls.id"], name="fk_findings_pull_id"),
+        sa.PrimaryKeyConstraint("id", name="pk_findings"),
+        sa.UniqueConstraint("pull_id", "number", name="uq_findings_pull_id_number"),
+    )
+    op.create_table(
         "links",
         sa.Column("link", sa.Text(), nullable=False),
         sa.Column("pull_id", sa.Integer(), nullable=False),
@@ -346,6 +469,21 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("link", "pull_id", name="pk_links"),
     )
     op.create_index("ix_links_pull_id", "links", ["pull_id"])
+    op.create_table(
+        "own_changes",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("pull_id", sa.Integer(), nullable=False),
+        sa.Column("head", sa.Text(), nullable=False),
+        sa.Column("change", sa.Text(), nullable=False),
+        sa.Column("target", sa.Text(), nullable=False),
+        sa.Column("baseline", sa.Text(), nullable=False),
+        sa.Column("candidate", sa.Text(), nullable=False),
+        sa.Column("files", sa.Integer(), nullable=False),
+        sa.Column("since", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(["pull_id"], ["pulls.id"], name="fk_own_changes_pull_id"),
+        sa.PrimaryKeyConstraint("id", name="pk_own_changes"),
+    )
+    op.create_index("ix_own_changes_pull_id", "own_changes", ["pull_id"])
     op.create_table(
         "qualifications",
         sa.Column("id", sa.Integer(), nullable=False),
@@ -369,6 +507,16 @@ def upgrade() -> None:
     op.create_index("ix_qualifications_pull_id", "qualifications", ["pull_id"])
     op.create_index("ix_qualifications_state", "qualifications", ["state"])
     op.create_table(
+        "reference_sheets",
+        sa.Column("reference_id", sa.Integer(), nullable=False),
+        sa.Column("gate", sa.Text(), nullable=False),
+        sa.Column("sheet", sa.LargeBinary(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["reference_id"], ["integration_references.id"], name="fk_reference_sheets_reference_id"
+        ),
+        sa.PrimaryKeyConstraint("reference_id", "gate", name="pk_reference_sheets"),
+    )
+    op.create_table(
         "revisions",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("pull_id", sa.Integer(), nullable=False),
@@ -382,11 +530,23 @@ def upgrade() -> None:
     op.create_index("ix_revisions_head", "revisions", ["head"])
     op.create_index("ix_revisions_tip_patch", "revisions", ["tip_patch"])
     op.create_table(
+        "snapshots",
+        sa.Column("pull_id", sa.Integer(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.Column("by", sa.Text(), nullable=False),
+        sa.Column("at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(["pull_id"], ["pulls.id"], name="fk_snapshots_pull_id"),
+        sa.PrimaryKeyConstraint("pull_id", name="pk_snapshots"),
+    )
+    op.create_table(
         "exceptional_items",
         sa.Column("qualification_id", sa.Integer(), nullable=False),
         sa.Column("gate", sa.Text(), nullable=False),
         sa.Column("position", sa.Integer(), nullable=False),
         sa.Column("transition", sa.Text(), nullable=False),
+        sa.Column("folded_path", sa.Text(), nullable=False),
+        sa.Column("cell", sa.Text(), nullable=False),
+        sa.Column("signature_key", sa.Text(), nullable=False),
         sa.Column("report", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(
             ["qualification_id"],
@@ -406,6 +566,42 @@ def upgrade() -> None:
             ["qualification_id"], ["qualifications.id"], name="fk_faults_qualification_id"
         ),
         sa.PrimaryKeyConstraint("qualification_id", "job", name="pk_faults"),
+    )
+    op.create_table(
+        "finding_steps",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("finding_id", sa.Integer(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=True),
+        sa.Column("action", sa.Text(), nullable=False),
+        sa.Column("step", sa.Text(), nullable=False),
+        sa.Column("at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["finding_id"], ["findings.id"], name="fk_finding_steps_finding_id"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_finding_steps"),
+        sa.UniqueConstraint("finding_id", "key", name="uq_finding_steps_finding_id_key"),
+    )
+    op.create_table(
+        "timings",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("repository_id", sa.Integer(), nullable=False),
+        sa.Column("purpose", sa.Text(), nullable=False),
+        sa.Column("qualification_id", sa.Integer(), nullable=False),
+        sa.Column("runs", sa.Integer(), nullable=False),
+        sa.Column("started_at", sa.DateTime(), nullable=False),
+        sa.Column("ended_at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["qualification_id"], ["qualifications.id"], name="fk_timings_qualification_id"
+        ),
+        sa.ForeignKeyConstraint(
+            ["repository_id"], ["repositories.id"], name="fk_timings_repository_id"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_timings"),
+    )
+    op.create_index(
+        "ix_timings_repository_id_purpose_qualification_id",
+        "timings",
+        ["repository_id", "purpose", "qualification_id"],
     )
     op.create_table(
         "verdicts",
