@@ -41,5 +41,6 @@ def serving(context: Context, listener: socket.socket) -> Iterator[str]:
             time.sleep(0.01)
         yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     finally:
+        context.stopping.set()
         server.should_exit = True
         thread.join()
