@@ -6,16 +6,18 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, StringConstraints
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from stackqual.domain.pulls import PullState
 from stackqual.domain.reports import State
 from stackqual.domain.turns import Turn
 from stackqual.services.context import Context
+from stackqual.services.documents import document
 from stackqual.services.views import outline
 from stackqual.services.views.glances import Glance, glances
 from stackqual.services.views.layers import Layer, standing_layer
 from stackqual.services.views.paging import Window
-from stackqual.store.tables import PullRow, RepositoryRow
+from stackqual.store.tables import PullRow, QualificationRow, RepositoryRow, TargetRow
 
 # A form sends an empty value for "any".
 _OR_ANY = BeforeValidator(lambda value: value or None)
@@ -64,7 +66,7 @@ def _mentions(word: str, text: str, one: Glance) -> bool:
 class Row:
     layer: Layer
     turn: Turn
-    below: list[str]
+    below: tuple[str, ...]
     stack_size: int
     """How many of the listed state are connected to it, itself included."""
 
@@ -89,18 +91,14 @@ def inbox(
     with context.database.read() as session:
         every = [one for one in glances(session, shown, wanted.in_state) if one.known]
         places, any_turn = _places(every), replace(wanted, turn=None)
-        admitted = [one for one in every if any_turn.admits(one)]
+        admitted = list(filter(any_turn.admits, every)) if any_turn.narrows else every
         found = [one for one in admitted if wanted.turn in (None, one.turn)]
         ranks = {turn: rank for rank, turn in enumerate(Turn)}
         found.sort(key=lambda one: (ranks[one.turn], places[one.id]))
+        listed = found[window.offset : window.offset + window.per_page]
         rows = [
-            Row(
-                standing_layer(session, session.get_one(PullRow, one.id)),
-                one.turn,
-                one.below,
-                places[one.id][2],
-            )
-            for one in found[window.offset : window.offset + window.per_page]
+            Row(layer, one.turn, one.below, places[one.id][2])
+            for one, layer in zip(listed, _layers(session, listed), strict=True)
         ]
         query = select(RepositoryRow).where(RepositoryRow.id.in_(readable))
         counts = Counter(one.turn for one in admitted)
@@ -113,6 +111,32 @@ def inbox(
             pages=window.holding([], len(found)).pages,
             repositories=list(session.scalars(query.order_by(RepositoryRow.key))),
         )
+
+
+def _layers(session: Session, listed: list[Glance]) -> list[Layer]:
+    # The session forgets a row that nothing holds, and would fetch it again for each layer.
+    held = [
+        session.scalars(query).all()
+        for query in (
+            select(PullRow).where(PullRow.id.in_([one.id for one in listed])),
+            select(QualificationRow).where(QualificationRow.id.in_([o.judged for o in listed])),
+            select(TargetRow).where(TargetRow.repository_id.in_({o.repository_id for o in listed})),
+        )
+    ]
+    layers = [
+        _present(session, one) or standing_layer(session, session.get_one(PullRow, one.id))
+        for one in listed
+    ]
+    del held
+    return layers
+
+
+def _present(session: Session, one: Glance) -> Layer | None:
+    """Spares the look-ups that the glance has made already."""
+    if one.position is None:
+        return None
+    row = session.get_one(QualificationRow, one.judged)
+    return Layer(row.pull.pull, document(session, row), one.local, created_at=row.created_at)
 
 
 def _places(every: list[Glance]) -> dict[int, tuple[int, int, int]]:

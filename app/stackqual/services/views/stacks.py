@@ -16,8 +16,9 @@ from stackqual.services.access import Access
 from stackqual.services.documents import find_pull
 from stackqual.services.views import outline
 from stackqual.services.views.layers import Layer, find_qualification, layer_of, standing_layer
+from stackqual.services.views.stack_rows import StackRows
 from stackqual.store import pulls, qualifications, repositories
-from stackqual.store.tables import LinkRow, PullRow, QualificationRow
+from stackqual.store.tables import PullRow, QualificationRow
 
 MOST_PULLS = 300
 
@@ -65,7 +66,9 @@ class WholeStack(Record):
 
 
 def of_pull(access: Access, repo: str, number: int) -> tuple[WholeStack, dict[str, Layer]]:
-    """With it come the layers of those members that the reader may see."""
+    """With it come the layers of those members that the reader may see.
+
+    Only the pull's own is sure to have ``stack_verdict`` and ``fresh``."""
     with access.context.database.read() as session:
         return _Walk(session, access, find_pull(session, repo, number)).whole()
 
@@ -82,13 +85,17 @@ class _Walk:
         self.layers: dict[str, Layer] = {}
         self.edges: list[Edge] = []
         self.probed = self._probed()
+        self.rows = StackRows(session, start)
 
     def whole(self) -> tuple[WholeStack, dict[str, Layer]]:
         # All that the pull itself needs comes first, so that the limit never cuts that.
         below, above, seen = [self.start.pull.name], list[str](), set[str]()
+        self.rows.load(below)
         while (below or above) and len(self.members) < MOST_PULLS:
             name = (below or above).pop(0)
             if name not in self.members:
+                if name not in self.rows:
+                    self.rows.load([name, *below, *above][:MOST_PULLS])
                 needed, resting = self._visit(name)
                 below += [other for other in needed if other not in self.members]
                 above += sorted(resting - seen, key=_by_number)
@@ -111,17 +118,22 @@ class _Walk:
         if pull is None:
             self.members[name] = Member(pull=name, standing="unknown")
             return [], set()
-        row = qualifications.latest(self.session, pull.id)
-        judged = layer_of(self.session, row) if row else None
+        row = self.rows.latest(pull)
+        judged = None if pull is self.start else self.rows.layer_alone(pull)
+        judged = judged or (layer_of(self.session, row) if row else None)
         layer = judged if judged and not pull.stale else standing_layer(self.session, pull)
         self.layers[name], self.members[name] = layer, _member(name, layer, judged or layer)
         # What has merged joins nothing: every later pull rests on it.
         is_end = pull.state == "merged" or pull.repository_id != self.start.repository_id
         if is_end and pull is not self.start:
             return [], set()
+        if row and pull is self.start:
+            self.rows.load([one.pull for one in row.inputs.stack.prerequisites][-MOST_PULLS:])
         edges = list(_edges(row)) if row else self._said_of(name)
         self.edges += edges
-        return [edge.needs for edge in edges], self._resting_on(name)
+        return [edge.needs for edge in edges], self.rows.resting_on(name) | self.probed.get(
+            name, set()
+        )
 
     def _said_of(self, name: str) -> list[Edge]:
         """A pull with no qualification of its own has its edges from the stack that named it."""
@@ -133,18 +145,11 @@ class _Walk:
         repo, key = split_name(name)
         here = self.start.repository
         if repo.lower() == here.key:
-            return pulls.find(self.session, here.id, key)
+            return self.rows.find(key)
         other = repositories.seen_from(self.session, here, repo)
         if other is None or not self.access.can_read(other):
             return None
         return pulls.find(self.session, other.id, key)
-
-    def _resting_on(self, name: str) -> set[str]:
-        query = select(PullRow.key, PullRow.repository_id).join(LinkRow)
-        query = query.where(LinkRow.link == f"pull:{name.lower()}", PullRow.state == "open")
-        repo, here = self.start.pull.repo, self.start.repository_id
-        found = self.session.execute(query.where(pulls.IS_PULL))
-        return {repo + key for key, id in found if id == here} | self.probed.get(name, set())
 
     def _probed(self) -> dict[str, set[str]]:
         """For each pull, those that the probe found to need it. No link records these."""
