@@ -258,3 +258,24 @@ def test_text_that_stalls_a_lexer_stays_plain_and_the_next_file_has_colour(reade
     page = reader.page(1)
     assert "class Last {}" in page
     assert '<span class="k">import</span>' in page
+
+
+def test_a_gates_line_is_the_candidates_and_lands_on_the_same_text_in_the_head(reader):
+    start = reader.project.head("main")
+    moved = {"other.txt": None, "renamed.txt": numbered(9), "theirs.txt": "1\n"}
+    reader.project.branch("main", {"code.py": "new\n" * 5 + numbered(60), **moved})
+    change = {"code.py": numbered(60, n30="mine"), "other.txt": numbered(9, n4="four")}
+    reader.open(1, change, start=start)
+    reader.open(2, {"two.txt": "2\n"})
+    id, others = (reader.desk.peek(number).id for number in (1, 2))
+
+    page = reader.page(1, file="code.py", line=35, candidate=id)
+    assert (landed_on(page), "is line 30 here" in page) == ("mine", True)
+    assert landed_on(reader.page(1, file="renamed.txt", line=4, candidate=id)) == "four"
+    pinned = reader.get(f"/qualifications/{id}/diff?file=code.py&line=35&candidate={id}")
+    assert landed_on(pinned.text) == "mine"
+    for file in ("code.py", "theirs.txt"):
+        page = reader.page(1, file=file, line=1, candidate=id)
+        assert "is not in this head" in page
+        assert 'aria-current="location"' not in page
+    assert reader.get(f"/{REPO}/pull/1/diff?file=code.py&candidate={others}").status_code == 404

@@ -151,7 +151,7 @@ def test_only_lines_of_the_own_change_link_to_the_diff(site):
         row = session.get_one(QualificationRow, id)
         files = Change(path="src/a.c", status="added"), Change(path="src/gone.c", status="deleted")
         row.inputs = changed(row.inputs, stack=changed(row.inputs.stack, changes=files))
-    diff = f"/{REPO}/pull/1/diff?file=src%2Fa.c&line={{}}#here"
+    diff = f"/{REPO}/pull/1/diff?file=src%2Fa.c&line={{}}&candidate={id}#here"
     for path, lines in [
         (f"{gate}/item?path=src/a.c:40", (12, 40)),
         (f"/qualifications/{id}/logs/{log}", (12,)),

@@ -235,9 +235,9 @@ def test_a_source_gates_reason_leads_to_each_line_even_with_a_space_in_its_path(
         "reasons": (judged.reasons[0].model_copy(update={"files": ("src/a b.c",)}),),
     }
     changes = [{"path": path, "status": "added"} for path in ("src/a b.c", "src/other.c")]
-    site.qualify(1, judged.model_copy(update=source), stack={"changes": changes})
+    id = site.qualify(1, judged.model_copy(update=source), stack={"changes": changes})
     leads = re.findall(r'class="lead" href="([^"]+)"', site.get(f"/{REPO}/pull/1").text)
-    assert leads == [f"/{REPO}/pull/1/diff?file=src%2Fa+b.c&amp;line=5#here"]
+    assert leads == [f"/{REPO}/pull/1/diff?file=src%2Fa+b.c&amp;line=5&amp;candidate={id}#here"]
 
 
 def test_a_reason_leads_straight_to_its_line_and_its_item(site):
@@ -246,10 +246,25 @@ def test_a_reason_leads_straight_to_its_line_and_its_item(site):
     id = site.qualify(1, judgement("fail", [failing], regressed=1), stack={"changes": changes})
     page = site.get(f"/{REPO}/pull/1").text
     assert re.findall(r'class="lead" href="([^"]+)"', page) == [
-        f"/{REPO}/pull/1/diff?file=src%2Fa.c&amp;line=12#here",
+        f"/{REPO}/pull/1/diff?file=src%2Fa.c&amp;line=12&amp;candidate={id}#here",
         f"/qualifications/{id}/gates/corpus/item?path=m32%2Fa+b",
     ]
     assert f"git fetch {site.url}/{REPO}.git {sha('candidate')}" in page
     site.qualify(1, head="repaired")
     assert f"/qualifications/{id}/diff?file=src%2Fa.c" in site.get(f"/qualifications/{id}").text
     assert f"/{REPO}/pull/1/diff?since=1&amp;to=2" in site.get(f"/{REPO}/pull/1").text
+
+
+def test_the_description_shows_as_markdown_without_html_and_only_for_the_present_head(site):
+    id = site.qualify(1, body="It is **faster**. <script>alert(1)</script>")
+    page = site.get(f"/{REPO}/pull/1").text
+    assert "It is <strong>faster</strong>. &lt;script&gt;" in page
+    site.qualify(1, head="later", body="Now it is smaller.")
+    assert "smaller" not in site.get(f"/qualifications/{id}").text
+
+
+def test_without_javascript_a_running_page_says_so_and_never_reloads_itself(site):
+    id = site.qualify(1, judgement(None))
+    for address in (f"/{REPO}/pull/1", f"/qualifications/{id}/gates/corpus"):
+        page = site.get(address).text
+        assert ("reload the page to follow it" in page, "http-equiv" in page) == (True, False)

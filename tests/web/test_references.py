@@ -1,5 +1,8 @@
 """References and exports of real runs, from one service that every test here shares."""
 
+import html
+import re
+
 import pytest
 from junitparser import JUnitXml
 
@@ -99,6 +102,15 @@ def test_a_refused_form_keeps_what_was_typed(service):
     )
     assert (refused.status_code, "A &amp; B</textarea>" in refused.text) == (400, True)
     assert "A &amp; B" in service.http.get(taken.headers["location"]).text
+
+
+def test_no_link_of_these_pages_is_dead(service):
+    listed, links = f"/{NAME}/references", set()
+    for address in (listed, f"{listed}/v1", f"{listed}/v1?qualification={service.ids[2]}"):
+        links |= set(re.findall(r'href="(/[^"]*)"', service.http.get(address).text))
+    assert sum(link.startswith(REFERENCES) for link in links) == 3
+    links.remove("/openapi.json")  # Slow to make, and tested elsewhere.
+    assert [link for link in links if service.http.get(html.unescape(link)).is_error] == []
 
 
 def test_junit_has_every_item(service):

@@ -2,14 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated
 from urllib.parse import urlencode
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Query, Request
 from fastapi.responses import HTMLResponse
 
 from stackqual.domain.errors import NotFoundError
 from stackqual.domain.roles import Role
+from stackqual.services.context import Context
 from stackqual.services.views import diffs, file_diffs, findings, qualifications
+from stackqual.services.views.candidate_lines import in_head
 from stackqual.services.views.diffs import Diff
 from stackqual.services.views.file_diffs import Opening
 from stackqual.services.views.findings import Placed
@@ -19,12 +23,15 @@ from stackqual.web.access import Asking, QualificationId, Readable
 from stackqual.web.api.diffs import Chosen, CommitName, FileName, Filter, Opened
 from stackqual.web.dashboard import code
 from stackqual.web.dashboard.rendering import check_page, render
-from stackqual.web.parameters import AppContext, Number
+from stackqual.web.parameters import LARGEST, AppContext, Number
 
 router = APIRouter(include_in_schema=False)
 
 _FILES_PER_PAGE = 50
 _MOST_COMMITS = 100
+
+_Candidate = Annotated[int | None, Query(ge=1, le=LARGEST)]
+"""The qualification in whose candidate ``file`` and ``line`` are meant."""
 
 
 @router.get("/qualifications/{id}/diff")
@@ -36,9 +43,10 @@ def qualification_diff_page(
     commit: CommitName = "",
     file: FileName = "",
     q: Filter = "",
+    candidate: _Candidate = None,
 ) -> HTMLResponse:
     layer, diff = qualifications.by_id(context, id), diffs.of_qualification(context, id, commit)
-    return _page(request, layer, diff, file, opening, q, pinned=True)
+    return _page(request, context, layer, diff, file, opening, q, candidate, pinned=True)
 
 
 @router.get("/{owner}/{name}/pull/{number}/diff")
@@ -52,27 +60,38 @@ def diff_page(
     opening: Opened,
     file: FileName = "",
     q: Filter = "",
+    candidate: _Candidate = None,
 ) -> HTMLResponse:
     diff = diffs.of_pull(context, repository.name, number, choice)
     layer = diffs.layer_of_pull(context, repository.name, number)
     placed = findings.at_revision(context, repository.name, number, diff.to.head)
     may_raise = not repository.local and access.has(Role.REVIEWER, repository)
-    return _page(request, layer, diff, file, opening, q, placed, may_raise=may_raise)
+    return _page(
+        request, context, layer, diff, file, opening, q, candidate, placed, may_raise=may_raise
+    )
 
 
 def _page(
     request: Request,
+    context: Context,
     layer: Layer,
     diff: Diff,
     path: str,
     opening: Opening,
     containing: str,
+    candidate: int | None,
     placed: Sequence[Placed] = (),
     *,
     may_raise: bool = False,
     pinned: bool = False,
 ) -> HTMLResponse:
     """``pinned`` means that the address itself names the revision."""
+    moved = None
+    if candidate and path:
+        place = in_head(context, layer, candidate, diff.to.head, path, opening.line)
+        if (place.file, place.line) != (path, opening.line):
+            moved = {"file": path, "line": opening.line, "now": place}
+        path, opening = place.file or "", replace(opening, line=place.line)
     by_file = defaultdict(list)
     for finding in placed:
         by_file[finding.file or ""].append(finding)
@@ -113,6 +132,7 @@ def _page(
         shown=list(zip(shown, code.painted(shown), strict=True)),
         alone=bool(path),
         opening=opening,
+        moved=moved,
         containing=containing,
         neighbours=(before, after),
         commits=[diff.own_commit(id) for id in commits[first : first + _MOST_COMMITS]],

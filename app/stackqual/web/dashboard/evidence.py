@@ -11,6 +11,7 @@ from fastapi.responses import HTMLResponse
 from stackqual.domain.roles import Role
 from stackqual.services.access import Access
 from stackqual.services.views import gates, items, logs, qualifications
+from stackqual.services.views.candidate_lines import in_head
 from stackqual.services.views.layers import Layer
 from stackqual.services.views.paging import Window
 from stackqual.services.views.places import Places
@@ -76,6 +77,9 @@ def item_page(
     cell: Cell,
 ) -> HTMLResponse:
     view = items.view(context, id, gate, path, cell)
+    may_review, about = _may(access, Role.REVIEWER, id, view.layer), None
+    if may_review and (place := view.places.named(path)):
+        about = in_head(context, view.layer, id, view.layer.document.head, *place)
     return render(
         request,
         "item.html",
@@ -83,7 +87,8 @@ def item_page(
         view=view,
         telling_run=gates.telling_run,
         may_waive=_may(access, Role.MAINTAINER, id, view.layer),
-        may_review=_may(access, Role.REVIEWER, id, view.layer),
+        may_review=may_review,
+        about=about,
     )
 
 

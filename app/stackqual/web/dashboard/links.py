@@ -57,9 +57,10 @@ def tabs(of: Layer) -> dict[str, str]:
     return found | ({"diff": f"{qualification(id)}/diff"} if id and of.superseded else {})
 
 
-def line(of: Layer, path: str, number: int) -> str:
-    """In the diff of just this layer."""
-    return f"{tabs(of)['diff']}?{urlencode({'file': path, 'line': number})}#here"
+def line(of: Layer, path: str, number: int | None) -> str:
+    """A place that a gate names, and so the candidate's, in the diff of just this layer."""
+    query = {"file": path, "line": number, "candidate": of.document.id}
+    return f"{tabs(of)['diff']}?{urlencode({k: v for k, v in query.items() if v})}#here"
 
 
 def gate(id: int, name: str, transition: str | None = None) -> str:

@@ -34,6 +34,6 @@ def _linked(line: str, places: Places | None) -> str:
         return escape(line)
     link = Markup('<a href="{}">{}</a>')
     return Markup().join(
-        link.format(links.line(places.layer, place.path, place.line or 1), text) if place else text
+        link.format(links.line(places.layer, place.path, place.line), text) if place else text
         for text, place in places.split(line)
     )

@@ -42,5 +42,5 @@ def pointers(
     return leads[:_MOST] + [
         (f"{i.path} {cell_name(i.cell)}".strip(), links.item(found.id, gate, i.path, i.cell))
         for i in items[:_MOST]
-        if found.id and i.path != WHOLE_RUN
+        if found.id and i.path not in (WHOLE_RUN, gate)
     ]

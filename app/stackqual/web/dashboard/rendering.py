@@ -63,11 +63,11 @@ def _environment() -> Environment:
         cell_name=wording.cell_name,
         counted=wording.counted,
         listed=wording.listed,
-        log_lines=text.log_lines,
         moment=text.moment,
         number="{:,}".format,
         prose=prose.prose,
         short_name=text.short_name,
+        size=text.size,
         with_code=text.with_code,
         words=text.words,
     )

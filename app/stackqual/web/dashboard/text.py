@@ -1,9 +1,9 @@
 """Other people's text, made fit to read. Jinja escapes all of it."""
 
 import re
-from collections.abc import Iterator
 from datetime import datetime
 
+from jinja2.filters import do_filesizeformat
 from markupsafe import Markup
 
 from stackqual.domain.pulls import split_name
@@ -13,7 +13,6 @@ _TERMINAL_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x
 _INVISIBLE = re.compile(
     r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 )
-_ALARMING = re.compile(r"\b(?:\w*error|fail(?:ed|ure)?|fatal|traceback)\b", re.IGNORECASE)
 
 
 def printable(value: object) -> object:
@@ -25,6 +24,10 @@ def printable(value: object) -> object:
 
 def words(name: str) -> str:
     return name.replace("_", " ")
+
+
+def size(count: int) -> str:
+    return do_filesizeformat(count, binary=True).replace("Byte", "byte")
 
 
 def short_name(pull: str, repo: str) -> str:
@@ -46,12 +49,3 @@ def moment(when: datetime) -> Markup:
     return Markup('<time datetime="{}">{}</time>').format(
         when.isoformat(timespec="seconds"), f"{when:%d %b %Y, %H:%M} UTC"
     )
-
-
-def log_lines(text: str) -> Iterator[tuple[str, str]]:
-    """Each line with its kind: a ``command``, an ``alarm``, or none."""
-    for line in _TERMINAL_ESCAPE.sub("", text).splitlines(keepends=True):
-        if line.startswith("$ "):
-            yield "command", line
-        else:
-            yield "alarm" if _ALARMING.search(line) else "", line
