@@ -41,6 +41,8 @@ def turn(*reasons, **more):
         ([why("evidence_missing")], {"state": "running", "verdict": None}, "stackqual"),
         ([why("gate_failed", gate="lab")], {}, "author"),
         ([why("evidence_missing", gate="lab"), why("evidence_missing")], {}, "lab"),
+        ([why("incomplete", gate="lab")], {}, "lab"),
+        ([why("flaky", gate="lab")], {}, "author"),
         ([why("evidence_missing", gate="unit")], {}, "author"),
         ([why("evidence_missing")], {}, "maintainer"),
         ([why("incomplete", gate="manual")], {}, "reviewer"),

@@ -41,6 +41,8 @@ def test_a_gate_is_green_only_if_it_passed_or_is_excused(outcome):
         {"verdict": None, "state": "running"},
         {"verdict": None, "state": "queued", "gates": []},
         {"superseded": True},
+        {"requalification_due": True},
+        {"requalification_due": True, "verdict": None, "state": "out_of_scope", "gates": []},
         {"prerequisites": BELOW, "stack_verdict": "inconclusive"},
         {"prerequisites": BELOW},
     ],

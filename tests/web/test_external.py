@@ -82,7 +82,8 @@ def test_a_lab_finds_its_work_and_its_result_is_shown_as_attested(lab):
     assert lab.standing() == ("inconclusive", "evidence_missing")
     (work,) = lab.awaited()
     assert (work["commit"], work["baseline"]) == (found.candidate.commit, found.baseline.commit)
-    where, body = re.findall("`(?:POST )?(.*?)`", found.reasons[0].next_step)
+    (where,) = re.findall("`POST (.*?)`", found.reasons[0].next_step)
+    body = found.gates[0].detail["request"]
     assert where == work["address"]
     assert lab.post(where, json=json.loads(body), headers=lab.token).status_code == 400
 

@@ -11,6 +11,7 @@ from starlette.responses import StreamingResponse
 
 from stackqual.domain.reports import Judgement
 from stackqual.services.context import Context
+from stackqual.services.tokens import revoke_token
 from stackqual.web.etags import ETags
 from tests.support.project import wait_for
 from tests.web.site import PULLS, REPO, Site, judgement, serving, sha
@@ -28,9 +29,9 @@ def ask(site, waiters):
     """Starts a request, and returns once it is waiting."""
     with ThreadPoolExecutor() as pool:
 
-        def start(path, **query):
+        def start(path, headers=None, **query):
             before = len(waiters)
-            asked = pool.submit(site.get, path, params={"wait": 50} | query)
+            asked = pool.submit(site.get, path, params={"wait": 50} | query, headers=headers)
             wait_for(lambda: len(waiters) > before or asked.done())
             assert not asked.done(), asked.result(20).text
             return asked
@@ -156,3 +157,12 @@ def test_a_crowd_holds_no_thread_or_connection_and_those_who_leave_are_forgotten
         for one in crowd[:10]:
             with one.makefile("rb") as answer:
                 assert json.loads(answer.read().partition(b"\r\n\r\n")[2])["verdict"] == "pass"
+
+
+def test_a_token_that_is_revoked_during_a_wait_gets_nothing(site, ask):
+    site.qualify(1, judgement(None))
+    site.make_private()
+    asked = ask(ONE, site.bearer("viewer"))
+    revoke_token(site.context, "viewer")
+    site.qualify(1)
+    assert asked.result(20).status_code == 401

@@ -4,17 +4,16 @@ from collections.abc import Iterator
 from typing import Literal
 
 from stackqual.domain.builds import Built
-from stackqual.domain.decisions import waived_items
 from stackqual.domain.facts import Facts, Fault
 from stackqual.domain.gate import Gate
-from stackqual.domain.ledger import Ledger, Want
+from stackqual.domain.ledger import Want
 from stackqual.domain.observations import Observation, Status
 from stackqual.domain.policy import Policy, touches
 from stackqual.domain.preparation import Answer, Preparation
 from stackqual.domain.reasons import FAILING, Code, Reason
 from stackqual.domain.reports import BuildReport, Outcome
 from stackqual.domain.stack import Composed
-from stackqual.domain.trial import Result, Trial, fault_reason
+from stackqual.domain.trial import Result, fault_reason, trial_of
 from stackqual.domain.waivers import must_pass, without_gate, without_items
 from stackqual.domain.wording import listed
 
@@ -33,7 +32,7 @@ class Assessment:
             "baseline": facts.inputs.checked_out(baseline.tree),
             "candidate": facts.inputs.checked_out(candidate.tree),
         }
-        self.gates = {n: g for n, g in policy.gates.items() if g.touched(self.stack.changes)}
+        self.gates = policy.gates_for(self.stack.changes)
         self.wants: dict[str, Want] = {}
         self.prepare = Preparation(facts, policy, self.gates, self.wants)
         self.builds: dict[tuple[str | None, Side], Answer[Built]] = {}
@@ -81,7 +80,7 @@ class Assessment:
     def _hold(self) -> Result | None:
         """What keeps the full gates from starting."""
         if self.stack.reasons:
-            codes = listed(dict.fromkeys(reason.code.value for reason in self.stack.reasons))
+            codes = listed(dict.fromkeys(r.code.replace("_", " ") for r in self.stack.reasons))
             return Result(Outcome.NOT_RUN, f"Held by the audit: {codes}.")
         focused = {name: got for name, got in self.results.items() if self.gates[name].required}
         if failed := [n for n, got in focused.items() if {r.code for r in got.reasons} & FAILING]:
@@ -204,28 +203,10 @@ class Assessment:
             message = f"Gate {name} has nothing to run on: {corpus.failure.message}"
             return _stopped(name, Code.NO_EVIDENCE, message, step)
 
-        candidate = self._build(build, "candidate").value
-        assert candidate is not None
-        assert environment.value is not None
-        rerun = self.facts.requests.reruns.get(name)
-        ledger = Ledger(self.facts, self.wants, name, gate.worker, rerun, gate.stage == "full")
-        result = gate.assess(
-            Trial(
-                name=name,
-                gate=gate,
-                ledger=ledger,
-                environment=environment.value,
-                candidate=candidate,
-                baseline=self._build(build, "baseline").value,
-                base=base.value if base else None,
-                items=(corpus.value if corpus else None) or (),
-                changed=tuple(change.path for change in gate.touched(self.stack.changes)),
-                stack=self.stack,
-                overlaid=lambda: self.prepare.build(build, self.facts.inputs.overlays[name]),
-                is_waived=waived_items(self.facts.reviewed.waivers, name),
-            )
-        )
-        self.runs[name] = ledger.asked
+        trial = trial_of(self.prepare, name)
+        assert trial is not None
+        result = gate.assess(trial)
+        self.runs[name] = trial.ledger.asked
         return without_items(result)
 
 

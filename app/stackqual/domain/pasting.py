@@ -1,6 +1,5 @@
 """Commands that can be pasted into a shell, whatever their words hold."""
 
-import os
 import shlex
 from collections.abc import Iterable, Mapping
 
@@ -29,4 +28,4 @@ def _quoted(word: str) -> str:
 def _escaped(letter: str) -> str:
     if letter.isprintable() and letter not in "'\\!":
         return letter
-    return "".join(f"\\{byte:03o}" for byte in os.fsencode(letter))
+    return "".join(f"\\{byte:03o}" for byte in letter.encode(errors="surrogateescape"))

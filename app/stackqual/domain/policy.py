@@ -1,6 +1,6 @@
 """The policy that judges a pull."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -53,6 +53,9 @@ class Policy(Table):
     gates: dict[str, Gate] = Field(default_factory=dict)
     require: tuple[Requirement, ...] = ()
     probe: ProbeSettings = ProbeSettings()
+
+    def gates_for(self, changes: Sequence[Change]) -> dict[str, Gate]:
+        return {name: gate for name, gate in self.gates.items() if gate.touched(changes)}
 
     def build_of(self, gate: Gate) -> str | None:
         """The name of the gate's build, or None if it runs on the bare tree."""

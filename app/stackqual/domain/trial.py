@@ -7,12 +7,13 @@ from typing import Any
 from stackqual.domain.builds import Built, Environment
 from stackqual.domain.commands import placeholders
 from stackqual.domain.corpora import Item
+from stackqual.domain.decisions import waived_items
 from stackqual.domain.expectations import Expectation
 from stackqual.domain.facts import Fault
 from stackqual.domain.gate import Gate
 from stackqual.domain.jobs import GateRecipe, Role
 from stackqual.domain.ledger import Ledger
-from stackqual.domain.preparation import Answer
+from stackqual.domain.preparation import Answer, Preparation
 from stackqual.domain.reasons import FAILING, Code, Reason
 from stackqual.domain.reports import CellReport, Counts, ItemCost, ItemReport, Outcome
 from stackqual.domain.stack import Stack
@@ -67,6 +68,36 @@ class Trial:
 
     def reason(self, code: Code, message: str, next_step: str) -> Reason:
         return Reason(code=code, message=message, next_step=next_step, gate=self.name)
+
+
+def trial_of(prepare: Preparation, name: str) -> Trial | None:
+    """None without its environment, or a build that it cannot do without."""
+    facts, gate = prepare.facts, prepare.gates[name]
+    inputs, stack, build = facts.inputs, facts.inputs.stack, prepare.policy.build_of(gate)
+    baseline, candidate = (
+        prepare.build(build, inputs.checked_out(side.tree)).value if side else None
+        for side in (stack.baseline, stack.candidate)
+    )
+    environment = prepare.environment(gate).value
+    base = prepare.build(build, inputs.reference_tree).value if gate.needs_base else None
+    if not (environment and candidate) or (gate.needs_base and not base):
+        return None
+    items = prepare.items(gate.corpus_name, gate.worker).value if gate.corpus_name else None
+    rerun = facts.requests.reruns.get(name)
+    return Trial(
+        name=name,
+        gate=gate,
+        ledger=Ledger(facts, prepare.wants, name, gate.worker, rerun, gate.stage == "full"),
+        environment=environment,
+        candidate=candidate,
+        baseline=baseline,
+        base=base,
+        items=items or (),
+        changed=tuple(change.path for change in gate.touched(stack.changes)),
+        stack=stack,
+        overlaid=lambda: prepare.build(build, inputs.overlays[name]),
+        is_waived=waived_items(facts.reviewed.waivers, name),
+    )
 
 
 @dataclass

@@ -96,7 +96,7 @@ def _turn_for(reason: Reason, found: Qualification | Brief) -> Turn:
             return Turn.OPERATOR
         case Code.BASELINE_BROKEN:
             return Turn.PREREQUISITE if unmerged(found) else Turn.MAINTAINER
-        case _ if gate and gate.attested:
+        case Code.EVIDENCE_MISSING | Code.INCOMPLETE if gate and gate.attested:
             return Turn.LAB
         case Code.REFERENCE_ONLY if is_own:
             return Turn.NOBODY

@@ -45,7 +45,7 @@ def waiver_notes(waivers: Iterable[Waiver], results: Mapping[str, Result]) -> It
         step = "Nothing is needed. It lasts while the own change is identical."
         result = results.get(waiver.gate)
         if result and result.outcome is Outcome.PASS:
-            step = "The gate passes without it, so a maintainer can revoke it."
+            step = "The gate passes without it, so a maintainer can withdraw it."
         elif result and waiver.items and result.outcome is Outcome.FAIL and not result.excused:
             step = "It matches no item that fails. Check the names."
         yield Reason(

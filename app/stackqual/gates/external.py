@@ -17,7 +17,10 @@ from stackqual.gates.bench import Bench
 from stackqual.gates.kind import GateKind
 
 _KEYS = ("kind", "paths", "required", "stage")
-_UNSTEADY = "Find what makes it unsteady. Every result counts, so another will not clear it."
+_UNSTEADY = (
+    "Find what makes it unsteady, and push. Every result counts, so only a new candidate or a "
+    "waiver clears it."
+)
 
 
 class ExternalGate(GateKind):
@@ -74,10 +77,7 @@ def _awaited(trial: Trial, last: Attestation | None) -> Reason:
     if (where := address(trial.stack)) is None:
         step = "Open a pull: only the service takes a lab's results."
     else:
-        step = (
-            f"A lab tests the candidate, and with its token sends `POST {where}` "
-            f"with `{_request(trial)}`"
-        )
+        step = f"A lab tests the candidate, and with its token sends the result to `POST {where}`."
     return trial.reason(Code.EVIDENCE_MISSING, message, step)
 
 

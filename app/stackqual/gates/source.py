@@ -97,7 +97,7 @@ class SourceGate(GateKind):
         rules = detail["rules"]
         reasons = [reason for rule in rules for reason in _reasons(trial, rule)]
         total = sum(rule["total"] for rule in rules)
-        summary = f"{counted(total, 'finding') if total else 'No finding'} by "
+        summary = f"{counted(total, 'violation') if total else 'No violation'} of "
         summary += f"{counted(len(rules), 'rule')}."
         if detail["binary"]:
             summary += f" Not searched: {counted(detail['binary_total'], 'binary file')}."

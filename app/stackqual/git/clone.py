@@ -12,12 +12,8 @@ import pygit2
 from stackqual.domain.errors import NotFoundError, StackqualError
 from stackqual.domain.pulls import Pull, pull_name
 from stackqual.git.history import History, holds
+from stackqual.git.origin import name_in
 from stackqual.git.program import git, git_with_status, readable
-
-_HOSTED = re.compile(
-    r"(?:(?:https?|ssh|git)://[^/]+/|[^/:]+:(?!//)/?)"  # a URL or scp's host:
-    r"(?:[^/]+/)*(?P<owner>[\w.-]+)/(?P<name>[\w.-]+?)(?:\.git)?/*"
-)
 
 
 class Clone:
@@ -49,8 +45,8 @@ class Clone:
 
     @cached_property
     def name(self) -> str:
-        if hosted := _HOSTED.fullmatch(self.origin_url or ""):
-            return f"{hosted['owner']}/{hosted['name']}"
+        if hosted := name_in(self.origin_url or ""):
+            return hosted
         git_dir = Path(self.url)
         folder = git_dir.parent.name if git_dir.name == ".git" else git_dir.name
         return "local/" + re.sub(r"[^A-Za-z0-9_.-]+", "-", folder.removesuffix(".git"))

@@ -71,9 +71,13 @@ class Access:
         return row
 
     def repository_of(self, qualification: int) -> RepositoryRow:
-        query = select(RepositoryRow).join(PullRow).join(QualificationRow)
+        """Its logs may hold the code of prerequisites that its repository may no longer see."""
+        query = select(RepositoryRow, QualificationRow.inputs).select_from(QualificationRow)
+        query = query.join(PullRow).join(RepositoryRow).where(QualificationRow.id == qualification)
         with self.context.database.read() as session:
-            row = session.scalar(query.where(QualificationRow.id == qualification))
-        if row is None or not self.can_read(row):
+            row, inputs = session.execute(query).first() or (None, None)
+            others = [repositories.find(session, n) for n in (inputs.elsewhere if inputs else ())]
+        hidden = (other for other in others if other and not repositories.sees(row, other))
+        if row is None or not all(map(self.can_read, (row, *hidden))):
             raise NotFoundError(f"There is no qualification {qualification}.")
         return row

@@ -5,6 +5,7 @@ import secrets
 from dataclasses import replace
 
 from sqlalchemy import select
+from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from stackqual.domain.core import stopped, walk
@@ -66,7 +67,12 @@ def rejudge(context: Context, session: Session, pull: PullRow) -> None:
     own = qualifications.latest(session, pull.id, qualifications.SERVICE)
     for row in filter(None, [own, *groups.holding(session, pull)]):
         session.refresh(row, with_for_update=True)
-        _apply(context, session, row)
+        try:
+            _apply(context, session, row)
+        except SQLAlchemyError:
+            raise
+        except Exception as error:  # Raised, it would lose the review and leave a PASS standing.
+            _give_up(session, row, error)
     pulls.touch_above(session, pull)
 
 
@@ -83,16 +89,15 @@ def facts_of(context: Context, session: Session, row: QualificationRow) -> Facts
 
 def _reviewed(session: Session, row: QualificationRow) -> Reviewed:
     """What holds back a queued pull holds back each merge group that would land it."""
-    blocking, snapshots = findings.blocking(session, row), references.snapshots(session, row)
-    for member in groups.members(session, row):
-        name = member.inputs.stack.pull
-        blocking += tuple(replace(one, pull=name) for one in findings.blocking(session, member))
-        snapshots += references.snapshots(session, member)
+    blocking = findings.blocking_on(session, row.pull)
+    for name, pull in groups.members(session, row).items():
+        held = findings.blocking_on(session, pull) if pull else ()
+        blocking += tuple(replace(one, pull=name) for one in held)
     return Reviewed(
         blocking=blocking,
         waivers=decisions.waivers(session, row),
         attestations=attestations.of_candidate(session, row),
-        snapshots=tuple(dict.fromkeys(snapshots)),
+        snapshots=references.snapshots(session, row),
     )
 
 
@@ -129,29 +134,34 @@ def advance_dirty(context: Context, run: str) -> None:
             if error is context.database.fault:
                 raise
             # Left dirty, it would fail again for ever and keep the rest waiting.
-            log.exception("Qualification %d could not be advanced", qualification)
-            reason = Reason(
-                code=Code.INFRASTRUCTURE,
-                message=f"The qualification could not go on: {error}",
-                next_step="See stackqual's own log, then qualify the pull again.",
-            )
             with context.database.write() as session:
-                _stop(session, session.get_one(QualificationRow, qualification), reason)
+                _give_up(session, session.get_one(QualificationRow, qualification), error)
+
+
+def _give_up(session: Session, row: QualificationRow, error: Exception) -> None:
+    """Even a finished one: its verdict is of facts that have changed since."""
+    log.error("Qualification %d could not be advanced", row.id, exc_info=error)
+    reason = Reason(
+        code=Code.INFRASTRUCTURE,
+        message=f"The qualification could not go on: {error}",
+        next_step="See stackqual's own log, then qualify the pull again.",
+    )
+    _stop(session, row, reason)
 
 
 def supersede(session: Session, row: QualificationRow, why: str) -> None:
     """Its jobs are cancelled, unless another qualification wants them."""
-    row.superseded = True
+    row.superseded, row.dirty = True, False
     reason = Reason(
         code=Code.INCOMPLETE,
         message=f"It was stopped before it finished: {why}.",
         next_step="See the pull's newest qualification. Results that were in are kept for it.",
     )
-    _stop(session, row, reason)
+    if not row.judgement.state.settled:
+        _stop(session, row, reason)
 
 
 def _stop(session: Session, row: QualificationRow, reason: Reason) -> None:
     row.dirty = False
-    if not row.judgement.state.settled:
-        jobs.set_wants(session, row, ())
-        qualifications.store_judgement(session, row, stopped(row.judgement, reason))
+    jobs.set_wants(session, row, ())
+    qualifications.store_judgement(session, row, stopped(row.judgement, reason))

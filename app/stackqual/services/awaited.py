@@ -12,7 +12,7 @@ from stackqual.domain.errors import NotFoundError, StackqualError
 from stackqual.domain.pulls import PullState, split_name
 from stackqual.domain.reports import State
 from stackqual.services.context import Context
-from stackqual.services.documents import find_pull, pull_document
+from stackqual.services.documents import find_pull, find_repository, pull_document
 from stackqual.store import pulls, repositories
 from stackqual.store.qualifications import SERVICE, UNSETTLED
 from stackqual.store.tables import PullRow, QualificationRow, RepositoryRow
@@ -90,16 +90,16 @@ def _if_decided(session: Session, awaited: Awaited) -> PresentQualification | No
     if found.stack_verdict or found.pull_state != "open":
         return found
     # A stack that is out of scope from top to bottom never gets a verdict.
-    if found.state is State.OUT_OF_SCOPE and not any(
-        _is_unsettled(session, below.pull) for below in found.prerequisites if not below.merged
-    ):
-        return found
-    return None
+    if found.state is not State.OUT_OF_SCOPE:
+        return None
+    here = find_repository(session, awaited.repo)
+    below = (one.pull for one in found.prerequisites if not one.merged)
+    return None if any(_is_unsettled(session, here, name) for name in below) else found
 
 
-def _is_unsettled(session: Session, name: str) -> bool:
+def _is_unsettled(session: Session, here: RepositoryRow, name: str) -> bool:
     repo, key = split_name(name)
-    repository = repositories.find(session, repo)
+    repository = repositories.seen_from(session, here, repo)
     if pull := repository and pulls.find(session, repository.id, key):
         with suppress(NotFoundError):
             return not pull_document(session, pull).state.settled

@@ -74,7 +74,7 @@ def waive(context: Context, repo: str, number: int, asked: WaiverRequest, by: st
         said = asked.gate, items, asked.reason, by
         row = next((w for w in given if (w.gate, w.items, w.reason, w.made_by) == said), None)
         if row is None and len(given) >= MOST_WAIVERS:
-            raise StackqualError(f"A change takes at most {MOST_WAIVERS} waivers; revoke some.")
+            raise StackqualError(f"A change takes at most {MOST_WAIVERS} waivers; withdraw some.")
         row = row or _add(
             context, session, pull, "waiver", asked, by, asked.reason, asked.gate, items
         )
@@ -107,7 +107,7 @@ def withdraw(
         if not maintains and (kind != "approval" or row.made_by != by):
             raise NotYoursError(f"Only {row.made_by} or a maintainer can withdraw that.")
         if row.ended is None:
-            decisions.end(row, f"{'Revoked' if kind == 'waiver' else 'Withdrawn'} by {by}")
+            decisions.end(row, f"Withdrawn by {by}")
             audit.record(session, by, _ENDED[kind], pull.pull.name, _described(row))
             _take_effect(context, session, pull, kind)
         judged = present(session, pull)

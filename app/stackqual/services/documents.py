@@ -92,11 +92,20 @@ def required_approvals(inputs: Inputs) -> int:
 def _approvals(session: Session, row: QualificationRow) -> Approvals:
     stack = row.inputs.stack
     if stack.number is None:
-        each = (_approvals(session, member) for member in groups.members(session, row))
+        each = (_of_member(session, row, pull) for pull in groups.members(session, row).values())
         return next((approvals for approvals in each if approvals.lacking), Approvals())
     by = decisions.approvers(session, [stack.change]).get(stack.change, ()) if stack.change else ()
     required = 0 if row.state == State.OUT_OF_SCOPE else required_approvals(row.inputs)
     return Approvals(required=required, by=by)
+
+
+def _of_member(session: Session, group: QualificationRow, pull: PullRow | None) -> Approvals:
+    """Until the own change of its head is known, nobody has approved of that."""
+    row = qualifications.latest(session, pull.id, SERVICE) if pull else None
+    if pull and row and row.head == pull.pull.head:
+        return _approvals(session, row)
+    is_judged = group.state != State.OUT_OF_SCOPE
+    return Approvals(required=required_approvals(group.inputs) if is_judged else 0)
 
 
 def _chain(session: Session, row: QualificationRow) -> dict[str, Standing]:

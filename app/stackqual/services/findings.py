@@ -164,7 +164,7 @@ def _changing(context: Context, repo: str, number: int) -> Iterator[tuple[Sessio
 
 
 def _judge_again(context: Context, session: Session, pull: PullRow, row: FindingRow) -> None:
-    if row.severity in BLOCKING and pull.state == "open":
+    if row.severity in BLOCKING:
         rejudge(context, session, pull)
 
 

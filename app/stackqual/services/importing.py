@@ -40,14 +40,13 @@ def importing(
 ) -> Iterator[None]:
     """Around whatever stores a pull's comments, reviews or remarks."""
     pull = pulls.find(session, repository_id, f"#{number}")
-    before = None
     if pull:
         findings.lock(session, pull)
-        before = findings.blocking_on(session, pull)
+    before = findings.blocking_on(session, pull) if pull else ()
     yield
     if pull := pull or pulls.find(session, repository_id, f"#{number}"):
         _Import(session, pull, number).run()
-        if before is not None and findings.blocking_on(session, pull) != before:
+        if findings.blocking_on(session, pull) != before:
             rejudge(context, session, pull)
 
 

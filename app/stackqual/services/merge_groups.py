@@ -12,7 +12,7 @@ from stackqual.git.history import History, merge_bases
 from stackqual.git.mirror import Mirror
 from stackqual.services.advance import supersede
 from stackqual.services.inputs import policy_of
-from stackqual.store import pulls, qualifications
+from stackqual.store import groups, pulls, qualifications
 from stackqual.store.tables import PullRow, RepositoryRow
 
 PREFIX = "gh-readonly-queue/"
@@ -50,6 +50,8 @@ def record(
         return
     row = pulls.save(session, repository.id, row, group)
     pulls.mark_changed(session, row)
+    if not known:
+        groups.mark_behind_stale(session, row)
     if current := qualifications.latest(session, row.id):
         supersede(session, current, "the merge group is gone")
 

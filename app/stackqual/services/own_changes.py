@@ -5,6 +5,7 @@ import re
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from stackqual.domain.errors import MachineFaultError
 from stackqual.domain.policy import POLICY_FILE
 from stackqual.domain.pulls import pull_name, split_name
 from stackqual.domain.records import digest
@@ -12,13 +13,13 @@ from stackqual.domain.stack import Layer, Stack
 from stackqual.git import trees
 from stackqual.git.identity import Span, identical
 from stackqual.git.mirror import Mirror
-from stackqual.store import decisions, own_changes, pulls, qualifications
+from stackqual.store import decisions, groups, own_changes, pulls, qualifications
 from stackqual.store.tables import PullRow, RevisionRow
 from stackqual.store.tables.decisions import OwnChangeRow
 
 MOST_COMPARED = 20
 """Earlier changes of as many files, each of which costs a merge."""
-_QUEUED = re.compile(r"@gh-readonly-queue/.+/pr-(\d{1,10})-\w+")
+_QUEUED = re.compile(r"@gh-readonly-queue/.+/pr-(\d{1,10})-(\w+)")
 
 
 def named(session: Session, mirror: Mirror, row: PullRow, stack: Stack) -> Stack:
@@ -69,21 +70,35 @@ def _inherited(mirror: Mirror, earlier: list[OwnChangeRow], stack: Stack) -> str
 
 def _named_group(session: Session, mirror: Mirror, row: PullRow, stack: Stack) -> Stack:
     """A group has its pull's change only if it lands that and nothing else."""
-    ahead = (
-        select(PullRow.key, RevisionRow.head)
-        .join(RevisionRow)
-        .where(PullRow.repository_id == row.repository_id, ~pulls.IS_PULL)
-        .where(RevisionRow.head.in_(stack.own_commits[:5000]))
-    )
-    keys = [row.key, *sorted(key for key, _ in session.execute(ahead))]
-    numbers = dict.fromkeys(int(found[1]) for key in keys if (found := _QUEUED.fullmatch(key)))
-    members, change = tuple(pull_name(stack.repo, number) for number in numbers), None
+    members, change = _members(session, row, stack), None
     pull = pulls.find(session, row.repository_id, split_name(members[0])[1]) if members else None
     if pull and (judged := qualifications.latest(session, pull.id)):
         present = judged.inputs.stack.change
         known = [one for one in own_changes.distinct(session, pull.id) if one.change == present]
         change = _inherited(mirror, known, stack)
     return stack.model_copy(update={"members": members, "change": change})
+
+
+def _members(session: Session, row: PullRow, stack: Stack) -> tuple[str, ...]:
+    """Its own pull first, then those of the groups ahead of it, then all beneath any of them."""
+    query = (
+        select(PullRow.key, RevisionRow.head)
+        .join(RevisionRow)
+        .where(PullRow.repository_id == row.repository_id, ~pulls.IS_PULL)
+        .where(RevisionRow.head.in_(stack.own_commits[-5000:]))
+    )
+    ahead = session.execute(query.order_by(PullRow.key)).all()
+    queued = [*filter(None, map(_QUEUED.fullmatch, [row.key, *(key for key, _ in ahead)]))]
+    # A group's branch is named after its pull, and the commit that it was put on.
+    unheard = {found[2] for found in queued}.intersection(stack.own_commits)
+    if unheard := unheard - {head for _, head in ahead}:
+        raise MachineFaultError(f"The group ahead of it, at {min(unheard)[:10]}, is not known yet.")
+    members = [pull_name(stack.repo, int(found[1])) for found in queued]
+    for name in tuple(members):
+        pull = pulls.find(session, row.repository_id, split_name(name)[1])
+        if pull and (judged := qualifications.latest(session, pull.id)):
+            members += groups.landed_with(judged.inputs.stack)
+    return tuple(dict.fromkeys(members))
 
 
 def _span(known: OwnChangeRow) -> Span:

@@ -24,7 +24,15 @@ from stackqual.services.context import Context, TaskName
 from stackqual.services.inputs import freeze, is_from_target, read_policy
 from stackqual.services.own_changes import meddlers, named
 from stackqual.services.resolve import resolve_stack
-from stackqual.store import decisions, own_changes, pulls, qualifications, repositories
+from stackqual.store import (
+    decisions,
+    groups,
+    own_changes,
+    polls,
+    pulls,
+    qualifications,
+    repositories,
+)
 from stackqual.store.columns import now
 from stackqual.store.qualifications import SERVICE
 from stackqual.store.tables import PullRow, RepositoryRow, TargetRow
@@ -78,9 +86,10 @@ class _Refresh:
             with self._retrying(row):
                 self._fetch(row)
         # Bases are fetched only from here on, so that none is older than an event it serves.
-        for row in self._due(PullRow.unfetched.is_(False)):
-            with self._retrying(row):
-                self._resolve(row)
+        for kind in (pulls.IS_PULL, ~pulls.IS_PULL):  # A group is made of its pulls' stacks.
+            for row in self._due(PullRow.unfetched.is_(False) & kind):
+                with self._retrying(row):
+                    self._resolve(row)
         with self.database.read() as session:
             pushed = TargetRow.repository_id == self.repository.id, _is_pushed()
             branches = list(session.scalars(select(TargetRow.branch).where(*pushed)))
@@ -108,6 +117,8 @@ class _Refresh:
                 row = session.get_one(PullRow, seen.id)
                 row.problem, row.retry_at = str(error), _next_try(row.tries)
                 row.tries += 1
+                if seen.pull.number is None and self.context.github:
+                    polls.look_soon(session, self.repository.id)  # For the group ahead of it.
 
     def _fetch(self, seen: PullRow) -> None:
         pull, url = pulls.with_history(seen), self.repository.url
@@ -201,6 +212,7 @@ class _Refresh:
         qualifications.add(session, row, SERVICE, inputs, requests)
         if inputs.stack.number:
             own_changes.record(session, row.id, inputs.stack)
+            groups.follow(session, row, current.inputs.stack if current else None, inputs.stack)
             # Their authors' access may have changed, which no event tells.
             decisions.review_heard(session, row.repository_id, inputs.stack.number)
         row.requalify_at = None

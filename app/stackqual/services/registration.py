@@ -13,7 +13,7 @@ from stackqual.git.program import GitError, without_credentials
 from stackqual.github.errors import GitHubError
 from stackqual.services.context import Context, TaskName
 from stackqual.services.inputs import read_policy
-from stackqual.store import audit, polls, repositories
+from stackqual.store import audit, polls, pulls, repositories
 from stackqual.store.columns import now
 from stackqual.store.tables import PullRow, RepositoryRow
 
@@ -57,7 +57,7 @@ def register(
             default_branch=default_branch,
             policy_path=policy_path,
         )
-        poll = polls.of(session, row.id)
+        poll, was_private = polls.of(session, row.id), row.private
         poll.round_at, poll.paused_until, poll.tries = now(), None, 0
         if private is not None:
             poll.kept_private = private
@@ -66,6 +66,8 @@ def register(
             row.private = poll.kept_private or answer or bool(before and before.private)
         elif private is not None:
             row.private = private
+        if before and row.private != was_private:
+            pulls.mark_across_stale(session, row)
         audit.record(session, by, "register", row.name, without_credentials(url).partition("?")[0])
     context.send(TaskName.REFRESH)
     context.send(TaskName.RECONCILE)

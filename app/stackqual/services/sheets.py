@@ -9,12 +9,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from sqlalchemy.orm import Session
 
-from stackqual.domain.facts import Facts
 from stackqual.domain.globs import path_matcher
 from stackqual.domain.jobs import WHOLE
-from stackqual.domain.ledger import Ledger
 from stackqual.domain.observations import Observation
-from stackqual.domain.preparation import Answer, Preparation
 from stackqual.domain.references import NO_RESULT, ItemResult, Place, Sheet, place
 from stackqual.domain.reports import GateReport, ItemReport
 from stackqual.domain.trial import Trial
@@ -24,6 +21,7 @@ from stackqual.gates.suites.runs import attempt_of
 from stackqual.gates.tests import TestsGate
 from stackqual.services.advance import facts_of
 from stackqual.services.context import Context
+from stackqual.services.trials import trials
 from stackqual.store import qualifications
 from stackqual.store.tables import QualificationRow
 
@@ -36,15 +34,15 @@ class Sheets:
 
     def __init__(self, context: Context, session: Session, row: QualificationRow) -> None:
         self._session, self._id = session, row.id
-        self._facts = facts_of(context, session, row)
+        self._trials = trials(facts_of(context, session, row))
 
     def listed(self, gate: GateReport) -> list[ItemReport]:
         return qualifications.items(self._session, self._id, gate.name, limit=sys.maxsize)
 
     def of(self, gate: GateReport, listed: Sequence[ItemReport] | None = None) -> Sheet | None:
         """None unless it is a gate of tests or over a corpus, and has been judged."""
-        trial = _trial(self._facts, gate.name) if gate.counts.total else None
-        if trial is None:
+        trial = self._trials.get(gate.name) if gate.counts.total else None
+        if trial is None or not isinstance(trial.gate, ItemGate | TestsGate):
             return None
         items = self.listed(gate) if listed is None else listed
         judged = {place(item.path, item.cell): item for item in items}
@@ -52,36 +50,6 @@ class Sheets:
             return dict(_tests(trial, judged))
         cells = [report.cell for report in gate.cells] or [{}]
         return dict(pair for cell in cells for pair in _items(trial, trial.gate, cell, judged))
-
-
-def _trial(facts: Facts, name: str) -> Trial | None:
-    """As ``Assessment`` makes it, without the cost of judging every gate on both sides."""
-    policy, inputs, stack = facts.policy, facts.inputs, facts.inputs.stack
-    if not (policy and stack.candidate):
-        return None
-    if not isinstance(gate := policy.gates.get(name), ItemGate | TestsGate):
-        return None
-    gates = {n: other for n, other in policy.gates.items() if other.touched(stack.changes)}
-    prepare, build = Preparation(facts, policy, gates, {}), policy.build_of(gate)
-    environment = prepare.environment(gate).value
-    candidate = prepare.build(build, inputs.checked_out(stack.candidate.tree)).value
-    base = prepare.build(build, inputs.reference_tree).value if gate.needs_base else None
-    items = prepare.items(gate.corpus_name, gate.worker).value if gate.corpus_name else None
-    if not (environment and candidate) or (gate.needs_base and not base):
-        return None
-    return Trial(
-        name=name,
-        gate=gate,
-        ledger=Ledger(facts, {}, name, gate.worker),
-        environment=environment,
-        candidate=candidate,
-        baseline=None,
-        base=base,
-        items=items or (),
-        changed=(),
-        stack=stack,
-        overlaid=Answer,
-    )
 
 
 def _items(

@@ -3,7 +3,7 @@
 from sqlalchemy.orm import Session
 
 from stackqual.github.payloads import Repository
-from stackqual.store import audit, polls
+from stackqual.store import audit, polls, pulls
 from stackqual.store.tables import RepositoryRow
 
 
@@ -37,4 +37,5 @@ def record_read(session: Session, row: RepositoryRow, private: bool, said_privat
 def _set(session: Session, row: RepositoryRow, private: bool) -> None:
     if row.private != private:
         row.private = private
+        pulls.mark_across_stale(session, row)
         audit.record(session, "GitHub", "make private" if private else "make public", row.name)

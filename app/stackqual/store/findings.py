@@ -20,7 +20,7 @@ from stackqual.domain.findings import (
 from stackqual.domain.reviewed import BlockingFinding
 from stackqual.store import audit
 from stackqual.store.columns import now
-from stackqual.store.tables import PullRow, QualificationRow
+from stackqual.store.tables import PullRow
 from stackqual.store.tables.findings import FindingRow, RemarkRow, StepRow
 
 IS_OPEN = FindingRow.state.in_(UNCLOSED)
@@ -34,10 +34,6 @@ _AUDITED = {
     "withdrawn": "withdraw_finding",
     "noted": "note_on_finding",
 }
-
-
-def blocking(session: Session, row: QualificationRow) -> tuple[BlockingFinding, ...]:
-    return blocking_on(session, row.pull)
 
 
 def blocking_on(session: Session, pull: PullRow) -> tuple[BlockingFinding, ...]:

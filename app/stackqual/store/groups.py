@@ -3,6 +3,7 @@
 from sqlalchemy.orm import Session
 
 from stackqual.domain.pulls import split_name
+from stackqual.domain.stack import Stack
 from stackqual.store import pulls, qualifications
 from stackqual.store.qualifications import SERVICE
 from stackqual.store.tables import PullRow, QualificationRow
@@ -18,10 +19,44 @@ def holding(session: Session, pull: PullRow) -> list[QualificationRow]:
     return [row for row in judged if row and pull.pull.name in row.inputs.stack.members]
 
 
-def members(session: Session, row: QualificationRow) -> list[QualificationRow]:
-    """The newest qualification of each of its pulls that is still open."""
-    if not (keys := [split_name(name)[1] for name in row.inputs.stack.members]):
-        return []
-    held = PullRow.key.in_(keys), PullRow.state == "open"
-    rows = pulls.every(session, row.pull.repository_id, *held)
-    return list(filter(None, (qualifications.latest(session, pull.id, SERVICE) for pull in rows)))
+def members(session: Session, row: QualificationRow) -> dict[str, PullRow | None]:
+    """Its pulls that are still to land. One that has not been heard of has no row."""
+    keys = {name: split_name(name)[1] for name in row.inputs.stack.members}
+    if not keys:
+        return {}
+    rows = pulls.every(session, row.pull.repository_id, PullRow.key.in_(keys.values()))
+    known = {pull.key: pull for pull in rows}
+    found = {name: known.get(key) for name, key in keys.items()}
+    return {name: pull for name, pull in found.items() if not pull or pull.state != "merged"}
+
+
+def landed_with(stack: Stack) -> list[str]:
+    """The other pulls of its repository that merging it may land."""
+    below = (one.pull for one in stack.prerequisites if not one.merged)
+    here = stack.repo.lower()
+    return [name for name in (*below, *stack.carried) if split_name(name)[0].lower() == here]
+
+
+def follow(session: Session, pull: PullRow, old: Stack | None, new: Stack) -> None:
+    """A group takes its change, and the pulls beneath this one, from the pull's stack."""
+    same = old and old.change == new.change and set(landed_with(new)) <= set(landed_with(old))
+    for group in every_open(session, pull.repository_id):
+        if not same and group.stale:  # It may be being resolved, from the old stack.
+            mark_stale(group)
+    for row in holding(session, pull):
+        pulls.touch_above(session, row.pull)
+        if not same:
+            mark_stale(row.pull)
+
+
+def mark_behind_stale(session: Session, ahead: PullRow) -> None:
+    """Deliveries come in any order, so those that land this group may be known before it."""
+    for group in every_open(session, ahead.repository_id):
+        row = qualifications.latest(session, group.id, SERVICE)
+        lands_it = group.stale or (row and ahead.pull.head in row.inputs.stack.own_commits)
+        if lands_it and group is not ahead:
+            mark_stale(group)
+
+
+def mark_stale(group: PullRow) -> None:
+    group.stale, group.tries, group.retry_at = group.stale + 1, 0, None

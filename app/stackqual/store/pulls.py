@@ -72,7 +72,7 @@ def above(session: Session, row: PullRow) -> list[PullRow]:
         links.add(f"branch:{row.repository_id}:{pull.head_branch}")
     for revision in row.revisions:
         links |= {f"commit:{revision.head}", f"patch:{revision.tip_patch}"}
-    found = _linked(session, links)
+    found = _seeing(session, row.repository, links)
     if place := pull.native_stack:
         found += [
             other
@@ -80,7 +80,9 @@ def above(session: Session, row: PullRow) -> list[PullRow]:
             if other.pull.native_stack and other.pull.native_stack.position > place.position
         ]
     # If these gain an edge, so do all above them. Links are transitive, so one step does.
-    found += _linked(session, {_link_to(other.pull) for other in found})
+    for repository in dict.fromkeys(other.repository for other in found):
+        links = {_link_to(other.pull) for other in found if other.repository is repository}
+        found += _seeing(session, repository, links)
     return [other for other in dict.fromkeys(found) if other.id != row.id and other.state == "open"]
 
 
@@ -88,6 +90,22 @@ def mark_above_stale(session: Session, row: PullRow) -> None:
     session.execute(
         update(PullRow)
         .where(PullRow.id.in_([other.id for other in above(session, row)]))
+        .values(stale=PullRow.stale + 1, retry_at=None)
+    )
+
+
+def mark_across_stale(session: Session, repository: RepositoryRow) -> None:
+    """The pulls whose stacks lead into the repository or out of it."""
+    inside = LinkRow.link.startswith(f"pull:{repository.key}#", autoescape=True)
+    into, out_of = (
+        PullRow.id.in_(select(LinkRow.pull_id).where(LinkRow.link.startswith("pull:"), link))
+        for link in (inside, ~inside)
+    )
+    is_here = PullRow.repository_id == repository.id
+    served = PullRow.repository_id.in_(select(RepositoryRow.id).where(~RepositoryRow.local))
+    session.execute(
+        update(PullRow)
+        .where(PullRow.state == "open", served, (into & ~is_here) | (out_of & is_here))
         .values(stale=PullRow.stale + 1, retry_at=None)
     )
 
@@ -128,6 +146,11 @@ def mark_changed(session: Session, row: PullRow) -> None:
 
 def _link_to(pull: Pull) -> str:
     return f"pull:{pull.name.lower()}"
+
+
+def _seeing(session: Session, repository: RepositoryRow, links: Collection[str]) -> list[PullRow]:
+    """A pull that stirred at each push to a hidden one would tell of those pushes."""
+    return [row for row in _linked(session, links) if repositories.sees(row.repository, repository)]
 
 
 def _linked(session: Session, links: Collection[str]) -> list[PullRow]:

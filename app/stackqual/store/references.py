@@ -8,16 +8,22 @@ from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
 from stackqual.domain.references import ItemResult, Reference, Sheet, Snapshot, is_name
+from stackqual.store import repositories
 from stackqual.store.tables import PullRow, QualificationRow, RepositoryRow
 from stackqual.store.tables.references import ReferenceRow, ReferenceSheetRow, SnapshotRow
 
 
 def snapshots(session: Session, row: QualificationRow) -> tuple[str, ...]:
+    """A mark in a repository that is hidden from this one stays hidden too."""
     stack = row.inputs.stack
-    query = select(RepositoryRow.key, PullRow.key).select_from(SnapshotRow)
-    marked = {repo + key for repo, key in session.execute(query.join(PullRow).join(RepositoryRow))}
-    names = [*(below.pull for below in stack.prerequisites if not below.merged), stack.pull]
-    return tuple(name for name in names if name.lower() in marked)
+    query = select(RepositoryRow, PullRow.key).select_from(SnapshotRow)
+    marked = {
+        repository.key + key
+        for repository, key in session.execute(query.join(PullRow).join(RepositoryRow))
+        if repositories.sees(row.pull.repository, repository)
+    }
+    below = (one.pull for one in stack.prerequisites if not one.merged)
+    return tuple(name for name in (*below, *stack.members, stack.pull) if name.lower() in marked)
 
 
 def marked_in(repository_id: int) -> Select[SnapshotRow]:

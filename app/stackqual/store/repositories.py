@@ -13,13 +13,16 @@ def find(session: Session, name: str, *, local: bool = False) -> RepositoryRow |
 
 
 def seen_from(session: Session, viewer: RepositoryRow | None, name: str) -> RepositoryRow | None:
+    row = find(session, name)
+    return row if row and sees(viewer, row) else None
+
+
+def sees(viewer: RepositoryRow | None, row: RepositoryRow) -> bool:
     """A private repository's code must not reach the gates, and so the logs, of any other that
     more people may read. ``viewer`` is None for the operator's own ``check``."""
-    row = find(session, name)
-    if row is None or not row.private or viewer is None or viewer.local:
-        return row
-    same_owner = row.key.partition("/")[0] == viewer.key.partition("/")[0]
-    return row if viewer.private and same_owner else None
+    if not row.private or viewer is None or viewer.local:
+        return True
+    return viewer.private and row.key.partition("/")[0] == viewer.key.partition("/")[0]
 
 
 def registered(session: Session, name: str) -> RepositoryRow:

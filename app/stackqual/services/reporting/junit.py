@@ -82,6 +82,9 @@ def _verdicts(found: Qualification, superseded: bool) -> Iterator[TestCase]:
     elif found.state is State.OUT_OF_SCOPE:
         kind, message = Skipped, " ".join(note.message for note in found.notes[:1])
     yield _case("verdict", kind, word, message, _told([*found.reasons, *found.notes]))
+    if found.requalification_due and not superseded:
+        message = f"out of date: {found.target} has moved, so it is due to be qualified again"
+        yield _case("up to date", Error, "out_of_date", message)
     if below := [one.pull for one in found.prerequisites if not one.merged]:
         word = found.stack_verdict or "open"
         message = f"{word}: the worst of this pull and {', '.join(below)}"

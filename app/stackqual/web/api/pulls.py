@@ -15,7 +15,7 @@ from stackqual.services.reruns import request_rerun
 from stackqual.services.views import history, qualifications, repositories
 from stackqual.services.views.inbox import PullFilter
 from stackqual.services.views.paging import Page
-from stackqual.web.access import Asking, RepoName, Reviewer
+from stackqual.web.access import RepoName, Reviewer, StillReadable
 from stackqual.web.parameters import AppContext, Number, Paging
 from stackqual.web.waiting import Waiters
 
@@ -56,8 +56,9 @@ def list_pulls(
 @router.get("/{number}/qualification")
 async def get_pull_qualification(
     request: Request,
-    access: Asking,
+    context: AppContext,
     repo: RepoName,
+    still_readable: StillReadable,
     number: Number,
     wait: Wait = 0,
     head: Head = None,
@@ -65,12 +66,12 @@ async def get_pull_qualification(
     """The pull's qualification at its present head. After a wait it may still be unfinished."""
     wanted = Awaited(repo, number, head and head.lower())
     if not wait:
-        return await run_in_threadpool(present, access.context, wanted)
+        return await run_in_threadpool(present, context, wanted)
     waiters: Waiters = request.app.state.waiters
     try:
-        return await waiters.verdict(request, access.context, wanted, wait)
+        return await waiters.verdict(request, context, wanted, wait)
     finally:
-        await run_in_threadpool(access.repository, repo)  # It may have been closed meanwhile.
+        await run_in_threadpool(still_readable)
 
 
 @router.get("/{number}/qualifications")
