@@ -8,15 +8,45 @@ import sys
 import zipfile
 from pathlib import Path
 
+from sqlalchemy import func, select
+
 from stackqual.domain.reports import Outcome
+from stackqual.services import findings as steps
 from stackqual.services.context import Context
 from stackqual.services.progress import pulls_progress
+from stackqual.services.views import findings as finding_views
+from stackqual.services.views import references
+from stackqual.services.views.paging import Window
 from stackqual.settings import Settings
+from stackqual.store.tables import Base
 from tests.support.project import STACKQUAL, environment
 from tests.support.sandbox import sandboxed_if_possible
 
 ROOT = Path(__file__).parents[2]
-PASSING = dict.fromkeys(range(1, 10), "PASS")
+PASSING = dict.fromkeys(range(1, 11), "PASS")
+REPO = "acme/hotswap"
+VERDICTS = PASSING | dict.fromkeys([6, 8, 9, 10], "INCONCLUSIVE") | {7: "FAIL"}
+RECORDS = ["qualifications", "revisions", "findings", "finding_steps", "decisions"]
+
+
+def counts(context):
+    with context.database.read() as session:
+        tables = {name: Base.metadata.tables[name] for name in RECORDS}
+        return {n: session.scalar(select(func.count()).select_from(t)) for n, t in tables.items()}
+
+
+def check_the_case(context, reviewed):
+    found = sorted(finding_views.on_pull(context, REPO, 6, Window()).items, key=lambda f: f.number)
+    assert [(f.severity, f.file.rpartition("/")[2], f.line, f.state) for f in found] == [
+        ("P1", "scales.py", 12, "verified"),
+        ("P1", "sequence.py", 15, "resolved"),
+        ("P2", "sequence.py", 5, "resolved"),
+        ("P3", "m32.py", 63, "accepted"),
+    ]
+    assert [f.verification.code for f in found[:3]] == ["verified", "verified", "no_test"]
+    assert "numerics (bank=1), numerics (bank=2) and" in found[0].verification.message
+    assert {f.repair.commit for f in found[:3]} == {reviewed.head} != {found[0].revision}
+    assert [(reason.code, reason.finding) for reason in reviewed.reasons] == [("finding_open", 1)]
 
 
 def test_the_demo_reaches_every_verdict_and_none_is_canned(tmp_path):
@@ -35,22 +65,30 @@ def test_the_demo_reaches_every_verdict_and_none_is_canned(tmp_path):
             text=True,
         )
         assert done.returncode == 0, done.stderr
-        return {int(n): verdict for n, verdict in re.findall(r"^#(\d) +(\w+)", done.stdout, re.M)}
+        return {int(n): verdict for n, verdict in re.findall(r"^#(\d+) +(\w+)", done.stdout, re.M)}
 
-    assert demo() == PASSING | {6: "FAIL", 8: "INCONCLUSIVE", 9: "INCONCLUSIVE"}
+    assert demo() == VERDICTS
     with Context(Settings(home=home)) as context:
-        pulls = pulls_progress(context, "acme/hotswap", [6, 8, 9])
-    bug, draft, claims = (pull.document for pull in pulls)
+        pulls = pulls_progress(context, REPO, [1, 6, 7, 8, 9, 10])
+        approved, reviewed, bug, draft, claims, snapshot = (pull.document for pull in pulls)
+        check_the_case(context, reviewed)
+        compared = references.compare(context, REPO, "m32-integration", bug.id, None, Window())
+        steps.resolve(context, (REPO, 6, 1), "visitor")
+        stored = counts(context)
+    assert approved.approvals.by == ("reviewer",)
+    assert [reason.code for reason in snapshot.reasons] == ["reference_only"]
+    assert compared.reference.qualification.id == snapshot.id
+    assert compared.differences.items[0].path == "m32/b_banked.hsaco"
     assert bug.sandboxed == (sandboxed_if_possible()["STACKQUAL_SANDBOX"] != "off")
     findings = {reason.gate: reason.message for reason in bug.reasons}
     assert {reason.code for reason in bug.reasons} == {"gate_failed"}
     assert findings.keys() == {"source", "rewriter", "numerics"}
     assert "hotswap/wmma/sequence.py:5" in findings["source"]
-    assert "3 items" in findings["rewriter"]
+    assert "2 items" in findings["rewriter"]
     assert "wait before a mode switch" in findings["rewriter"]
     [numerics] = (gate for gate in bug.gates if gate.kind == "numerical")
     wrong = {cell.cell["bank"]: cell.counts.regressed for cell in numerics.cells}
-    assert wrong == {"0": 0, "1": 3, "2": 3, "3": 3}
+    assert wrong == {"0": 0, "1": 1, "2": 1, "3": 1}
     assert (draft.declared, len(draft.carried)) == (("acme/hotswap#1",), 3)
     assert draft.reasons[0].pulls == ("acme/hotswap#2", "acme/hotswap#3")
     assert {gate.outcome for gate in draft.gates} == {Outcome.NOT_RUN, Outcome.NOT_APPLICABLE}
@@ -59,11 +97,14 @@ def test_the_demo_reaches_every_verdict_and_none_is_canned(tmp_path):
     assert standings == {"gemm_m16": "confirmed", "copy": "refuted"}
     assert [reason.code for reason in claims.reasons] == ["expectation_unmet"]
 
+    assert demo() == VERDICTS | {6: "PASS"}
+    with Context(Settings(home=home)) as context:
+        assert counts(context) == stored
+
     sample = shutil.copytree(installed / "stackqual/demo/sample", tmp_path / "edited")
-    scales = sample / "changes/m32-first/hotswap/wmma/scales.py"
-    scales.write_text(scales.read_text().replace("isa.Mode(src0=bank, src1=bank)", "isa.Mode()"))
-    sequence = "hotswap/wmma/sequence.py"
-    shutil.copy(sample / "changes/m32-repaired" / sequence, sample / "changes/m32-first" / sequence)
+    shortcut, sequence = sample / "changes/fewer-switches", "hotswap/wmma/sequence.py"
+    mended = (sample / "changes/m32-repaired" / sequence).read_text()
+    (shortcut / sequence).write_text(f"{mended}# Every switch is needed.\n")
     pulls = sample / "pulls.toml"
     pulls.write_text(pulls.read_text().replace("Expect: speedup copy 1.5x\n", ""))
-    assert demo("--sample", sample) == PASSING | {8: "INCONCLUSIVE"}
+    assert demo("--sample", sample) == PASSING | dict.fromkeys([8, 10], "INCONCLUSIVE")

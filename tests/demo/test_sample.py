@@ -17,7 +17,8 @@ from stackqual.demo.repository import SAMPLE, build_sample
 from stackqual.domain.errors import StackqualError
 from tests.support.programs import llvm
 
-PREREQUISITE, HAZARDS, PERMUTE, CLAUSES, DOCS, BUG, REPAIR, DRAFT, OVERLAP = range(1, 10)
+PREREQUISITE, HAZARDS, PERMUTE, CLAUSES, DOCS, REPAIR, SHORTCUT, DRAFT, OVERLAP = range(1, 10)
+BUG = "revisions/6/1"
 M32 = ["m32/a_banked", "m32/all_banked", "m32/b_banked"]
 REFUSED = "plain/indirect_call"
 POLICY = tomllib.loads((SAMPLE / "main/stackqual.toml").read_text())
@@ -43,7 +44,7 @@ def git(path, *arguments):
 
 
 def head(number):
-    return f"refs/pull/{number}/head"
+    return BUG if number == BUG else f"refs/pull/{number}/head"
 
 
 def build(tree):
@@ -105,7 +106,7 @@ def sample(tmp_path_factory):
 
 
 def test_pushes_describe_the_repository(sample):
-    assert [push.number for push in sample.pushes] == [1, 2, 3, 4, 5, 1, 6, 7, 8, 9]
+    assert [push.number for push in sample.pushes] == [1, 2, 3, 4, 5, 1, 6, 6, 7, 8, 9, 10]
     assert [push.action for push in sample.pushes if push.number == 1] == ["opened", "synchronize"]
     last = {push.number: push for push in sample.pushes}
     for number, push in last.items():
@@ -113,10 +114,10 @@ def test_pushes_describe_the_repository(sample):
         assert heads.split() == [push.head] * 2
     assert git(sample.path, "for-each-ref", "--points-at", sample.pushes[0].head)
     assert git(sample.path, "status", "--short", "--branch") == "## main\n"
-    assert last[BUG].base_branch == last[PREREQUISITE].head_branch
-    for number in (REPAIR, DRAFT):
-        assert (last[number].base_branch, last[number].draft) == ("main", number == DRAFT)
-        assert re.findall(r".*#\d.*", last[number].body) == ["Depends on #1"]
+    assert last[REPAIR].base_branch == last[PREREQUISITE].head_branch
+    assert last[SHORTCUT].base_branch == last[REPAIR].head_branch
+    assert (last[DRAFT].base_branch, last[DRAFT].draft) == ("main", True)
+    assert re.findall(r".*#\d.*", last[DRAFT].body) == ["Depends on #1"]
 
 
 def test_commit_ids_depend_on_the_source_alone(sample, tmp_path, monkeypatch):
@@ -140,7 +141,7 @@ def test_a_folder_in_use_is_left_alone(tmp_path):
     assert os.listdir(tmp_path) == ["notes"]
 
 
-@pytest.mark.parametrize("ref", ["revisions/1/1", *map(head, [*range(1, DRAFT), OVERLAP])])
+@pytest.mark.parametrize("ref", ["revisions/1/1", BUG, *map(head, [*range(1, DRAFT), OVERLAP])])
 def test_pulls_build_and_pass_their_unit_tests(sample, ref, tmp_path):
     tree = sample.built(ref)
     done, cases = unit_tests(tree, tmp_path / "report.xml")
@@ -185,6 +186,11 @@ def test_the_bug_is_wrong_outside_bank_0_and_the_repair_is_exact(sample, name):
     assert len(set(values)) > 450
     assert sample.wrong_banks(name, BUG) == [1, 2, 3]
     assert sample.wrong_banks(name, REPAIR) == []
+
+
+def test_the_shortcut_is_wrong_only_where_its_unit_tests_do_not_look(sample):
+    assert sample.wrong_banks("m32/all_banked", SHORTCUT) == []
+    assert sample.wrong_banks("m32/b_banked", SHORTCUT) == [1, 2, 3]
 
 
 def test_one_edited_line_mends_the_bug(tmp_path):

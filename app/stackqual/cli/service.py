@@ -2,20 +2,18 @@
 
 import secrets
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from stackqual.cli.options import Home
-from stackqual.cli.terminal import console, say
+from stackqual.cli.terminal import console, plain, say
 from stackqual.domain.errors import StackqualError
 
 if TYPE_CHECKING:
-    from socket import socket
-
     from stackqual.services.context import Context
 
 LOOPBACK = "127.0.0.1"
@@ -37,7 +35,7 @@ def serve(
     from stackqual.services.context import Context
     from stackqual.services.exposure import check_serving
     from stackqual.settings import load_settings
-    from stackqual.web.server import listen
+    from stackqual.web.server import listen, serving
     from stackqual_workers.embedded import embedded_workers
 
     settings = load_settings(home)
@@ -47,7 +45,7 @@ def serve(
         Context(settings) as context,
         listen(host, port) as listener,
         embedded_workers(context),
-        _serving(context, listener) as url,
+        serving(context, listener) as url,
     ):
         say(f"Serving {url}/ (Ctrl-C stops it)")
         _say_how_it_runs(context, url)
@@ -64,19 +62,21 @@ def demo(
     ] = None,
     home: Home = None,
 ) -> None:
-    """Build a sample repository, qualify its pulls and serve the dashboard."""
+    """Build a sample repository, qualify and review its pulls, and serve the dashboard."""
     from pydantic import SecretStr
 
     from stackqual.cli.progress import follow
     from stackqual.cli.summary import print_verdicts
+    from stackqual.demo.history import read_history
     from stackqual.demo.repository import REPO, SAMPLE
     from stackqual.demo.run import deliver, sample_repository
+    from stackqual.demo.story import Story
     from stackqual.services.context import Context
     from stackqual.services.progress import pulls_progress
     from stackqual.services.registration import register
     from stackqual.services.sessions import operator_link
     from stackqual.settings import load_settings
-    from stackqual.web.server import listen
+    from stackqual.web.server import listen, serving
     from stackqual_workers.embedded import embedded_workers
 
     # The sample is on no GitHub, whatever the operator has set for `serve`.
@@ -94,30 +94,30 @@ def demo(
         context.settings.webhook_secret = secret
         path, pushes = sample_repository(context.settings.home, sample or SAMPLE)
         register(context, REPO, str(path))
-        numbers = sorted({push.number for push in pushes})
-        with embedded_workers(context), _serving(context, listener) as url:
-            say(f"The sample repository is {path}")
-            say(f"Qualifying its {len(numbers)} pulls" + ("" if once else f"; watch at {url}/"))
-            deliver(url, secret.get_secret_value(), pushes)
-            print_verdicts(
-                console(), follow(lambda: pulls_progress(context, REPO, numbers), context.advanced)
+        history = read_history((sample or SAMPLE) / "pulls.toml")
+        with embedded_workers(context), serving(context, listener) as url:
+            say(f"The sample repository, a rewriter of GPU code objects, is {path}")
+            watch = "" if once else f"; watch at {url}/"
+            say(f"Qualifying its {len(history.pulls)} pulls{watch}")
+            story = Story(
+                context,
+                history,
+                partial(deliver, url, secret.get_secret_value()),
+                lambda some: follow(partial(pulls_progress, context, REPO, some), context.advanced),
+                say,
             )
+            documents = story.play(pushes)
+            print_verdicts(console(), documents)
+            for line in story.records(documents):
+                console().print(plain(line), soft_wrap=True)
             if not once:
+                say("")
                 say(f"The dashboard is at {url}/ (Ctrl-C stops it)")
-                say(f"To rerun gates there, sign in once with {operator_link(context, url)}")
+                for label, address in story.tour(url, documents):
+                    say(f"  {label:<18}{address}")
+                say(f"To review there yourself, sign in once with {operator_link(context, url)}")
                 with suppress(KeyboardInterrupt):
                     _wait_for_a_signal()
-
-
-@contextmanager
-def _serving(context: "Context", listener: "socket") -> Iterator[str]:
-    from stackqual.web.server import serving
-
-    with serving(context, listener) as url:
-        try:
-            yield url
-        finally:
-            context.stopping.set()
 
 
 def _say_how_it_runs(context: "Context", url: str) -> None:

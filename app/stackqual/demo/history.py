@@ -6,8 +6,10 @@ from pathlib import Path
 from pydantic import AwareDatetime, BaseModel, ConfigDict, ValidationError
 
 from stackqual.domain.errors import StackqualError
+from stackqual.domain.findings import Severity
 
 MAIN = "main"
+REVIEWER, MAINTAINER = "reviewer", "maintainer"
 
 
 class _Strict(BaseModel):
@@ -19,6 +21,35 @@ class Revision(_Strict):
     changes: list[str]
     start: str = MAIN
     merges: list[str] = []
+    subject: str | None = None
+
+
+class SampleRepair(_Strict):
+    body: str
+    test: str | None = None
+    gate: str | None = None
+
+
+class SampleLimit(_Strict):
+    reason: str
+    link: str
+
+
+class SampleFinding(_Strict):
+    severity: Severity
+    title: str
+    body: str
+    file: str
+    at: str
+    repair: SampleRepair | None = None
+    resolution: str | None = None
+    limit: SampleLimit | None = None
+
+
+class SampleSnapshot(_Strict):
+    reason: str
+    name: str
+    note: str
 
 
 class SamplePull(_Strict):
@@ -30,6 +61,9 @@ class SamplePull(_Strict):
     revisions: list[Revision]
     base: str = MAIN
     draft: bool = False
+    findings: list[SampleFinding] = []
+    approval: str | None = None
+    snapshot: SampleSnapshot | None = None
 
 
 class History(_Strict):

@@ -9,7 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-from stackqual.demo.history import MAIN, Revision, SamplePull, read_history
+from stackqual.demo.history import MAIN, MAINTAINER, Revision, SamplePull, read_history
 from stackqual.domain.errors import StackqualError
 
 REPO = "acme/hotswap"
@@ -45,7 +45,7 @@ def build_sample(path: Path, source: Path = SAMPLE) -> list[Push]:
         raise StackqualError(f"Cannot create the sample repository: {path} is not an empty folder.")
     path.mkdir(parents=True, exist_ok=True)
 
-    maintainer = _Author(path, "maintainer", history.created)
+    maintainer = _Author(path, MAINTAINER, history.created)
     maintainer.git("init", "--template=", "--initial-branch", MAIN)
     _copy(source / MAIN, path)
     maintainer.run(sys.executable, "-BES", "-m", "tools.make_corpus")
@@ -63,7 +63,7 @@ def _push(path: Path, source: Path, pull: SamplePull, ordinal: int, revision: Re
         author.git("merge", "--no-ff", "-m", f'Merge "{subject}"', other)
     for change in revision.changes:
         _copy(source / "changes" / change, path)
-    head = author.commit(pull.title)
+    head = author.commit(revision.subject or pull.title)
     author.git("update-ref", f"refs/revisions/{pull.number}/{ordinal}", head)
     author.git("update-ref", f"refs/pull/{pull.number}/head", head)
     return Push(

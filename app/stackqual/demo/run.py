@@ -12,6 +12,9 @@ from stackqual.demo.repository import REPO, Push, build_sample
 from stackqual.domain.errors import MachineFaultError
 from stackqual.domain.records import digest
 from stackqual.github.payloads import signature
+from stackqual.services.context import Context
+from stackqual.services.documents import find_repository
+from stackqual.store import pulls
 
 
 def sample_repository(home: Path, source: Path) -> tuple[Path, list[Push]]:
@@ -22,19 +25,27 @@ def sample_repository(home: Path, source: Path) -> tuple[Path, list[Push]]:
         return (path if path.exists() else built.rename(path)), pushes
 
 
-def deliver(url: str, secret: str, pushes: list[Push]) -> None:
-    with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
-        for push in pushes:
-            body = json.dumps(_payload(push)).encode()
-            headers = {
-                "Content-Type": "application/json",
-                "X-GitHub-Event": "pull_request",
-                "X-GitHub-Delivery": str(uuid.uuid4()),
-                "X-Hub-Signature-256": signature(secret, body),
-            }
-            response = client.post("/webhooks/github", content=body, headers=headers)
-            if not response.is_success:
-                raise MachineFaultError(f"The service refused a webhook: {response.text}")
+def still_to_push(context: Context, pushes: list[Push]) -> list[Push]:
+    """A head that an earlier run has pushed over would only take its pull back in time."""
+    with context.database.read() as session:
+        rows = pulls.every(session, find_repository(session, REPO).id)
+        known = {(row.pull.number, revision.head) for row in rows for revision in row.revisions}
+    reached = {push.number: n for n, push in enumerate(pushes) if (push.number, push.head) in known}
+    return [push for n, push in enumerate(pushes) if n >= reached.get(push.number, 0)]
+
+
+def deliver(url: str, secret: str, push: Push) -> None:
+    body = json.dumps(_payload(push)).encode()
+    headers = {
+        "Content-Type": "application/json",
+        "X-GitHub-Event": "pull_request",
+        "X-GitHub-Delivery": str(uuid.uuid4()),
+        "X-Hub-Signature-256": signature(secret, body),
+    }
+    address = f"{url}/webhooks/github"
+    response = httpx.post(address, content=body, headers=headers, trust_env=False, timeout=60)
+    if not response.is_success:
+        raise MachineFaultError(f"The service refused a webhook: {response.text}")
 
 
 def _payload(push: Push) -> dict[str, object]:
