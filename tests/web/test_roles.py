@@ -4,82 +4,155 @@ import pytest
 from fastapi.routing import iter_route_contexts
 from sqlalchemy import update
 
-from stackqual.services.tokens import revoke_token
+from stackqual.domain.roles import Role
+from stackqual.services.findings import raise_finding
+from stackqual.services.references import freeze
+from stackqual.services.registration import register
+from stackqual.services.tokens import create_token, revoke_token
+from stackqual.store import qualifications
 from stackqual.store.columns import now
+from stackqual.store.tables import QualificationRow
 from stackqual.store.tables.access import SessionRow
-from tests.web.site import REPO, item, judgement, sha
+from tests.support.listening import Listener
+from tests.web.site import REPO, item, judgement
 
 OPEN, ANYONE, VIEWER, REVIEWER, MAINTAINER, ADMIN, OPERATOR = range(-2, 5)
 """An OPEN route does not even ask who calls."""
+SIGNED_IN, LAB, GIT = "anyone known but a lab", "a lab of the repository", "a viewer, by token"
 ROLES = {"viewer": VIEWER, "reviewer": REVIEWER, "maintainer": MAINTAINER, "admin": ADMIN}
-# What each needs, and what it then answers. An error here comes from past the guard.
-ROUTES = {
-    "openapi": (OPEN, 200),
-    "static": (OPEN, 307),
-    "deliver": (OPEN, 401),
-    "get_health": (OPEN, 200),
-    "sign_in": (OPEN, 303),
-    "finish_sign_in": (ANYONE, 400),
-    "sign_in_operator": (ANYONE, 403),
-    "sign_out": (ANYONE, 303),
-    "get_metrics": (ANYONE, 200),
-    "list_repositories": (ANYONE, 200),
-    "overview_page": (ANYONE, 200),
-    "list_pulls": (VIEWER, 200),
-    "get_pull_qualification": (VIEWER, 200),
-    "list_pull_qualifications": (VIEWER, 200),
-    "get_edits": (VIEWER, 200),
-    "get_qualification": (VIEWER, 200),
-    "list_items": (VIEWER, 200),
-    "get_blob": (VIEWER, 200),
-    "pull_page": (VIEWER, 200),
-    "qualification_page": (VIEWER, 200),
-    "gate_page": (VIEWER, 200),
-    "log_page": (VIEWER, 200),
-    "rerun": (REVIEWER, 202),
-    "requalify": (REVIEWER, 202),
-    "probe": (REVIEWER, 202),
-    "approve": (REVIEWER, 202),
-    "rerun_form": (REVIEWER, 303),
-    "approve_form": (REVIEWER, 303),
-    "edit_edge": (MAINTAINER, 202),
-    "state_range": (MAINTAINER, 400),
-    "withdraw_range": (MAINTAINER, 404),
-    "list_repository_audit": (MAINTAINER, 200),
-    "add_repository": (OPERATOR, 400),
-    "list_audit": (OPERATOR, 200),
+# What routes need, and what they then answer. An error here comes from past the guard.
+TABLE = {
+    (OPEN, 200): "openapi get_health",
+    (OPEN, 303): "sign_in",
+    (OPEN, 307): "static",
+    (OPEN, 401): "deliver",
+    (ANYONE, 200): """
+        get_metrics list_repositories overview_page list_workers list_jobs workers_page""",
+    (ANYONE, 303): "sign_out",
+    (ANYONE, 400): "finish_sign_in",
+    (ANYONE, 403): "sign_in_operator",
+    (GIT, 200): "git_refs git_upload_pack",
+    (VIEWER, 200): """
+        list_pulls get_pull_qualification list_pull_qualifications get_edits get_pull_stack
+        get_qualification get_live get_report get_junit get_blob get_log search_log
+        get_gate list_items list_groups export_items get_item
+        list_revisions get_diff get_diff_lines get_qualification_diff get_qualification_diff_lines
+        list_findings get_finding list_finding_history list_reviews list_decisions
+        list_references get_reference compare_with_reference list_snapshots
+        list_awaited list_attestations
+        pull_page qualification_page stack_page qualification_stack_page gate_page item_page
+        log_page diff_page qualification_diff_page findings_page new_finding_page finding_page
+        decisions_page references_page new_reference_page reference_page""",
+    (SIGNED_IN, 201): "reply_to_finding",
+    (SIGNED_IN, 303): "reply_to_finding_form",
+    (REVIEWER, 200): "repair_finding",
+    (REVIEWER, 201): "raise_finding approve_change",
+    (REVIEWER, 202): "rerun requalify probe approve",
+    (REVIEWER, 303): """
+        rerun_form approve_form raise_finding_form repair_finding_form approve_change_form""",
+    (REVIEWER, 404): """
+        resolve_finding accept_finding reopen_finding withdraw_approval
+        resolve_finding_form accept_finding_form reopen_finding_form withdraw_decision_form""",
+    (MAINTAINER, 200): "list_repository_audit mark_snapshot",
+    (MAINTAINER, 202): "edit_edge",
+    (MAINTAINER, 303): "mark_snapshot_form",
+    (MAINTAINER, 400): """
+        state_range waive waive_form allow_own_policy allow_own_policy_form
+        freeze_reference freeze_form""",
+    (MAINTAINER, 404): """
+        withdraw_range revoke_waiver withdraw_own_policy unmark_snapshot unmark_snapshot_form""",
+    (LAB, 400): "attest attest_merge_group",
+    (OPERATOR, 200): "list_audit",
+    (OPERATOR, 400): "add_repository",
+    (OPERATOR, 404): "drain_worker resume_worker drain_worker_form resume_worker_form",
 }
-BODIES = {
-    "approve": {"json": {"head": sha(1)}},
-    "approve_form": {"data": {"head": sha(1)}},
-    "edit_edge": {"json": {"pull": "acme/other#2", "action": "add"}},
-    "state_range": {"json": {"after": "short"}},
-    "add_repository": {"json": {"name": "no name", "url": "/nowhere"}},
-}
+ROUTES = {name: rule for rule, names in TABLE.items() for name in names.split()}
+# These would succeed only once, so they name a record that is not there.
+OF_NOTHING = {"finding": 99, "id": 99}
+# These leave the pull to be resolved again, and nothing here does that.
+LAST = ["rerun", "requalify", "probe", "approve", "rerun_form", "approve_form", "edit_edge"]
+LAST += ["sign_out"]
+OUTSIDERS = ("anonymous", "stranger", "admin elsewhere", "lab elsewhere", "lab")
+OF_THE_SERVICE = (OPEN, ANYONE, OPERATOR)
+
+
+def sent(name, place):
+    head = {"head": place["head"]}
+    lab = dict.fromkeys(["gate", "commit", "host", "device", "image", "summary"], "hardware")
+    body = {
+        "approve": head,
+        "approve_change": head,
+        "waive": head | {"gate": "absent", "reason": "Why"},
+        "allow_own_policy": {"head": "f" * 40, "reason": "Why"},
+        "edit_edge": {"pull": "acme/other#2", "action": "add"},
+        "state_range": {"after": "short"},
+        "add_repository": {"name": "no name", "url": "/nowhere"},
+        "raise_finding": {"severity": "P3", "title": "A nit"},
+        "reply_to_finding": {"body": "Hello"},
+        "repair_finding": {"commit": place["head"]},
+        "accept_finding": {"reason": "Rare", "link": "https://example.org/1"},
+        "freeze_reference": {"name": "frozen", "qualification": place["id"]},
+        "attest": lab | {"outcome": "pass"},
+        "attest_merge_group": lab | {"outcome": "pass"},
+    }.get(name.removesuffix("_form"))
+    query = {"qualification": place["id"]} if "reference" in name or "freeze" in name else {}
+    query |= {"file": "a.c"} if name.endswith("_lines") else {}
+    query |= {
+        "get_item": {"path": "a"},
+        "item_page": {"path": "a"},
+        "search_log": {"q": "log"},
+        "git_refs": {"service": "git-upload-pack"},
+    }.get(name, {})
+    if name == "git_upload_pack":
+        return {"content": b"0000"}
+    return {"params": query, "data" if name.endswith("_form") else "json": body}
 
 
 @pytest.fixture
 def routes(server):
+    """Reads come first, while the pull is as it was seeded."""
     found = [
         (route.name, method, route.path)
         for route in iter_route_contexts(server[0].routes)
         for method in set(route.methods or ["GET"]) - {"HEAD"}
     ]
     assert sorted(name for name, _, _ in found) == sorted(ROUTES)
-    return sorted(found, key=lambda route: route[0] == "sign_out")
+    return sorted(
+        found,
+        key=lambda route: (
+            route[1] != "GET",
+            LAST.index(route[0]) if route[0] in LAST else -1,
+            route[0].startswith("mark_"),
+        ),
+    )
 
 
-def seed(site, **options):
+def failing(site):
     digest = site.context.blobs.put(b"a log")
-    id = site.qualify(1, judgement("fail", [item("a", log=digest)], regressed=1), **options)
-    return {"repo": REPO, "number": 1, "id": id, "gate": "corpus", "digest": digest}
+    place = {"repo": REPO, "number": 1, "gate": "corpus", "digest": digest, "worker": "absent"}
+    place |= {"finding": 1, "reference": "frozen", "kind": "approval"}
+    return place, judgement("fail", [item("a", log=digest)], regressed=1)
+
+
+def seed(site):
+    """A real pull with a finding and a reference, and a failure that no worker had to run."""
+    register(site.context, REPO, site.github.git_url)
+    head, bot = site.github.open(1, {"a.c": "one\n"}), Listener(site.github, site.context)
+    bot.hear()
+    (place, judged), id = failing(site), bot.qualification(1).id
+    raise_finding(site.context, REPO, 1, "reviewer", severity="P2", title="A nit")
+    with site.context.database.write() as session:
+        qualifications.store_judgement(session, session.get_one(QualificationRow, id), judged)
+    freeze(site.context, REPO, "frozen", id, "", "maintainer")
+    return place | {"id": id, "head": head}
 
 
 def ask(site, route, place, headers):
     name, method, path = route
-    address = path.replace("{owner}/{name}", "{repo}").format(**place)
+    where = place | (OF_NOTHING if ROUTES[name][1] == 404 else {})
+    address = path.replace("{owner}/{name}", "{repo}").format(**where)
     site.client.cookies.clear()
-    return site.client.request(method, address, headers=headers, **BODIES.get(name, {}))
+    return site.client.request(method, address, headers=headers, **sent(name, place))
 
 
 def assert_hidden(site, route, place, headers):
@@ -88,6 +161,11 @@ def assert_hidden(site, route, place, headers):
     absent = ask(site, route, place | {"repo": "acme/nothing", "id": 98765}, headers)
     assert real.status_code == absent.status_code >= 401, route
     assert real.text == absent.text.replace("nothing", "widgets").replace("98765", "1"), route
+
+
+def lab_token(site, repo):
+    token = create_token(site.context, f"lab of {repo}", Role.VIEWER, repo, ["hardware"])
+    return {"Authorization": f"Bearer {token}"}
 
 
 def callers(site):
@@ -100,51 +178,71 @@ def callers(site):
     yield "stranger", site.session("stranger"), ANYONE
     site.register("acme/other")
     yield "admin elsewhere", site.bearer("admin", "acme/other", "elsewhere"), ANYONE
+    yield "lab elsewhere", lab_token(site, "acme/other"), ANYONE
+    yield "lab", lab_token(site, REPO), VIEWER
     for role, rank in ROLES.items():
         yield f"{role} by session", site.session("reader" if rank == VIEWER else role), rank
         yield f"{role} by scoped token", site.bearer(role, REPO, f"scoped {role}"), rank
-        yield f"{role} by token", site.bearer(role), OPERATOR if rank == ADMIN else rank
+    yield "maintainer by token", site.bearer("maintainer"), MAINTAINER
+    yield "admin by token", site.bearer("admin"), OPERATOR
     yield "operator", site.session(None), OPERATOR
+
+
+def may(needs, who, rank):
+    """Of one who can read the repository."""
+    if needs == LAB:
+        return who == "lab"
+    if needs == SIGNED_IN:
+        return rank is not None and not who.startswith("lab")
+    return needs == GIT or needs <= VIEWER or (rank is not None and rank >= needs)
 
 
 @pytest.mark.parametrize("private", [False, True], ids=["public", "private"])
 def test_every_route_with_every_role(hosted, routes, private):
-    place = seed(hosted)
+    """Everyone reads in the private repository and writes in the public one. Fewer do the rest."""
+    place, everyone, wrong = seed(hosted), list(callers(hosted)), {}
     if private:
         hosted.github.private = True
         hosted.make_private()
-    for who, headers, rank in callers(hosted):
-        can_read = not private or (rank is not None and rank >= VIEWER)
-        for route in routes:
-            needs, allowed = ROUTES[route[0]]
-            if VIEWER <= needs < OPERATOR and not can_read:
+    for route in routes:
+        needs, allowed = ROUTES[route[0]]
+        is_read = needs in (OPEN, ANYONE, VIEWER, GIT)
+        for who, headers, rank in everyone:
+            if is_read != private and who not in (OUTSIDERS if private else ("anonymous", "lab")):
+                continue
+            has_role = rank is not None and rank >= VIEWER
+            # Git sends no cookie, so its routes look at none.
+            can_read = not private or (has_role and (needs != GIT or "Cookie" not in headers))
+            if needs not in OF_THE_SERVICE and not can_read:
                 assert_hidden(hosted, route, place, headers)
                 continue
             response = ask(hosted, route, place, headers)
-            may = needs <= VIEWER or (rank is not None and rank >= needs)
-            expected = allowed if may else 401 if rank is None else 403
-            assert response.status_code == expected, (who, route, response.text)
+            expected = allowed if may(needs, who, rank) else 401 if rank is None else 403
+            if response.status_code != expected or "is not registered" in response.text:
+                wrong.setdefault(route[0], (who, expected, response, response.text[-200:]))
             if route[0] in ("list_repositories", "overview_page"):
                 assert (REPO in response.text) == can_read, (who, route)
             if route[0] == "get_metrics":
                 assert f"stackqual_open_pulls {can_read:.1f}" in response.text, who
                 assert f'standing="fail"}} {can_read:.1f}' in response.text, who
                 assert "acme" not in response.text
+    assert not wrong, "\n".join(map(str, wrong.items()))
 
 
 def test_a_revoked_token_is_refused_everywhere(hosted, routes):
-    place, headers = seed(hosted), hosted.bearer("admin")
-    assert hosted.get("/api/v1/audit", headers=headers).status_code == 200
-    revoke_token(hosted.context, "admin")
+    place, admin, lab = seed(hosted), hosted.bearer("admin"), lab_token(hosted, REPO)
+    assert hosted.get("/api/v1/audit", headers=admin).status_code == 200
+    for name in ("admin", f"lab of {REPO}"):
+        revoke_token(hosted.context, name)
     for route in routes:
-        if ROUTES[route[0]][0] != OPEN:
-            assert ask(hosted, route, place, headers).status_code == 401, route
+        if (needs := ROUTES[route[0]][0]) != OPEN:
+            assert ask(hosted, route, place, lab if needs == LAB else admin).status_code == 401
 
 
 def test_every_write_with_a_cookie_needs_that_sessions_csrf_token(hosted, routes):
     place, own, another = seed(hosted), hosted.session(None), hosted.session(None)
-    writes = [route for route in routes if route[1] != "GET" and route[0] != "deliver"]
-    assert len(writes) >= 11
+    writes = [r for r in routes if r[1] != "GET" and ROUTES[r[0]][0] not in (OPEN, GIT)]
+    assert len(writes) >= 40
     for route in writes:
         for token in ("", another["X-CSRF-Token"], "é".encode()):
             response = ask(hosted, route, place, own | {"X-CSRF-Token": token})
@@ -152,11 +250,15 @@ def test_every_write_with_a_cookie_needs_that_sessions_csrf_token(hosted, routes
 
 
 def test_once_exposed_what_check_stored_is_the_operators(hosted, routes):
-    place = seed(hosted, local=True)
-    reads = [route for route in routes if ROUTES[route[0]][0] == VIEWER]
+    place, judged = failing(hosted)
+    place |= {"id": hosted.qualify(1, judged, local=True), "head": ""}
+    reads = [route for route in routes if ROUTES[route[0]][0] in (VIEWER, GIT)]
     for headers in ({}, hosted.session("admin"), hosted.bearer("maintainer")):
         assert REPO not in hosted.get("/", headers=headers).text
         for route in reads:
             assert_hidden(hosted, route, place, headers)
+    # It has no mirror, finding or reference.
+    absent = ("diff", "finding", "reference", "git", "revisions")
+    stored = [route for route in reads if not any(word in route[0] for word in absent)]
     for headers in (hosted.session(None), hosted.bearer("admin")):
-        assert {ask(hosted, route, place, headers).status_code for route in reads} == {200}
+        assert [r for r in stored if ask(hosted, r, place, headers).status_code != 200] == []
