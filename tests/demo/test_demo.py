@@ -41,7 +41,7 @@ def check_the_case(context, reviewed):
         ("P1", "scales.py", 12, "verified"),
         ("P1", "sequence.py", 15, "resolved"),
         ("P2", "sequence.py", 5, "resolved"),
-        ("P3", "m32.py", 63, "accepted"),
+        ("P3", "m32.py", 62, "accepted"),
     ]
     assert [f.verification.code for f in found[:3]] == ["verified", "verified", "no_test"]
     assert "numerics (bank=1), numerics (bank=2) and" in found[0].verification.message
