@@ -78,7 +78,8 @@ def test_the_demo_reaches_every_verdict_and_none_is_canned(tmp_path):
     assert approved.approvals.by == ("reviewer",)
     assert [reason.code for reason in snapshot.reasons] == ["reference_only"]
     assert compared.reference.qualification.id == snapshot.id
-    assert compared.differences.items[0].path == "m32/b_banked.hsaco"
+    broken = [one for one in compared.differences.items if one.qualification.status == "wrong"]
+    assert {one.path for one in broken if one.gate == "numerics"} == {"m32/b_banked.hsaco"}
     assert bug.sandboxed == (sandboxed_if_possible()["STACKQUAL_SANDBOX"] != "off")
     findings = {reason.gate: reason.message for reason in bug.reasons}
     assert {reason.code for reason in bug.reasons} == {"gate_failed"}
