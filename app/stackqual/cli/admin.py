@@ -123,7 +123,7 @@ def audit(
     with open_context(home) as context:
         found = entries(context, repo, Window(page))
     if as_json:
-        print(found.model_dump_json(indent=2))
+        print(found.model_dump_json(indent=2, ensure_ascii=True))
         return
     rows = [
         (f"{e.at:%Y-%m-%d %H:%M:%S}", e.actor, e.action, e.subject, e.detail) for e in found.items

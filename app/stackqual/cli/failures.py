@@ -67,7 +67,7 @@ def repro(
                 with suppress(OSError):
                     folder.rmdir()  # Only if nothing was kept.
     if as_json:
-        print(result.model_dump_json(indent=2))
+        print(result.model_dump_json(indent=2, ensure_ascii=True))
     else:
         print_reproduction(console(), result)
     raise typer.Exit({True: FAIL, False: PASS, None: INCONCLUSIVE}[result.reproduced])
@@ -107,7 +107,7 @@ def bisect(
             bisector = Bisector(context, subject, case, experiment, lambda s: print_step(out, s))
             result = bisector.bisect()
     if as_json:
-        print(result.model_dump_json(indent=2))
+        print(result.model_dump_json(indent=2, ensure_ascii=True))
     else:
         print_bisection(out, result)
     raise typer.Exit(PASS if result.culprit else INCONCLUSIVE)

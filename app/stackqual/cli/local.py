@@ -105,7 +105,7 @@ def check(
         if markdown or junit:
             _export(context, ids[-1], markdown, junit)
         if as_json:
-            print(documents[-1].model_dump_json(indent=2))
+            print(documents[-1].model_dump_json(indent=2, ensure_ascii=True))
         else:
             given = {"--repo": None if repo == Path() else repo, "--name": name, "--base": base}
             given |= {"--policy": policy, "--pulls": pulls, "--home": home}

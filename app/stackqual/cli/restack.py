@@ -54,7 +54,7 @@ def restack(
             complain(str(error))
             raise typer.Exit(INCONCLUSIVE) from error
     if as_json:
-        print(result.model_dump_json(indent=2))
+        print(result.model_dump_json(indent=2, ensure_ascii=True))
     else:
         _print(result)
 

@@ -81,7 +81,7 @@ def status(
         if doubt and seconds and not remote.seconds_left:
             doubt += f" Gave up after {seconds:,} s."
         if as_json:
-            print(top.model_dump_json(indent=2))
+            print(top.model_dump_json(indent=2, ensure_ascii=True))
             if doubt:
                 say(doubt)
         else:
