@@ -313,5 +313,5 @@ def test_the_terminal_gets_no_escape(service, options):
     done = service.project.run("status", f"{NAME}#2", "--url", service.url, *options)
     assert done.returncode == 1, done.stderr
     assert ACTIVE.findall(done.stdout + done.stderr) == []
-    assert missing(done.stdout.replace('\\"', '"'), "title item waiver") == []
+    assert missing(done.stdout.replace('\\"', '"'), "title test log waiver") == [], done.stdout
     assert "[blink]" in done.stdout
