@@ -52,7 +52,7 @@ def tabs(of: Layer) -> dict[str, str]:
     if not of.has_reviews:
         pages = ("stack", "diff") if of.local else ("diff",)
         return own | {page: f"{qualification(id)}/{page}" for page in pages if id}
-    every = ("stack", "diff", "findings", "decisions")
+    every = ("stack", *(["diff"] if id else []), "findings", "decisions")
     found = own | {page: f"{pull(of.pull.name)}/{page}" for page in every}
     return found | ({"diff": f"{qualification(id)}/diff"} if id and of.superseded else {})
 
