@@ -24,6 +24,14 @@ class Settings(BaseSettings):
     home: Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())] = Field(
         default_factory=lambda: user_data_path("stackqual")
     )
+    database_url: SecretStr | None = None
+    broker_url: SecretStr | None = None
+    blob_url: str | None = None
+    url: str | None = None
+    token: SecretStr | None = None
+    log_format: Literal["text", "json"] = "text"
+    retention_days: float = Field(default=90, ge=0)
+    worker_wait_seconds: float = Field(default=600, ge=0)
     webhook_secret: SecretStr | None = None
     github_url: str = "https://github.com"
     github_api_url: str | None = None

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from stackqual.cli import admin, doctor, failures, local, restack, service, status
+from stackqual.cli import admin, doctor, failures, fleet, local, restack, service, status, upkeep
 from stackqual.cli.options import INCONCLUSIVE, WRONG_USE
 from stackqual.cli.terminal import complain
 from stackqual.domain.errors import MachineFaultError, StackqualError
@@ -27,6 +27,8 @@ app.command()(restack.restack)
 app.command()(service.serve)
 app.command()(doctor.doctor)
 app.command()(admin.audit)
+app.add_typer(fleet.commands)
+app.add_typer(upkeep.commands)
 app.add_typer(admin.repo, name="repo")
 app.add_typer(admin.token, name="token")
 

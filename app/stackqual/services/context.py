@@ -35,11 +35,15 @@ class Context:
         self.settings = settings
         try:
             settings.home.mkdir(parents=True, exist_ok=True, mode=0o700)
-            self.database = Database(settings.home / "stackqual.db")
+            self.database = Database(
+                url.get_secret_value()
+                if (url := settings.database_url)
+                else settings.home / "stackqual.db"
+            )
         except OSError as error:
             message = f"{settings.home} cannot be used as the home folder: {error.strerror}."
             raise StackqualError(message) from error
-        self.blobs = BlobStore(settings.home / "blobs")
+        self.blobs = BlobStore(settings.home / "blobs", settings.blob_url)
         self.github: GitHub | None = None
         """None without credentials."""
         if settings.github_token or settings.github_app_id or settings.github_private_key_file:

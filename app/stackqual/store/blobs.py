@@ -11,8 +11,8 @@ from stackqual.domain.errors import MachineFaultError
 
 
 class BlobStore:
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, url: str | None = None) -> None:
+        self.root = Path(url) if url else root
 
     def put(self, content: bytes) -> str:
         return self._add(hashlib.sha256(content).hexdigest(), lambda to: to.write_bytes(content))

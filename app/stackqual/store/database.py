@@ -3,11 +3,11 @@
 import fcntl
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, create_engine, event, inspect, text
+from sqlalchemy import URL, Connection, create_engine, event, inspect, make_url, text
 from sqlalchemy.exc import DatabaseError, OperationalError
 from sqlalchemy.orm import Session
 
@@ -20,15 +20,22 @@ _DISK_FAULTS = ("SQLITE_FULL", "SQLITE_IOERR")
 
 
 class Database:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path | str) -> None:
+        """A SQLite file, or PostgreSQL's URL."""
+        self.fault: MachineFaultError | None = None
+        self.is_sqlite = isinstance(path, Path)
+        if isinstance(path, str):
+            url = make_url(path).set(drivername="postgresql+psycopg")
+            self.engine = create_engine(url, isolation_level="REPEATABLE READ", pool_pre_ping=True)
+            self._writer = self.engine.execution_options(isolation_level="READ COMMITTED")
+            self._migrate(Path(url.database or ""))
+            return
         self.engine = create_engine(URL.create("sqlite", database=str(path)), max_overflow=-1)
         event.listen(self.engine, "connect", _configure)
         event.listen(self.engine, "begin", _begin)
         self._writer = self.engine.execution_options(writes=True)
         # SQLite's own waiting sleeps in steps of up to 100 ms; threads can simply queue.
         self._turn = threading.Lock()
-        self.fault: MachineFaultError | None = None
-        """Set once the disk has refused a write, which the database cannot itself record."""
         try:
             with path.with_suffix(".lock").open("w") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
@@ -43,14 +50,19 @@ class Database:
             yield session
 
     @contextmanager
-    def write(self) -> Iterator[Session]:
-        """Writers take turns from their first statement, so what they read stays true."""
+    def write(self, *, in_turn: bool = True) -> Iterator[Session]:
+        """Writers take turns from their first statement, so what they read stays true.
+
+        One that only inserts, or that locks the one row which it changes, need not.
+        """
         try:
             with (
-                self._turn,
+                self._turn if self.is_sqlite else nullcontext(),
                 Session(self._writer, expire_on_commit=False) as session,
                 session.begin(),
             ):
+                if in_turn and not self.is_sqlite:
+                    session.execute(text("SELECT pg_advisory_xact_lock(1)"))
                 yield session
         except OperationalError as error:
             if getattr(error.orig, "sqlite_errorname", "").startswith(_DISK_FAULTS):
@@ -81,7 +93,8 @@ class Database:
         settings.set_main_option("script_location", str(resource("migrations")).replace("%", "%%"))
         with self._writer.connect() as connection:
             # Rebuilding a table with foreign keys on would delete its children.
-            connection.connection.cursor().execute("PRAGMA foreign_keys = OFF")
+            if self.is_sqlite:
+                connection.connection.cursor().execute("PRAGMA foreign_keys = OFF")
             with connection.begin():
                 settings.attributes["connection"] = connection
                 command.upgrade(settings, "head")

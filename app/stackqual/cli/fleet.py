@@ -1,0 +1,5 @@
+"""``worker``, ``scheduler`` and ``migrate``: the processes of a fleet."""
+
+import typer
+
+commands = typer.Typer()

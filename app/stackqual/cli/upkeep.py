@@ -1,0 +1,5 @@
+"""``gc``, ``backup`` and ``restore``."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,140 @@
+"""PostgreSQL, Redis and an S3 server of the tests' own, on free loopback ports."""
+
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import httpx
+import psycopg
+
+from tests.support.programs import missing, program
+from tests.support.project import wait_for
+
+_QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class _Server:
+    def __enter__(self):
+        self.port, self.folder = free_port(), Path(tempfile.mkdtemp(prefix="stackqual-"))
+        self.prepare()
+        self.start()
+        return self
+
+    def __exit__(self, *exception):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def prepare(self):
+        pass
+
+    def start(self):
+        self.process = self.spawn()
+        wait_for(self._is_up)
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+    def answers(self):
+        socket.create_connection(("127.0.0.1", self.port)).close()
+
+    def _is_up(self):
+        assert self.process.poll() is None, f"{self.process.args} ended"
+        try:
+            self.answers()
+        except (OSError, psycopg.OperationalError):
+            return False
+        return True
+
+
+class Postgres(_Server):
+    """``restart`` is a crash and its recovery."""
+
+    def __init__(self, *, fsync=False):
+        self.fsync = fsync
+
+    def prepare(self):
+        found = sorted(Path("/usr/lib/postgresql").glob("*/bin"))
+        self.bin = found[-1] if found else missing("PostgreSQL", "apt-get install postgresql")
+        self.account = {"cwd": self.folder}
+        if os.geteuid() == 0:  # It refuses to run as root.
+            shutil.chown(self.folder, "nobody")
+            self.account["user"] = "nobody"
+        options = ["-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
+        subprocess.run(
+            [self.bin / "initdb", *options, self.folder / "data"],
+            check=True,
+            **self.account,
+            **_QUIET,
+        )
+
+    def spawn(self):
+        options = ["-h", "127.0.0.1", "-p", str(self.port), "-k", "", "-N", "300"]
+        options += [] if self.fsync else ["-F"]
+        command = [self.bin / "postgres", "-D", self.folder / "data", *options]
+        return subprocess.Popen(command, **self.account, **_QUIET)
+
+    def stop(self):
+        self.process.send_signal(3)  # SIGQUIT ends its children too, with no checkpoint.
+        self.process.wait()
+
+    def answers(self):
+        psycopg.connect(self.url("postgres")).close()
+
+    def url(self, database):
+        return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
+
+    def new_database(self):
+        name = f"test_{secrets.token_hex(4)}"
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+
+class Redis(_Server):
+    """It keeps nothing, so ``restart`` leaves it empty."""
+
+    def spawn(self):
+        options = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        command = [program("redis-server", "redis-server"), *options]
+        return subprocess.Popen(command, cwd=self.folder, **_QUIET)
+
+    @property
+    def url(self):
+        return f"redis://127.0.0.1:{self.port}/0"
+
+
+class S3(_Server):
+    def spawn(self):
+        command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(self.port)]
+        return subprocess.Popen(command, **_QUIET)
+
+    @property
+    def env(self):
+        """With these, no client looks anywhere else for credentials."""
+        return {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.port}",
+            "AWS_ACCESS_KEY_ID": "test",
+            "AWS_SECRET_ACCESS_KEY": "test",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+
+    def new_bucket(self):
+        name = f"test-{secrets.token_hex(4)}"
+        httpx.put(f"{self.env['AWS_ENDPOINT_URL']}/{name}", trust_env=False).raise_for_status()
+        return f"s3://{name}/blobs"
