@@ -1,13 +1,26 @@
-"""Runs on the connection that stackqual opened, or on ``alembic -x database=FILE``."""
+"""Runs on the connection that stackqual opened, or on ``alembic -x database=FILE_OR_URL``."""
+
+from typing import Literal
 
 from alembic import context
-from sqlalchemy import Connection, create_engine
+from sqlalchemy import URL, Connection, NullPool, TypeDecorator, create_engine
 
+from stackqual.store.postgres import parse_url
 from stackqual.store.tables import Base
 
 
+def render(kind: str, item: object, _context: object) -> str | Literal[False]:
+    """A revision names plain types, so that it stays as it is when ours change."""
+    return f"sa.{item.impl!r}" if kind == "type" and isinstance(item, TypeDecorator) else False
+
+
 def migrate(connection: Connection) -> None:
-    context.configure(connection=connection, target_metadata=Base.metadata, render_as_batch=True)
+    context.configure(
+        connection=connection,
+        target_metadata=Base.metadata,
+        render_as_batch=True,
+        render_item=render,
+    )
     with context.begin_transaction():
         context.run_migrations()
 
@@ -16,5 +29,6 @@ if given := context.config.attributes.get("connection"):
     migrate(given)
 else:
     database = context.get_x_argument(as_dictionary=True)["database"]
-    with create_engine(f"sqlite:///{database}").begin() as opened:
+    url = parse_url(database) if "://" in database else URL.create("sqlite", database=database)
+    with create_engine(url, poolclass=NullPool).begin() as opened:
         migrate(opened)

@@ -7,11 +7,13 @@ import socket
 import subprocess
 import sys
 import tempfile
+from functools import cached_property
 from pathlib import Path
 
 import httpx
 import psycopg
 
+from stackqual.store.database import migrate
 from tests.support.programs import missing, program
 from tests.support.project import wait_for
 
@@ -98,11 +100,23 @@ class Postgres(_Server):
     def url(self, database):
         return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
 
-    def new_database(self):
-        name = f"test_{secrets.token_hex(4)}"
+    def run(self, statement):
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(statement)
+
+    def new_database(self, options=""):
+        name = f"test_{secrets.token_hex(4)}"
+        self.run(f"CREATE DATABASE {name} {options}")
         return self.url(name)
+
+    def new_migrated(self):
+        """A copy, which is several times quicker than migrating."""
+        return self.new_database(f"TEMPLATE {self._migrated} STRATEGY file_copy")
+
+    @cached_property
+    def _migrated(self):
+        migrate(url := self.new_database())
+        return url.rpartition("/")[2]
 
 
 class Redis(_Server):

@@ -21,6 +21,7 @@ from stackqual.services.reruns import record_rerun
 from stackqual.services.seeking import Seeker
 from stackqual.store import pulls, qualifications
 from stackqual.store.columns import now
+from stackqual.store.database import DatabaseFaultError
 from stackqual.store.tables import CommentRow, PullRow, RepositoryRow, RevisionRow
 from stackqual.store.tables.intake import CommandRow
 
@@ -54,9 +55,9 @@ def run(context: Context) -> None:
         due_at = None
         try:
             _handle(context, repository, command)
+        except DatabaseFaultError:
+            raise
         except Exception as error:
-            if error is context.database.fault:
-                raise
             if not isinstance(error, _TooEarlyError):
                 expected = isinstance(error, MachineFaultError)
                 log.warning("A command on %s: %s", repository.name, error, exc_info=not expected)

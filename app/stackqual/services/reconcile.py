@@ -17,6 +17,7 @@ from stackqual.services.inputs import read_policy
 from stackqual.services.reading import Reader
 from stackqual.store import polls
 from stackqual.store.columns import now
+from stackqual.store.database import DatabaseFaultError
 from stackqual.store.tables import PullRow, RepositoryRow
 from stackqual.store.tables.intake import PollRow
 
@@ -34,9 +35,9 @@ def run(context: Context) -> None:
     for id in waiting:
         try:
             reconcile(context, id, everything=False)
+        except DatabaseFaultError:
+            raise
         except Exception as error:
-            if error is context.database.fault:
-                raise
             _back_off(context, id, error)
 
 

@@ -34,6 +34,7 @@ from stackqual.store import (
     repositories,
 )
 from stackqual.store.columns import now
+from stackqual.store.database import DatabaseFaultError
 from stackqual.store.qualifications import SERVICE
 from stackqual.store.tables import PullRow, RepositoryRow, TargetRow
 
@@ -110,6 +111,8 @@ class _Refresh:
     def _retrying(self, seen: PullRow) -> Iterator[None]:
         try:
             yield
+        except DatabaseFaultError:
+            raise  # It is no try of this pull's.
         except Exception as error:
             expected = isinstance(error, StackqualError | MachineFaultError)
             log.warning("%s: %s", seen.pull.name, error, exc_info=not expected)

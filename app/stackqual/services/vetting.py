@@ -13,6 +13,7 @@ from stackqual.services.importing import importing
 from stackqual.services.permissions import role_of
 from stackqual.services.reconcile import pause_after
 from stackqual.store.columns import now
+from stackqual.store.database import DatabaseFaultError
 from stackqual.store.tables import RepositoryRow
 from stackqual.store.tables.findings import RemarkRow
 
@@ -34,9 +35,9 @@ def run(context: Context) -> None:
     for (repository_id, number), rows in waiting.items():
         try:
             _vet(context, repository_id, number, rows)
+        except DatabaseFaultError:
+            raise
         except Exception as error:
-            if error is context.database.fault:
-                raise
             expected = isinstance(error, MachineFaultError)
             log.warning("Comments on pull %d wait: %s", number, error, exc_info=not expected)
             with context.database.write() as session:

@@ -1,14 +1,51 @@
 """Column types that behave the same on every database."""
 
+import re
 from datetime import UTC, datetime
 from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import DateTime, Dialect, LargeBinary, Text, TypeDecorator
+from sqlalchemy import (
+    BigInteger,
+    DateTime,
+    Dialect,
+    Integer,
+    LargeBinary,
+    Text,
+    TypeDecorator,
+    func,
+    select,
+)
+from sqlalchemy.orm import Session
+
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+Whole = BigInteger().with_variant(Integer(), "sqlite")
+"""64 bits on both. SQLite numbers rows only in a column that is called INTEGER."""
 
 
 def now() -> datetime:
     return datetime.now(UTC)
+
+
+def database_now(session: Session) -> datetime:
+    """The one clock that machines share. SQLite's processes are all on this one."""
+    if session.get_bind().dialect.name == "sqlite":
+        return now()
+    moment: datetime = session.execute(select(func.clock_timestamp())).scalar_one()
+    return moment.astimezone(UTC)
+
+
+class Words(TypeDecorator[str]):
+    """A NUL or a lone surrogate, which PostgreSQL refuses, is stored and sought as U+FFFD."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        if value is None or (value.isascii() and "\0" not in value):
+            return value
+        return _UNSTORABLE.sub("\ufffd", value)
 
 
 class Moment(TypeDecorator[datetime]):

@@ -1,112 +1,156 @@
 """Opening the database, and the transactions on it."""
 
-import fcntl
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 
-from sqlalchemy import URL, Connection, create_engine, event, inspect, make_url, text
-from sqlalchemy.exc import DatabaseError, OperationalError
+from sqlalchemy import Connection, inspect, text
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from stackqual.domain.errors import MachineFaultError, StackqualError
 from stackqual.resources import resource
+from stackqual.store.postgres import Postgres
+from stackqual.store.sqlite import Sqlite
 
 SCHEMA = "0001"
 """The newest migration. Knowing it spares most starts the import of Alembic."""
-_DISK_FAULTS = ("SQLITE_FULL", "SQLITE_IOERR")
+
+
+class DatabaseFaultError(MachineFaultError):
+    """The database failed, not what was asked of it. A write may or may not have been stored."""
+
+
+class Leadership(Protocol):
+    """At most one process has it. It is for one thread, and a lost database raises nothing."""
+
+    def take(self) -> bool:
+        """Without waiting."""
+
+    def is_held(self) -> bool:
+        """Renews it. Once lost, it stays so until it is taken again."""
+
+    def release(self) -> None: ...
 
 
 class Database:
-    def __init__(self, path: Path | str) -> None:
-        """A SQLite file, or PostgreSQL's URL."""
-        self.fault: MachineFaultError | None = None
-        self.is_sqlite = isinstance(path, Path)
-        if isinstance(path, str):
-            url = make_url(path).set(drivername="postgresql+psycopg")
-            self.engine = create_engine(url, isolation_level="REPEATABLE READ", pool_pre_ping=True)
-            self._writer = self.engine.execution_options(isolation_level="READ COMMITTED")
-            self._migrate(Path(url.database or ""))
-            return
-        self.engine = create_engine(URL.create("sqlite", database=str(path)), max_overflow=-1)
-        event.listen(self.engine, "connect", _configure)
-        event.listen(self.engine, "begin", _begin)
-        self._writer = self.engine.execution_options(writes=True)
-        # SQLite's own waiting sleeps in steps of up to 100 ms; threads can simply queue.
+    def __init__(
+        self, location: Path | str, *, worker: bool = False, idle_seconds: float | None = None
+    ) -> None:
+        """A SQLite file, or PostgreSQL's URL. A worker keeps one connection and never migrates.
+
+        PostgreSQL ends a transaction that says nothing for ``idle_seconds``, so that a process
+        which is paused in its turn does not hold up the others for longer.
+        """
+        self.fault: DatabaseFaultError | None = None
+        """SQLite's disk has been full."""
+        self.is_sqlite = isinstance(location, Path)
+        self._backend: Sqlite | Postgres
+        if isinstance(location, Path):
+            self._backend = Sqlite(location)
+        elif worker:
+            self._backend = Postgres(location, idle_seconds or 5, kept=1, most=4)
+        else:
+            self._backend = Postgres(location, idle_seconds or 60, kept=10, most=20)
+        self.engine, self.name = self._backend.engine, self._backend.name
+        # Threads queue here: SQLite's own waiting sleeps, and PostgreSQL's takes a connection.
         self._turn = threading.Lock()
         try:
-            with path.with_suffix(".lock").open("w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                self._migrate(path)
-        except DatabaseError as error:
+            self.found = self._open(may_migrate=not worker)
+            """The schema that it had when it was opened, if any."""
+        except BaseException:
             self.close()
-            raise StackqualError(f"{path} cannot be opened: {error.orig}.") from error
+            raise
 
     @contextmanager
-    def read(self) -> Iterator[Session]:
-        with Session(self.engine) as session:
-            yield session
+    def read(self, *, patient: bool = False) -> Iterator[Session]:
+        """One snapshot. A patient one may stay idle for any time."""
+        try:
+            with Session(self.engine) as session:
+                if patient:
+                    self._backend.be_patient(session)
+                yield session
+        except SQLAlchemyError as error:
+            if fault := self._fault(error):
+                raise fault from error
+            raise
 
     @contextmanager
-    def write(self, *, in_turn: bool = True) -> Iterator[Session]:
+    def write(self, *, in_turn: bool = True, patient: bool = False) -> Iterator[Session]:
         """Writers take turns from their first statement, so what they read stays true.
 
         One that only inserts, or that locks the one row which it changes, need not.
         """
         try:
             with (
-                self._turn if self.is_sqlite else nullcontext(),
-                Session(self._writer, expire_on_commit=False) as session,
-                session.begin(),
+                self._turn if in_turn or self.is_sqlite else nullcontext(),
+                Session(self._backend.writer, expire_on_commit=False) as session,
             ):
-                if in_turn and not self.is_sqlite:
-                    session.execute(text("SELECT pg_advisory_xact_lock(1)"))
-                yield session
-        except OperationalError as error:
-            if getattr(error.orig, "sqlite_errorname", "").startswith(_DISK_FAULTS):
-                self.fault = MachineFaultError(
-                    f"infrastructure: {self.engine.url.database} cannot be written: {error.orig}. "
-                    "Make room and run it again; the results that were stored are kept."
-                )
-                raise self.fault from error
+                if in_turn:
+                    self._backend.take_turn(session)
+                if patient:
+                    self._backend.be_patient(session)
+                with session.get_transaction() or session.begin():
+                    yield session
+        except SQLAlchemyError as error:
+            if fault := self._fault(error):
+                self.fault = fault if self.is_sqlite else None
+                raise fault from error
             raise
+
+    def leadership(self, seconds: float = 15) -> Leadership:
+        """On PostgreSQL it is lost unless ``is_held`` is asked at least every ``seconds``."""
+        return self._backend.leadership(seconds)
 
     def close(self) -> None:
         self.engine.dispose()
 
-    def _migrate(self, path: Path) -> None:
-        with self.engine.connect() as connection:
-            found = None
-            if inspect(connection).has_table("alembic_version"):
-                found = connection.scalar(text("SELECT version_num FROM alembic_version"))
-        if found == SCHEMA:
-            return
+    def _fault(self, error: SQLAlchemyError) -> DatabaseFaultError | None:
+        message = self._backend.fault(error)
+        return DatabaseFaultError(message) if message else None
+
+    def _open(self, *, may_migrate: bool) -> str | None:
+        try:
+            with self._backend.opening():
+                with self.engine.connect() as connection:
+                    found = self._schema(connection)
+                if found == SCHEMA:
+                    return found
+                if not may_migrate:
+                    has = f"the older schema {found}" if found else "no tables yet"
+                    raise StackqualError(f"{self.name} has {has}; run `stackqual migrate` first.")
+                with self._backend.migrating() as connection:
+                    found = self._schema(connection)  # Another may have come first.
+                    _upgrade(connection)
+                return found
+        except DBAPIError as error:
+            if not self.is_sqlite and (fault := self._fault(error)):
+                raise fault from error
+            cause = str(error.orig).partition("\n")[0]
+            raise StackqualError(f"{self.name} cannot be opened: {cause}.") from error
+
+    def _schema(self, connection: Connection) -> str | None:
+        if not inspect(connection).has_table("alembic_version"):
+            return None
+        found: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
         if found is not None and found > SCHEMA:
-            self.close()
-            raise StackqualError(f"{path} was written by a newer stackqual; upgrade to open it.")
-
-        from alembic import command, config
-
-        settings = config.Config()
-        settings.set_main_option("script_location", str(resource("migrations")).replace("%", "%%"))
-        with self._writer.connect() as connection:
-            # Rebuilding a table with foreign keys on would delete its children.
-            if self.is_sqlite:
-                connection.connection.cursor().execute("PRAGMA foreign_keys = OFF")
-            with connection.begin():
-                settings.attributes["connection"] = connection
-                command.upgrade(settings, "head")
-        self.engine.dispose()
+            raise StackqualError(
+                f"{self.name} was written by a newer stackqual; upgrade to open it."
+            )
+        return found
 
 
-def _configure(connection: Any, _record: object) -> None:
-    connection.isolation_level = None  # The driver's own BEGIN comes too late to protect reads.
-    for pragma in ("busy_timeout = 60000", "journal_mode = WAL", "foreign_keys = ON"):
-        connection.execute(f"PRAGMA {pragma}")
+def migrate(location: Path | str) -> str | None:
+    """Bring the schema up to ``SCHEMA``, and tell which it was before."""
+    with closing(Database(location)) as database:
+        return database.found
 
 
-def _begin(connection: Connection) -> None:
-    writes = connection.get_execution_options().get("writes")
-    connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+def _upgrade(connection: Connection) -> None:
+    from alembic import command, config
+
+    settings = config.Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", str(resource("migrations")).replace("%", "%%"))
+    command.upgrade(settings, "head")

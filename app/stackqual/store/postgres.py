@@ -1,0 +1,207 @@
+"""What is particular to PostgreSQL, whose clients may be paused, cut off or restarted under."""
+
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, make_url, text
+from sqlalchemy.exc import (
+    ArgumentError,
+    DBAPIError,
+    InvalidRequestError,
+    OperationalError,
+    PendingRollbackError,
+    SQLAlchemyError,
+)
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
+from sqlalchemy.orm import Session
+
+from stackqual.domain.errors import StackqualError
+
+_SCHEMES = ("postgresql", "postgres", "postgresql+psycopg")
+_CONNECTING = {
+    "connect_timeout": "5",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "30000",
+    "client_encoding": "utf8",
+}
+"""A server that has vanished is noticed in half a minute. The URL may say otherwise."""
+_TURN, _LEAD = 0x5351_0001, 0x5351_0002
+_TURN_SECONDS = 120
+_LOCK_TIMED_OUT = "55P03"
+_CARRIED_ON = "8s2b"
+"""SQLAlchemy's code for the use of a transaction whose connection is known to be lost."""
+_PASSING = ("08", "25006", "25P03", "40", "53", _LOCK_TIMED_OUT, "57", "58")
+"""Lost, read-only, ended as idle, deadlocked, out of room, kept waiting, shut down, I/O."""
+
+_TAKE_TURN = text(f"SELECT pg_advisory_xact_lock({_TURN})")
+_BE_PATIENT = text(
+    "SELECT set_config('idle_in_transaction_session_timeout', '0', true),"
+    " set_config('application_name', 'stackqual', true)"
+)
+# The server's own time-out misses a client that stalls halfway through a message or a pipeline.
+_END_STALLED = text(
+    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
+    " WHERE datname = current_database() AND usename = current_user"
+    " AND xact_start IS NOT NULL AND wait_event_type = 'Client' AND state_change"
+    " < clock_timestamp() - substring(application_name FROM '^stackqual ([0-9]+ms)$')::interval"
+)
+
+
+def parse_url(given: str) -> URL:
+    """No error quotes it, since it may hold a password."""
+    example = "postgresql://USER:PASSWORD@HOST/DATABASE"
+    try:
+        url = make_url(given)
+    except (ArgumentError, ValueError):
+        raise StackqualError(f"STACKQUAL_DATABASE_URL must look like {example}.") from None
+    if url.drivername not in _SCHEMES:
+        raise StackqualError(
+            f"STACKQUAL_DATABASE_URL must look like {example}, not {url.drivername}://. "
+            "Leave it unset to use SQLite in the home folder."
+        )
+    if "@" in f"{url.host}{url.database}":
+        raise StackqualError("Write an @ in the password of STACKQUAL_DATABASE_URL as %40.")
+    return url.set(drivername="postgresql+psycopg", query=_CONNECTING | dict(url.query))
+
+
+class Postgres:
+    def __init__(self, given: str, idle_seconds: float, kept: int, most: int) -> None:
+        url = parse_url(given)
+        place = f"{url.host or 'this machine'}{f':{url.port}' if url.port else ''}"
+        self.name = f"PostgreSQL's database {url.database or url.username} at {place}"
+        self._idle_seconds = idle_seconds
+        try:
+            self.engine = create_engine(
+                url,
+                isolation_level="REPEATABLE READ",
+                pool_pre_ping=True,
+                pool_size=kept,
+                max_overflow=most - kept,
+                pool_use_lifo=True,
+                hide_parameters=True,
+            )
+        except ArgumentError:
+            raise StackqualError("STACKQUAL_DATABASE_URL names its hosts wrongly.") from None
+        event.listen(self.engine, "connect", self._configure)
+        event.listen(self.engine, "commit", _refuse_if_failed)
+        # A snapshot would date from before the wait for the turn.
+        self.writer = self.engine.execution_options(isolation_level="READ COMMITTED")
+        self._apart = create_engine(url, isolation_level="AUTOCOMMIT", poolclass=NullPool)
+
+    def take_turn(self, session: Session | Connection) -> None:
+        deadline = time.monotonic() + _TURN_SECONDS
+        while True:
+            try:
+                session.execute(_TAKE_TURN)
+                return
+            except OperationalError as error:
+                if _state(error) != _LOCK_TIMED_OUT or time.monotonic() > deadline:
+                    raise
+                session.rollback()
+                self._end_stalled()
+
+    def be_patient(self, session: Session | Connection) -> None:
+        session.execute(_BE_PATIENT)
+
+    def fault(self, error: SQLAlchemyError) -> str | None:
+        if isinstance(error, PoolTimeoutError):
+            return "The database is too busy to answer; try again."
+        if isinstance(error, PendingRollbackError) and error.code == _CARRIED_ON:
+            return "The database is unavailable: the connection was lost."
+        if not isinstance(error, DBAPIError):
+            return None
+        unconnected = isinstance(error, OperationalError) and error.statement is None
+        if not (unconnected or error.connection_invalidated or _state(error).startswith(_PASSING)):
+            return None
+        if _state(error) == _LOCK_TIMED_OUT:
+            self._end_stalled()  # It may hold a row, and not the turn.
+        cause = str(error.orig).partition("\n")[0].rpartition("failed: ")[2]
+        return f"The database is unavailable: {' '.join(cause.split()).rstrip('.')}."
+
+    def opening(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    @contextmanager
+    def migrating(self) -> Iterator[Connection]:
+        with self.writer.connect() as connection:
+            if (encoding := connection.scalar(text("SHOW server_encoding"))) != "UTF8":
+                raise StackqualError(f"{self.name} is in {encoding}; create one in UTF8.")
+            self.take_turn(connection)
+            self.be_patient(connection)
+            yield connection
+            connection.commit()
+
+    def leadership(self, seconds: float) -> "SessionLeadership":
+        return SessionLeadership(self._apart, seconds)
+
+    def _configure(self, connection: Any, _record: object) -> None:
+        idle = f"{self._idle_seconds * 1000:.0f}ms"
+        settings = {
+            "idle_in_transaction_session_timeout": idle,
+            "application_name": f"stackqual {idle}",  # for _END_STALLED
+            "lock_timeout": f"{min(2 * self._idle_seconds, 10) * 1000:.0f}ms",
+            "tcp_keepalives_idle": 10,
+            "tcp_keepalives_interval": 5,
+            "tcp_keepalives_count": 3,
+            "jit": "off",  # Compiling takes longer than any of these queries.
+        }
+        connection.execute("; ".join(f"SET {name} = '{to}'" for name, to in settings.items()))
+        connection.commit()
+
+    def _end_stalled(self) -> None:
+        with suppress(DBAPIError), self._apart.connect() as connection:
+            connection.execute(_END_STALLED)
+
+
+class SessionLeadership:
+    """A lock that lasts as long as a connection, which the server ends if it falls silent."""
+
+    def __init__(self, engine: Engine, seconds: float) -> None:
+        self._engine, self._seconds = engine, seconds
+        self._connection: Connection | None = None
+        self._held = False
+
+    def take(self) -> bool:
+        try:
+            if self._connection is None:
+                self._connection = self._engine.connect()
+                silence = round(self._seconds * 1000)
+                self._connection.execute(text(f"SET idle_session_timeout = {silence}"))
+            self._held = bool(
+                self._connection.scalar(text(f"SELECT pg_try_advisory_lock({_LEAD})"))
+            )
+        except DBAPIError:
+            self.release()
+        return self._held
+
+    def is_held(self) -> bool:
+        if self._held and self._connection:
+            try:
+                self._connection.execute(text("SELECT 1"))
+            except DBAPIError:
+                self.release()
+        return self._held
+
+    def release(self) -> None:
+        connection, self._connection, self._held = self._connection, None, False
+        if connection:
+            with suppress(SQLAlchemyError):  # Closing frees it too, but only in a moment.
+                connection.execute(text("SELECT pg_advisory_unlock_all()"))
+            connection.invalidate()
+            connection.close()
+
+
+def _refuse_if_failed(connection: Connection) -> None:
+    """After an error that was caught, COMMIT would drop the whole transaction without a word."""
+    driver: Any = connection.connection.driver_connection
+    if driver.info.transaction_status.name == "INERROR":
+        driver.rollback()
+        raise InvalidRequestError("A statement failed, so nothing of the transaction is stored.")
+
+
+def _state(error: DBAPIError) -> str:
+    return getattr(error.orig, "sqlstate", None) or ""
