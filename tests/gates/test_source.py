@@ -35,14 +35,14 @@ def inspect(tmp_path):
 
 
 def places(detail, rule=0):
-    return sorted((f["path"], f["line"]) for f in detail["rules"][rule]["findings"])
+    return sorted((f["path"], f["line"]) for f in detail["rules"][rule]["violations"])
 
 
 def test_whitespace_errors_and_conflict_markers_of_the_own_change(inspect):
     before = {"a": "old \n", "moved": PADDING + "old \n"}
     after = {"a": "old \nnew \n \tx\n<<<<<<< ours\ncr\r\n\n", "bin": b"\0 \n"}
     detail = inspect(before, after | {"moved": None, "here": before["moved"] + "fine\n"})
-    assert [(f["line"], f["what"], f["text"]) for f in detail["rules"][0]["findings"]] == [
+    assert [(f["line"], f["what"], f["text"]) for f in detail["rules"][0]["violations"]] == [
         (2, "trailing whitespace", "new "),
         (3, "space before tab in indent", " \tx"),
         (4, "leftover conflict marker", "<<<<<<< ours"),
@@ -81,10 +81,10 @@ def test_a_renamed_file_adds_lines_only_if_it_moves_into_the_paths(inspect):
     assert places(detail) == [("src/b", 22), ("src/c", 21)]
 
 
-def test_the_findings_of_a_huge_file_are_counted_and_cut(inspect):
+def test_the_violations_of_a_huge_file_are_counted_and_cut(inspect):
     rule = inspect({}, {"a": "bad" * 100_000 + "\nbad" * 50_000}, {"never": "bad"})["rules"][0]
-    assert (rule["total"], len(rule["findings"])) == (50_001, 100)
-    assert len(rule["findings"][0]["text"]) < 200
+    assert (rule["total"], len(rule["violations"])) == (50_001, 100)
+    assert len(rule["violations"][0]["text"]) < 200
 
 
 @pytest.mark.parametrize(
@@ -110,8 +110,8 @@ def test_once_fails_only_a_pull_that_makes_it_worse(inspect, file, before, after
 def test_once_names_the_other_file_and_follows_a_rename(inspect):
     text = PADDING + "0xBF86\n"
     assert places(inspect({"a": text, "b": "0xBF86"}, {"a": None, "c": text}, OPCODE)) == []
-    [finding] = inspect({"b": b"\0 0xBF86"}, {"d": "0xBF86"}, OPCODE)["rules"][0]["findings"]
-    assert finding["what"] == "'0xBF86' is also in c:21"
+    [violation] = inspect({"b": b"\0 0xBF86"}, {"d": "0xBF86"}, OPCODE)["rules"][0]["violations"]
+    assert violation["what"] == "'0xBF86' is also in c:21"
 
 
 def test_the_policys_own_text_is_no_match(inspect):

@@ -20,7 +20,7 @@ from stackqual.domain.wording import counted, listed
 from stackqual.gates.bench import Bench
 from stackqual.gates.command import unsettled
 from stackqual.gates.kind import GateKind
-from stackqual.gates.source_patterns import Finding, OwnChange, Pattern, scope
+from stackqual.gates.source_patterns import OwnChange, Pattern, Violation, scope
 
 _MOST_LISTED, _WIDTH = 100, 160
 _FOR_COMMANDS = (
@@ -71,7 +71,7 @@ class SourceGate(GateKind):
 
     def _whitespace(
         self, sources: Sources, scratch: Path, target: str, baseline: str, candidate: str
-    ) -> Iterator[Finding]:
+    ) -> Iterator[Violation]:
         covers = path_matcher(self.paths or ("**",))
         complaints = sources.whitespace(baseline, candidate, target, scratch)
         for path, about_it in groupby(complaints, lambda complaint: complaint.path):
@@ -81,10 +81,10 @@ class SourceGate(GateKind):
                     text = lines[complaint.line - 1]
                     hint = " (a carriage return)" if text.endswith(b"\r") else ""
                     what = complaint.what.replace("whitespace", f"whitespace{hint}")
-                    yield Finding(path, complaint.line, text, what)
+                    yield Violation(path, complaint.line, text, what)
 
     def assess(self, trial: Trial) -> Result:
-        """The same trees always give the same findings, so nothing is rerun."""
+        """The same trees always give the same violations, so nothing is rerun."""
         stack = trial.stack
         assert stack.baseline is not None
         assert stack.candidate is not None
@@ -101,34 +101,34 @@ class SourceGate(GateKind):
         summary += f"{counted(len(rules), 'rule')}."
         if detail["binary"]:
             summary += f" Not searched: {counted(detail['binary_total'], 'binary file')}."
-        items = [_item(finding) for rule in rules for finding in rule["findings"]]
+        items = [_item(violation) for rule in rules for violation in rule["violations"]]
         counts = Counts(total=total, regressed=total)
         return Result(outcome_of(reasons), summary, reasons, counts, items=items, detail=detail)
 
 
 def _rule(
-    title: str, paths: tuple[str, ...] | None, reason: str | None, found: Iterable[Finding]
+    title: str, paths: tuple[str, ...] | None, reason: str | None, found: Iterable[Violation]
 ) -> dict[str, Any]:
-    findings: list[dict[str, Any]] = []
+    violations: list[dict[str, Any]] = []
     total = 0
-    for finding in found:
+    for violation in found:
         total += 1
         if total <= _MOST_LISTED:
-            text = shown(finding.text[:_WIDTH]) + "..." * (len(finding.text) > _WIDTH)
-            place = {"path": shown(finding.path), "line": finding.line}
-            findings.append(place | {"what": finding.what, "text": text})
+            text = shown(violation.text[:_WIDTH]) + "..." * (len(violation.text) > _WIDTH)
+            place = {"path": shown(violation.path), "line": violation.line}
+            violations.append(place | {"what": violation.what, "text": text})
     about = {"rule": title, "paths": list(paths or ()), "reason": reason}
-    return about | {"covers_nothing": False, "total": total, "findings": findings}
+    return about | {"covers_nothing": False, "total": total, "violations": violations}
 
 
-def _place(finding: dict[str, Any]) -> str:
-    return f"{finding['path']}:{finding['line']}"
+def _place(violation: dict[str, Any]) -> str:
+    return f"{violation['path']}:{violation['line']}"
 
 
-def _item(finding: dict[str, Any]) -> ItemReport:
-    message = ": ".join(filter(None, [finding["what"], finding["text"].strip()]))
+def _item(violation: dict[str, Any]) -> ItemReport:
+    message = ": ".join(filter(None, [violation["what"], violation["text"].strip()]))
     return ItemReport(
-        path=_place(finding),
+        path=_place(violation),
         transition=Transition.REGRESSED,
         message=message,
         baseline=(Observation(Status.OK),),
@@ -144,11 +144,13 @@ def _reasons(trial: Trial, rule: dict[str, Any]) -> Iterator[Reason]:
             f"nothing matches {listed(rule['paths'] or ['**'], last='or')}.",
             "Correct the pattern's paths in the target's policy.",
         )
-    if findings := rule["findings"]:
+    if violations := rule["violations"]:
         more = f" and {rule['total'] - 1:,} more" if rule["total"] > 1 else ""
-        message = f"Gate {trial.name} fails at {_place(findings[0])}{more}: {findings[0]['what']}."
+        message = (
+            f"Gate {trial.name} fails at {_place(violations[0])}{more}: {violations[0]['what']}."
+        )
         reason = trial.reason(
             Code.GATE_FAILED, message, rule["reason"] or "Mend the lines and push."
         )
-        files = tuple(dict.fromkeys(finding["path"] for finding in findings))
+        files = tuple(dict.fromkeys(violation["path"] for violation in violations))
         yield reason.model_copy(update={"files": files})

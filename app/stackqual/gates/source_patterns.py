@@ -30,7 +30,7 @@ LineRegex = Annotated[Regex, AfterValidator(_one_line)]
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class Violation:
     path: str
     line: int
     text: bytes
@@ -98,7 +98,7 @@ class OwnChange:
 
     def forbidden(
         self, pattern: Pattern, covers: Callable[[str | None], bool]
-    ) -> Iterator[Finding]:
+    ) -> Iterator[Violation]:
         what = f"'{pattern.never}' is forbidden"
         for edit, before, after in self._texts(covers):
             if edit.new is None or after is None or not pattern.may_match(after):
@@ -109,9 +109,11 @@ class OwnChange:
             added = self._sources.added_lines(*ended) if before else [range(1, len(lines) + 1)]
             for number in chain.from_iterable(added):
                 if pattern.regex.search(lines[number - 1]):
-                    yield Finding(edit.new, number, lines[number - 1], what)
+                    yield Violation(edit.new, number, lines[number - 1], what)
 
-    def repeated(self, pattern: Pattern, covers: Callable[[str | None], bool]) -> Iterator[Finding]:
+    def repeated(
+        self, pattern: Pattern, covers: Callable[[str | None], bool]
+    ) -> Iterator[Violation]:
         """Only a pull that raises the number of offending files is to blame."""
         held: set[str | None] = set()
         holds: dict[str, tuple[int, bytes]] = {}
@@ -134,7 +136,7 @@ class OwnChange:
         for path in new:
             others = listed((place for other, place in places.items() if other != path), 3)
             where = f"belongs in {pattern.file}" if pattern.file else f"is also in {others}"
-            yield Finding(path, *holds[path], f"'{pattern.once}' {where}")
+            yield Violation(path, *holds[path], f"'{pattern.once}' {where}")
 
     def _holders(self, pattern: Pattern, paths: Iterable[str]) -> dict[str, tuple[int, bytes]]:
         return {
