@@ -5,11 +5,12 @@ so there is no moment in which a stored PASS speaks for a stack that has changed
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
-from stackqual.domain.decisions import Approvals
+from stackqual.domain.decisions import Approvals, person
 from stackqual.domain.document import Qualification, Standing, is_ready, stack_verdict
 from stackqual.domain.errors import NotFoundError, StackqualError
 from stackqual.domain.facts import Inputs
@@ -19,13 +20,51 @@ from stackqual.domain.reports import State, Verdict
 from stackqual.gates.policy_file import parse_policy
 from stackqual.store import decisions, groups, pulls, qualifications, repositories
 from stackqual.store.qualifications import SERVICE
-from stackqual.store.tables import PullRow, QualificationRow, RepositoryRow
+from stackqual.store.tables import PullRow, QualificationRow, RepositoryRow, TargetRow
+from stackqual.store.tables.decisions import DecisionRow
 
 PATIENCE = 5
 """After this many failures to resolve a pull, its document says so. The tries go on."""
 
 _OPEN = Standing(State.QUEUED)
 _UNJUDGED = Standing(State.FINISHED, Verdict.INCONCLUSIVE)
+
+# Building a statement costs more than running it, and every status request runs these.
+_TARGET_AND_APPROVERS = (
+    select(TargetRow.commit, TargetRow.pushes, DecisionRow.made_by)
+    .select_from(RepositoryRow)
+    .outerjoin(
+        TargetRow,
+        (TargetRow.repository_id == RepositoryRow.id) & (TargetRow.branch == bindparam("branch")),
+    )
+    .outerjoin(
+        DecisionRow,
+        (DecisionRow.change == bindparam("change"))
+        & (DecisionRow.kind == "approval")
+        & DecisionRow.ended.is_(None),
+    )
+    .where(RepositoryRow.id == bindparam("repository"))
+    .order_by(DecisionRow.id)
+)
+_LAYERS = (
+    select(
+        PullRow.key,
+        ((PullRow.stale > 0) & (PullRow.state == "open")).label("is_stale"),
+        PullRow.tries,
+        QualificationRow.id,
+        QualificationRow.head,
+        QualificationRow.state,
+        QualificationRow.verdict,
+        QualificationRow.trees,
+    )
+    .outerjoin(
+        QualificationRow,
+        (QualificationRow.pull_id == PullRow.id) & (QualificationRow.run == bindparam("run")),
+    )
+    .where(PullRow.repository_id == bindparam("repository"))
+    .where(PullRow.key.in_(bindparam("keys", expanding=True)))
+    .order_by(QualificationRow.id)
+)
 
 
 def find_repository(session: Session, repo: str) -> RepositoryRow:
@@ -50,10 +89,13 @@ def find_open_pull(session: Session, repo: str, number: int) -> PullRow:
     return row
 
 
-def pull_document(session: Session, pull: PullRow) -> Qualification:
+def pull_document(
+    session: Session, pull: PullRow, latest: QualificationRow | None = None
+) -> Qualification:
+    """``latest`` spares a query, if the caller has read it."""
     if pull.stale and pull.state == "open":
         return _unresolved(pull)
-    row = qualifications.latest(session, pull.id)
+    row = latest or qualifications.latest(session, pull.id)
     if row is None or row.head != pull.pull.head:
         raise NotFoundError(f"{pull.pull.name} has not been qualified at its present head.")
     return document(session, row)
@@ -61,17 +103,18 @@ def pull_document(session: Session, pull: PullRow) -> Qualification:
 
 def document(session: Session, row: QualificationRow) -> Qualification:
     stack, judgement, pull = row.inputs.stack, row.judgement, row.pull
-    target = repositories.target(session, pull.repository_id, stack.target)
-    tip = target.commit if target and not target.pushes else None
+    asked = {"repository": pull.repository_id, "branch": stack.target, "change": stack.change}
+    found = session.execute(_TARGET_AND_APPROVERS, asked).all()
+    tip = None if found[0].pushes else found[0].commit
     due = tip is None or tip not in (stack.base, row.stands_at)
     current = (
         not (row.superseded or pull.stale) and pull.state == "open" and row.head == pull.pull.head
     )
     own, chain = Standing(judgement.state, judgement.verdict), _chain(session, row)
     fresh = tip == stack.base and all(layer.same_base for layer in chain.values())
-    approvals = _approvals(session, row)
+    approvals = _approvals(session, row, [each.made_by for each in found if each.made_by])
     return Qualification(
-        **dict(stack) | dict(judgement) | {"title": pull.pull.title},
+        **vars(stack) | vars(judgement) | {"title": pull.pull.title},
         id=row.id,
         stack_verdict=stack_verdict(own, chain),
         ready=current and is_ready(stack, judgement.verdict, due, approvals),
@@ -89,21 +132,24 @@ def required_approvals(inputs: Inputs) -> int:
     return max(asked, inputs.own_policy.approvals if inputs.own_policy else 0)
 
 
-def _approvals(session: Session, row: QualificationRow) -> Approvals:
+def _approvals(session: Session, row: QualificationRow, approvers: Iterable[str]) -> Approvals:
     stack = row.inputs.stack
     if stack.number is None:
         each = (_of_member(session, row, pull) for pull in groups.members(session, row).values())
         return next((approvals for approvals in each if approvals.lacking), Approvals())
-    by = decisions.approvers(session, [stack.change]).get(stack.change, ()) if stack.change else ()
+    people: dict[str, str] = {}
+    for actor in approvers:
+        people.setdefault(person(actor), actor)
     required = 0 if row.state == State.OUT_OF_SCOPE else required_approvals(row.inputs)
-    return Approvals(required=required, by=by)
+    return Approvals(required=required, by=tuple(people.values()))
 
 
 def _of_member(session: Session, group: QualificationRow, pull: PullRow | None) -> Approvals:
     """Until the own change of its head is known, nobody has approved of that."""
     row = qualifications.latest(session, pull.id, SERVICE) if pull else None
     if pull and row and row.head == pull.pull.head:
-        return _approvals(session, row)
+        approving = decisions.holding(session, "approval", row.inputs.stack.change)
+        return _approvals(session, row, (each.made_by for each in approving))
     is_judged = group.state != State.OUT_OF_SCOPE
     return Approvals(required=required_approvals(group.inputs) if is_judged else 0)
 
@@ -136,18 +182,17 @@ def _layers(
     heads: dict[str, str | None],
 ) -> dict[str, Standing]:
     is_here = repository_id == top.pull.repository_id
-    below = PullRow.repository_id == repository_id, PullRow.key.in_(heads)
-    judged = QualificationRow
-    query = select(PullRow.key, judged.id, judged.head, judged.state, judged.verdict, judged.trees)
-    rows = session.execute(query.join(judged).where(*below, judged.run == run).order_by(judged.id))
-    newest = {row.key: row for row in rows if heads[row.key] in (row.head, None)}
+    asked = {"repository": repository_id, "keys": list(heads), "run": run}
+    rows = session.execute(_LAYERS, asked).all()
+    newest = {row.key: row for row in rows if row.id and heads[row.key] in (row.head, None)}
     layers = dict.fromkeys(heads, _UNJUDGED)
     for key, row in newest.items():
         # A layer that was let off for its target still lands in this one's.
         let_off = is_here and row.state == State.OUT_OF_SCOPE and top.state != State.OUT_OF_SCOPE
         if (
             let_off
-            and session.get_one(judged, row.id).inputs.stack.target != top.inputs.stack.target
+            and session.get_one(QualificationRow, row.id).inputs.stack.target
+            != top.inputs.stack.target
         ):
             continue
         verdict = Verdict(row.verdict) if row.verdict else None
@@ -155,9 +200,8 @@ def _layers(
             State(row.state), verdict, not is_here or row.trees[0] == top.trees[0]
         )
     if not top.superseded:
-        stale = select(PullRow.key, PullRow.tries).where(PullRow.stale > 0, PullRow.state == "open")
-        for key, tries in session.execute(stale.where(*below)):
-            layers[key] = _OPEN if tries < PATIENCE else _UNJUDGED
+        for row in (row for row in rows if row.is_stale):
+            layers[row.key] = _OPEN if row.tries < PATIENCE else _UNJUDGED
     if run != top.run:  # A check does not wait for the service.
         return {key: layer if layer.state.settled else _UNJUDGED for key, layer in layers.items()}
     return layers

@@ -58,28 +58,44 @@ class Delivery:
 
 
 def receive(context: Context, delivery: Delivery) -> str:
-    """Store the delivery and say what came of it. StackqualError means it cannot be read."""
+    """Record the delivery now and say what came of it. StackqualError means it cannot be read."""
     content = json_of(delivery.body)
-    model = EVENTS.get(delivery.event)
+    event = event_in(delivery.event, content)
+    with context.database.write() as session:
+        row = DeliveryRow(guid=delivery.guid, event=delivery.event, payload=content)
+        outcome = record(context, session, row, event)
+    for task in tasks_after(context, event):
+        context.send(task)
+    return outcome
+
+
+def event_in(name: str, content: bytes) -> Event | PingEvent | None:
+    """None for an event that is not used."""
+    model = EVENTS.get(name)
     if model in (None, PingEvent):
         _require_json(content)
-    event = parse(model, content) if model else None
-    with context.database.write() as session:
-        # A delivery that was ignored may be sent again once its repository is registered.
-        seen = DeliveryRow.guid == delivery.guid, DeliveryRow.payload == content
-        if delivery.guid and session.scalar(
-            select(exists().where(*seen, DeliveryRow.outcome == "recorded"))
-        ):
-            return "duplicate"
-        unused = _record(context, session, event) if event else f"{delivery.event} is not used"
-        outcome = f"ignored: {unused}" if unused else "recorded"
-        session.add(
-            DeliveryRow(guid=delivery.guid, event=delivery.event, payload=content, outcome=outcome)
-        )
-    context.send(TaskName.REFRESH)
-    if context.github and isinstance(event, Editing):
-        context.send(TaskName.OBEY)
-    return outcome
+    return parse(model, content) if model else None
+
+
+def record(
+    context: Context, session: Session, row: DeliveryRow, event: Event | PingEvent | None
+) -> str:
+    """Adds the row with its outcome, unless it is a duplicate."""
+    # A delivery that was ignored may be sent again once its repository is registered.
+    seen = DeliveryRow.guid == row.guid, DeliveryRow.payload == row.payload
+    if row.guid and session.scalar(
+        select(exists().where(*seen, DeliveryRow.outcome == "recorded"))
+    ):
+        return "duplicate"
+    unused = _record(context, session, event) if event else f"{row.event} is not used"
+    row.outcome = f"ignored: {unused}" if unused else "recorded"
+    session.add(row)
+    return row.outcome
+
+
+def tasks_after(context: Context, event: Event | PingEvent | None) -> list[TaskName]:
+    may_command = context.github and isinstance(event, Editing)
+    return [TaskName.REFRESH, TaskName.OBEY] if may_command else [TaskName.REFRESH]
 
 
 def _require_json(content: bytes) -> None:

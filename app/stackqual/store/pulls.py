@@ -134,7 +134,8 @@ def out_of_scope_above(session: Session, row: PullRow) -> list[PullRow]:
     linked = judged.pull_id.in_(select(LinkRow.pull_id).filter_by(link=_link_to(row.pull)))
     ids = select(judged.pull_id).where(linked, ~judged.superseded)
     query = select(PullRow).where(PullRow.id.in_(ids.filter_by(state=State.OUT_OF_SCOPE)))
-    return [other for other in session.scalars(query) if not other.repository.local]
+    found = session.scalars(query.order_by(PullRow.id))
+    return [other for other in found if not other.repository.local]
 
 
 def mark_changed(session: Session, row: PullRow) -> None:
@@ -155,11 +156,8 @@ def _seeing(session: Session, repository: RepositoryRow, links: Collection[str])
 
 def _linked(session: Session, links: Collection[str]) -> list[PullRow]:
     ids = select(LinkRow.pull_id).where(LinkRow.link.in_(links))
-    return list(
-        session.scalars(
-            select(PullRow).where(PullRow.id.in_(ids), PullRow.state == "open", IS_PULL)
-        )
-    )
+    query = select(PullRow).where(PullRow.id.in_(ids), PullRow.state == "open", IS_PULL)
+    return list(session.scalars(query.order_by(PullRow.id)))
 
 
 class StoredPulls:

@@ -20,7 +20,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
 }
-_THROUGH_TUNNELS = ("/webhooks/github", "/healthz")
+_THROUGH_TUNNELS = ("/webhooks/github", "/healthz", "/readyz")
 
 
 class SecurityHeaders:

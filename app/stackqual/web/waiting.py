@@ -11,6 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from stackqual.services import awaited
 from stackqual.services.awaited import Awaited, PresentQualification
 from stackqual.services.context import Context
+from stackqual.web.catching_up import catch_up
 
 log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.25
@@ -54,6 +55,7 @@ class Waiters:
         async def read() -> PresentQualification | None:
             async with self._turn:
                 del self._unbegun[wanted, last]
+                await catch_up(context)
                 if last or context.stopping.is_set():
                     return await run_in_threadpool(awaited.present, context, wanted)
                 return await run_in_threadpool(awaited.if_decided, context, wanted)

@@ -6,11 +6,12 @@ from sqlalchemy.orm import Session
 
 from stackqual.github import reports
 from stackqual.github.errors import GitHubError
+from stackqual.services.backlog import record_all
 from stackqual.services.context import Context
 from stackqual.services.reporting import targets
 from stackqual.services.reporting.attempts import Attempt
 from stackqual.services.reporting.wanted import Wanted, unreported
-from stackqual.store import outbox
+from stackqual.store import backlog, outbox
 from stackqual.store.outbox import COMMENT, Rank
 
 log = logging.getLogger(__name__)
@@ -29,6 +30,7 @@ def due(context: Context, session: Session) -> bool:
 def run(context: Context) -> None:
     """One write at a time, with a new look between any two, so that a withdrawal is next."""
     for _ in range(_STEPS):
+        record_all(context)
         with context.database.read() as session:
             if not due(context, session):
                 return
@@ -49,6 +51,9 @@ def _begin(context: Context, session: Session) -> Attempt | None:
     row = session.scalar(outbox.sendable(session, last).with_for_update(skip_locked=True))
     if row is None:
         return None
+    is_withdrawal = row.rank is not None and row.rank <= Rank.LATE_WITHDRAWAL
+    if not is_withdrawal and backlog.newest(session):
+        return None  # A delivery came during the wait for the turn, and may outdate the report.
     if row.wanted and row.wanted.green and row.name != COMMENT:
         planned = row.wanted
         wanted.commit(row.repository_id, row.subject)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from urllib.parse import quote
 
+from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from stackqual.domain import checks
@@ -42,6 +43,8 @@ class Standing:
 def standing_of(session: Session, row: PullRow, public_url: str | None) -> Standing:
     try:
         return _standing(session, row, public_url)
+    except SQLAlchemyError:
+        raise  # PostgreSQL cannot go on with the transaction.
     except Exception:
         # Raised, it would keep every report waiting, and this pull's success standing.
         log.exception("The report of %s could not be made", row.pull.name)

@@ -11,6 +11,18 @@ from stackqual.store.columns import Json, now
 from stackqual.store.tables.core import Base
 
 
+class BacklogRow(Base):
+    """A delivery that has been acknowledged. Recording it moves it to ``deliveries``."""
+
+    __tablename__ = "backlog"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    guid: Mapped[str | None]
+    event: Mapped[str]
+    payload: Mapped[bytes]
+    received_at: Mapped[datetime] = mapped_column(default=now)
+
+
 class PollRow(Base):
     """A repository's reconciliation. One with no row is due."""
 
