@@ -11,10 +11,13 @@ from typing import Annotated
 
 import typer
 
+from stackqual import logs
 from stackqual.cli import admin, doctor, failures, fleet, local, restack, service, status, upkeep
 from stackqual.cli.options import INCONCLUSIVE, WRONG_USE
 from stackqual.cli.terminal import complain
 from stackqual.domain.errors import MachineFaultError, StackqualError
+
+log = logging.getLogger(__name__)
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(service.demo)
@@ -51,32 +54,35 @@ def stackqual(
     """Qualify stacked pull requests: PASS, FAIL or INCONCLUSIVE, with reasons."""
 
 
-def _is_no_interrupt(record: logging.LogRecord) -> bool:
-    """SQLAlchemy logs a Ctrl-C that strikes within it, and then raises it again."""
-    return not (record.exc_info and isinstance(record.exc_info[1], KeyboardInterrupt))
+def _report(error: Exception, *, expected: bool) -> None:
+    if logs.is_structured():
+        log.error("%s", error, exc_info=None if expected else error)
+    elif expected:
+        complain(logs.without_secrets(str(error)))
+    else:
+        sys.stderr.write(logs.without_secrets("".join(traceback.format_exception(error))))
 
 
 def main() -> None:
     gc.set_threshold(50_000)  # At the default, collections are a fifth of the time to start.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # JSON is UTF-8 in any locale.
-    (log := logging.StreamHandler()).addFilter(_is_no_interrupt)
-    logging.basicConfig(format="%(levelname)s: %(message)s", level=logging.WARNING, handlers=[log])
+    logs.log_warnings()
     # However it is told to stop, it ends its commands and keeps their results.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     try:
         app()
     except StackqualError as error:
-        complain(str(error))
+        _report(error, expected=True)
         sys.exit(WRONG_USE)
     except (MachineFaultError, OSError) as error:
-        complain(str(error))
+        _report(error, expected=True)
         sys.exit(INCONCLUSIVE)
-    except Exception:
+    except Exception as error:
         # Python's own status would be 1, which here means that the pull failed.
-        traceback.print_exc()
+        _report(error, expected=False)
         sys.exit(INCONCLUSIVE)
     finally:
-        log.addFilter(lambda _: False)  # Celery breaks on a message that comes as Python exits.
+        logs.stop_logging()  # Celery breaks on a message that comes as Python exits.
         gc.freeze()  # Spares a last collection, which takes longer than a small check.
