@@ -1,10 +1,11 @@
 import os
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-from stackqual.store.database import Database
+from stackqual.services import context
 from tests.support.project import Project
 from tests.support.servers import S3, Postgres, Redis
 
@@ -23,33 +24,48 @@ def postgres():
         yield server
 
 
+@pytest.fixture
+def postgres_url(postgres):
+    """Of a database that is migrated and has no rows. Leave its schema as it is."""
+    yield (url := postgres.new_migrated())
+    postgres.give_back(url)
+
+
+@contextmanager
 def _instead_of_sqlite(postgres):
     """Each home gets a database. A process that a test starts does not follow."""
-    urls = {}
+    urls, outer = {}, context.Database
 
     def opened(location, **options):
-        if isinstance(location, Path):
-            location = urls[location] = urls.get(location) or postgres.new_migrated()
-        return Database(location, **options)
+        if isinstance(location, Path) and location not in getattr(outer, "urls", ()):
+            urls[location] = urls.get(location) or postgres.new_migrated()
+        return outer(urls.get(location, location), **options)
 
+    opened.urls = urls
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("stackqual.services.context.Database", opened)
+        patch.setattr(context, "Database", opened)
         yield
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _test_database(request):
-    """``TEST_DATABASE=postgres`` puts every Context of this process on PostgreSQL."""
-    if os.environ.get("TEST_DATABASE") == "postgres":
-        yield from _instead_of_sqlite(request.getfixturevalue("postgres"))
-    else:
-        yield
+    for url in urls.values():
+        postgres.give_back(url)
 
 
 @pytest.fixture
 def on_postgres(postgres):
     """Name it before the fixtures that make a Context."""
-    yield from _instead_of_sqlite(postgres)
+    with _instead_of_sqlite(postgres):
+        yield
+
+
+if os.environ.get("TEST_DATABASE") == "postgres":
+
+    @pytest.fixture(scope="session", autouse=True)
+    def _shared_contexts_on_postgres(postgres):
+        with _instead_of_sqlite(postgres):
+            yield
+
+    @pytest.fixture(autouse=True)
+    def _contexts_on_postgres(on_postgres):
+        """With ``TEST_DATABASE=postgres``, every Context of this process is there."""
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -13,7 +13,8 @@ from pathlib import Path
 import httpx
 import psycopg
 
-from stackqual.store.database import migrate
+from stackqual.store.database import SCHEMA, migrate
+from stackqual.store.tables import Base
 from tests.support.programs import missing, program
 from tests.support.project import wait_for
 
@@ -67,7 +68,7 @@ class Postgres(_Server):
     """``restart`` is a crash and its recovery."""
 
     def __init__(self, *, fsync=False):
-        self.fsync = fsync
+        self.fsync, self._spare = fsync, []
 
     def prepare(self):
         found = sorted(Path("/usr/lib/postgresql").glob("*/bin"))
@@ -100,8 +101,8 @@ class Postgres(_Server):
     def url(self, database):
         return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
 
-    def run(self, statement):
-        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+    def run(self, statement, url=None):
+        with psycopg.connect(url or self.url("postgres"), autocommit=True) as connection:
             connection.execute(statement)
 
     def new_database(self, options=""):
@@ -110,8 +111,19 @@ class Postgres(_Server):
         return self.url(name)
 
     def new_migrated(self):
-        """A copy, which is several times quicker than migrating."""
-        return self.new_database(f"TEMPLATE {self._migrated} STRATEGY file_copy")
+        """One that was given back, or a copy, since both are quicker than migrating."""
+        return self._spare.pop() if self._spare else self.new_database(f"TEMPLATE {self._migrated}")
+
+    def give_back(self, url):
+        tables = (f'DELETE FROM "{t.name}";' for t in reversed(Base.metadata.sorted_tables))
+        self.run(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
+            " WHERE datname = current_database() AND pid <> pg_backend_pid();"
+            f"{''.join(tables)} UPDATE alembic_version SET version_num = '{SCHEMA}';"
+            "SELECT setval(oid, 1, false) FROM pg_class WHERE relkind = 'S'",
+            url,
+        )
+        self._spare.append(url)
 
     @cached_property
     def _migrated(self):

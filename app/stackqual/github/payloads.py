@@ -21,7 +21,8 @@ from stackqual.domain.pulls import Comment, NativeStack, Pull, PullState
 Sha = Annotated[str, StringConstraints(pattern=r"^[0-9a-fA-F]{40}$", to_lower=True)]
 Number = Annotated[int, Field(ge=1, lt=2**31)]
 Id = Annotated[int, Field(ge=0, lt=2**63)]
-Branch = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x20]+$", max_length=1000)]
+Branch = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x20]+$", max_length=600)]
+"""Even at four bytes each, so many characters fit in PostgreSQL's indexes."""
 M = TypeVar("M", bound=BaseModel)
 
 

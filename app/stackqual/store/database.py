@@ -10,7 +10,7 @@ from sqlalchemy import Connection, inspect, text
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from sqlalchemy.orm import Session
 
-from stackqual.domain.errors import MachineFaultError, StackqualError
+from stackqual.domain.errors import OutageError, StackqualError
 from stackqual.resources import resource
 from stackqual.store.postgres import Postgres
 from stackqual.store.sqlite import Sqlite
@@ -19,7 +19,7 @@ SCHEMA = "0001"
 """The newest migration. Knowing it spares most starts the import of Alembic."""
 
 
-class DatabaseFaultError(MachineFaultError):
+class DatabaseFaultError(OutageError):
     """The database failed, not what was asked of it. A write may or may not have been stored."""
 
 
