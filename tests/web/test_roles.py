@@ -19,10 +19,11 @@ from tests.web.site import REPO, item, judgement
 OPEN, ANYONE, VIEWER, REVIEWER, MAINTAINER, ADMIN, OPERATOR = range(-2, 5)
 """An OPEN route does not even ask who calls."""
 SIGNED_IN, LAB, GIT = "anyone known but a lab", "a lab of the repository", "a viewer, by token"
+WORKER = "a worker of the repository"
 ROLES = {"viewer": VIEWER, "reviewer": REVIEWER, "maintainer": MAINTAINER, "admin": ADMIN}
 # What routes need, and what they then answer. An error here comes from past the guard.
 TABLE = {
-    (OPEN, 200): "openapi get_health",
+    (OPEN, 200): "openapi get_health get_readiness",
     (OPEN, 303): "sign_in",
     (OPEN, 307): "static",
     (OPEN, 401): "deliver",
@@ -32,6 +33,7 @@ TABLE = {
     (ANYONE, 400): "finish_sign_in",
     (ANYONE, 403): "sign_in_operator",
     (GIT, 200): "git_refs git_upload_pack",
+    (WORKER, 200): "git_trees",
     (VIEWER, 200): """
         list_pulls get_pull_qualification list_pull_qualifications get_edits get_pull_stack
         get_qualification get_live get_report get_junit get_blob get_log search_log
@@ -105,6 +107,8 @@ def sent(name, place):
     }.get(name, {})
     if name == "git_upload_pack":
         return {"content": b"0000"}
+    if name == "git_trees":
+        return {"json": {"want": [place["head"] or "f" * 40], "have": []}}
     return {"params": query, "data" if name.endswith("_form") else "json": body}
 
 
@@ -192,6 +196,8 @@ def may(needs, who, rank):
     """Of one who can read the repository."""
     if needs == LAB:
         return who == "lab"
+    if needs == WORKER:
+        return False
     if needs == SIGNED_IN:
         return rank is not None and not who.startswith("lab")
     return needs == GIT or needs <= VIEWER or (rank is not None and rank >= needs)
@@ -206,13 +212,14 @@ def test_every_route_with_every_role(hosted, routes, private):
         hosted.make_private()
     for route in routes:
         needs, allowed = ROUTES[route[0]]
-        is_read = needs in (OPEN, ANYONE, VIEWER, GIT)
+        is_read = needs in (OPEN, ANYONE, VIEWER, GIT, WORKER)
         for who, headers, rank in everyone:
             if is_read != private and who not in (OUTSIDERS if private else ("anonymous", "lab")):
                 continue
             has_role = rank is not None and rank >= VIEWER
             # Git sends no cookie, so its routes look at none.
-            can_read = not private or (has_role and (needs != GIT or "Cookie" not in headers))
+            by_git = needs in (GIT, WORKER)
+            can_read = not private or (has_role and not (by_git and "Cookie" in headers))
             if needs not in OF_THE_SERVICE and not can_read:
                 assert_hidden(hosted, route, place, headers)
                 continue
@@ -229,6 +236,24 @@ def test_every_route_with_every_role(hosted, routes, private):
     assert not wrong, "\n".join(map(str, wrong.items()))
 
 
+def test_a_workers_token_fetches_and_does_nothing_else(hosted, routes):
+    place, fetching = seed(hosted), [r for r in routes if ROUTES[r[0]][0] in (GIT, WORKER)]
+    hosted.register("acme/other")
+    everywhere, here = hosted.bearer("worker"), hosted.bearer("worker", REPO, "here")
+    elsewhere = hosted.bearer("worker", "acme/other", "elsewhere")
+    (trees,) = (route for route in fetching if route[0] == "git_trees")
+    for headers, status in (({}, 401), (hosted.bearer("admin"), 403), (elsewhere, 403)):
+        assert ask(hosted, trees, place, headers).status_code == status
+    hosted.github.private = True
+    hosted.make_private()
+    for route in routes:
+        if ROUTES[route[0]][0] != OPEN:
+            statuses = {ask(hosted, route, place, h).status_code for h in (everywhere, here)}
+            assert statuses == {200 if route in fetching else 403}, route
+    for route in fetching:
+        assert_hidden(hosted, route, place, elsewhere)
+
+
 def test_a_revoked_token_is_refused_everywhere(hosted, routes):
     place, admin, lab = seed(hosted), hosted.bearer("admin"), lab_token(hosted, REPO)
     assert hosted.get("/api/v1/audit", headers=admin).status_code == 200
@@ -241,7 +266,7 @@ def test_a_revoked_token_is_refused_everywhere(hosted, routes):
 
 def test_every_write_with_a_cookie_needs_that_sessions_csrf_token(hosted, routes):
     place, own, another = seed(hosted), hosted.session(None), hosted.session(None)
-    writes = [r for r in routes if r[1] != "GET" and ROUTES[r[0]][0] not in (OPEN, GIT)]
+    writes = [r for r in routes if r[1] != "GET" and ROUTES[r[0]][0] not in (OPEN, GIT, WORKER)]
     assert len(writes) >= 40
     for route in writes:
         for token in ("", another["X-CSRF-Token"], "é".encode()):
@@ -252,7 +277,7 @@ def test_every_write_with_a_cookie_needs_that_sessions_csrf_token(hosted, routes
 def test_once_exposed_what_check_stored_is_the_operators(hosted, routes):
     place, judged = failing(hosted)
     place |= {"id": hosted.qualify(1, judged, local=True), "head": ""}
-    reads = [route for route in routes if ROUTES[route[0]][0] in (VIEWER, GIT)]
+    reads = [route for route in routes if ROUTES[route[0]][0] in (VIEWER, GIT, WORKER)]
     for headers in ({}, hosted.session("admin"), hosted.bearer("maintainer")):
         assert REPO not in hosted.get("/", headers=headers).text
         for route in reads:

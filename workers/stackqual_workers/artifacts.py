@@ -17,6 +17,11 @@ from stackqual.domain.wording import listed
 from stackqual.gates.files import portable_digest, search
 from stackqual_workers import folders
 
+LONGEST_HOME = 100
+"""Bytes. Between any two homes no longer than this, artifacts can be carried."""
+BUILD_PATH = LONGEST_HOME + 41
+"""How long the path is made in which they are built: what the longest home has anyway."""
+
 
 @dataclass(frozen=True)
 class _Entry:
@@ -64,7 +69,11 @@ def lay_out(artifacts: Artifacts, parent: Path, blobs: Blobs) -> Path:
     origin = os.fsencode(manifest.origin)
     room = len(origin) - len(os.fsencode(parent)) - 1
     if room < 1:
-        raise MachineFaultError(f"the artifacts were built in a shorter path than {parent}")
+        raise MachineFaultError(
+            "the worker's home is too long for artifacts that were built elsewhere; "
+            f"give it one of at most {LONGEST_HOME} bytes"
+        )
+    blobs.expect(entry.blob for entry in manifest.entries.values() if entry.blob)
     root = parent / "tree".ljust(room, "_")[:room]
     for path, entry in manifest.entries.items():
         (file := root / path).parent.mkdir(parents=True, exist_ok=True)

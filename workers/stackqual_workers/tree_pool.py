@@ -5,12 +5,14 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
+from string import digits
 from typing import IO
 
 from stackqual.domain.builds import Checkout
 from stackqual.domain.errors import MachineFaultError
 from stackqual.domain.observations import Observation
 from stackqual.git.mirror import Mirror
+from stackqual_workers.artifacts import BUILD_PATH
 from stackqual_workers.locks import locked, try_lock
 from stackqual_workers.work_tree import Builder, WorkTree
 
@@ -33,6 +35,7 @@ class TreePool:
     @contextmanager
     def build(self, checkout: Checkout) -> Iterator[tuple[Path, Observation]]:
         """Build afresh, and keep the folder locked while the caller collects from it."""
+        self._mirror.obtain(trees_of(checkout), self._pause)
         with self._turn(checkout.build_key[:3]), ExitStack() as held:
             tree, _ = self._take_spare(checkout, held)
             yield tree.path, tree.make(checkout, self._mirror, self._builder)
@@ -44,6 +47,7 @@ class TreePool:
         ``holding`` says that the caller has another tree already, and so must not wait for one
         that only shares this build: it may be that very tree.
         """
+        self._mirror.obtain(trees_of(checkout), self._pause)
         with ExitStack() as held:
             while (tree := self._try_hold(checkout, alone, holding, held)) is None:
                 self._pause()
@@ -78,23 +82,35 @@ class TreePool:
     def _take_spare(self, checkout: Checkout, held: ExitStack) -> tuple[WorkTree, IO[str]]:
         """Switch a tree that nobody needs rather than check out a new one."""
         in_use, seed = self._in_use(), checkout.seed and checkout.seed.build_key
+        padding = self._padding(checkout)
         with self._turn("pool"):
-            trees = sorted(self._trees(), key=lambda tree: tree.lock.stat().st_mtime_ns)
+            trees = [tree for tree in self._trees() if tree.root.name.lstrip(digits) == padding]
+            trees.sort(key=lambda tree: tree.lock.stat().st_mtime_ns)
             spare = [tree for tree in trees if seed and tree.contents.seed == seed]
             spare += [tree for tree in trees if tree.contents.tree is None]
             spare += [tree for tree in trees if tree.contents.tree not in in_use]
             spare += trees if len(trees) >= self._size else []
             while (taken := _take_first(spare, fcntl.LOCK_EX, held)) is None:
-                number = 1 + max((int(tree.root.name) for tree in self._trees()), default=0)
-                spare = [WorkTree(self._root / f"{number:04}")]
+                numbers = (int(tree.root.name.rstrip("_")) for tree in self._trees())
+                spare = [WorkTree(self._root / f"{1 + max(numbers, default=0):04}{padding}")]
                 spare[0].root.mkdir(exist_ok=True)
             return taken
+
+    def _padding(self, checkout: Checkout) -> str:
+        """Artifacts are built in a path of one length, whatever the home; see ``lay_out``."""
+        if not (checkout.build and checkout.build.artifacts):
+            return ""
+        return "_" * (BUILD_PATH - len(os.fsencode(WorkTree(self._root / "0001").path)))
 
     def _trees(self) -> list[WorkTree]:
         return [WorkTree(lock.parent) for lock in self._root.glob("*/lock")]
 
     def _turn(self, name: str) -> AbstractContextManager[None]:
         return locked(self._root / "locks" / name, self._pause)
+
+
+def trees_of(checkout: Checkout) -> list[str]:
+    return [checkout.tree, checkout.sources, *(trees_of(checkout.seed) if checkout.seed else ())]
 
 
 def _take_first(

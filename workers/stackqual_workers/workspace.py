@@ -1,23 +1,33 @@
 """What one job has to work with: scratch folders, runners, blobs and work trees."""
 
+import re
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Self
 
+from stackqual.domain.blobs import Blobs
+from stackqual.domain.builds import Checkout
 from stackqual.domain.fields import Limits
 from stackqual.domain.gate import Gate
-from stackqual.domain.jobs import GateRecipe
+from stackqual.domain.jobs import GateRecipe, Task
+from stackqual.domain.observations import Observation
 from stackqual.gates.bench import Bench
+from stackqual.git.mirror import Mirror
 from stackqual.git.sources import MirrorSources
+from stackqual.store.shared_blobs import SharedBlobs
 from stackqual_workers import folders
 from stackqual_workers.booth import Booth
+from stackqual_workers.carrier import Carrier
 from stackqual_workers.machine import Machine
 from stackqual_workers.tail import tail
+
+_GIT_ID = re.compile(r"[0-9a-f]{40}")
+_Report = Callable[[Task, int, Observation], None]
 
 
 class CancelledError(Exception):
@@ -27,8 +37,11 @@ class CancelledError(Exception):
 class Workspace:
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
-        self.blobs = machine.blobs
         self.folder = Path(tempfile.mkdtemp(prefix="", dir=machine.scratch))
+        self._carrier = None
+        if isinstance(machine.blobs, SharedBlobs):
+            self._carrier = Carrier(machine.blobs, self.folder / "blobs")
+        self.blobs: Blobs = self._carrier or machine.blobs
         self.cancelled = threading.Event()
         self.watch: Callable[[Bench], None] = lambda bench: None
         """Sees each of a gate's benches before it is cleared."""
@@ -42,6 +55,8 @@ class Workspace:
 
     def __exit__(self, *exception: object) -> None:
         self._close_runners()
+        if self._carrier:
+            self._carrier.close()
         folders.remove(self.folder)
 
     def cancel(self) -> None:
@@ -57,14 +72,37 @@ class Workspace:
             booths = list(self._booths)
         return tail(booths, self.machine.settings.home)
 
+    def storing(self) -> AbstractContextManager[None]:
+        """Blobs that are put meanwhile go up side by side, and are stored for good on leaving."""
+        return self._carrier.in_background() if self._carrier else nullcontext()
+
+    @contextmanager
+    def carrying(self, todo: Iterable[tuple[Task, int]], report: _Report) -> Iterator[_Report]:
+        """Fetch the tasks' blobs ahead, and hold each report back until its own are stored."""
+        if (carrier := self._carrier) is None:
+            yield report
+            return
+        for task, _ in todo:
+            item = [task.item.sha256] if task.item and not task.item.source else []
+            carrier.expect([*item, *task.blobs.values()])
+        with carrier.in_background():
+            yield lambda *result: carrier.once_stored(partial(report, *result))
+
     def new_folder(self, purpose: str) -> Path:
         folder = self.folder / f"{purpose}-{next(self._benches):03}"
         folder.mkdir()
         return folder
 
+    def mirror_with(self, repo: str, trees: Iterable[str]) -> Mirror:
+        mirror = self.machine.mirror(repo)
+        mirror.obtain(trees, self.pause)
+        return mirror
+
     def _sources(self, recipe: GateRecipe | None) -> MirrorSources:
         assert recipe is not None
-        return MirrorSources(self.machine.mirror(recipe.repo))
+        named = [recipe.tree.tree] if isinstance(recipe.tree, Checkout) else []
+        named += [id for id in recipe.given.values() if _GIT_ID.fullmatch(str(id))]
+        return MirrorSources(self.mirror_with(recipe.repo, named))
 
     @contextmanager
     def bench(

@@ -11,7 +11,9 @@ from stackqual.domain.errors import StackqualError
 from stackqual.domain.roles import Role
 
 repo = typer.Typer(no_args_is_help=True, help="Register repositories with the service.")
-token = typer.Typer(no_args_is_help=True, help="Create, list and revoke tokens for the API.")
+token = typer.Typer(
+    no_args_is_help=True, help="Create, list and revoke tokens for the API and workers."
+)
 
 
 @repo.command()

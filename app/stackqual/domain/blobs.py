@@ -1,5 +1,6 @@
 """The blob store, as executors see it."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Protocol
 
@@ -13,3 +14,6 @@ class Blobs(Protocol):
 
     def path(self, digest: str) -> Path:
         """A local file with that content. It must not be written to."""
+
+    def expect(self, digests: Iterable[str]) -> None:
+        """These will be asked for, in about this order, and can be fetched meanwhile."""

@@ -1,5 +1,10 @@
 """Errors whose message is written for the user."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from stackqual.domain.builds import Toolchain
+
 
 class StackqualError(Exception):
     """Wrong use or bad input. The message is one sentence that names the cause."""
@@ -15,3 +20,16 @@ class PolicyError(StackqualError):
 
 class MachineFaultError(Exception):
     """The machine failed, not the change. It is retried and never becomes evidence."""
+
+
+class OutageError(MachineFaultError):
+    """The service or a store cannot be reached. That passes, so it is waited for."""
+
+
+class MismatchError(MachineFaultError):
+    """This worker is not the machine that the job needs, though another may be."""
+
+    def __init__(self, message: str, differs: "Toolchain | None" = None) -> None:
+        super().__init__(message)
+        self.differs = differs
+        """What it has in another version. With None, it lacks a program or a file."""

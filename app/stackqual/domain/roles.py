@@ -6,14 +6,17 @@ from typing import Literal
 
 
 class Role(StrEnum):
-    """Each role may do all that those before it may."""
+    """Each role may do all that those before it may. A worker's stands apart."""
 
     VIEWER = "viewer"
     REVIEWER = "reviewer"
     MAINTAINER = "maintainer"
     ADMIN = "admin"
+    WORKER = "worker"
 
     def includes(self, other: "Role") -> bool:
+        if Role.WORKER in (self, other):
+            return self is other
         ranks = list(Role)
         return ranks.index(self) >= ranks.index(other)
 

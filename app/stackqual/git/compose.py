@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import pygit2
-
 from stackqual.domain.records import digest
 from stackqual.domain.stack import Composed, Layer
 from stackqual.git.merges import apply_change, write_commit
@@ -40,14 +38,6 @@ def compose(mirror: Mirror, base: str, layers: Sequence[Layer]) -> Composition:
                 return Composition(tuple(steps), Conflict(layer, merge.conflicts))
             # With the head as second parent, git merges the next pull as it will once this landed.
             commit = write_commit(mirror, merge.tree, [onto, layer.head], f"Apply {layer.pull}\n")
-            _remember(mirror, ref, commit)
+            mirror.remember(ref, commit)
         steps.append(Composed(commit=commit, tree=mirror.tree_of(commit)))
     return Composition(tuple(steps))
-
-
-def _remember(mirror: Mirror, ref: str, commit: str) -> None:
-    try:
-        mirror.repository.references.create(ref, commit, force=True)
-    except (OSError, pygit2.GitError):
-        # Another process holds the lock to write the same value, or died holding it.
-        mirror.pin(commit)

@@ -83,6 +83,20 @@ class Mirror:
             git(self.path, "update-ref", "--stdin", stdin=lines(updates))
             self._pack_if_cluttered()
 
+    def obtain(self, ids: Iterable[str], pause: Callable[[], None]) -> None:
+        """Have these trees or commits at hand. Only a worker's mirror can lack what a job names.
+
+        ``pause`` waits a moment, and raises to give up.
+        """
+
+    def remember(self, ref: str, commit: str) -> None:
+        """Keep a commit of our own making from garbage collection, under that name."""
+        try:
+            self.repository.references.create(ref, commit, force=True)
+        except (OSError, pygit2.GitError):
+            # Another process holds the lock to write the same value, or died holding it.
+            self.pin(commit)
+
     def default_branch(self, url: str) -> str:
         with _repository_at(url):
             listing = self._remote(url, "ls-remote", "--symref", "--", url, "HEAD")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pygit2
 
+from stackqual.git.merges import write_commit
 from stackqual.git.mirror import Mirror
 from stackqual.git.program import git, readable
 
@@ -82,14 +83,25 @@ def _written(mirror: Mirror, rows: list[bytes], index: Path) -> str:
     env = {"GIT_INDEX_FILE": str(index)}
     listing = b"".join(row + b"\0" for row in rows)
     git(mirror.path, "update-index", "-z", "--index-info", stdin=listing, env=env)
-    return git(mirror.path, "write-tree", env=env).decode().strip()
+    return _kept(mirror, git(mirror.path, "write-tree", env=env).decode().strip())
+
+
+def _kept(mirror: Mirror, tree: str) -> str:
+    """A job may name it weeks later. In a commit, since every fetch would walk a ref to a tree."""
+    if (ref := f"refs/stackqual/trees/{tree}") not in mirror.repository.references:
+        mirror.remember(ref, write_commit(mirror, tree))
+    return tree
 
 
 def graft(mirror: Mirror, tree: str | None, path: str, subtree: str) -> str:
     """The tree with the subtree at that path, in place of whatever was there."""
+    return _kept(mirror, _grafted(mirror, tree, path, subtree))
+
+
+def _grafted(mirror: Mirror, tree: str | None, path: str, subtree: str) -> str:
     name, _, rest = path.partition("/")
     if rest:
-        subtree = graft(mirror, tree and folder_id(mirror, tree, name), rest, subtree)
+        subtree = _grafted(mirror, tree and folder_id(mirror, tree, name), rest, subtree)
     repository = mirror.repository
     builder = repository.TreeBuilder(tree) if tree else repository.TreeBuilder()
     builder.insert(name, subtree, pygit2.enums.FileMode.TREE)

@@ -70,6 +70,17 @@ class Access:
             raise unknown_repository(name)
         return row
 
+    def fetchable(self, name: str) -> RepositoryRow:
+        """Only a registered one is served over git, to its readers and its workers."""
+        with self.context.database.read() as session:
+            row = repositories.find(session, name)
+        if row is None or not (self.works_for(row) or self.can_read(row)):
+            raise unknown_repository(name)
+        return row
+
+    def works_for(self, repository: RepositoryRow) -> bool:
+        return self.caller.role is Role.WORKER and self.has(Role.WORKER, repository)
+
     def repository_of(self, qualification: int) -> RepositoryRow:
         """Its logs may hold the code of prerequisites that its repository may no longer see."""
         query = select(RepositoryRow, QualificationRow.inputs).select_from(QualificationRow)

@@ -7,15 +7,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from stackqual.domain.errors import NotFoundError, StackqualError
 from stackqual.domain.roles import OPERATOR, Caller, Role
 from stackqual.domain.wording import suggestion
 from stackqual.services.context import Context
 from stackqual.store import audit, repositories
+from stackqual.store.statements import read_one
 from stackqual.store.tables import RepositoryRow
 from stackqual.store.tables.access import TokenRow
+
+_LONGEST_NAME = 100
+_HOLDER = select(TokenRow.name, TokenRow.role, TokenRow.repository_id, TokenRow.gates).where(
+    TokenRow.sha256 == bindparam("sha256")
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,8 @@ def create_token(
     """With gates, it is a lab's."""
     if not name.strip() or not name.isprintable():
         raise StackqualError("A token needs a printable name, such as ci.")
+    if len(name) > _LONGEST_NAME:
+        raise StackqualError(f"A token's name has at most {_LONGEST_NAME} characters.")
     if gates := sorted(set(gates)):
         _check_lab(role, repo, gates)
     token = f"sq_{secrets.token_urlsafe(32)}"
@@ -79,11 +87,22 @@ def list_tokens(context: Context) -> list[Token]:
 
 
 def holder_of(context: Context, token: str) -> Caller | None:
-    with context.database.read() as session:
-        row = session.scalar(select(TokenRow).where(TokenRow.sha256 == hashed(token)))
+    row = read_one(context.database, _HOLDER, {"sha256": hashed(token)})
     if row is None:
         return None
     return Caller("token", row.name, Role(row.role), row.repository_id, tuple(row.gates or ()))
+
+
+def worker_scope(context: Context, token: str) -> str | None:
+    """The only repository that a worker with this token can fetch, or None for all."""
+    holder = holder_of(context, token.strip())
+    if holder is None or holder.role is not Role.WORKER:
+        what = f"has the role {holder.role}" if holder else "is not known here, or was revoked"
+        raise StackqualError(
+            f"STACKQUAL_TOKEN {what}; `stackqual token create NAME --role worker` makes a worker's."
+        )
+    with context.database.read() as session:
+        return session.scalar(select(RepositoryRow.name).filter_by(id=holder.scope))
 
 
 def hashed(secret: str) -> str:

@@ -1,49 +1,131 @@
 """Logs, outputs and corpus items, each stored once under its SHA-256."""
 
 import hashlib
+import os
 import re
 import shutil
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 from stackqual.domain.errors import MachineFaultError
 
+Writer = Callable[[Path], object]
+DIGEST = re.compile(r"[0-9a-f]{64}")
+
+
+@dataclass(frozen=True, slots=True)
+class StoredBlob:
+    digest: str
+    size: int
+    put_at: datetime
+    """When it was last put, which in a bucket may be up to half an hour early."""
+
 
 class BlobStore:
+    """In a folder. ``open_blobs`` gives the one that a fleet shares."""
+
     def __init__(self, root: Path, url: str | None = None) -> None:
         self.root = Path(url) if url else root
 
     def put(self, content: bytes) -> str:
-        return self._add(hashlib.sha256(content).hexdigest(), lambda to: to.write_bytes(content))
+        self.add(digest := hashlib.sha256(content).hexdigest(), lambda to: to.write_bytes(content))
+        return digest
 
     def put_file(self, path: Path) -> str:
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-        return self._add(digest, lambda to: shutil.copyfile(path, to))
+        self.add(digest := digest_of(path), lambda to: shutil.copyfile(path, to))
+        return digest
+
+    def add(self, digest: str, write: Writer) -> None:
+        """One that is here already counts as new again, which keeps it from ``delete``."""
+        place = self.place(digest)
+        with suppress(FileNotFoundError, PermissionError):
+            os.utime(place)
+            return
+        place.parent.mkdir(parents=True, exist_ok=True)
+        # Under its name only once whole, so that a reader never sees half of it.
+        partial = _beside(place)
+        try:
+            write(partial)
+            partial.chmod(0o444)
+            partial.replace(place)
+        finally:
+            partial.unlink(missing_ok=True)
 
     def find(self, digest: str) -> Path | None:
-        known = re.fullmatch(r"[0-9a-f]{64}", digest) and self._place(digest).is_file()
-        return self._place(digest) if known else None
+        """None only if it is not there. A store that cannot be asked raises."""
+        known = DIGEST.fullmatch(digest) and self.place(digest).is_file()
+        return self.place(digest) if known else None
 
     def path(self, digest: str) -> Path:
         if path := self.find(digest):
             return path
-        raise MachineFaultError(f"blob {digest} is missing from {self.root}")
+        raise MachineFaultError(f"blob {digest} is missing from {self}")
 
-    def _place(self, digest: str) -> Path:
+    def expect(self, digests: Iterable[str]) -> None:
+        """They are at hand already."""
+
+    def check(self) -> None:
+        """Raise if the store cannot be reached."""
+
+    def listing(self) -> Iterator[StoredBlob]:
+        for place in self.root.glob("??/*"):
+            if DIGEST.fullmatch(digest := place.parent.name + place.name):
+                with suppress(FileNotFoundError):
+                    status = place.stat()
+                    yield StoredBlob(digest, status.st_size, _time(status))
+
+    def copy_to(self, digest: str, path: Path) -> bool:
+        """False if it is not there."""
+        try:
+            source = self.place(digest).open("rb")
+        except FileNotFoundError:
+            return False
+        with source, path.open("wb") as target:
+            shutil.copyfileobj(source, target)
+        return True
+
+    def delete(self, digest: str, unless_put_since: datetime) -> bool:
+        """Whether it was deleted. A ``put`` at the same moment always wins."""
+        aside = _beside(place := self.place(digest))
+        try:
+            if _time(place.stat()) >= unless_put_since:
+                return False
+            # From here on a put finds nothing and writes it anew. One just before shows below.
+            place.rename(aside)
+            if _time(aside.stat()) >= unless_put_since:
+                aside.replace(place)
+                return False
+            aside.unlink()
+        except FileNotFoundError:
+            return False
+        return True
+
+    def clear_partial(self, before: datetime) -> None:
+        """Remove what killed writers left."""
+        for path in self.root.glob("??/.*"):
+            with suppress(FileNotFoundError):
+                if path.stat().st_ctime < before.timestamp():
+                    path.unlink()
+
+    def place(self, digest: str) -> Path:
         return self.root / digest[:2] / digest[2:]
 
-    def _add(self, digest: str, write: Callable[[Path], object]) -> str:
-        place = self._place(digest)
-        if not place.exists():
-            place.parent.mkdir(parents=True, exist_ok=True)
-            # Under its name only once whole, so that a reader never sees half of it.
-            partial = place.with_name(f".{uuid.uuid4().hex}")
-            try:
-                write(partial)
-                partial.chmod(0o444)
-                partial.replace(place)
-            finally:
-                partial.unlink(missing_ok=True)
-        return digest
+    def __str__(self) -> str:
+        return str(self.root)
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _beside(place: Path) -> Path:
+    return place.with_name(f".{uuid.uuid4().hex}")
+
+
+def _time(status: os.stat_result) -> datetime:
+    return datetime.fromtimestamp(status.st_mtime, UTC)

@@ -17,7 +17,7 @@ from stackqual.web import cookies
 from stackqual.web.parameters import LARGEST, AppContext, Number
 
 _bearer = HTTPBearer(auto_error=False, description="A token from `stackqual token create`.")
-_Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
+Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
 _CHALLENGE = {"WWW-Authenticate": "Bearer"}
 _READS = ("GET", "HEAD")
 _IN_QUERY = Query(ge=1, le=LARGEST)
@@ -32,10 +32,12 @@ async def _form(request: Request) -> dict[str, str]:
 Form = Annotated[dict[str, str], Depends(_form)]
 
 
-def _access(request: Request, context: AppContext, credentials: _Credentials, form: Form) -> Access:
+def identify(request: Request, context: AppContext, credentials: Credentials, form: Form) -> Access:
     if credentials:
         if (holder := holder_of(context, credentials.credentials)) is None:
             raise HTTPException(401, "The token is not known here, or was revoked.", _CHALLENGE)
+        if holder.role is Role.WORKER:
+            raise HTTPException(403, f"{holder.actor} is a worker's token: it only fetches.")
         request.state.caller = holder
         return Access(context, holder)
     secret = cookies.read(request, cookies.SESSION)
@@ -48,7 +50,7 @@ def _access(request: Request, context: AppContext, credentials: _Credentials, fo
     return Access(context, caller or ANONYMOUS)
 
 
-Asking = Annotated[Access, Depends(_access)]
+Asking = Annotated[Access, Depends(identify)]
 
 
 def _known(access: Access) -> Caller:
@@ -74,10 +76,10 @@ async def _repo_name(repository: Readable) -> str:
 
 
 def _asking_again(
-    request: Request, context: AppContext, credentials: _Credentials, repository: Readable
+    request: Request, context: AppContext, credentials: Credentials, repository: Readable
 ) -> Callable[[], object]:
     """During a long read the repository may close, or the token or the session end."""
-    return lambda: _access(request, context, credentials, {}).repository(repository.name)
+    return lambda: identify(request, context, credentials, {}).repository(repository.name)
 
 
 def _qualification_id(access: Asking, id: Number) -> int:

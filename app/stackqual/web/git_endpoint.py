@@ -9,10 +9,12 @@ from typing import Annotated
 import anyio
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import PlainTextResponse
+from pydantic import ValidationError
 from starlette.types import Receive, Scope, Send
 
 from stackqual.domain.errors import NotFoundError, StackqualError
 from stackqual.domain.roles import ANONYMOUS
+from stackqual.git.packs import PACK_TYPE, PackRequest, packing
 from stackqual.git.serving import packet
 from stackqual.services.access import Access
 from stackqual.services.context import Context
@@ -105,16 +107,43 @@ def git_upload_pack(
         return _refusal(400, str(error))
 
 
-def _repository(request: Request, context: Context, name: str) -> RepositoryRow | Response:
+@router.post("/trees")
+def git_trees(
+    request: Request,
+    context: AppContext,
+    owner: str,
+    name: str,
+    body: Annotated[bytes, Depends(_body)],
+) -> Response:
+    found = _repository(request, context, f"{owner}/{name}", for_workers=True)
+    if isinstance(found, Response):
+        return found
+    try:
+        wanted = PackRequest.model_validate_json(body)
+        return _Piped(packing(context.mirror(found.name), wanted), PACK_TYPE)
+    except ValidationError:
+        return _refusal(400, "Send `want` and `have` in JSON, each with at most 1,000 tree ids.")
+    except NotFoundError as error:
+        return _refusal(404, str(error))
+
+
+def _repository(
+    request: Request, context: Context, name: str, *, for_workers: bool = False
+) -> RepositoryRow | Response:
     """One that is closed, one that only ``check`` knows and one that is unknown answer alike."""
     token = _token(request)
     caller = holder_of(context, token) if token else ANONYMOUS
     if caller:
         with suppress(NotFoundError):
-            if not (found := Access(context, caller).repository(name)).local:
+            found = (access := Access(context, caller)).fetchable(name)
+            if not for_workers or access.works_for(found):
                 return found
+            if caller is not ANONYMOUS:
+                return _refusal(403, "This needs a token with the role worker in this repository.")
     if caller is None or caller is ANONYMOUS:
-        refusal = _refusal(401, "Give a token from `stackqual token create` as the password.")
+        unknown = "The token is not known here, or was revoked. " * (caller is None)
+        advice = "Give a token from `stackqual token create` as the password."
+        refusal = _refusal(401, unknown + advice)
         refusal.headers["WWW-Authenticate"] = 'Basic realm="stackqual"'
         return refusal
     return _refusal(404, "There is no such repository that this token can read.")

@@ -17,14 +17,14 @@ def build(recipe: BuildRecipe, workspace: Workspace) -> Observation:
     settings = recipe.checkout.build
     with pool_of(recipe.checkout.repo, workspace).build(recipe.checkout) as (tree, made):
         if made.ok and settings and settings.artifacts:
-            return artifacts.collect(made, tree, settings.artifacts, workspace.blobs)
+            with workspace.storing():
+                return artifacts.collect(made, tree, settings.artifacts, workspace.blobs)
         return made
 
 
 def pool_of(repo: str, workspace: Workspace) -> TreePool:
     machine = workspace.machine
     return TreePool(
-        # Long, so that there is room for a scratch path of the same length; see artifacts.
         machine.settings.home / "trees" / digest(repo.lower())[:24],
         machine.settings.work_trees,
         machine.mirror(repo),

@@ -20,10 +20,11 @@ from stackqual_workers.workspace import CancelledError, Workspace
 def list_corpus(recipe: ListRecipe, workspace: Workspace) -> Observation:
     corpus, items = recipe.corpus, []
     try:
-        for item in _on_disk(corpus) if corpus.on_workers else _in_git(recipe, workspace):
-            if workspace.cancelled.is_set():
-                raise CancelledError
-            items.append(item)
+        with workspace.storing():
+            for item in _on_disk(corpus) if corpus.on_workers else _in_git(recipe, workspace):
+                if workspace.cancelled.is_set():
+                    raise CancelledError
+                items.append(item)
     except StackqualError as error:
         return Observation(Status.FAILED, str(error))
     if corpus.manifest:
@@ -50,20 +51,22 @@ def _manifest(recipe: ListRecipe, workspace: Workspace) -> bytes:
     if recipe.corpus.manifest_on_workers:
         with open(name, "rb") as file:
             return file.read(SIZE_LIMIT + 1)
-    content = trees.read_file(workspace.machine.mirror(recipe.repo), recipe.target, name)
+    mirror = workspace.mirror_with(recipe.repo, [recipe.target])
+    content = trees.read_file(mirror, recipe.target, name)
     if content is None:
         raise StackqualError(f"the target has no {name}.")
     return content
 
 
-def _item(corpus: Corpus, path: str, sha256: str, source: str | None = None) -> Item:
+def _item(corpus: Corpus, path: str, sha256: str, size: int, source: str | None = None) -> Item:
     name = PurePosixPath(path).suffix if corpus.deduplicate else path
-    return Item(path, digest(sha256, name), sha256, source)
+    return Item(path, digest(sha256, name), sha256, source, size)
 
 
 def _in_git(recipe: ListRecipe, workspace: Workspace) -> Iterator[Item]:
     """The target's folder comes first, so a pull can add an item but not change or drop one."""
-    mirror, matches = workspace.machine.mirror(recipe.repo), item_matcher(recipe.corpus.glob)
+    mirror = workspace.mirror_with(recipe.repo, recipe.folders)
+    matches = item_matcher(recipe.corpus.glob)
     blobs: dict[str, str | None] = {}
     for folder in recipe.folders:
         for file in trees.files(mirror, folder):
@@ -73,7 +76,8 @@ def _in_git(recipe: ListRecipe, workspace: Workspace) -> Iterator[Item]:
             continue
         if blob is None:
             raise StackqualError(f"{path} is a submodule, or a link to no file of the corpus.")
-        yield _item(recipe.corpus, path, workspace.blobs.put(trees.read_blob(mirror, blob)))
+        content = trees.read_blob(mirror, blob)
+        yield _item(recipe.corpus, path, workspace.blobs.put(content), len(content))
 
 
 def _on_disk(corpus: Corpus) -> Iterator[Item]:
@@ -86,7 +90,7 @@ def _on_disk(corpus: Corpus) -> Iterator[Item]:
                 raise MachineFaultError(f"{readable(os.fsencode(file))} is not a readable file")
             with file.open("rb") as content:
                 sha256 = hashlib.file_digest(content, "sha256").hexdigest()
-            yield _item(corpus, path, sha256, file.as_uri())
+            yield _item(corpus, path, sha256, file.stat().st_size, file.as_uri())
 
 
 def _files(folder: Path, above: set[Path]) -> Iterator[Path]:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from stackqual.settings import Settings
 from stackqual_workers.runner_process import PYTHON_OPTIONS, SCRIPT
+from stackqual_workers.sandbox.secrets import secrets
 from stackqual_workers.sandbox.toolchain import Toolchain, system, within
 
 _ISOLATION = (
@@ -19,15 +20,6 @@ _ISOLATION = (
     *("--as-pid-1", "--hostname", "localhost", "--chdir", "/"),
     # Root needs no capability to write to /proc/sys, which is the machine's.
     *("--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev"),
-)
-_SECRETS = (
-    *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".config/gh", ".config/gcloud"),
-    *(".netrc", ".git-credentials", ".npmrc", ".pypirc", ".local/share/keyrings"),
-    *(".cargo/credentials", ".cargo/credentials.toml", ".m2/settings.xml"),
-)
-_SYSTEM_SECRETS = (
-    *("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssh"),
-    *("/etc/ssl/private", "/etc/pki/tls/private", "/usr/local/etc"),
 )
 _FOR_DEVICES = ("/sys/bus", "/sys/class", "/sys/dev", "/sys/devices", "/sys/module")
 _MADE_ANEW = (
@@ -62,9 +54,7 @@ class Layout:
         self._links: dict[str, str] = {}
         self._python = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
         homes = _homes()
-        secrets = [f"{home}/{name}" for home in homes for name in _SECRETS]
-        secrets += [*_SYSTEM_SECRETS, os.path.expanduser(settings.github_private_key_file or "")]
-        self._hidden = [self._data, *map(os.path.realpath, filter(os.path.exists, secrets))]
+        self._hidden = [self._data, *secrets(settings, homes)]
 
         self._show(self._wanted(settings, env, homes))
         for path in self._hidden:
