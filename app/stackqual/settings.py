@@ -2,17 +2,31 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
 from platformdirs import user_data_path
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
+from pydantic_core import PydanticCustomError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from stackqual.domain.errors import StackqualError
 
+_SECRETS = {
+    *("STACKQUAL_DATABASE_URL", "STACKQUAL_BROKER_URL", "STACKQUAL_BLOB_URL", "STACKQUAL_TOKEN"),
+    *("STACKQUAL_WEBHOOK_SECRET", "STACKQUAL_GITHUB_TOKEN", "STACKQUAL_GITHUB_CLIENT_SECRET"),
+    *("PGPASSWORD", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
+}
+
 
 def _split(value: object) -> object:
     return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+def _no_secret(names: tuple[str, ...]) -> tuple[str, ...]:
+    for name in names:
+        if name.upper() in _SECRETS:
+            raise PydanticCustomError("secret", f"{name} is a secret, and commands are untrusted")
+    return names
 
 
 Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
@@ -27,11 +41,13 @@ class Settings(BaseSettings):
     database_url: SecretStr | None = None
     broker_url: SecretStr | None = None
     blob_url: str | None = None
+    blob_cache_gb: float = Field(default=20, ge=0)
     url: str | None = None
     token: SecretStr | None = None
     log_format: Literal["text", "json"] = "text"
     retention_days: float = Field(default=90, ge=0)
     worker_wait_seconds: float = Field(default=600, ge=0)
+    drain_seconds: float = Field(default=60, ge=0)
     webhook_secret: SecretStr | None = None
     github_url: str = "https://github.com"
     github_api_url: str | None = None
@@ -46,17 +62,25 @@ class Settings(BaseSettings):
     bots: Names = ("graphite-app[bot]", "mergify[bot]", "github-actions[bot]")
     slots: int = Field(default_factory=lambda: os.cpu_count() or 1, ge=1)
     labels: Names = ()
-    pass_env: Names = ()
+    pass_env: Annotated[Names, AfterValidator(_no_secret)] = ()
     work_trees: int = Field(default=12, ge=1)
     lease_seconds: float = Field(default=30, ge=2)
     sandbox: Literal["auto", "required", "off"] = "auto"
     sandbox_paths: Names = ()
     sandbox_devices: Names = ()
 
+    def standalone(self) -> Self:
+        """For work that is nobody else's: apart from a fleet's stores, and from its home too."""
+        if not (self.database_url or self.broker_url):
+            return self
+        apart = dict.fromkeys(("database_url", "broker_url", "blob_url"))
+        return self.model_copy(update={**apart, "home": self.home / "local"})
 
-def load_settings(home: Path | None = None) -> Settings:
+
+def load_settings(home: Path | None = None, **options: Any) -> Settings:
+    """Options that were given outrank the variables."""
     try:
-        return Settings(home=home) if home else Settings()
+        return Settings(**{k: v for k, v in {"home": home, **options}.items() if v})
     except ValidationError as error:
         first = error.errors()[0]
         variable = f"STACKQUAL_{first['loc'][0]}".upper()

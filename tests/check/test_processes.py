@@ -63,24 +63,25 @@ def test_two_checks_at_once_share_their_work(project):
 
 
 LATE = """
-import atexit, logging, sys, threading
+import atexit, threading
 from sqlalchemy import create_engine, event
 from stackqual.cli import main
 from stackqual.services.context import Context, TaskName
 from stackqual.settings import Settings
+from stackqual_workers.crew import Crew
 from stackqual_workers.embedded import embedded_workers
+
+heard = threading.Event()
 
 def interrupt(*_):
     raise KeyboardInterrupt
 
 @main.app.command()
 def late():
+    Crew.ring = lambda *_: heard.set()
     with Context(Settings(sandbox="off")) as context, embedded_workers(context):
         pass
-    logged = threading.Event()
-    (listener := logging.Handler(logging.ERROR)).emit = lambda _: logged.set()
-    logging.getLogger("celery").addHandler(listener)
-    atexit.register(lambda: context.send(TaskName.ADVANCE) and print(logged.wait(30)))
+    atexit.register(lambda: context.send(TaskName.ADVANCE) and print(heard.wait(30)))
     event.listen(engine := create_engine("sqlite://"), "reset", interrupt)
     engine.connect().close()
 

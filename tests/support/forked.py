@@ -8,30 +8,40 @@ import tempfile
 from pathlib import Path
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(
-    [
-        __name__,
-        "alembic.command",
-        "celery.app.amqp",
-        "celery.concurrency.thread",
-        "celery.worker.consumer",
-        "celery.worker.worker",
-        "sqlalchemy.dialects.sqlite",
-        "stackqual.cli.main",
-        "stackqual.cli.progress",
-        "stackqual.cli.summary",
-        "stackqual.services.check",
-        "stackqual_workers.embedded",
-    ]
-)
+_PRELOADED = [
+    __name__,
+    "alembic.command",
+    "celery.app.amqp",
+    "celery.concurrency.solo",
+    "celery.worker.consumer",
+    "celery.worker.worker",
+    "sqlalchemy.dialects.sqlite",
+    "stackqual.cli.main",
+    "stackqual.cli.progress",
+    "stackqual.cli.summary",
+    "stackqual.services.check",
+    "stackqual_workers.embedded",
+]
+_FORKS.set_forkserver_preload(_PRELOADED)
+
+
+def preload(*modules):
+    """Only until the first fork."""
+    _PRELOADED.extend(modules)
+    _FORKS.set_forkserver_preload(_PRELOADED)
+
+
+def fork(arguments, cwd, env, streams):
+    process = _FORKS.Process(target=_main, args=([*map(str, arguments)], cwd, env, streams))
+    process.start()
+    return process
 
 
 def run_forked(arguments, cwd, env, stdin=""):
     with tempfile.TemporaryDirectory() as folder:
         streams = [Path(folder, name) for name in ("in", "out", "err")]
         streams[0].write_text(stdin)
-        process = _FORKS.Process(target=_main, args=([*map(str, arguments)], cwd, env, streams))
-        process.start()
+        process = fork(arguments, cwd, env, streams)
         try:
             process.join()
         finally:
@@ -47,7 +57,7 @@ def _main(arguments, cwd, env, streams):
     os.environ.clear()
     os.environ.update(env)
     for number, path in enumerate(streams):
-        os.dup2(os.open(path, os.O_RDWR | os.O_CREAT), number)
+        os.dup2(os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND), number)
     sys.stdin = open(0, closefd=False)  # noqa: SIM115
     sys.argv = ["stackqual", *arguments]
     main()

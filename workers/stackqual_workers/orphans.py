@@ -10,16 +10,20 @@ from stackqual_workers.runner import kill
 _MOST_PASSES = 20
 
 
-def end_orphans(log: Path) -> None:
-    """A command is known by its log. Each began a session, so no stranger shares one with it."""
-    real, sessions = os.path.realpath(log), set[int]()
+def end_orphans(logs: Path) -> None:
+    """A command is known by its log, which is that file or lies in that folder.
+
+    Each began a session, so no stranger shares one with it.
+    """
+    real, sessions = os.path.realpath(logs) + "/", set[int]()
     ended = set[int]()
     for _ in range(_MOST_PASSES):  # They may fork meanwhile.
         members: dict[int, set[int]] = defaultdict(set)
         for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
             with suppress(OSError):
                 members[session := os.getsid(pid)].add(pid)
-                if any(os.readlink(f"/proc/{pid}/fd/{fd}") == real for fd in (2, 1)):
+                written = (os.readlink(f"/proc/{pid}/fd/{fd}") + "/" for fd in (2, 1))
+                if any(path.startswith(real) for path in written):
                     sessions.add(session)
         left = {pid for session in sessions - {os.getsid(0)} for pid in members[session]} - ended
         if not left:

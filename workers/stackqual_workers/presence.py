@@ -9,6 +9,7 @@ from pathlib import Path
 from stackqual.services.context import Context
 from stackqual.services.sweep import clear_up_after
 from stackqual_workers import folders
+from stackqual_workers.orphans import end_orphans
 
 
 @contextmanager
@@ -23,6 +24,7 @@ def presence(context: Context) -> Iterator[Path]:
         for other in filter(Path.is_dir, root.iterdir()):
             with suppress(BlockingIOError, FileNotFoundError), (other / "lock").open("a") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                end_orphans(other)  # Its runners may have been killed with it.
                 _clear_up(context, other)
         folder.mkdir()
         mine = (folder / "lock").open("a")

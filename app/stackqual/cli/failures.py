@@ -6,8 +6,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stackqual.cli.local import Base, Json, Name, PullsPath, RepoPath, Wanted, read_pulls
-from stackqual.cli.options import FAIL, INCONCLUSIVE, PASS, Home, PolicyPath, open_context
+from stackqual.cli.local import (
+    Base,
+    Json,
+    Name,
+    PullsPath,
+    RepoPath,
+    Wanted,
+    local_context,
+    names_a_served_pull,
+    read_pulls,
+)
+from stackqual.cli.options import FAIL, INCONCLUSIVE, PASS, Home, PolicyPath
 from stackqual.cli.terminal import complain, console, say
 from stackqual.domain.errors import StackqualError
 
@@ -55,7 +65,7 @@ def repro(
     from stackqual.services.repro import new_folder, reproduce
     from stackqual_workers.solo import solo
 
-    with open_context(home) as context:
+    with local_context(home, served=names_a_served_pull(pull, name, pulls)) as context:
         subject = _subject(context, pull, repo, name, base, policy, pulls)
         case = _case(subject, gate, item, cell or [])
         folder = new_folder(context, keep)
@@ -96,7 +106,7 @@ def bisect(
     from stackqual_workers.solo import solo
 
     out = console(stderr=as_json)
-    with open_context(home) as context:
+    with local_context(home, served=names_a_served_pull(pull, name, pulls)) as context:
         subject = _subject(context, pull, repo, name, base, policy, pulls)
         case = _case(subject, gate, item, cell or [])
         assert subject.inputs.stack.baseline is not None

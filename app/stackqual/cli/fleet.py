@@ -1,5 +1,83 @@
 """``worker``, ``scheduler`` and ``migrate``: the processes of a fleet."""
 
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from stackqual.cli.options import Home
+from stackqual.cli.terminal import say
+
 commands = typer.Typer()
+
+AliveFile = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Touch it every 10 s while the database answers."),
+]
+
+
+@commands.command()
+def worker(
+    label: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="For the policy's `worker`. May be repeated. Or STACKQUAL_LABELS."
+        ),
+    ] = None,
+    slots: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Commands at once. By default, one for each core."),
+    ] = None,
+    alive_file: AliveFile = None,
+    home: Home = None,
+) -> None:
+    """Run a fleet's builds and gates on this machine.
+
+    SIGTERM or Ctrl-C drains it. A second one hands its jobs back at once.
+    """
+    from stackqual.logs import set_up_logging
+    from stackqual.services.deployment import check_worker
+    from stackqual.settings import load_settings
+    from stackqual_workers.worker import run_worker
+
+    settings = load_settings(home, labels=label and ",".join(label), slots=slots)
+    set_up_logging(settings)
+    check_worker(settings)
+    run_worker(settings, alive_file)
+
+
+@commands.command()
+def scheduler(alive_file: AliveFile = None, home: Home = None) -> None:
+    """Plan and judge a fleet's qualifications. One is active, and any others stand by."""
+    from stackqual.logs import set_up_logging
+    from stackqual.services.deployment import check_service
+    from stackqual.settings import load_settings
+    from stackqual_workers.scheduler import run_scheduler
+
+    settings = load_settings(home)
+    set_up_logging(settings)
+    check_service(settings, "The scheduler")
+    run_scheduler(settings, alive_file)
+
+
+@commands.command()
+def migrate(home: Home = None) -> None:
+    """Create the database's tables, or upgrade them to this version's."""
+    from stackqual.services.context import database_location
+    from stackqual.settings import load_settings
+    from stackqual.store import database
+    from stackqual_workers.lifetime import once_the_database_answers
+
+    settings = load_settings(home)
+    if isinstance(location := database_location(settings), Path):
+        settings.home.mkdir(parents=True, exist_ok=True, mode=0o700)
+
+    def upgrade() -> None:
+        if (before := database.migrate(location)) == database.SCHEMA:
+            say(f"The schema is up to date, at {before}.")
+        elif before is None:
+            say(f"Created the schema, at {database.SCHEMA}.")
+        else:
+            say(f"Upgraded the schema from {before} to {database.SCHEMA}.")
+
+    once_the_database_answers(upgrade, lambda: False)

@@ -17,7 +17,6 @@ from stackqual.cli.options import (
     MarkdownPath,
     PolicyPath,
     empty_reports,
-    open_context,
 )
 from stackqual.cli.terminal import complain, console, say
 from stackqual.domain.errors import NotFoundError
@@ -89,7 +88,7 @@ def check(
     from stackqual_workers.embedded import embedded_workers
 
     empty_reports(markdown, junit)
-    with open_context(home) as context:
+    with local_context(home) as context:
         listed = read_pulls(pulls)
         stacks = LocalStacks(context, repo, wanted=pull, name=name, base=base, pull_list=listed)
         chain = chain_inputs(stacks, policy)
@@ -147,7 +146,7 @@ def stack(
     from stackqual.cli.summary import print_stack
     from stackqual.services.local import LocalStacks
 
-    with open_context(home) as context:
+    with local_context(home) as context:
         listed = read_pulls(pulls)
         stacks = LocalStacks(context, repo, wanted=pull, name=name, base=base, pull_list=listed)
         every = listed is not None and pull is None
@@ -168,6 +167,21 @@ def stack(
     if not wanted:
         say("No pull is open.")
     raise typer.Exit(PASS if len(resolved) == len(wanted) else WRONG_USE)
+
+
+def local_context(home: Path | None, *, served: bool = False) -> "Context":
+    """It stays out of a fleet, unless the service's own records were asked for."""
+    from stackqual.services.context import Context
+    from stackqual.settings import load_settings
+
+    settings = load_settings(home)
+    return Context(settings if served else settings.standalone())
+
+
+def names_a_served_pull(pull: str | None, name: str | None, pulls: str | None) -> bool:
+    from stackqual.domain.pulls import pull_number
+
+    return bool(name and pull and not pulls and pull_number(name, pull))
 
 
 def read_pulls(path: str | None) -> "PullList | None":

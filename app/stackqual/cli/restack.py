@@ -5,8 +5,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stackqual.cli.local import Base, Json, Name, PullsPath, RepoPath, Wanted, read_pulls
-from stackqual.cli.options import INCONCLUSIVE, Home, open_context
+from stackqual.cli.local import (
+    Base,
+    Json,
+    Name,
+    PullsPath,
+    RepoPath,
+    Wanted,
+    local_context,
+    names_a_served_pull,
+    read_pulls,
+)
+from stackqual.cli.options import INCONCLUSIVE, Home
 from stackqual.cli.terminal import complain, console, plain
 from stackqual.domain.wording import counted, listed
 
@@ -39,7 +49,7 @@ def restack(
     from stackqual.services.local import LocalStacks
     from stackqual.services.restack import RestackError, is_served, restack_local, restack_served
 
-    with open_context(home) as context:
+    with local_context(home, served=names_a_served_pull(pull, name, pulls)) as context:
         pull_list = read_pulls(pulls)
         try:
             if name and pull and not pull_list and is_served(context, name, pull):

@@ -1,8 +1,10 @@
-"""``serve`` and ``demo``: the web service with its embedded workers."""
+"""``serve`` and ``demo``: the web service, with its embedded workers or in a fleet."""
 
+import logging
+import math
 import secrets
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -16,6 +18,7 @@ from stackqual.domain.errors import StackqualError
 if TYPE_CHECKING:
     from stackqual.services.context import Context
 
+log = logging.getLogger(__name__)
 LOOPBACK = "127.0.0.1"
 PORT = 8000
 _OF_GITHUB = (
@@ -31,25 +34,35 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = PORT,
     home: Home = None,
 ) -> None:
-    """Run the webhook route, the API, the dashboard and the workers."""
+    """Run the webhook route, the API and the dashboard; with no broker, the workers too."""
+    from stackqual.logs import set_up_logging
     from stackqual.services.context import Context
+    from stackqual.services.deployment import check_no_fleet, check_service
     from stackqual.services.exposure import check_serving
     from stackqual.settings import load_settings
     from stackqual.web.server import listen, serving
+    from stackqual_workers.broker import Broker
     from stackqual_workers.embedded import embedded_workers
+    from stackqual_workers.lifetime import Signals, once_the_database_answers
 
     settings = load_settings(home)
+    set_up_logging(settings)
     check_serving(settings, host)
-    with (
-        suppress(KeyboardInterrupt),
-        Context(settings) as context,
-        listen(host, port) as listener,
-        embedded_workers(context),
-        serving(context, listener) as url,
-    ):
-        say(f"Serving {url}/ (Ctrl-C stops it)")
-        _say_how_it_runs(context, url)
-        _wait_for_a_signal()
+    if settings.broker_url:
+        check_service(settings)
+    signals = Signals()
+
+    def run() -> None:
+        with Context(settings) as context, listen(host, port) as listener, ExitStack() as held:
+            if settings.broker_url:
+                context.send = Broker(settings).send
+            else:
+                check_no_fleet(context)
+                held.enter_context(embedded_workers(context, retaining=True))
+            _say_how_it_runs(context, held.enter_context(serving(context, listener)))
+            signals.wait(math.inf)
+
+    once_the_database_answers(run, lambda: signals.count > 0)
 
 
 def demo(
@@ -80,9 +93,8 @@ def demo(
     from stackqual_workers.embedded import embedded_workers
 
     # The sample is on no GitHub, whatever the operator has set for `serve`.
-    settings = load_settings(home or load_settings().home / "demo").model_copy(
-        update=dict.fromkeys(_OF_GITHUB)
-    )
+    settings = load_settings(home or load_settings().home / "demo").standalone()
+    settings = settings.model_copy(update=dict.fromkeys(_OF_GITHUB))
     try:
         listener = listen(LOOPBACK, port if port is not None else 0 if once else PORT)
     except StackqualError:
@@ -121,28 +133,34 @@ def demo(
 
 
 def _say_how_it_runs(context: "Context", url: str) -> None:
+    from stackqual.logs import is_structured
     from stackqual.services.exposure import has_sign_in
     from stackqual.services.sessions import operator_link
     from stackqual_workers.sandbox import probe
 
-    settings = context.settings
+    settings, tell = context.settings, partial(log.info, "%s") if is_structured() else say
+    tell(f"Serving {url}/ (Ctrl-C stops it)")
     if context.github is None:
-        say("GitHub:  no credentials, so nothing is reported back")
+        tell("GitHub:  no credentials, so nothing is reported back")
         events = "webhooks alone" if settings.webhook_secret else "none"
     else:
-        say(f"GitHub:  {f'App {settings.github_app_id}' if context.github.is_app else 'a token'}")
+        tell(f"GitHub:  {f'App {settings.github_app_id}' if context.github.is_app else 'a token'}")
         events = "webhooks, and polling" if settings.webhook_secret else "polling alone,"
         events += f" every {settings.reconcile_seconds:g} s"
     unset = "; STACKQUAL_WEBHOOK_SECRET is not set, so every webhook will be refused"
-    say(f"Events:  {events}{'' if settings.webhook_secret else unset}")
-    if lacking := "STACKQUAL_SANDBOX is off" if settings.sandbox == "off" else probe(settings):
-        say(f"Sandbox: not sandboxed, so only writers' pulls run: {lacking}")
+    tell(f"Events:  {events}{'' if settings.webhook_secret else unset}")
+    if settings.broker_url:
+        tell("Work:    left to `stackqual scheduler` and `stackqual worker`")
+    elif lacking := "STACKQUAL_SANDBOX is off" if settings.sandbox == "off" else probe(settings):
+        tell(f"Sandbox: not sandboxed, so only writers' pulls run: {lacking}")
     else:
-        say("Sandbox: bubblewrap")
+        tell("Sandbox: bubblewrap")
     if has_sign_in(settings):
-        say(f"Sign-in: with GitHub, at {settings.public_url}")
+        tell(f"Sign-in: with GitHub, at {settings.public_url}")
+    elif settings.broker_url or is_structured():  # What it prints is kept, and read by others.
+        tell("Sign-in: as the operator, with the link from `stackqual token link`")
     else:
-        say(f"Sign-in: as the operator, once, with {operator_link(context, url)}")
+        tell(f"Sign-in: as the operator, once, with {operator_link(context, url)}")
 
 
 def _wait_for_a_signal() -> None:

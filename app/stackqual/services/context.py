@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from enum import StrEnum
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from stackqual.domain.errors import StackqualError
@@ -12,8 +13,8 @@ from stackqual.git.mirror import Mirror
 from stackqual.git.program import Login
 from stackqual.github.addresses import origin
 from stackqual.settings import Settings
-from stackqual.store.blobs import BlobStore
 from stackqual.store.database import Database
+from stackqual.store.shared_blobs import open_blobs
 
 if TYPE_CHECKING:
     from stackqual.github.client import GitHub
@@ -23,6 +24,7 @@ class TaskName(StrEnum):
     """Messages carry nothing. Each only tells a worker to look in the database."""
 
     REFRESH = "stackqual.refresh"
+    INTAKE = "stackqual.intake"
     ADVANCE = "stackqual.advance"
     WORK = "stackqual.work"
     RECONCILE = "stackqual.reconcile"
@@ -30,23 +32,30 @@ class TaskName(StrEnum):
     REPORT = "stackqual.report"
 
 
+def database_location(settings: Settings) -> Path | str:
+    url = settings.database_url
+    return url.get_secret_value() if url else settings.home / "stackqual.db"
+
+
 class Context:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, worker: bool = False) -> None:
+        """A fleet's worker never changes the schema, and never speaks to GitHub."""
         self.settings = settings
+        # A worker that is paused in a transaction must not cost the others their leases.
+        idle = max(2, settings.lease_seconds / 6) if worker else None
         try:
             settings.home.mkdir(parents=True, exist_ok=True, mode=0o700)
-            self.database = Database(
-                url.get_secret_value()
-                if (url := settings.database_url)
-                else settings.home / "stackqual.db"
+            self.blobs = open_blobs(
+                settings.home / "blobs", settings.blob_url, settings.blob_cache_gb
             )
+            self.database = Database(database_location(settings), worker=worker, idle_seconds=idle)
         except OSError as error:
             message = f"{settings.home} cannot be used as the home folder: {error.strerror}."
             raise StackqualError(message) from error
-        self.blobs = BlobStore(settings.home / "blobs", settings.blob_url)
         self.github: GitHub | None = None
         """None without credentials."""
-        if settings.github_token or settings.github_app_id or settings.github_private_key_file:
+        given = settings.github_token or settings.github_app_id or settings.github_private_key_file
+        if given and not worker:
             from stackqual.github import client  # slow to import
 
             try:

@@ -1,0 +1,81 @@
+"""Whether a process's settings, and its version, fit the fleet that it would join."""
+
+from contextlib import suppress
+from importlib.metadata import version
+from urllib.parse import urlsplit
+
+from stackqual.domain.errors import StackqualError
+from stackqual.domain.wording import listed
+from stackqual.services.context import Context
+from stackqual.services.exposure import host_of
+from stackqual.services.pulses import version_of_service
+from stackqual.settings import Settings
+
+_SHARED = {
+    "database_url": "PostgreSQL, as SQLite serves one machine only",
+    "broker_url": "Redis",
+    "blob_url": "S3, or a folder that every machine has",
+}
+_OF_A_WORKER = {
+    "url": "the service's address",
+    "token": "from `stackqual token create NAME --role worker`",
+}
+
+
+def check_service(settings: Settings, who: str = "With STACKQUAL_BROKER_URL, the service") -> None:
+    _require(settings, who, _SHARED)
+    _check_broker(settings)
+
+
+def check_worker(settings: Settings) -> None:
+    _require(settings, "A worker", _SHARED | _OF_A_WORKER)
+    _check_broker(settings)
+    url = settings.url or ""
+    if not (url.startswith(("http://", "https://")) and host_of(url)):
+        raise StackqualError("STACKQUAL_URL must be written as https://stackqual.example.com.")
+
+
+def check_version(context: Context) -> None:
+    """Another version may read a job, or run it, in another way."""
+    mine, theirs = version("stackqual"), version_of_service(context)
+    if theirs not in (None, mine):
+        raise StackqualError(
+            f"This worker is stackqual {mine} and the service is {theirs}; install {theirs} here."
+        )
+
+
+def check_no_fleet(context: Context) -> None:
+    """Embedded workers would take a fleet's jobs, and give up on those that they cannot do."""
+    if context.database.is_sqlite:
+        return
+    lead = context.database.leadership()
+    try:
+        if not lead.take():
+            raise StackqualError(
+                f"A scheduler is at work on {context.database.name}; "
+                "to serve its fleet, set STACKQUAL_BROKER_URL."
+            )
+    finally:
+        lead.release()
+
+
+def _require(settings: Settings, who: str, needed: dict[str, str]) -> None:
+    missing = [
+        f"STACKQUAL_{name.upper()} ({what})"
+        for name, what in needed.items()
+        if not getattr(settings, name)
+    ]
+    if missing:
+        raise StackqualError(f"{who} needs {listed(missing)}.")
+
+
+def _check_broker(settings: Settings) -> None:
+    assert settings.broker_url
+    with suppress(ValueError):
+        url = urlsplit(settings.broker_url.get_secret_value())
+        number = url.path.removeprefix("/") or "0"
+        has_server = url.hostname and url.port != 0  # Reading the port checks it.
+        if url.scheme in ("redis", "rediss") and has_server and number.isdecimal():
+            return
+    # It may hold a password, so it is not repeated.
+    raise StackqualError("STACKQUAL_BROKER_URL must be written as redis://:PASSWORD@HOST:6379/0.")

@@ -1,0 +1,89 @@
+"""``stackqual worker``: runs repositories' commands, and shares no disk with the service."""
+
+import logging
+import time
+from functools import partial
+from pathlib import Path
+
+from stackqual.domain.errors import StackqualError
+from stackqual.domain.placement import Post
+from stackqual.domain.wording import counted, listed
+from stackqual.services.context import Context, TaskName
+from stackqual.services.deployment import check_version
+from stackqual.services.tokens import worker_scope
+from stackqual.services.workers import report, set_draining
+from stackqual.settings import Settings
+from stackqual.store.workers import REPORT_SECONDS
+from stackqual_workers.broker import connect
+from stackqual_workers.lifetime import TICK_SECONDS, Signals, once_the_database_answers, show_life
+from stackqual_workers.member import Member, member
+from stackqual_workers.sandbox import Confinement, confinement
+from stackqual_workers.uplink import Uplink
+
+log = logging.getLogger(__name__)
+
+
+def run_worker(settings: Settings, alive_file: Path | None) -> None:
+    signals = Signals()
+    run = partial(_run, settings, confinement(settings), signals, alive_file)
+    once_the_database_answers(run, lambda: signals.count > 0)
+    log.info("The worker has stopped.")
+
+
+def _run(
+    settings: Settings, confined: Confinement, signals: Signals, alive_file: Path | None
+) -> None:
+    with Context(settings, worker=True) as context:
+        check_version(context)
+        assert settings.token
+        repo = worker_scope(context, settings.token.get_secret_value())
+        mirror = Uplink(settings).mirror
+        with member(context, confined, post=Post.WORKER, mirror=mirror, repo=repo) as me:
+            refusals: list[StackqualError] = []
+
+            def check_in() -> None:
+                try:
+                    check_version(context)  # The service may have been upgraded since.
+                except StackqualError as error:
+                    refusals.append(error)
+                report(context, me.identity)
+                show_life(alive_file)
+
+            show_life(alive_file)
+            report(context, me.identity)
+            me.crew.take_on(TaskName.WORK, me.loop.work, threads=settings.slots)
+            connect(context, me.crew, [TaskName.WORK])
+            me.crew.repeat(check_in, REPORT_SECONDS)
+            _introduce(me, confined)
+            while not (signals.count or refusals):
+                time.sleep(TICK_SECONDS)
+            if refusals:
+                raise refusals[0]
+            _drain(context, me, signals)
+
+
+def _introduce(me: Member, confined: Confinement) -> None:
+    labels = me.identity.labels
+    log.info(
+        "Worker %s is ready, with %s and %s.",
+        me.identity.name,
+        counted(me.identity.slots, "slot"),
+        f"the label{'s' * (len(labels) > 1)} {listed(labels)}" if labels else "no label",
+        extra={"worker": me.identity.name},
+    )
+    if confined.lacking:
+        log.warning("It is not sandboxed, so only writers' pulls run: %s.", confined.lacking)
+
+
+def _drain(context: Context, me: Member, signals: Signals) -> None:
+    seconds, name = context.settings.drain_seconds, me.identity.name
+    me.loop.drain()
+    if not me.loop.idle:
+        # So that no job waits for this worker. The database may be away, hence on a thread.
+        me.crew.repeat(partial(set_draining, context, name, True, f"worker {name}"), REPORT_SECONDS)
+        log.info("Draining for up to %g s. A second signal stops it at once.", seconds)
+    end = time.monotonic() + seconds
+    while not me.loop.idle and signals.count < 2 and time.monotonic() < end:
+        time.sleep(TICK_SECONDS)
+    if not me.loop.idle:
+        log.info("Handing its jobs back, with the results so far.")
