@@ -4,7 +4,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 
-from sqlalchemy import bindparam, exists, func, select
+from sqlalchemy import exists, select
 from sqlalchemy.orm import Session, aliased
 
 from stackqual.domain.document import Qualification
@@ -13,19 +13,9 @@ from stackqual.domain.pulls import PullState, split_name
 from stackqual.domain.reports import State
 from stackqual.services.context import Context
 from stackqual.services.documents import find_pull, find_repository, pull_document
-from stackqual.store import backlog, pulls, repositories
+from stackqual.store import pulls, repositories
 from stackqual.store.qualifications import SERVICE, UNSETTLED
 from stackqual.store.tables import PullRow, QualificationRow, RepositoryRow
-
-_any = aliased(QualificationRow)
-_LATEST = select(func.max(_any.id)).where(_any.pull_id == PullRow.id).correlate(PullRow)
-_AT_A_GLANCE = (
-    select(RepositoryRow, PullRow, QualificationRow)
-    .join_from(RepositoryRow, PullRow)
-    .outerjoin(QualificationRow, QualificationRow.id == _LATEST.scalar_subquery())
-    .where(RepositoryRow.key == bindparam("repo"), ~RepositoryRow.local)
-    .where(PullRow.key == bindparam("key"), backlog.NEWEST.scalar_subquery().is_(None))
-)
 
 
 class OtherHeadError(StackqualError):
@@ -48,23 +38,6 @@ class Awaited:
 def present(context: Context, awaited: Awaited) -> PresentQualification:
     with context.database.read() as session:
         return _present(session, awaited)
-
-
-def at_a_glance(
-    context: Context, awaited: Awaited
-) -> tuple[RepositoryRow, PresentQualification] | None:
-    """``present``, in few statements and with the repository that the reader must have access to.
-
-    None if there is anything else to do or say: a delivery to record first, or an error.
-    """
-    with context.database.read() as session, suppress(StackqualError):
-        asked = {"repo": awaited.repo.lower(), "key": f"#{awaited.number}"}
-        if found := session.execute(_AT_A_GLANCE, asked).first():
-            repository, pull, latest = found
-            document = _at_head(session, pull, awaited.head, latest)
-            session.connection().commit()  # A rollback would drop the prepared statements.
-            return repository, document
-    return None
 
 
 def if_decided(context: Context, awaited: Awaited) -> PresentQualification | None:
@@ -98,19 +71,13 @@ def _has_answer(session: Session, awaited: Awaited) -> bool:
 
 
 def _present(session: Session, awaited: Awaited) -> PresentQualification:
-    return _at_head(session, find_pull(session, awaited.repo, awaited.number), awaited.head)
-
-
-def _at_head(
-    session: Session, pull: PullRow, head: str | None, latest: QualificationRow | None = None
-) -> PresentQualification:
-    if head and not pull.pull.head.startswith(head):
+    pull = find_pull(session, awaited.repo, awaited.number)
+    if awaited.head and not pull.pull.head.startswith(awaited.head):
         raise OtherHeadError(
-            f"The head of {pull.pull.name} is {pull.pull.head[:10]}, not {head[:10]}: "
+            f"The head of {pull.pull.name} is {pull.pull.head[:10]}, not {awaited.head[:10]}: "
             "stackqual has not heard of that push, or another has followed it."
         )
-    document = pull_document(session, pull, latest)
-    return PresentQualification(**vars(document), pull_state=pull.pull.state)
+    return PresentQualification(**dict(pull_document(session, pull)), pull_state=pull.pull.state)
 
 
 def _if_decided(session: Session, awaited: Awaited) -> PresentQualification | None:

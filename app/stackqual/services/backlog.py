@@ -13,8 +13,8 @@ from sqlalchemy.orm import Session
 
 from stackqual.github.payloads import Event, PingEvent, PullRequestEvent, json_of
 from stackqual.services import intake
+from stackqual.services.chains import PATIENCE
 from stackqual.services.context import Context, TaskName
-from stackqual.services.documents import PATIENCE
 from stackqual.store import backlog, polls, pulls, repositories
 from stackqual.store.columns import now
 from stackqual.store.tables import DeliveryRow

@@ -5,9 +5,10 @@ so there is no moment in which a stored PASS speaks for a stack that has changed
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import Row, select
 from sqlalchemy.orm import Session
 
 from stackqual.domain.decisions import Approvals, person
@@ -16,55 +17,15 @@ from stackqual.domain.errors import NotFoundError, StackqualError
 from stackqual.domain.facts import Inputs
 from stackqual.domain.pulls import split_name
 from stackqual.domain.reasons import Code, Reason
-from stackqual.domain.reports import State, Verdict
+from stackqual.domain.reports import State
 from stackqual.gates.policy_file import parse_policy
+from stackqual.services.chains import OPEN, UNJUDGED, LayerRow, layer_columns, standings
+from stackqual.services.chains import PATIENCE as PATIENCE
 from stackqual.store import decisions, groups, pulls, qualifications, repositories
 from stackqual.store.qualifications import SERVICE
-from stackqual.store.tables import PullRow, QualificationRow, RepositoryRow, TargetRow
-from stackqual.store.tables.decisions import DecisionRow
+from stackqual.store.tables import PullRow, QualificationRow, RepositoryRow
 
-PATIENCE = 5
-"""After this many failures to resolve a pull, its document says so. The tries go on."""
-
-_OPEN = Standing(State.QUEUED)
-_UNJUDGED = Standing(State.FINISHED, Verdict.INCONCLUSIVE)
-
-# Building a statement costs more than running it, and every status request runs these.
-_TARGET_AND_APPROVERS = (
-    select(TargetRow.commit, TargetRow.pushes, DecisionRow.made_by)
-    .select_from(RepositoryRow)
-    .outerjoin(
-        TargetRow,
-        (TargetRow.repository_id == RepositoryRow.id) & (TargetRow.branch == bindparam("branch")),
-    )
-    .outerjoin(
-        DecisionRow,
-        (DecisionRow.change == bindparam("change"))
-        & (DecisionRow.kind == "approval")
-        & DecisionRow.ended.is_(None),
-    )
-    .where(RepositoryRow.id == bindparam("repository"))
-    .order_by(DecisionRow.id)
-)
-_LAYERS = (
-    select(
-        PullRow.key,
-        ((PullRow.stale > 0) & (PullRow.state == "open")).label("is_stale"),
-        PullRow.tries,
-        QualificationRow.id,
-        QualificationRow.head,
-        QualificationRow.state,
-        QualificationRow.verdict,
-        QualificationRow.trees,
-    )
-    .outerjoin(
-        QualificationRow,
-        (QualificationRow.pull_id == PullRow.id) & (QualificationRow.run == bindparam("run")),
-    )
-    .where(PullRow.repository_id == bindparam("repository"))
-    .where(PullRow.key.in_(bindparam("keys", expanding=True)))
-    .order_by(QualificationRow.id)
-)
+Q = TypeVar("Q", bound=Qualification)
 
 
 def find_repository(session: Session, repo: str) -> RepositoryRow:
@@ -89,40 +50,62 @@ def find_open_pull(session: Session, repo: str, number: int) -> PullRow:
     return row
 
 
-def pull_document(
-    session: Session, pull: PullRow, latest: QualificationRow | None = None
-) -> Qualification:
-    """``latest`` spares a query, if the caller has read it."""
+def pull_document(session: Session, pull: PullRow) -> Qualification:
     if pull.stale and pull.state == "open":
         return _unresolved(pull)
-    row = latest or qualifications.latest(session, pull.id)
+    row = qualifications.latest(session, pull.id)
     if row is None or row.head != pull.pull.head:
         raise NotFoundError(f"{pull.pull.name} has not been qualified at its present head.")
     return document(session, row)
 
 
 def document(session: Session, row: QualificationRow) -> Qualification:
-    stack, judgement, pull = row.inputs.stack, row.judgement, row.pull
-    asked = {"repository": pull.repository_id, "branch": stack.target, "change": stack.change}
-    found = session.execute(_TARGET_AND_APPROVERS, asked).all()
-    tip = None if found[0].pushes else found[0].commit
-    due = tip is None or tip not in (stack.base, row.stands_at)
-    current = (
-        not (row.superseded or pull.stale) and pull.state == "open" and row.head == pull.pull.head
+    pull = row.pull
+    target = repositories.target(session, pull.repository_id, row.inputs.stack.target)
+    is_outdated = row.superseded or pull.stale or row.head != pull.pull.head
+    return assembled(
+        Qualification,
+        row,
+        tip=target.commit if target and not target.pushes else None,
+        chain=_chain(session, row),
+        approvals=_approvals(session, row),
+        is_current=pull.state == "open" and not is_outdated,
+        title=pull.pull.title,
     )
-    own, chain = Standing(judgement.state, judgement.verdict), _chain(session, row)
-    fresh = tip == stack.base and all(layer.same_base for layer in chain.values())
-    approvals = _approvals(session, row, [each.made_by for each in found if each.made_by])
-    return Qualification(
-        **vars(stack) | vars(judgement) | {"title": pull.pull.title},
+
+
+def assembled(
+    model: type[Q],
+    row: QualificationRow | Row[*tuple[Any, ...]],
+    *,
+    tip: str | None,
+    chain: Mapping[str, Standing],
+    approvals: Approvals,
+    is_current: bool,
+    **fields: object,
+) -> Q:
+    """``tip`` is the target's commit, unless a push to it is still to be fetched."""
+    stack, judgement = row.inputs.stack, row.judgement
+    due = tip is None or tip not in (stack.base, row.stands_at)
+    return model(
+        **vars(stack) | vars(judgement) | fields,
         id=row.id,
-        stack_verdict=stack_verdict(own, chain),
-        ready=current and is_ready(stack, judgement.verdict, due, approvals),
-        fresh=fresh,
+        stack_verdict=stack_verdict(Standing(judgement.state, judgement.verdict), chain),
+        ready=is_current and is_ready(stack, judgement.verdict, due, approvals),
+        fresh=tip == stack.base and all(layer.same_base for layer in chain.values()),
         requalification_due=due,
         approvals=approvals,
         policy=row.inputs.policy.name,
     )
+
+
+def own_approvals(inputs: Inputs, state: str, actors: Iterable[str]) -> Approvals:
+    """Each person counts once."""
+    people: dict[str, str] = {}
+    for actor in actors:
+        people.setdefault(person(actor), actor)
+    required = 0 if state == State.OUT_OF_SCOPE else required_approvals(inputs)
+    return Approvals(required=required, by=tuple(people.values()))
 
 
 def required_approvals(inputs: Inputs) -> int:
@@ -132,24 +115,20 @@ def required_approvals(inputs: Inputs) -> int:
     return max(asked, inputs.own_policy.approvals if inputs.own_policy else 0)
 
 
-def _approvals(session: Session, row: QualificationRow, approvers: Iterable[str]) -> Approvals:
+def _approvals(session: Session, row: QualificationRow) -> Approvals:
     stack = row.inputs.stack
     if stack.number is None:
         each = (_of_member(session, row, pull) for pull in groups.members(session, row).values())
         return next((approvals for approvals in each if approvals.lacking), Approvals())
-    people: dict[str, str] = {}
-    for actor in approvers:
-        people.setdefault(person(actor), actor)
-    required = 0 if row.state == State.OUT_OF_SCOPE else required_approvals(row.inputs)
-    return Approvals(required=required, by=tuple(people.values()))
+    approving = decisions.holding(session, "approval", stack.change)
+    return own_approvals(row.inputs, row.state, (each.made_by for each in approving))
 
 
 def _of_member(session: Session, group: QualificationRow, pull: PullRow | None) -> Approvals:
     """Until the own change of its head is known, nobody has approved of that."""
     row = qualifications.latest(session, pull.id, SERVICE) if pull else None
     if pull and row and row.head == pull.pull.head:
-        approving = decisions.holding(session, "approval", row.inputs.stack.change)
-        return _approvals(session, row, (each.made_by for each in approving))
+        return _approvals(session, row)
     is_judged = group.state != State.OUT_OF_SCOPE
     return Approvals(required=required_approvals(group.inputs) if is_judged else 0)
 
@@ -182,34 +161,29 @@ def _layers(
     heads: dict[str, str | None],
 ) -> dict[str, Standing]:
     is_here = repository_id == top.pull.repository_id
-    asked = {"repository": repository_id, "keys": list(heads), "run": run}
-    rows = session.execute(_LAYERS, asked).all()
-    newest = {row.key: row for row in rows if row.id and heads[row.key] in (row.head, None)}
-    layers = dict.fromkeys(heads, _UNJUDGED)
-    for key, row in newest.items():
-        # A layer that was let off for its target still lands in this one's.
-        let_off = is_here and row.state == State.OUT_OF_SCOPE and top.state != State.OUT_OF_SCOPE
-        if (
-            let_off
-            and session.get_one(QualificationRow, row.id).inputs.stack.target
-            != top.inputs.stack.target
-        ):
-            continue
-        verdict = Verdict(row.verdict) if row.verdict else None
-        layers[key] = Standing(
-            State(row.state), verdict, not is_here or row.trees[0] == top.trees[0]
-        )
-    if not top.superseded:
-        for row in (row for row in rows if row.is_stale):
-            layers[row.key] = _OPEN if row.tries < PATIENCE else _UNJUDGED
+    judged = QualificationRow
+    query = select(*layer_columns(PullRow, judged)).outerjoin(
+        judged, (judged.pull_id == PullRow.id) & (judged.run == run)
+    )
+    query = query.where(PullRow.repository_id == repository_id, PullRow.key.in_(heads))
+
+    def is_let_off(row: LayerRow) -> bool:
+        """A layer that was let off for its target still lands in this one's."""
+        if not is_here or row.state != State.OUT_OF_SCOPE or top.state == State.OUT_OF_SCOPE:
+            return False
+        return session.get_one(judged, row.id).inputs.stack.target != top.inputs.stack.target
+
+    rows = [LayerRow(*row) for row in session.execute(query)]
+    base_tree = top.trees[0] if is_here else None
+    layers = standings(rows, heads, base_tree, is_live=not top.superseded, is_void=is_let_off)
     if run != top.run:  # A check does not wait for the service.
-        return {key: layer if layer.state.settled else _UNJUDGED for key, layer in layers.items()}
+        return {key: layer if layer.state.settled else UNJUDGED for key, layer in layers.items()}
     return layers
 
 
 def _unresolved(row: PullRow) -> Qualification:
     pull, stuck = row.pull, row.tries >= PATIENCE
-    standing = _UNJUDGED if stuck else _OPEN
+    standing = UNJUDGED if stuck else OPEN
     problem = Reason(
         code=Code.INFRASTRUCTURE,
         message=f"The pull's stack cannot be resolved: {row.problem}",

@@ -1,8 +1,9 @@
 """Pulls: where each stands, and requests to qualify one again."""
 
+from dataclasses import replace
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Query, Request
+from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import ConfigDict, Field, StringConstraints
 from starlette.concurrency import run_in_threadpool
 
@@ -12,11 +13,13 @@ from stackqual.domain.records import Record
 from stackqual.services import approvals
 from stackqual.services.awaited import Awaited, PresentQualification, present
 from stackqual.services.reruns import request_rerun
+from stackqual.services.status import in_one_read
 from stackqual.services.views import history, qualifications, repositories
 from stackqual.services.views.inbox import PullFilter
 from stackqual.services.views.paging import Page
-from stackqual.web.access import RepoName, Reviewer, StillReadable
-from stackqual.web.parameters import AppContext, Number, Paging
+from stackqual.web.access import Credentials, RepoName, Reviewer, identify
+from stackqual.web.catching_up import catch_up
+from stackqual.web.parameters import AppContext, Number, Paging, PlainContext
 from stackqual.web.waiting import Waiters
 
 router = APIRouter(prefix="/repos/{owner}/{name}/pulls", tags=["pulls"])
@@ -53,25 +56,43 @@ def list_pulls(
     return repositories.pulls(context, repo, wanted, window)
 
 
-@router.get("/{number}/qualification")
+@router.get("/{number}/qualification", response_model=PresentQualification)
 async def get_pull_qualification(
     request: Request,
-    context: AppContext,
-    repo: RepoName,
-    still_readable: StillReadable,
+    context: PlainContext,
+    credentials: Credentials,
+    owner: str,
+    name: str,
     number: Number,
     wait: Wait = 0,
     head: Head = None,
-) -> PresentQualification:
+) -> Response | PresentQualification:
     """The pull's qualification at its present head. After a wait it may still be unfinished."""
-    wanted = Awaited(repo, number, head and head.lower())
+    # Scripts poll this. Access is checked here, as each dependency would take a thread's turn.
+    wanted = Awaited(f"{owner}/{name}", number, head and head.lower())
+
+    def at_once() -> Response | None:
+        access = identify(request, context, credentials, {})
+        found = in_one_read(context, wanted)
+        if found is None or not access.can_read(found[0]):
+            return None
+        return Response(found[1].model_dump_json(), media_type="application/json")
+
+    def readable() -> Awaited:
+        repository = identify(request, context, credentials, {}).repository(wanted.repo)
+        return replace(wanted, repo=repository.name)
+
+    if not wait and (answer := await run_in_threadpool(at_once)):
+        return answer
+    await catch_up(context)
+    wanted = await run_in_threadpool(readable)
     if not wait:
         return await run_in_threadpool(present, context, wanted)
     waiters: Waiters = request.app.state.waiters
     try:
         return await waiters.verdict(request, context, wanted, wait)
-    finally:
-        await run_in_threadpool(still_readable)
+    finally:  # Meanwhile the repository may have closed, or the token or the session ended.
+        await run_in_threadpool(readable)
 
 
 @router.get("/{number}/qualifications")

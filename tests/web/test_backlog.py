@@ -1,0 +1,144 @@
+"""On PostgreSQL a delivery is acknowledged first. No scheduler runs here to record it."""
+
+import json
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from sqlalchemy import select, text
+
+from stackqual.services import backlog, recording
+from stackqual.services.context import Context, TaskName
+from stackqual.services.intake import Delivery
+from stackqual.store.database import DatabaseFaultError
+from stackqual.store.tables import DeliveryRow
+from stackqual.web import catching_up
+from tests.support.project import wait_for
+from tests.web.site import PULLS, REPO, sha
+from tests.web.test_webhooks import deliver
+
+pytestmark = pytest.mark.usefixtures("on_postgres")
+
+
+def pushed(number, head, **repository):
+    pull = {"number": number, "title": f"Pull {number}", "updated_at": "2026-03-02T09:00:00Z"}
+    pull |= {"base": {"ref": "main"}, "head": {"ref": f"topic-{number}", "sha": sha(head)}}
+    event = {"repository": {"full_name": REPO} | repository, "pull_request": pull}
+    return json.dumps(event).encode()
+
+
+def acknowledge(site, *arguments, **repository):
+    answer = deliver(site, pushed(*arguments, **repository))
+    assert (answer.status_code, answer.json()) == (202, {"outcome": "stored"})
+
+
+def status(site, number, **params):
+    return site.get(f"{PULLS}/{number}/qualification", params=params)
+
+
+def recorded(site, column=DeliveryRow.outcome):
+    with site.context.database.read() as session:
+        return session.scalars(select(column).order_by(DeliveryRow.id)).all()
+
+
+def test_a_delivery_is_answered_while_another_writer_has_the_turn(site):
+    site.register()
+    site.context.send = (sent := []).append
+    with site.context.database.write():
+        acknowledge(site, 7, "new")
+    assert recorded(site) == []
+    assert wait_for(lambda: sent) == [TaskName.INTAKE]
+    assert status(site, 7).json()["state"] == "queued"
+
+
+def test_no_reader_sees_what_an_acknowledged_delivery_outdates(site):
+    def is_ready(number, path, **params):
+        return '"ready":true' in site.get(path.format(number), params=params).text
+
+    readers = [
+        lambda n: status(site, n).json()["verdict"],
+        lambda n: status(site, n, wait=0.01).json()["verdict"],
+        lambda n: status(site, n, head=sha(n)).status_code == 200,
+        lambda n: is_ready(n, f"/api/v1/qualifications/{n}"),
+        lambda n: "No verdict yet" not in site.get(f"/{REPO}/pull/{n}").text,
+    ]
+    for number, passes in enumerate(readers, 1):
+        assert site.qualify(number) == number
+        assert passes(number)
+        acknowledge(site, number, f"new {number}")
+        assert not passes(number), number
+    site.qualify(11)
+    site.qualify(12, on=[11])
+    assert status(site, 12).json()["stack_verdict"] == "pass"
+    acknowledge(site, 11, "new below")
+    assert status(site, 12).json()["stack_verdict"] is None
+    acknowledge(site, 13, 13, private=True)
+    assert status(site, 12).status_code == 404
+
+
+def test_a_decision_cannot_land_on_the_old_head(site):
+    site.qualify(1)
+    reviewer = site.bearer("reviewer")
+    acknowledge(site, 1, "new")
+    answer = site.post(f"{PULLS}/1/approve", json={"head": sha(1)}, headers=reviewer)
+    assert answer.status_code == 400
+    assert sha("new") in answer.json()["error"]["message"]
+
+
+def test_a_reader_behind_a_long_backlog_is_told_to_try_again(site, monkeypatch):
+    site.qualify(1)
+    monkeypatch.setattr(backlog, "_TURN_SECONDS", 0)
+    monkeypatch.setattr(catching_up, "PATIENCE_SECONDS", 0)
+    acknowledge(site, 2, 2)
+    acknowledge(site, 1, "new")
+    assert status(site, 1).status_code == 503
+    assert status(site, 1).json()["head"] == sha("new")
+
+
+def test_processes_that_race_record_each_delivery_once_and_in_order(site, monkeypatch):
+    site.register()
+    monkeypatch.setattr(backlog, "_TURN_SECONDS", 0)
+    numbers = random.Random(1).choices(range(1, 9), k=16)
+    for number in numbers:
+        backlog.accept(site.context, Delivery(str(number), "pull_request", pushed(number, number)))
+    with Context(site.context.settings) as other, ThreadPoolExecutor() as pool:
+        list(pool.map(backlog.record_all, [site.context, other] * 2))
+    assert recorded(site, DeliveryRow.guid) == list(dict.fromkeys(map(str, numbers)))
+    assert backlog.newest(site.context) is None
+
+
+def failing_on(monkeypatch, number, statement):
+    real = recording.record_delivered
+
+    def record(session, repository, event, bots):
+        real(session, repository, event, bots)
+        if event.pull_request.number == number:
+            session.execute(text(statement))
+
+    monkeypatch.setattr(recording, "record_delivered", record)
+
+
+def test_one_that_cannot_be_recorded_holds_up_no_other_and_leaves_no_pass(site, monkeypatch):
+    site.qualify(1)
+    with monkeypatch.context() as patch:
+        failing_on(patch, 1, "SELECT 1 / 0")
+        acknowledge(site, 1, "new")
+        acknowledge(site, 2, 2)
+        assert status(site, 2).json()["state"] == "queued"
+    assert recorded(site) == ["failed: DataError", "recorded"]
+    document = status(site, 1).json()
+    assert (document["verdict"], document["ready"]) == ("inconclusive", False)
+    assert "could not be recorded" in document["reasons"][0]["message"]
+    acknowledge(site, 1, "new")
+    document = status(site, 1).json()
+    assert (document["state"], document["head"]) == ("queued", sha("new"))
+
+
+def test_an_outage_is_not_blamed_on_the_delivery(site, monkeypatch):
+    site.register()
+    acknowledge(site, 1, 1)
+    with monkeypatch.context() as patch, pytest.raises(DatabaseFaultError):  # noqa: PT012
+        failing_on(patch, 1, "SELECT pg_terminate_backend(pg_backend_pid())")
+        backlog.record_all(site.context)
+    backlog.record_all(site.context)
+    assert recorded(site) == ["recorded"]
