@@ -24,7 +24,7 @@ from stackqual.store import pulls, qualifications, repositories
 from stackqual.store.tables import QualificationRow
 
 REPO = "acme/widgets"
-_POLICY = files("stackqual").joinpath("demo/sample/main/stackqual.toml").read_text()
+POLICY = files("stackqual").joinpath("demo/sample/main/stackqual.toml").read_text()
 _LOG_LINE = b"[ 12%] Building CXX object lib/Target/AMDGPU/CMakeFiles/x.dir/y.cpp.o\n"
 _ERROR = "src/0.py:12:3: error: no scratch register"
 
@@ -33,7 +33,7 @@ def fill_with_pulls(context: Context, count: int, depth: int) -> None:
     """The first ``depth`` are one chain and the rest chains of five. One in seven fails."""
     with context.database.write() as session:
         repository = repositories.save(session, REPO, local=False, url="", default_branch="main")
-        repositories.set_target(session, repository.id, "main", _sha("base"))
+        repositories.set_target(session, repository.id, "main", sha("base"))
         for number in range(1, count + 1):
             bottom = 1 if number <= depth else number - (number - depth - 1) % 5
             pull = Pull(
@@ -44,11 +44,14 @@ def fill_with_pulls(context: Context, count: int, depth: int) -> None:
                 author=f"dev-{number % 40}",
                 base_branch="main",
                 head_branch=f"topic-{number}",
-                head=_sha(number),
+                head=sha(number),
             )
-            row, stack = pulls.save(session, repository.id, None, pull), _stack(pull, bottom)
-            policy = PolicyFile(name="stackqual.toml", text=_POLICY)
-            inputs, judged = Inputs(stack=stack, base_tree=_sha(0), policy=policy), _judged(number)
+            row, stack = pulls.save(session, repository.id, None, pull), stack_of(pull, bottom)
+            policy = PolicyFile(name="stackqual.toml", text=POLICY)
+            inputs, judged = (
+                Inputs(stack=stack, base_tree=sha(0), policy=policy),
+                judgement_of(number),
+            )
             session.add(
                 QualificationRow(
                     pull=row,
@@ -86,7 +89,7 @@ def fill_with_items(context: Context, count: int, log_bytes: int) -> str:
                 candidate=(Observation(Status.FAILED, message, log=log, seconds=0.1),) * 2,
             )
         )
-    failed, counts = _judged(7), Counts(total=count, regressed=count)
+    failed, counts = judgement_of(7), Counts(total=count, regressed=count)
     gates = (failed.gates[0].model_copy(update={"counts": counts}), *failed.gates[1:])
     judged = failed.model_copy(update={"gates": gates, "items": {"corpus": items}})
     with context.database.write() as session:
@@ -122,15 +125,15 @@ def fill_with_diff(context: Context, folder: Path, count: int, text_lines: int) 
         refresh(context)
 
 
-def _sha(name: object) -> str:
+def sha(name: object) -> str:
     return hashlib.sha1(str(name).encode()).hexdigest()
 
 
-def _stack(pull: Pull, bottom: int) -> Stack:
+def stack_of(pull: Pull, bottom: int) -> Stack:
     below = [
         Prerequisite(
             pull=f"{REPO}#{n}",
-            head=_sha(n),
+            head=sha(n),
             source="text",
             merged=False,
             needed_by=(f"{REPO}#{n + 1}",),
@@ -141,18 +144,18 @@ def _stack(pull: Pull, bottom: int) -> Stack:
         **pull.model_dump(include={"repo", "number", "title", "draft", "head"}),
         pull=pull.name,
         target="main",
-        base=_sha("base"),
+        base=sha("base"),
         own_commits=(pull.head,),
-        baseline=Composed(commit=_sha("baseline"), tree=_sha("before")),
-        candidate=Composed(commit=_sha("candidate"), tree=_sha("after")),
+        baseline=Composed(commit=sha("baseline"), tree=sha("before")),
+        candidate=Composed(commit=sha("candidate"), tree=sha("after")),
         changes=[Change(path=f"src/{n}.py", status="modified") for n in range(5)],
-        change=_sha(pull.name),
+        change=sha(pull.name),
         prerequisites=below,
         layers=[Layer(one.pull, one.head, one.head) for one in below],
     )
 
 
-def _judged(number: int) -> Judgement:
+def judgement_of(number: int) -> Judgement:
     verdict, cost = "pass" if number % 7 else "fail", Cost(seconds=number / 7, peak_memory=10**7)
     costliest = [
         ItemCost(path=f"kernels/gemm_{n}.hsaco", cell={}, baseline=cost, candidate=cost)
