@@ -21,7 +21,7 @@ def doctor(
     as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
     home: Home = None,
 ) -> None:
-    """Check the credentials, permissions, webhook, sign-in, git, home folder and sandbox."""
+    """Check this machine, the stores, a fleet's processes, GitHub's access and sign-in."""
     from stackqual.services.doctor import examine
     from stackqual.services.doctor.findings import problem
     from stackqual.settings import load_settings

@@ -15,7 +15,7 @@ from stackqual.domain.records import Record
 from stackqual.services.awaited import OtherHeadError
 from stackqual.web.dashboard.rendering import render
 
-_FOR_PROGRAMS = ("/api/", "/webhooks/", "/healthz", "/metrics", "/openapi.json")
+_FOR_PROGRAMS = ("/api/", "/webhooks/", "/healthz", "/readyz", "/metrics", "/openapi.json")
 _NOTHING_HERE = "There is nothing at this address."
 _CODES = {
     400: "bad_request",

@@ -1,20 +1,22 @@
 """For whoever runs the service: is it up, and how is it doing?"""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from stackqual.domain.errors import MachineFaultError
 from stackqual.domain.records import Record
 from stackqual.domain.reports import State, Verdict
-from stackqual.services.views.gauges import Gauges, check_database, gauges
+from stackqual.services import health
+from stackqual.services.views.gauges import Gauges, ServiceGauges, gauges
 from stackqual.web.access import Asking
-from stackqual.web.errors import ErrorBody
-from stackqual.web.parameters import AppContext
+from stackqual.web.parameters import PlainContext
 
 router = APIRouter(tags=["operations"])
 
@@ -25,15 +27,45 @@ class Health(Record):
     status: Literal["ok"]
 
 
-@router.get("/healthz", responses={503: {"model": ErrorBody}})
-def get_health(context: AppContext) -> Health:
-    """Whether the service can read its database."""
-    check_database(context)
+class Readiness(Record):
+    ready: bool
+    """Whether the database and the blob store work. The web serves without the other parts."""
+    parts: dict[str, bool]
+    """Whether each works. Anyone may ask, so the causes are for `stackqual doctor` to give."""
+
+
+@router.get("/healthz")
+async def get_health() -> Health:
+    """The process is alive. It asks nothing else, since a restart would mend nothing else."""
     return Health(status="ok")
 
 
+@router.get("/readyz", responses={503: {"model": Readiness}})
+def get_readiness(context: PlainContext, response: Response) -> Readiness:
+    """Whether this process can serve, and how the other parts are."""
+    has_database = _works(partial(health.check_database, context))
+    parts = {
+        "database": has_database,
+        "blobs": _works(partial(health.check_blobs, context)),
+        "broker": _works(partial(health.check_broker, context.settings)),
+        "scheduler": has_database and _works(partial(health.check_scheduler, context)),
+        "workers": has_database and _works(partial(health.check_workers, context)),
+    }
+    ready = parts["database"] and parts["blobs"]
+    response.status_code = 200 if ready else 503
+    return Readiness(ready=ready, parts=parts)
+
+
+def _works(check: Callable[[], str]) -> bool:
+    try:
+        check()
+    except (MachineFaultError, OSError):
+        return False
+    return True
+
+
 @router.get("/metrics", response_class=PlainTextResponse)
-def get_metrics(context: AppContext, access: Asking) -> PlainTextResponse:
+def get_metrics(context: PlainContext, access: Asking) -> PlainTextResponse:
     """In Prometheus's text format. It counts only what the caller can read."""
     text = generate_latest(_Snapshot(gauges(context, access.readable())))
     return PlainTextResponse(text, media_type="text/plain; version=0.0.4")
@@ -52,14 +84,26 @@ class _Snapshot(Collector):
             "unresolved_pulls", "Pulls whose stack is to be resolved", found.unresolved_pulls
         )
         yield _gauge("runs_remaining", "Runs that queued jobs still owe", found.runs_remaining)
-        if found.deliveries is not None:
-            yield _gauge("deliveries", "Stored webhook deliveries", found.deliveries)
+        yield _gauge("queue_age_seconds", "How long the oldest job has waited", found.queue_age)
         yield _labelled("jobs", "Jobs in the queue", "state", found.jobs)
         standings = {name.value: found.qualifications[name] for name in _STANDINGS}
         yield _labelled("qualifications", "Qualifications not superseded", "standing", standings)
+        if found.service:
+            yield from _of_service(found.service)
 
 
-def _gauge(name: str, meaning: str, value: int) -> Metric:
+def _of_service(found: ServiceGauges) -> Iterator[Metric]:
+    yield _gauge("deliveries", "Stored webhook deliveries", found.deliveries)
+    yield _gauge("backlog", "Deliveries that are still to be recorded", found.backlog)
+    yield _labelled("workers", "Workers", "state", found.workers)
+    yield _gauge("slots", "Slots of the workers that take jobs", found.slots)
+    yield _labelled("label_workers", "Workers that take jobs, by label", "label", found.labels)
+    yield _labelled("leases", "Leases on jobs", "state", found.leases)
+    if found.sweep_age is not None:
+        yield _gauge("sweep_age_seconds", "Time since the last sweep", found.sweep_age)
+
+
+def _gauge(name: str, meaning: str, value: float) -> Metric:
     return GaugeMetricFamily(f"stackqual_{name}", meaning, value)
 
 

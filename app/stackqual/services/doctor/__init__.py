@@ -8,7 +8,8 @@ from sqlalchemy import func, select
 from stackqual.domain.errors import MachineFaultError, StackqualError
 from stackqual.github.client import GitHub
 from stackqual.services.context import Context
-from stackqual.services.doctor import credentials, machine, repositories, serving
+from stackqual.services.deployment import check_service
+from stackqual.services.doctor import credentials, machine, parts, repositories, serving
 from stackqual.services.doctor.findings import Finding, problem, warning
 from stackqual.settings import Settings
 from stackqual.store.tables import DeliveryRow, RepositoryRow
@@ -21,19 +22,27 @@ def examine(settings: Settings, probe: Callable[[Settings], str | None]) -> Iter
     yield machine.git_version()
     is_set = any(getattr(settings, name) for name in _CREDENTIALS)
     anonymous = settings.model_copy(update=dict.fromkeys(_CREDENTIALS))
+    try:
+        if settings.broker_url:
+            check_service(settings)
+    except StackqualError as error:
+        yield problem("settings", str(error), "Correct that; `serve` refuses to start.")
     with ExitStack() as stack:
         context, rows, delivered = None, [], None
         try:
             context = stack.enter_context(Context(anonymous))
         except (StackqualError, MachineFaultError) as error:
-            yield problem("home", str(error), "Set STACKQUAL_HOME to a folder that you can write.")
+            yield _unopened(settings, error)
         else:
             yield machine.home(settings.home)
             yield machine.sandbox(settings, probe)
+            yield from parts.stores(context)
+            yield from parts.processes(context)
             with context.database.read() as session:
                 query = select(RepositoryRow).filter_by(local=False).order_by(RepositoryRow.key)
                 rows = list(session.scalars(query))
                 delivered = session.scalar(select(func.max(DeliveryRow.received_at)))
+        yield from parts.broker(settings)
 
         github = None
         try:
@@ -57,3 +66,11 @@ def examine(settings: Settings, probe: Callable[[Settings], str | None]) -> Iter
             if github:
                 yield from repositories.access(settings, github, row.name)
             yield from repositories.fetching(context, row)
+
+
+def _unopened(settings: Settings, error: Exception) -> Finding:
+    if "STACKQUAL_BLOB_URL" in str(error):
+        return problem("blob store", str(error), "Correct it, and run this again.")
+    if settings.database_url and not isinstance(error.__cause__, OSError):
+        return problem("database", str(error), "Check STACKQUAL_DATABASE_URL and the server.")
+    return problem("home", str(error), "Set STACKQUAL_HOME to a folder that you can write.")

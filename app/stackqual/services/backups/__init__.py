@@ -1,0 +1,1 @@
+"""Backups of the database, the mirrors and the blobs, and restoring them."""
