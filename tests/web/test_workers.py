@@ -13,7 +13,7 @@ from stackqual.domain.reports import Outcome
 from stackqual.services import leases
 from stackqual.services.sweep import clear_up_after
 from stackqual.services.workers import Identity, report
-from stackqual.store import jobs
+from stackqual.store import evidence, jobs
 from stackqual.store.columns import now
 from stackqual.store.tables import JobRow, QualificationRow
 from stackqual.store.tables.workers import WorkerRow
@@ -49,7 +49,7 @@ def claim(site, seconds_ago=0):
 
 def finish(site, claimed, status=Status.OK):
     results = [(task.key, attempt, Observation(status)) for task, attempt in claimed.todo]
-    leases.end(site.context, claimed, results, 0, None)
+    leases.end(site.context, claimed, results)
 
 
 def live(site, id):
@@ -58,16 +58,19 @@ def live(site, id):
 
 def test_time_remaining_follows_the_rate_and_leaves_out_what_was_known(site):
     id = queue(site, 1, want("corpus", 500))
+    runs = [(f"{n:04x}", 1, Observation(Status.OK)) for n in range(300)]
+    with site.context.database.write() as session:
+        evidence.append(session, want("corpus").job.recipe.key, runs[:200])
     claimed = claim(site, 1000)
     assert live(site, id)["seconds_left"] is None
-    leases.heartbeat(site.context, claimed.lease, [], 200, todo=300, tail="$ tool")
+    leases.heartbeat(site.context, claimed, runs[200:], tail="$ tool")
     found = live(site, id)
     [step] = found["steps"]
     assert (step["done"], step["total"], step["basis"]) == (300, 500, "rate")
     assert step["tails"][0]["text"] == "$ tool"
     assert found["seconds_left"] == pytest.approx(2000, rel=0.1)
 
-    leases.end(site.context, claimed, [], 200, None)
+    leases.end(site.context, claimed, after=100)
     [step] = live(site, id)["steps"]
     assert (step["state"], step["tails"], step["seconds_left"]) == ("waiting", [], None)
     assert live(site, site.qualify(2))["active"] is False
@@ -151,7 +154,7 @@ def test_a_draining_worker_claims_nothing_until_it_is_resumed(site):
 def test_strangers_see_no_host_and_nothing_of_a_private_job(hosted):
     report(hosted.context, WORKER)
     queue(hosted, 1, want("<i>unit</i>"), want("bench", labels=("mi999",)))
-    leases.heartbeat(hosted.context, claim(hosted).lease, [], 1, tail="<b>secret</b>")
+    leases.heartbeat(hosted.context, claim(hosted), tail="<b>secret</b>")
     hosted.github.private = True
     hosted.make_private()
     of_jobs, of_machines = [REPO, "unit", "bench", "mi999", "secret"], ["rack7", "fpga", "9.8.7"]

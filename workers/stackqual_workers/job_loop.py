@@ -1,64 +1,141 @@
-"""Claims jobs one after another, and keeps each one's lease while it runs."""
+"""Claims jobs one after another, and carries each out under its lease."""
 
 import errno
 import logging
 import threading
-from collections import deque
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 
-from stackqual.domain.errors import MachineFaultError
+from stackqual.domain.errors import MachineFaultError, MismatchError, OutageError
 from stackqual.domain.facts import Fault
-from stackqual.domain.jobs import Task
-from stackqual.domain.observations import Observation
+from stackqual.domain.jobs import GateRecipe
+from stackqual.domain.placement import Decline, Post
 from stackqual.services import leases
 from stackqual.services.context import Context
-from stackqual.store.evidence import Result
-from stackqual_workers.executors.dispatch import execute
+from stackqual.store.database import DatabaseFaultError
+from stackqual.store.leases import Setback
+from stackqual_workers.executors.survey import verify_files
 from stackqual_workers.machine import Machine
+from stackqual_workers.shift import Shift
 from stackqual_workers.workspace import CancelledError, Workspace
 
 log = logging.getLogger(__name__)
-HEARTBEAT_SECONDS = 1.0
+_STAND_BACK_SECONDS = 1.5
+"""A broken worker is free again at once, and would use up the tries that a sound one could have."""
 
 
 class JobLoop:
     """Any number of threads may ``work`` at once."""
 
-    def __init__(self, context: Context, machine: Machine, run: str, holder: str) -> None:
+    def __init__(
+        self, context: Context, machine: Machine, run: str, holder: str, post: Post = Post.EMBEDDED
+    ) -> None:
         self._context, self._machine, self._run, self._holder = context, machine, run, holder
-        self._stopping = False
+        self._post = post
+        self._draining, self._stopping = False, threading.Event()
+        self._claiming = threading.Lock()
+        self._shifts: set[Shift] = set()
         self._busy: set[Workspace] = set()
+        self._said_away = False
+
+    @property
+    def idle(self) -> bool:
+        return not self._claiming.locked() and not self._shifts
 
     def work(self) -> None:
-        while not self._stopping and (
-            claim := leases.claim(self._context, self._run, self._holder)
-        ):
-            shift, fault = _Shift(self._context, claim), None
-            try:
-                with self._workspace() as workspace, shift.heartbeats(workspace):
-                    shift.execute(workspace)
-            except CancelledError:
-                pass
-            except Exception as error:
-                if not isinstance(error, MachineFaultError | OSError):
-                    log.exception("Job %s broke", claim.lease.digest)
-                fault = _fault(error)
-            leases.end(self._context, claim, list(shift.results), shift.left, fault)
+        """Until there is no job for it, no slot for one, or no database."""
+        try:
+            while shift := self._claim():
+                try:
+                    self._serve(shift)
+                finally:
+                    self._shifts.discard(shift)
+        except DatabaseFaultError as error:
+            if self._context.database.fault:
+                raise
+            if not self._said_away:
+                log.warning("%s", error)
+            self._said_away = True
+
+    def drain(self) -> None:
+        """Finish what is in hand, and take nothing more."""
+        self._draining = True
 
     def stop(self) -> None:
         """Kill what is running. The jobs go back to the queue with the results they have."""
-        self._stopping = True
+        self._draining = True
+        self._stopping.set()
         for workspace in list(self._busy):
             workspace.cancel()
 
+    def _claim(self) -> Shift | None:
+        context, run, holder = self._context, self._run, self._holder
+        with self._claiming:
+            # By itself, a process may as well hold jobs that take turns at its slots.
+            held = list(self._shifts) if self._post is Post.WORKER else []
+            if self._draining or sum(shift.demand for shift in held) >= context.settings.slots:
+                return None
+            claim = leases.claim(context, run, holder, self._post, busy=bool(held))
+            self._said_away = False
+            if claim is None:
+                return None
+            should_give_way = partial(leases.should_give_way, context, claim, run, holder)
+            self._shifts.add(
+                shift := Shift(context, claim, lambda: self._draining, should_give_way)
+            )
+            return shift
+
+    def _serve(self, shift: Shift) -> None:
+        lease, began = shift.claim.lease, time.monotonic()
+        name = f"{lease.digest[:12]} ({lease.job.recipe.action})"
+        log.info("Claimed job %s", name)
+        why = self._carry_out(shift)
+        shift.end(why, self._stopping.is_set)
+        if isinstance(why, Decline):
+            log.info("Declined job %s: %s", name, why.why)
+        elif why:
+            log.info("Job %s met a fault: %s", name, why.fault.message)
+            if why.kind == "fault" and self._post is Post.WORKER:
+                self._stopping.wait(_STAND_BACK_SECONDS)
+        else:
+            seconds = time.monotonic() - began
+            log.info("Left job %s after %.1f s; results: %d", name, seconds, shift.finished)
+
+    def _carry_out(self, shift: Shift) -> Setback | Decline | None:
+        job, in_fleet = shift.claim.lease.job, self._post is Post.WORKER
+        machine = self._machine
+        if in_fleet:
+            machine = replace(machine, trees_in_use=lambda: shift.claim.trees)
+        try:
+            with self._workspace(machine) as workspace, shift.heartbeats(workspace):
+                if in_fleet:
+                    verify_files(job)
+                # A gate takes slots for itself, as it goes.
+                counts = in_fleet and not isinstance(job.recipe, GateRecipe)
+                slot = machine.slots().taken(lambda: not workspace.cancelled.is_set())
+                with slot if counts else nullcontext(True) as taken:
+                    if taken:
+                        shift.execute(workspace)
+        except CancelledError:
+            pass
+        except Exception as error:
+            if in_fleet and isinstance(error, MismatchError):
+                return Decline(why=_fault(error).message, differs=error.differs)
+            if not isinstance(error, MachineFaultError | OSError):
+                log.exception("Job %s broke", job.digest)
+            away = isinstance(error, OutageError | DatabaseFaultError)
+            return Setback("outage" if away else "fault", _fault(error))
+        return None
+
     @contextmanager
-    def _workspace(self) -> Iterator[Workspace]:
-        with Workspace(self._machine) as workspace:
+    def _workspace(self, machine: Machine) -> Iterator[Workspace]:
+        with Workspace(machine) as workspace:
             self._busy.add(workspace)
             try:
-                if self._stopping:
+                if self._stopping.is_set():
                     raise CancelledError
                 yield workspace
             except MachineFaultError as error:
@@ -72,54 +149,3 @@ def _fault(error: Exception) -> Fault:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return Fault(message="the disk is full")
     return Fault(message=str(error).encode(errors="replace").decode() or repr(error))
-
-
-class _Shift:
-    """One claim of one job."""
-
-    def __init__(self, context: Context, claim: leases.Claim) -> None:
-        self._context, self._claim = context, claim
-        self.results: deque[Result] = deque()
-        self._flushed = 0
-
-    @property
-    def left(self) -> int:
-        return len(self._claim.todo) - self._flushed - len(self.results)
-
-    def execute(self, workspace: Workspace) -> None:
-        if self._claim.todo:
-            execute(self._claim.lease.job.recipe, self._claim.todo, workspace, self._report)
-
-    @contextmanager
-    def heartbeats(self, workspace: Workspace) -> Iterator[None]:
-        ended = threading.Event()
-
-        def beat() -> None:
-            try:
-                while not ended.wait(HEARTBEAT_SECONDS):
-                    if not self._flush(workspace.tail()):
-                        workspace.cancel()
-            except Exception as error:
-                # With no heartbeat the lease runs out, and another worker takes the job.
-                if not isinstance(error, MachineFaultError):
-                    log.exception("The heartbeat of job %s failed", self._claim.lease.digest)
-                workspace.cancel()
-
-        thread = threading.Thread(target=beat, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            ended.set()
-            thread.join()
-
-    def _report(self, task: Task, attempt: int, observation: Observation) -> None:
-        if rerun := self._claim.lease.job.goal.rerun:
-            observation = replace(observation, rerun=rerun)
-        self.results.append((task.key, attempt, observation))
-
-    def _flush(self, tail: str | None) -> bool:
-        results = [self.results.popleft() for _ in range(len(self.results))]
-        self._flushed += len(results)
-        lease, todo = self._claim.lease, len(self._claim.todo)
-        return leases.heartbeat(self._context, lease, results, self.left, todo=todo, tail=tail)

@@ -24,6 +24,8 @@ class Toolchain(Record):
     env: dict[str, str]
     worker: tuple[str, ...]
     network: bool = False
+    borrowed: bool = False
+    """Its first fingerprint is that of a build made on other workers, and may fail on these."""
 
     @cached_property
     def key(self) -> str:
@@ -34,6 +36,8 @@ class Environment(Record):
     toolchain: Toolchain
     fingerprint: str
     sandboxed: bool = False
+    found: tuple[str, ...] = ()
+    """Those of the toolchain's programs that are there."""
 
 
 class Checkout(Record):

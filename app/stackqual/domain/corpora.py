@@ -42,6 +42,7 @@ class Item:
     sha256: str
     source: str | None = None
     """The file's URI on the workers. Without one, the content is in the blob store."""
+    size: int = 0
 
 
 LISTING = TypeAdapter(list[Item])

@@ -91,11 +91,20 @@ class Rerun(Record):
         )
 
 
+class Resurvey(Record):
+    """No worker is left with the environment that a toolchain had, so this one's takes over."""
+
+    toolchain: str
+    worker: str
+    token: str
+
+
 class Requests(Record):
     """What people have asked of a qualification since it opened."""
 
     survey: str
     """A new token makes the workers' environment and corpora be looked at again."""
+    resurveys: tuple[Resurvey, ...] = ()
     reruns: dict[str, str] = Field(default_factory=dict)
     """A token for each gate that must be run once more."""
     rebuild: str | None = None

@@ -29,6 +29,9 @@ class SurveyRecipe(_KeyedOnAll):
     action: Literal["survey"] = "survey"
     token: str
     toolchains: tuple[Toolchain, ...]
+    repo: str = ""
+    outsiders: bool = False
+    """It goes to a worker with a sandbox, and so shares no answer with one that need not."""
 
 
 class ListRecipe(_KeyedOnAll):

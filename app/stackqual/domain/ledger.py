@@ -25,6 +25,10 @@ class Want:
     """The gate or build that wants it."""
     full: bool
     """Full gates yield to everything else."""
+    alone: bool = False
+    """It needs a worker to itself."""
+    pinned: str | None = None
+    """The worker that is to take it."""
 
 
 @dataclass
@@ -49,6 +53,10 @@ class Ledger:
     worker: tuple[str, ...] = ()
     rerun: str | None = None
     full: bool = False
+    alone: bool = False
+    pinned: str | None = None
+    hosts: set[str] = field(default_factory=set)
+    """Collects where the results that were asked about came from."""
     asked: int = 0
     """How many runs were asked about, for progress."""
     faults: list[Fault] = field(default_factory=list)
@@ -65,7 +73,9 @@ class Ledger:
             for task in batch:
                 attempts = known.get(task.key, {})
                 if goal.next_attempt(attempts) is None:
-                    gathered.runs[task.key] = [attempts[n] for n in sorted(attempts)]
+                    runs = gathered.runs[task.key] = [attempts[n] for n in sorted(attempts)]
+                    for run in runs:
+                        self.hosts.add(run.host)
                 else:
                     complete = False
             if complete:
@@ -76,7 +86,8 @@ class Ledger:
                 self.faults.append(fault)
             else:
                 gathered.pending = True
-                self.wants.setdefault(job.digest, Want(job, self.purpose, self.full))
+                want = Want(job, self.purpose, self.full, self.alone, self.pinned)
+                self.wants.setdefault(job.digest, want)
         return gathered
 
 

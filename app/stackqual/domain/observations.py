@@ -36,6 +36,8 @@ class Observation:
     detail: Mapping[str, Any] = field(default_factory=dict)
     rerun: str | None = None
     """The rerun request that this attempt answers."""
+    host: str = field(default="", compare=False)
+    """Where it ran. It keys nothing."""
 
     @property
     def ok(self) -> bool:

@@ -1,5 +1,6 @@
 """What must be known before a gate can start: the environment, the builds and the corpus."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -45,21 +46,30 @@ class Preparation:
         self.policy = policy
         self.gates = gates
         self.wants = wants
-        self._surveyed: dict[EnvironmentReport, None] = {}
+        self._surveyed: dict[str, EnvironmentReport] = {}
+        self._hosts: dict[str, set[str]] = defaultdict(set)
 
     @property
     def environments(self) -> tuple[EnvironmentReport, ...]:
         """Those that were asked about and are known. One that printed nothing may add nothing."""
-        telling = {(seen.host, seen.sandboxed) for seen in self._surveyed if seen.fingerprint}
-        return tuple(
-            seen
-            for seen in self._surveyed
-            if seen.fingerprint or (seen.host, seen.sandboxed) not in telling
-        )
+        every = self._surveyed.values()
+        merged: dict[tuple[str, bool, tuple[str, ...]], EnvironmentReport] = {}
+        telling = {(seen.host, seen.sandboxed): seen for seen in every if seen.fingerprint}
+        for toolchain, seen in self._surveyed.items():
+            shown = seen if seen.fingerprint else telling.get((seen.host, seen.sandboxed), seen)
+            so_far = merged.get(key := (shown.host, shown.sandboxed, shown.fingerprint), shown)
+            tools, hosts = {*so_far.tools, *seen.tools}, {*so_far.ran_on, *self._hosts[toolchain]}
+            more = {"tools": tuple(sorted(tools)), "ran_on": tuple(sorted(hosts - {""}))}
+            merged[key] = so_far.model_copy(update=more)
+        return tuple(merged.values())
 
     @property
     def sandboxed(self) -> bool | None:
-        return all(seen.sandboxed for seen in self._surveyed) if self._surveyed else None
+        return all(seen.sandboxed for seen in self._surveyed.values()) if self._surveyed else None
+
+    def hosts(self, environment: Environment) -> set[str]:
+        """For a ledger to add to."""
+        return self._hosts[environment.toolchain.key]
 
     def environment(self, gate: Gate) -> Answer[Environment]:
         if gate.attested:  # It runs nowhere.
@@ -111,6 +121,8 @@ class Preparation:
     def _made(self, name: str, build: Build, checkout: Checkout) -> Answer[Built]:
         recipe = BuildRecipe(checkout=checkout)
         ledger = Ledger(self.facts, self.wants, f"build {name}", build.worker)
+        assert checkout.environment is not None
+        ledger.hosts = self.hosts(checkout.environment)
         made = ledger.gather(recipe)
         if made.whole and not made.whole[-1].ok:
             # A compile error is taken at its word; a time-out or a crash may be the machine's.
@@ -139,16 +151,23 @@ class Preparation:
             for other in every
             if (other.worker, other.fingerprints) == (toolchain.worker, toolchain.fingerprints)
         }
+        requests, outsiders = self.facts.requests, self.facts.inputs.stack.outsiders
+        anew = next((one for one in reversed(requests.resurveys) if one.toolchain in alike), None)
         recipe = SurveyRecipe(
-            token=self.facts.requests.survey, toolchains=tuple(alike[key] for key in sorted(alike))
+            token=requests.survey + (anew.token if anew else ""),
+            toolchains=tuple(alike[key] for key in sorted(alike)),
+            repo=self.facts.inputs.stack.repo,
+            outsiders=bool(outsiders),
         )
-        survey = Ledger(self.facts, self.wants, "environment", toolchain.worker).gather(recipe)
+        ledger = Ledger(self.facts, self.wants, "environment", toolchain.worker)
+        ledger.pinned = anew.worker if anew else None
+        survey = ledger.gather(recipe)
         if not survey.whole:
             return Answer(fault=survey.fault)
         found = survey.whole[0].detail
         seen = EnvironmentReport.model_validate(found.get("reports", {}).get(toolchain.key, {}))
-        self._surveyed[seen] = None
-        if not seen.sandboxed and (outsiders := self.facts.inputs.stack.outsiders):
+        self._surveyed[toolchain.key] = seen
+        if not seen.sandboxed and outsiders:
             message = (
                 f"the code of {listed([outsider.pull for outsider in outsiders])} is from outside "
                 "the team and runs only in a sandbox, but the worker is not sandboxed"
@@ -156,22 +175,26 @@ class Preparation:
             return Answer(
                 fault=Fault(message=": ".join(filter(None, [message, seen.unsandboxed_because])))
             )
-        fingerprint = found[toolchain.key]
         return Answer(
-            Environment(toolchain=toolchain, fingerprint=fingerprint, sandboxed=seen.sandboxed)
+            Environment(
+                toolchain=toolchain,
+                fingerprint=found[toolchain.key],
+                sandboxed=seen.sandboxed,
+                found=found.get("found", {}).get(toolchain.key, ()),
+            )
         )
 
     def _gate_toolchain(self, gate: Gate) -> Toolchain:
         name = self.policy.build_of(gate)
-        fingerprint = self.policy.builds[name].fingerprint if name else None
-        return _toolchain(gate, gate.commands.values(), fingerprint)
+        return _toolchain(gate, gate.commands.values(), self.policy.builds[name] if name else None)
 
 
 def _build_toolchain(build: Build) -> Toolchain:
     return _toolchain(build, [build.run], None)
 
 
-def _toolchain(limits: Limits, commands: Iterable[Command], of_build: Command | None) -> Toolchain:
+def _toolchain(limits: Limits, commands: Iterable[Command], build: Build | None) -> Toolchain:
+    of_build = build.fingerprint if build else None
     names = sorted({name for command in commands for name in programs(command)})
     return Toolchain(
         fingerprints=tuple(filter(None, [of_build, limits.fingerprint])),
@@ -179,4 +202,5 @@ def _toolchain(limits: Limits, commands: Iterable[Command], of_build: Command | 
         env=limits.env,
         worker=limits.worker,
         network=limits.network,
+        borrowed=bool(build and of_build and set(build.worker) != set(limits.worker)),
     )

@@ -133,6 +133,12 @@ class EnvironmentReport(Record):
     unsandboxed_because: str | None = None
     fingerprint: tuple[str, ...] = ()
     """The first lines that the fingerprint commands printed."""
+    tools: tuple[str, ...] = ()
+    """The programs that the commands name, each with the start of its SHA-256."""
+    system: str = ""
+    """The operating system's version, and stackqual's."""
+    ran_on: tuple[str, ...] = ()
+    """The hosts that the results came from. ``host`` is the one that was surveyed."""
 
 
 WHOLE_RUN = "(the whole run)"

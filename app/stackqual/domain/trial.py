@@ -84,10 +84,12 @@ def trial_of(prepare: Preparation, name: str) -> Trial | None:
         return None
     items = prepare.items(gate.corpus_name, gate.worker).value if gate.corpus_name else None
     rerun = facts.requests.reruns.get(name)
+    ledger = Ledger(facts, prepare.wants, name, gate.worker, rerun, gate.stage == "full")
+    ledger.alone, ledger.hosts = gate.measures_time, prepare.hosts(environment)
     return Trial(
         name=name,
         gate=gate,
-        ledger=Ledger(facts, prepare.wants, name, gate.worker, rerun, gate.stage == "full"),
+        ledger=ledger,
         environment=environment,
         candidate=candidate,
         baseline=baseline,
@@ -132,7 +134,7 @@ def outcome_of(reasons: Sequence[Reason]) -> Outcome:
 
 def fault_reason(fault: Fault, what: str, gate: str | None = None) -> Reason:
     next_step = (
-        "Start a worker with those labels, then rerun."
+        "Start a worker that can take it. The service then goes on by itself; a check is run again."
         if fault.code is Code.NO_WORKER
         else "Mend the machine, then rerun. Results that were already in are kept."
     )

@@ -9,8 +9,10 @@ from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from stackqual.domain.core import stopped, walk
+from stackqual.domain.errors import OutageError
 from stackqual.domain.facts import Facts, Inputs, Requests, Rerun
 from stackqual.domain.reasons import Code, Reason
+from stackqual.domain.reports import Verdict
 from stackqual.domain.reviewed import Reviewed
 from stackqual.services.context import Context, TaskName
 from stackqual.services.inputs import policy_of
@@ -24,6 +26,7 @@ from stackqual.store import (
     qualifications,
     references,
 )
+from stackqual.store.database import DatabaseFaultError
 from stackqual.store.evidence import StoredEvidence
 from stackqual.store.tables import PullRow, QualificationRow
 
@@ -55,7 +58,10 @@ def advance(context: Context, qualification: int) -> None:
     """Apply ``plan`` and ``judge`` to the facts as they are. Doing so twice changes nothing."""
     with context.database.write() as session:
         row = session.get_one(QualificationRow, qualification, with_for_update=True)
+        before = row.verdict
         wanting = _apply(context, session, row)
+    if row.verdict and row.verdict != before:
+        log.info("%s is %s (qualification %d)", row.inputs.stack.pull, row.verdict, row.id)
     context.advanced.set()
     if wanting:
         context.send(TaskName.WORK)
@@ -127,15 +133,21 @@ def dirty(session: Session, run: str) -> list[int]:
 def advance_dirty(context: Context, run: str) -> None:
     with context.database.read() as session:
         waiting = dirty(session, run)
+    outage = None
     for qualification in waiting:
         try:
             advance(context, qualification)
+        except DatabaseFaultError:
+            raise
         except Exception as error:
-            if error is context.database.fault:
-                raise
-            # Left dirty, it would fail again for ever and keep the rest waiting.
+            outage = error if isinstance(error, OutageError) else outage
             with context.database.write() as session:
-                _give_up(session, session.get_one(QualificationRow, qualification), error)
+                row = session.get_one(QualificationRow, qualification)
+                # After any other error, it would fail again for ever and keep the rest waiting.
+                if error is not outage or row.verdict == Verdict.PASS:
+                    _give_up(session, row, error)
+    if outage:
+        raise outage
 
 
 def _give_up(session: Session, row: QualificationRow, error: Exception) -> None:
@@ -147,11 +159,13 @@ def _give_up(session: Session, row: QualificationRow, error: Exception) -> None:
         next_step="See stackqual's own log, then qualify the pull again.",
     )
     _stop(session, row, reason)
+    row.dirty = isinstance(error, OutageError)  # It goes on when the store is back.
 
 
 def supersede(session: Session, row: QualificationRow, why: str) -> None:
     """Its jobs are cancelled, unless another qualification wants them."""
     row.superseded, row.dirty = True, False
+    jobs.stop_waiting(session, row.id)
     reason = Reason(
         code=Code.INCOMPLETE,
         message=f"It was stopped before it finished: {why}.",

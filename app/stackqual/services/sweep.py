@@ -1,48 +1,56 @@
 """Finds work that a lost message or a dead worker left lying, so that nothing is lost."""
 
-import json
+import logging
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
+from sqlalchemy.orm import Session
 
-from stackqual.domain.facts import Fault
-from stackqual.domain.reasons import Code
-from stackqual.domain.wording import listed
-from stackqual.services import refresh
+from stackqual.services import refresh, unserved
 from stackqual.services.advance import dirty, new_token, supersede
 from stackqual.services.context import Context, TaskName
 from stackqual.services.duties import DUTIES
-from stackqual.store import jobs, workers
-from stackqual.store.columns import now
+from stackqual.store import backlog, leases, order, workers
+from stackqual.store.columns import database_now
 from stackqual.store.qualifications import SERVICE, UNSETTLED
-from stackqual.store.tables import JobRow, QualificationRow, WantRow
+from stackqual.store.tables import LeaseRow, QualificationRow
+
+log = logging.getLogger(__name__)
+_LEASES = select(LeaseRow.job, LeaseRow.token)
+_EXPIRED = _LEASES.where(LeaseRow.expires_at < bindparam("now"))
 
 
 def sweep(context: Context, run: str) -> None:
-    labels = context.settings.labels
-    expired = jobs.leased(JobRow.expires_at < now())
     with context.database.read() as session:
-        mine = select(WantRow.job).where(WantRow.run == run)
-        unserved = select(JobRow).where(
-            JobRow.labels.in_(jobs.labels_beyond(session, labels)), JobRow.digest.in_(mine)
-        )
-        stuck = session.scalar(expired) or session.scalar(unserved)
+        now = database_now(session)
+        staff = unserved.staff_of(context, session, run, now)
+        expired = session.execute(_EXPIRED, {"now": now}).first()
+        stuck = expired or unserved.need_attention(session, staff)
     if stuck:
         with context.database.write() as session:
-            for job in session.scalars(expired).all():
-                jobs.release(session, job, Fault(message="its worker stopped answering"))
-            for job in session.scalars(unserved).all():
-                message = f"no worker has the label {listed(json.loads(job.labels))}"
-                jobs.finish(session, job, Fault(code=Code.NO_WORKER, message=message))
+            _expire(session)
+            staff = unserved.staff_of(context, session, run, database_now(session))
+            unserved.attend(session, staff)
     with context.database.read() as session:
         pending: dict[TaskName, object] = {
+            TaskName.INTAKE: run == SERVICE and backlog.newest(session),
             TaskName.REFRESH: run == SERVICE and refresh.due(session),
             TaskName.ADVANCE: dirty(session, run),
-            TaskName.WORK: jobs.waiting(session, run, labels),
+            TaskName.WORK: order.heads(session, run, database_now(session), staff.serves),
         }
         if run == SERVICE and context.github:
             pending |= {name: duty.due(context, session) for name, duty in DUTIES.items()}
     for name in filter(pending.get, pending):
         context.send(name)
+
+
+def _expire(session: Session) -> None:
+    now = database_now(session)
+    for digest, token in session.execute(_EXPIRED, {"now": now}).all():
+        # A worker that froze in its heartbeat has the lock, and must not hold up every writer.
+        held = leases.held(session, digest, token, wait=False)
+        if held and held[1].expires_at < now:
+            log.info("Worker %s lost its lease of job %s", held[1].holder, digest[:12])
+            leases.release(session, *held, now, leases.LOST)
 
 
 def clear_up_after(context: Context, process: str) -> None:
@@ -52,13 +60,17 @@ def clear_up_after(context: Context, process: str) -> None:
             select(QualificationRow).where(UNSETTLED, QualificationRow.run == process)
         ).all():
             supersede(session, row, "the check was interrupted")
-        for job in session.scalars(jobs.leased(JobRow.holder == process)).all():
-            jobs.release(session, job)
+        for digest, token in session.execute(_LEASES.where(LeaseRow.holder == process)).all():
+            if held := leases.held(session, digest, token):
+                # A worker that stops in order gives its jobs back itself, so this one died.
+                leases.release(session, *held, database_now(session), leases.LOST)
         workers.forget(session, process)
 
 
 def resume_service(context: Context) -> None:
     """The machine may have changed while the service was down, so look at it again."""
+    if unserved.is_fleet(context, SERVICE):  # Its workers say so themselves, by declining.
+        return
     token = new_token()
     with context.database.write() as session:
         query = select(QualificationRow).where(UNSETTLED, QualificationRow.run == SERVICE)

@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass
 
 from stackqual.domain.errors import NotFoundError, StackqualError
 from stackqual.services.context import Context, TaskName
-from stackqual.store import audit
-from stackqual.store.columns import now
+from stackqual.store import audit, workers
+from stackqual.store.columns import database_now
 from stackqual.store.qualifications import SERVICE
 from stackqual.store.tables.workers import WorkerRow
 
@@ -19,12 +19,18 @@ class Identity:
     slots: int
     sandboxed: bool
     version: str
+    repo: str | None = None
 
 
 def report(context: Context, worker: Identity) -> None:
     """Only the worker itself adds its row. Whether it drains is left as it is."""
-    with context.database.write() as session:
-        session.merge(WorkerRow(**asdict(worker), last_seen=now()))
+    with context.database.write(in_turn=False) as session:
+        now = database_now(session)
+        if row := session.get(WorkerRow, worker.name):
+            row.last_seen = now
+        else:
+            session.add(WorkerRow(**asdict(worker), started_at=now, last_seen=now))
+            workers.forget_the_gone(session, now)
 
 
 def set_draining(context: Context, name: str, draining: bool, by: str) -> None:
@@ -35,5 +41,6 @@ def set_draining(context: Context, name: str, draining: bool, by: str) -> None:
             raise StackqualError(f"Worker {name} belongs to a `stackqual check`; interrupt that.")
         if row.draining != draining:
             row.draining = draining
+            workers.forget_declines(session, name)  # It may have been drained to be mended.
             audit.record_in(session, None, by, "drain" if draining else "resume", name)
     context.send(TaskName.WORK)

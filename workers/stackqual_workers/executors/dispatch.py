@@ -20,18 +20,23 @@ from stackqual_workers.executors.composing import compose_trial
 from stackqual_workers.executors.gating import Report, run_gate
 from stackqual_workers.executors.listing import list_corpus
 from stackqual_workers.executors.survey import survey
+from stackqual_workers.feed import Feed
 from stackqual_workers.workspace import Workspace
 
 
 def execute(
-    recipe: Recipe, todo: Sequence[tuple[Task, int]], workspace: Workspace, report: Report
+    recipe: Recipe,
+    todo: Sequence[tuple[Task, int]],
+    workspace: Workspace,
+    report: Report,
+    feed: Feed | None = None,
 ) -> None:
-    """``todo`` has each task with the number of its attempt."""
+    """``todo`` has each task with the number of its attempt. A feed has this worker's part."""
     measures = isinstance(recipe, GateRecipe) and gate_from(recipe.settings).measures_time
     with workspace.machine.floor(workspace.pause, alone=measures):
         match recipe:
             case GateRecipe():
-                run_gate(recipe, todo, workspace, report)
+                run_gate(recipe, todo, workspace, report, Feed(todo) if feed is None else feed)
             case BuildRecipe():
                 report(*todo[0], build(recipe, workspace))
             case ListRecipe():

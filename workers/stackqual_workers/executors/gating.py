@@ -1,16 +1,15 @@
 """Runs a gate's tasks on one side, several at a time."""
 
 import time
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from stackqual.domain.builds import Artifacts, Checkout
-from stackqual.domain.errors import MachineFaultError
+from stackqual.domain.errors import MachineFaultError, OutageError
 from stackqual.domain.jobs import GateRecipe, Task
 from stackqual.domain.observations import Observation
 from stackqual.domain.records import digest
@@ -20,13 +19,13 @@ from stackqual.gates.registry import gate_from
 from stackqual_workers import artifacts, folders
 from stackqual_workers.executors.building import pool_of
 from stackqual_workers.executors.survey import verify
+from stackqual_workers.feed import MOST_IN_WAVE, Feed
 from stackqual_workers.workspace import Workspace
 
 _MOST_FAULTS = 50
 """Past this many in one try, the machine is broken and the other items need not show it."""
 _TURN_SECONDS = 0.5
 """How long a thread keeps a slot. Handing it on after each item costs more than a short item."""
-_MOST_IN_WAVE = 32
 _BATCH_RUNS, _BATCH_BYTES, _BATCH_SECONDS = 200, 32 << 20, 5
 _SAMPLED, _RERUNS_KEPT = 32, 250
 """How many of a job's first runs, and of its reruns, keep their outputs."""
@@ -35,16 +34,21 @@ Report = Callable[[Task, int, Observation], None]
 
 
 def run_gate(
-    recipe: GateRecipe, todo: Sequence[tuple[Task, int]], workspace: Workspace, report: Report
+    recipe: GateRecipe,
+    todo: Sequence[tuple[Task, int]],
+    workspace: Workspace,
+    report: Report,
+    feed: Feed,
 ) -> None:
     gate, machine = gate_from(recipe.settings), workspace.machine
     verify(recipe.environment, workspace)
     slots = machine.slots(digest(recipe.repo, recipe.settings), gate.jobs)
-    queue, threads = deque(todo), min(len(todo), gate.jobs or machine.settings.slots)
+    threads = min(len(todo), gate.jobs or machine.settings.slots)
     faults: list[Exception] = []
+    outages: list[Exception] = []
 
     def more() -> bool:
-        return bool(queue) and len(faults) < _MOST_FAULTS
+        return not outages and len(faults) < _MOST_FAULTS and bool(feed)
 
     def busy(lane: _Lane) -> bool:
         return (more() or bool(lane.held)) and not workspace.cancelled.is_set()
@@ -52,18 +56,20 @@ def run_gate(
     def attempt(step: Callable[[], None]) -> None:
         try:
             step()
+        except OutageError as error:
+            outages.append(error)
         except (MachineFaultError, OSError) as error:
             faults.append(error)
 
     def wave(lane: _Lane, size: int) -> int:
         """Run that many tasks together, and give the size for the next wave."""
+        if not (tasks := feed.take(size, threads)):
+            return size
         began = time.monotonic()
-        # Near the end, tasks are left for the other threads.
-        tasks = _take(queue, min(size, 1 + len(queue) // (2 * threads)))
         steps = [partial(attempt, partial(lane.observe, *task)) for task in tasks]
         workspace.booth(gate, trees).runner.together(steps)
         fit = int(len(tasks) * _TURN_SECONDS / (time.monotonic() - began))
-        return max(1, min(fit, 2 * size, _MOST_IN_WAVE))
+        return max(1, min(fit, 2 * size, MOST_IN_WAVE))
 
     def work(lane: _Lane) -> None:
         size = 1
@@ -77,13 +83,14 @@ def run_gate(
                         size = wave(lane, size)
 
     with ExitStack() as held:
+        report = held.enter_context(workspace.carrying(todo, report))
         trees = _trees(recipe, workspace, held, gate)
         keep = _to_keep(todo)
         lanes = [_Lane(gate, recipe, trees, workspace, report, keep) for _ in range(threads)]
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(work, lanes))
-    if faults:
-        raise faults[0]
+    if outages or faults:
+        raise (outages or faults)[0]
 
 
 class _Lane:
@@ -151,14 +158,6 @@ def _to_keep(todo: Sequence[tuple[Task, int]]) -> dict[str, Keep]:
     reruns = islice((task.key for task, attempt in todo if attempt > 1), _RERUNS_KEPT)
     sample = {task.key: Keep.SAMPLE for task, _ in todo[:_SAMPLED]}
     return sample | dict.fromkeys(reruns, Keep.RERUN)
-
-
-def _take(queue: deque[tuple[Task, int]], most: int) -> list[tuple[Task, int]]:
-    taken: list[tuple[Task, int]] = []
-    with suppress(IndexError):
-        while len(taken) < most:
-            taken.append(queue.popleft())
-    return taken
 
 
 def _trees(

@@ -61,17 +61,21 @@ def of_qualification(context: Context, id: int) -> Live:
         row = find_qualification(session, id)
         if row.judgement.state.settled:
             return Live(id=id, active=False)
-        return _live(session, row)
+        return _live(context, session, row)
 
 
 def work_of(job: JobRow) -> Work:
     left = job.size - job.done
-    if job.lease is None or job.started_at is None:
+    if job.started_at is None:
         return Work(left)
     return Work(left, job.done - job.done_at_start, (now() - job.started_at).total_seconds())
 
 
-def _live(session: Session, row: QualificationRow) -> Live:
+def tail_of(job: JobRow) -> str | None:
+    return next((lease.tail for lease in job.leases if lease.tail), None)
+
+
+def _live(context: Context, session: Session, row: QualificationRow) -> Live:
     wanted = select(WantRow.purpose, JobRow).join(JobRow).where(WantRow.qualification_id == row.id)
     jobs = defaultdict(list)
     for purpose, job in session.execute(wanted.order_by(WantRow.purpose, JobRow.digest)):
@@ -83,8 +87,8 @@ def _live(session: Session, row: QualificationRow) -> Live:
         if gate.outcome is Outcome.QUEUED and not gate.attested and name not in jobs
     ]
     spans = timings.recent(session, row.pull.repository_id, [*jobs, *upcoming])
-    any_waits = any(not any(job.lease for job in own) for own in jobs.values())
-    places = {p.job.digest: p for p in queue.places(session, row.run)} if any_waits else {}
+    any_waits = any(not any(job.running for job in own) for own in jobs.values())
+    places = {p.job.digest: p for p in queue.places(context, session, row.run)} if any_waits else {}
     steps = [
         _step(name, own, gates[name].runs if name in gates else 0, spans, places)
         for name, own in jobs.items()
@@ -112,12 +116,12 @@ def _live(session: Session, row: QualificationRow) -> Live:
 def _step(
     name: str, jobs: list[JobRow], runs: int, spans: list[Span], places: dict[str, queue.Place]
 ) -> Step:
-    running = [job for job in jobs if job.lease]
+    running = [job for job in jobs if job.running]
     total = max(runs, sum(job.size for job in jobs))
     estimate = estimates.of_step(list(map(work_of, jobs)), [s for s in spans if s.purpose == name])
     queued = (places[job.digest] for job in jobs if job.digest in places)
     first = None if running else min(queued, key=lambda place: place.position, default=None)
-    tails = [Tail(job=job.digest[:12], text=job.tail) for job in running if job.tail]
+    tails = [Tail(job=job.digest[:12], text=text) for job in running if (text := tail_of(job))]
     return Step(
         name=name,
         state="running" if running else "waiting",

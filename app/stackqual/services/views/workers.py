@@ -15,11 +15,18 @@ from stackqual.domain.records import Record
 from stackqual.services.access import Access
 from stackqual.services.exposure import is_exposed
 from stackqual.services.views import queue
-from stackqual.services.views.live import work_of
+from stackqual.services.views.live import tail_of, work_of
 from stackqual.services.views.paging import Page, Window, count
-from stackqual.store import jobs, timings, workers
+from stackqual.store import timings, workers
 from stackqual.store.qualifications import SERVICE
-from stackqual.store.tables import JobRow, PullRow, QualificationRow, RepositoryRow, WantRow
+from stackqual.store.tables import (
+    JobRow,
+    LeaseRow,
+    PullRow,
+    QualificationRow,
+    RepositoryRow,
+    WantRow,
+)
 from stackqual.store.tables.workers import WorkerRow
 
 JobState = Literal["running", "waiting"]
@@ -70,6 +77,7 @@ class JobDetail(Record):
 class Job(Record):
     state: JobState
     holder: str | None
+    """The workers that are at it."""
     started_at: datetime | None
     position: int | None = None
     """Among those that wait; 1 is next."""
@@ -85,7 +93,7 @@ def every(access: Access, window: Window) -> Page[Worker]:
     trusted = access.caller.runs_the_service or not is_exposed(access.context.settings)
     query = select(WorkerRow).order_by(WorkerRow.run, WorkerRow.started_at, WorkerRow.name)
     with access.context.database.read() as session:
-        held = Counter(session.scalars(select(JobRow.holder).where(JobRow.lease.is_not(None))))
+        held = Counter(session.scalars(select(LeaseRow.holder)))
         rows = session.scalars(window.cut(query)).all()
         found = [_worker(row, held[row.name], trusted) for row in rows]
         return window.holding(found, count(session, query))
@@ -97,10 +105,14 @@ def queued(access: Access, state: JobState | None, window: Window) -> Page[Job]:
     with access.context.database.read() as session:
         listed: list[tuple[JobRow, queue.Place | None]] = []
         if state != "waiting":
-            running = jobs.leased().order_by(JobRow.started_at, JobRow.digest)
+            running = (
+                select(JobRow).where(JobRow.running > 0).order_by(JobRow.started_at, JobRow.digest)
+            )
             listed += [(row, None) for row in session.scalars(running)]
         if state != "running":
-            listed += [(place.job, place) for place in queue.places(session, SERVICE)]
+            listed += [
+                (place.job, place) for place in queue.places(access.context, session, SERVICE)
+            ]
         shown = listed[window.offset :][: window.per_page]
         details = _details(session, [row for row, _ in shown], readable)
         found = [_job(row, place, details.get(row.digest)) for row, place in shown]
@@ -126,7 +138,7 @@ def _worker(row: WorkerRow, held: int, trusted: bool) -> Worker:
 def _job(row: JobRow, place: queue.Place | None, detail: JobDetail | None) -> Job:
     return Job(
         state="waiting" if place else "running",
-        holder=row.holder,
+        holder=", ".join(lease.holder for lease in row.leases) if row.running else None,
         started_at=row.started_at,
         position=place.position if place else None,
         cause=place.cause if place else None,
@@ -152,7 +164,7 @@ def _details(session: Session, rows: Sequence[JobRow], readable: list[int]) -> d
     details = {}
     for row in (row for row in rows if row.digest in first):
         (repository, purpose), seconds = first[row.digest], None
-        if row.lease:
+        if row.running:
             earlier = timings.recent(session, repository, [purpose])
             seconds = estimates.of_step([work_of(row)], earlier).seconds
         details[row.digest] = JobDetail(
@@ -165,6 +177,6 @@ def _details(session: Session, rows: Sequence[JobRow], readable: list[int]) -> d
             size=row.size,
             tries=row.tries,
             seconds_left=None if seconds is None else ceil(seconds),
-            tail=row.tail,
+            tail=tail_of(row) if row.running else None,
         )
     return details

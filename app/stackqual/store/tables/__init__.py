@@ -8,6 +8,7 @@ from stackqual.store.tables import (
     intake,
     outbox,
     references,
+    upkeep,
     workers,
 )
 from stackqual.store.tables.core import (
@@ -17,6 +18,7 @@ from stackqual.store.tables.core import (
     FaultRow,
     ItemRow,
     JobRow,
+    LeaseRow,
     LinkRow,
     ObservationRow,
     PullRow,
@@ -35,6 +37,7 @@ __all__ = [
     "FaultRow",
     "ItemRow",
     "JobRow",
+    "LeaseRow",
     "LinkRow",
     "ObservationRow",
     "PullRow",
@@ -51,5 +54,6 @@ __all__ = [
     "intake",
     "outbox",
     "references",
+    "upkeep",
     "workers",
 ]

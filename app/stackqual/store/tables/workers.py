@@ -5,7 +5,8 @@ from datetime import datetime
 from sqlalchemy import JSON, ForeignKey, Index
 from sqlalchemy.orm import Mapped, mapped_column
 
-from stackqual.store.columns import now
+from stackqual.domain.placement import Decline
+from stackqual.store.columns import Json, now
 from stackqual.store.tables.core import Base
 
 
@@ -13,7 +14,7 @@ class WorkerRow(Base):
     __tablename__ = "workers"
 
     name: Mapped[str] = mapped_column(primary_key=True)
-    """As in a job's ``holder``."""
+    """As in a lease's ``holder``."""
     run: Mapped[str]
     """The ``check`` that it works for, or empty for the service."""
     host: Mapped[str]
@@ -21,10 +22,35 @@ class WorkerRow(Base):
     slots: Mapped[int]
     sandboxed: Mapped[bool]
     version: Mapped[str]
+    repo: Mapped[str | None]
+    """The only repository that it works for, if its token is limited to one."""
     started_at: Mapped[datetime] = mapped_column(default=now)
     last_seen: Mapped[datetime] = mapped_column(default=now)
     draining: Mapped[bool] = mapped_column(default=False)
     """It finishes the jobs that it holds and claims no more."""
+
+
+class DeclineRow(Base):
+    """A worker that looked, and is not the machine for jobs that need this environment."""
+
+    __tablename__ = "declines"
+
+    worker: Mapped[str] = mapped_column(primary_key=True)
+    environment: Mapped[str] = mapped_column(primary_key=True)
+    decline: Mapped[Decline] = mapped_column(Json(Decline))
+    declined_at: Mapped[datetime]
+
+
+class TurnRow(Base):
+    """The claims of a repository's jobs with these labels."""
+
+    __tablename__ = "turns"
+
+    repository_id: Mapped[int] = mapped_column(primary_key=True)
+    labels: Mapped[str] = mapped_column(primary_key=True)
+    count: Mapped[int]
+    last: Mapped[int]
+    """The number of the latest, among all repositories' claims."""
 
 
 class TimingRow(Base):
@@ -37,6 +63,8 @@ class TimingRow(Base):
     repository_id: Mapped[int] = mapped_column(ForeignKey("repositories.id"))
     purpose: Mapped[str]
     qualification_id: Mapped[int] = mapped_column(ForeignKey("qualifications.id"))
+    recipe: Mapped[str] = mapped_column(default="")
+    """Its observations tell which items are slow."""
     runs: Mapped[int]
     started_at: Mapped[datetime]
     ended_at: Mapped[datetime]
