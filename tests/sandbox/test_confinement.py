@@ -61,6 +61,24 @@ def test_a_gate_reaches_nothing_of_ours_that_it_does_without_a_sandbox(boxed, tm
     assert outside.stdout.count("not sandboxed: STACKQUAL_SANDBOX is off") == 1
 
 
+def test_a_fleets_credentials_and_stores_are_hidden_inside_a_listed_folder(boxed, tmp_path):
+    shown = boxed.user
+    boxed.home = shown / "home"
+    names = ".pgpass", ".aws/credentials", "aws", "pg", "shared/log", "home/fetched/other.git/HEAD"
+    hidden, listed = [str(write(shown / name)) for name in names], write(shown / "listed")
+    boxed.env |= {
+        "STACKQUAL_SANDBOX_PATHS": str(shown),
+        "STACKQUAL_BLOB_URL": str(shown / "shared"),
+        "STACKQUAL_TOKEN": "canary",
+        "AWS_SHARED_CREDENTIALS_FILE": str(shown / "aws"),
+        "PGPASSFILE": str(shown / "pg"),
+    }
+    script = f"! grep -qs canary {' '.join(hidden)} /proc/*/environ"
+    boxed.start(commands(hidden=script, listed=f"grep -q canary {listed}"))
+    boxed.pull(1, {"change": ""})
+    assert passing(boxed.check(1)) == {"hidden", "listed"}
+
+
 def test_a_command_has_no_power_over_its_runner_the_target_or_the_corpus(boxed, tmp_path):
     item = write(tmp_path / "corpus/a.txt")
     boxed.env["STACKQUAL_SANDBOX_PATHS"] = str(item.parent)

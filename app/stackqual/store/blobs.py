@@ -28,8 +28,8 @@ class StoredBlob:
 class BlobStore:
     """In a folder. ``open_blobs`` gives the one that a fleet shares."""
 
-    def __init__(self, root: Path, url: str | None = None) -> None:
-        self.root = Path(url) if url else root
+    def __init__(self, root: Path) -> None:
+        self.root = root
 
     def put(self, content: bytes) -> str:
         self.add(digest := hashlib.sha256(content).hexdigest(), lambda to: to.write_bytes(content))

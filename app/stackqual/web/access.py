@@ -1,6 +1,5 @@
 """Who is asking, and whether they may. A route gets its repository or qualification only here."""
 
-from collections.abc import Callable
 from typing import Annotated
 from urllib.parse import parse_qsl
 
@@ -75,13 +74,6 @@ async def _repo_name(repository: Readable) -> str:
     return repository.name
 
 
-def _asking_again(
-    request: Request, context: AppContext, credentials: Credentials, repository: Readable
-) -> Callable[[], object]:
-    """During a long read the repository may close, or the token or the session end."""
-    return lambda: identify(request, context, credentials, {}).repository(repository.name)
-
-
 def _qualification_id(access: Asking, id: Number) -> int:
     access.repository_of(id)
     return id
@@ -142,7 +134,6 @@ async def _lab(access: Asking, repository: Readable) -> Caller:
 SignedIn = Annotated[Caller, Depends(_signed_in)]
 Lab = Annotated[Caller, Depends(_lab)]
 RepoName = Annotated[str, Depends(_repo_name)]
-StillReadable = Annotated[Callable[[], object], Depends(_asking_again)]
 QualificationId = Annotated[int, Depends(_qualification_id)]
 AskedQualification = Annotated[int, Depends(_asked_qualification)]
 OptionalQualification = Annotated[int | None, Depends(_optional_qualification)]

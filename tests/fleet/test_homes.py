@@ -1,0 +1,75 @@
+"""A build on one worker and its artifacts on another, whose home is of another length."""
+
+import os
+import subprocess
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from stackqual.domain.builds import Artifacts, Build, Checkout, Environment, Toolchain
+from stackqual.domain.errors import MachineFaultError
+from stackqual.domain.jobs import BuildRecipe, SurveyRecipe
+from stackqual.git.mirror import Mirror
+from stackqual.git.packs import packing
+from stackqual.git.worker_mirror import WorkerMirror
+from stackqual.settings import Settings
+from stackqual.store.shared_blobs import open_blobs
+from stackqual_workers.artifacts import LONGEST_HOME, lay_out
+from stackqual_workers.executors.building import build
+from stackqual_workers.executors.survey import survey
+from stackqual_workers.machine import Machine
+from stackqual_workers.sandbox import confinement
+from stackqual_workers.workspace import Workspace
+from tests.support.project import NAME
+
+# As in a binary, what follows the path depends on the path's length.
+MAKE = 'printf "#!/bin/sh\\necho $PWD; cat $PWD/data # ${#PWD}\\n" > run; chmod +x run'
+TOOLCHAIN = Toolchain(fingerprints=("pwd; echo $TMPDIR",), programs=("sh",), env={}, worker=())
+
+
+@pytest.fixture
+def worker(project):
+    project.start(data="data")
+    served = Mirror(project.path / ".git")
+
+    def download(request):
+        with packing(served, request) as output:
+            yield from iter(partial(os.read, output, 1 << 16), b"")
+
+    def with_home_of(length):
+        home = Path(folder, "h" * (length - len(folder) - 1))
+        (scratch := home / "scratch" / ("0" * 12)).mkdir(parents=True)
+        settings = Settings(home=home, sandbox="off")
+        blobs, mirror = open_blobs(home / "blobs", f"{folder}/shared", 1), home / "mirror"
+        parts = scratch, blobs, lambda repo: WorkerMirror(mirror, download), set, None
+        return Workspace(Machine(settings, confinement(settings), *parts))
+
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        yield with_home_of
+
+
+def built(workspace, tree):
+    seen = survey(SurveyRecipe(token="", toolchains=(TOOLCHAIN,)), workspace)
+    checkout = Checkout(
+        repo=NAME,
+        tree=tree,
+        sources=tree,
+        build=Build(run=MAKE, artifacts=("run", "data")),
+        environment=Environment(toolchain=TOOLCHAIN, fingerprint=seen.detail[TOOLCHAIN.key]),
+    )
+    made = build(BuildRecipe(checkout=checkout), workspace)
+    return checkout.key, Artifacts(key=made.detail["artifacts"], manifest=made.blobs["artifacts"])
+
+
+def test_keys_and_artifacts_are_the_same_in_the_shortest_home_and_the_longest(worker, project):
+    tree = project.head("HEAD^{tree}")
+    with worker(20) as short, worker(LONGEST_HOME) as long, worker(LONGEST_HOME + 20) as too_long:
+        (short_key, of_short), (long_key, of_long) = built(short, tree), built(long, tree)
+        assert (short_key, of_short.key) == (long_key, of_long.key)
+        for artifacts, other in ((of_short, long), (of_long, short)):
+            root = lay_out(artifacts, other.folder, other.blobs)
+            assert subprocess.check_output([root / "run"], text=True) == f"{root}\ndata"
+        with pytest.raises(MachineFaultError, match=f"at most {LONGEST_HOME} bytes"):
+            lay_out(of_short, too_long.folder, too_long.blobs)
