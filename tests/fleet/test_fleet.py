@@ -26,6 +26,7 @@ kind = "corpus"
 corpus = "items"
 run = ["{tree}/built", "{input}", "{output}"]
 paths = ["tool"]
+jobs = 1
 
 [gates.job]
 kind = "command"
@@ -141,21 +142,17 @@ def test_a_drained_worker_finishes_its_job_and_takes_no_other(fleet):
 
 def test_a_second_signal_hands_the_job_back_with_its_results(fleet):
     worker = fleet.workers[0]
-    body = f'basename "$1" >> $MARKS/ran; case "$1" in *c.txt) {HELD};; esac'
+    body = f'basename "$1" >> $MARKS/ran; if [ $(wc -l < $MARKS/ran) = 3 ]; then {HELD}; fi'
     number = open_pull(fleet, {"tool": tool(body)})
-    wait_for(lambda: len(fleet.project.marked("ran")) == 3 and fleet.project.marked("began"))
-    wait_for(lambda: any(job["detail"]["done"] == 2 for job in running_jobs(fleet)))
+    wait_for(lambda: fleet.project.marked("began"))
     worker.signal(signal.SIGTERM)
     wait_for(lambda: "Draining" in worker.said)
     assert worker.stop() == 0
     release(fleet)
     worker.start()
     wait_for(lambda: fleet.document(number)["verdict"] == "pass")
-    assert sorted(fleet.project.marked("ran")) == ["a.txt", "b.txt", "c.txt", "c.txt"]
-
-
-def running_jobs(fleet):
-    return fleet.http.get("/api/v1/jobs?state=running").json()["items"]
+    *first, again = fleet.project.marked("ran")
+    assert (sorted(first), again) == (["a.txt", "b.txt", "c.txt"], first[2])
 
 
 def test_a_killed_worker_leaves_no_command_and_its_successor_frees_its_lease(fleet):
@@ -181,7 +178,7 @@ def test_running_work_outlives_the_service_and_the_database(fleet, postgres):
     finally:
         postgres.start()
     fleet.web.wait_until_ready()
-    wait_for(lambda: second.said.count("is active") == 2)
+    wait_for(lambda: second.said.count("is active") > 1)
     release(fleet)
     assert fleet.verdict(number)["verdict"] == "pass"
     assert len(fleet.project.marked("began")) == 1

@@ -133,11 +133,7 @@ class Fleet(Service):
     def __exit__(self, *exception):
         self.stop()
         if exception[0] is None:
-            for process in self.processes:
-                said = process.log.read_text()
-                assert "Traceback" not in said, f"{process.name}:\n{said}"
-                assert self.worker_token not in said
-                assert SECRET not in said
+            self.check_logs()
 
     @property
     def web(self):
@@ -183,6 +179,18 @@ class Fleet(Service):
     def token(self, role):
         made = self.run("token", "create", f"a {role}", "--role", role)
         return {"Authorization": f"Bearer {made.strip()}"}
+
+    def verdict(self, number):
+        """It fails as soon as a process breaks, rather than wait in vain."""
+        wait_for(lambda: self.check_logs() or self.document(number)["stack_verdict"])
+        return super().verdict(number)
+
+    def check_logs(self):
+        for process in self.processes:
+            said = process.log.read_text(errors="replace")
+            assert "Traceback" not in said, f"{process.name}:\n{said[:8000]}"
+            assert self.worker_token not in said
+            assert SECRET not in said
 
     def stop(self):
         for process in self.processes:

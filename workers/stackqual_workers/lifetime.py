@@ -1,6 +1,7 @@
 """How a process of a fleet starts, shows that it lives, and is told to stop."""
 
 import logging
+import math
 import signal
 import time
 from collections.abc import Callable
@@ -32,19 +33,23 @@ class Signals:
         self.count += 1
 
 
-def once_the_database_answers(run: Callable[[], None], ending: Callable[[], bool]) -> None:
+def once_the_database_answers(
+    run: Callable[[], None], ending: Callable[[], bool] = lambda: False, seconds: float = math.inf
+) -> None:
     """Only as it starts and as it ends does ``run`` let an outage through."""
-    said = False
+    said, end = "", time.monotonic() + seconds
     while not ending():
         try:
             run()
             return
         except DatabaseFaultError as error:
+            if time.monotonic() > end:
+                raise
             if ending():
                 log.warning("%s Any job that it held goes back when its lease runs out.", error)
-            elif not said:
+            elif said != str(error):
                 log.warning("%s Waiting for it.", error)
-            said = True
+            said = str(error)
         time.sleep(_RETRY_SECONDS)
 
 

@@ -9,6 +9,7 @@ from stackqual.cli.options import Home
 from stackqual.cli.terminal import say
 
 commands = typer.Typer()
+_MIGRATE_WAITS_SECONDS = 60
 
 AliveFile = Annotated[
     Path | None,
@@ -80,4 +81,4 @@ def migrate(home: Home = None) -> None:
         else:
             say(f"Upgraded the schema from {before} to {database.SCHEMA}.")
 
-    once_the_database_answers(upgrade, lambda: False)
+    once_the_database_answers(upgrade, seconds=_MIGRATE_WAITS_SECONDS)
