@@ -9,6 +9,8 @@ from stackqual.services import context
 from tests.support.project import Project
 from tests.support.servers import S3, Postgres, Redis
 
+pytest_plugins = ["tests.support.quick"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -178,7 +178,7 @@ class _Refresh:
             stack = merge_groups.stack_of(self.mirror, pull, self._base_of(pull.base_branch))
         else:
             from_target = partial(is_from_target, self.mirror, operators)
-            with self.database.read() as session:
+            with self.database.read(patient=True) as session:  # It may fetch a base.
                 stack = resolve_stack(
                     self.mirror,
                     pulls.StoredPulls(session, self.repository, from_target),
