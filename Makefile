@@ -7,8 +7,9 @@ INSTALLED := .venv/.installed
 demo: $(INSTALLED)
 	$(BIN)/stackqual demo --home .demo
 
+# Without stored bytecode, each of the tests' many processes would compile the source again.
 test: $(INSTALLED)-dev
-	$(BIN)/pytest -n auto --dist worksteal
+	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -n auto --dist worksteal
 
 lint: $(INSTALLED)-dev
 	$(BIN)/ruff check .

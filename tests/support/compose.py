@@ -12,11 +12,11 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from graphlib import TopologicalSorter
 from pathlib import Path
 
 from tests.support.programs import missing, program
-from tests.support.project import wait_for
 from tests.support.servers import free_port
 
 ROOT = Path(__file__).parents[2]
@@ -108,8 +108,11 @@ class Containers:
         return self.run(name, *shell, *command).returncode == 0
 
     def _await_health(self, name):
-        wait_for(lambda: self.processes[name].poll() is not None or self.is_healthy(name))
-        assert self.processes[name].poll() is None, f"{name} ended"
+        deadline = time.monotonic() + 90
+        while not self.is_healthy(name):
+            assert time.monotonic() < deadline, f"{name} is not healthy"
+            assert self.processes[name].poll() is None, f"{name} ended"
+            time.sleep(0.25)
 
     def _start(self, name):
         command = list(self.services[name]["command"])

@@ -18,7 +18,8 @@ class Repo:
             env[f"GIT_{role}_NAME"] = "Test"
             env[f"GIT_{role}_EMAIL"] = "test@example.com"
             env[f"GIT_{role}_DATE"] = f"{self.clock} +0000"
-        done = subprocess.run(["git", *arguments], cwd=self.path, env=env, capture_output=True)
+        command = ["git", "-c", "maintenance.auto=false", *arguments]  # a process less each commit
+        done = subprocess.run(command, cwd=self.path, env=env, capture_output=True)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout.decode().strip()
 

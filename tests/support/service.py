@@ -3,14 +3,17 @@
 import hashlib
 import hmac
 import json
+import os
 import re
-import subprocess
 import uuid
 from datetime import UTC, datetime, timedelta
 
 import httpx
 
-from tests.support.project import NAME, Document, wait_for
+from tests.support.forked import fork, preload
+from tests.support.project import NAME, Document, environment, wait_for
+
+preload("stackqual.web.server")
 
 SECRET = "not a real secret"
 
@@ -80,17 +83,17 @@ class Service(Events):
         assert "Traceback" not in self.log.read_text(), self.log.read_text()
 
     def start(self):
-        with self.log.open("w") as log:
-            self.process = self.project.spawn(
-                "serve", "--port", 0, stdout=subprocess.DEVNULL, stderr=log
-            )
+        self.log.write_text("")
+        env = environment(self.project.home, **self.project.env)
+        streams = [os.devnull, os.devnull, self.log]
+        self.process = fork(["serve", "--port", 0], self.project.path, env, streams)
         self.url = wait_for(lambda: re.search(r"http://[\d.:]+", self.log.read_text()))[0]
         self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=30)
 
     def stop(self, kill=False):
         self.http.close()
         (self.process.kill if kill else self.process.terminate)()
-        self.process.wait()
+        self.process.join()
 
     def token(self, role):
         made = self.project.run("token", "create", f"a {role}", "--role", role)
