@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import timedelta
 
 from sqlalchemy import Select, delete, select, update
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, aliased
 
 from stackqual.domain.decisions import person
 from stackqual.domain.errors import MachineFaultError, StackqualError
@@ -29,9 +29,11 @@ StackAt = Callable[[PullRow, str], Stack | None]
 
 def due() -> Select[PullRow]:
     """Those whose stacks are resolved, so that the present head's change is known."""
-    waiting = UnweighedRow
-    same = (waiting.repository_id == PullRow.repository_id) & (waiting.key == PullRow.key)
-    return select(PullRow).join(waiting, same).where(waiting.due_at <= now(), PullRow.stale == 0)
+    waiting, pull = UnweighedRow, aliased(PullRow)
+    # As a join, SQLite would start from all the pulls that are not stale.
+    its = select(pull.id).filter_by(repository_id=waiting.repository_id, key=waiting.key)
+    ids = select(its.correlate(waiting).scalar_subquery()).where(waiting.due_at <= now())
+    return select(PullRow).where(PullRow.id.in_(ids), PullRow.stale == 0)
 
 
 def weigh(context: Context, repository: RepositoryRow, stack_at: StackAt) -> None:
