@@ -13,7 +13,6 @@ from stackqual.services.intake import Delivery
 from stackqual.store.database import DatabaseFaultError
 from stackqual.store.tables import DeliveryRow
 from stackqual.web import catching_up
-from tests.support.project import wait_for
 from tests.web.site import PULLS, REPO, sha
 from tests.web.test_webhooks import deliver
 
@@ -47,7 +46,7 @@ def test_a_delivery_is_answered_while_another_writer_has_the_turn(site):
     with site.context.database.write():
         acknowledge(site, 7, "new")
     assert recorded(site) == []
-    assert wait_for(lambda: sent) == [TaskName.INTAKE]
+    assert sent == [TaskName.INTAKE]
     assert status(site, 7).json()["state"] == "queued"
 
 

@@ -21,7 +21,6 @@ from stackqual.store.tables import DeliveryRow
 from stackqual.store.tables.intake import BacklogRow
 
 log = logging.getLogger(__name__)
-STORED = "stored"
 _TURN_SECONDS = 0.1
 """Then other writers get theirs."""
 _NEVER = timedelta(days=36_500)
@@ -35,7 +34,8 @@ def accept(context: Context, delivery: intake.Delivery) -> str:
     intake.event_in(delivery.event, content)
     with context.database.write(in_turn=False) as session:
         backlog.add(session, delivery.guid, delivery.event, content)
-    return STORED
+    context.send(TaskName.INTAKE)
+    return "stored"
 
 
 def newest(context: Context) -> int | None:

@@ -1,25 +1,20 @@
 """GitHub's deliveries."""
 
-import asyncio
 from typing import Annotated
-from weakref import WeakSet
 
-from fastapi import APIRouter, BackgroundTasks, Header, HTTPException, Request
+from fastapi import APIRouter, Header, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 
 from stackqual.domain.errors import StackqualError
 from stackqual.domain.records import Record
 from stackqual.github.payloads import is_signed
-from stackqual.services.backlog import STORED, accept
-from stackqual.services.context import Context, TaskName
+from stackqual.services.backlog import accept
 from stackqual.services.intake import Delivery
 from stackqual.web.errors import DOCUMENTED
 from stackqual.web.parameters import PlainContext
 
 router = APIRouter(tags=["webhooks"], responses=DOCUMENTED)
 _LONGEST_GUID = 200
-_GATHER_SECONDS = 0.05
-_waking: WeakSet[Context] = WeakSet()
 
 
 class Receipt(Record):
@@ -31,7 +26,6 @@ class Receipt(Record):
 async def deliver(
     request: Request,
     context: PlainContext,
-    afterwards: BackgroundTasks,
     x_hub_signature_256: Annotated[str, Header()] = "",
     x_github_event: Annotated[str, Header()] = "",
     x_github_delivery: Annotated[str | None, Header()] = None,
@@ -47,19 +41,4 @@ async def deliver(
         raise StackqualError("The X-GitHub-Event header is missing.")
     guid = x_github_delivery and x_github_delivery[:_LONGEST_GUID]
     delivery = Delivery(guid, x_github_event, body)
-    outcome = await run_in_threadpool(accept, context, delivery)
-    if outcome == STORED:
-        afterwards.add_task(_wake_scheduler, context)
-    return Receipt(outcome=outcome)
-
-
-async def _wake_scheduler(context: Context) -> None:
-    """One message serves a burst, and no answer waits for the broker. The sweep finds the rest."""
-    if context in _waking:
-        return
-    _waking.add(context)
-    try:
-        await asyncio.sleep(_GATHER_SECONDS)
-        await run_in_threadpool(context.send, TaskName.INTAKE)
-    finally:
-        _waking.discard(context)
+    return Receipt(outcome=await run_in_threadpool(accept, context, delivery))
