@@ -20,6 +20,7 @@ class Feed:
         self._queue, self._source = deque(tasks), source
         self._lock = threading.Lock()
         self.received = len(self._queue)
+        self.on_arrival: Callable[[list[Todo]], None] = lambda tasks: None
 
     def __bool__(self) -> bool:
         with self._lock:
@@ -29,11 +30,16 @@ class Feed:
     def is_open(self) -> bool:
         return self._source is not None
 
+    @property
+    def in_hand(self) -> list[Todo]:
+        return list(self._queue)
+
     def take(self, most: int, threads: int) -> list[Todo]:
         with self._lock:
             if self._source and not self._queue:
                 # A full wave is of items so short that asking would take longer than they do.
                 self._queue += self._source(most * _WAVES_AHEAD if most == MOST_IN_WAVE else most)
+                self.on_arrival(self.in_hand)
                 self.received += len(self._queue)
                 self._source = self._source if self._queue else None
             if not self.is_open:  # Near the end, tasks are left for the other threads.

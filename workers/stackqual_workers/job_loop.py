@@ -110,7 +110,10 @@ class JobLoop:
         if in_fleet:
             machine = replace(machine, trees_in_use=lambda: shift.claim.trees)
         try:
-            with self._workspace(machine) as workspace, shift.heartbeats(workspace):
+            with (
+                self._workspace(machine) as workspace,
+                shift.heartbeats(workspace, watched=in_fleet),
+            ):
                 if in_fleet:
                     verify_files(job)
                 # A gate takes slots for itself, as it goes.

@@ -42,7 +42,7 @@ class Shift:
         self._turn_began: float | None = None
         self._seen = set(claim.taken)
         self._cancelled = threading.Event()
-        self._stamp = {"host": platform.node(), "rerun": claim.lease.job.goal.rerun}
+        self._stamped = partial(replace, host=platform.node(), rerun=claim.lease.job.goal.rerun)
         first = [claim.plan[place] for place in claim.taken]
         self._feed = Feed(first, self._take) if claim.plan else Feed(claim.todo)
 
@@ -60,6 +60,10 @@ class Shift:
         return max(1, min(width, slots if self._feed.is_open else self._in_hand))
 
     @property
+    def _lease_left(self) -> float:
+        return self._renewed + self._context.settings.lease_seconds - time.monotonic()
+
+    @property
     def _in_hand(self) -> int:
         return self._feed.received - self.finished
 
@@ -68,11 +72,12 @@ class Shift:
             execute(self.claim.lease.job.recipe, todo, workspace, self._report, self._feed)
 
     @contextmanager
-    def heartbeats(self, workspace: Workspace) -> Iterator[None]:
+    def heartbeats(self, workspace: Workspace, *, watched: bool) -> Iterator[None]:
+        """Unless it is ``watched``, a heartbeat that merely has to wait stops nothing."""
         self._cancelled, ended = workspace.cancelled, threading.Event()
         threads = [
             threading.Thread(target=keep, args=(workspace, ended), daemon=True)
-            for keep in (self._beat, self._watch)
+            for keep in ((self._beat, self._watch) if watched else (self._beat,))
         ]
         for thread in threads:
             thread.start()
@@ -97,12 +102,12 @@ class Shift:
                 wanted = leases.heartbeat(
                     context, self.claim, results, after=self._recorded, tail=workspace.tail()
                 )
-            except leases.PASSING:
-                if context.database.fault:
+            except Exception as error:
+                passing = isinstance(error, leases.PASSING)
+                if not passing:
+                    log.exception("The heartbeat of job %s failed", self.claim.lease.digest[:12])
+                if not passing or context.database.fault or self._lease_left <= 0:
                     workspace.cancel()
-                continue
-            except Exception:
-                log.exception("The heartbeat of job %s failed", self.claim.lease.digest[:12])
                 continue
             del self._unrecorded[: len(results)]
             self._recorded, self._renewed = self._recorded + len(results), asked_at
@@ -111,15 +116,14 @@ class Shift:
 
     def _watch(self, workspace: Workspace, ended: threading.Event) -> None:
         """Apart from the heartbeat, which can hang. Past the lease, the job may run elsewhere."""
-        seconds = self._context.settings.lease_seconds
-        while (left := self._renewed + seconds - time.monotonic()) > 0:
+        while (left := self._lease_left) > 0:
             if ended.wait(left):
                 return
         log.warning("Stopping job %s: its lease could not be renewed", self.claim.lease.digest[:12])
         workspace.cancel()
 
     def _report(self, task: Task, attempt: int, observation: Observation) -> None:
-        self._unrecorded.append((task.key, attempt, replace(observation, **self._stamp)))  # type: ignore[arg-type]
+        self._unrecorded.append((task.key, attempt, self._stamped(observation)))
 
     def _take(self, most: int) -> list[Todo]:
         ask = partial(self._ask_for, most)

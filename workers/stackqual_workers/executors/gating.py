@@ -83,7 +83,8 @@ def run_gate(
                         size = wave(lane, size)
 
     with ExitStack() as held:
-        report = held.enter_context(workspace.carrying(todo, report))
+        report = held.enter_context(workspace.carrying(feed.in_hand, report))
+        feed.on_arrival = workspace.expect
         trees = _trees(recipe, workspace, held, gate)
         keep = _to_keep(todo)
         lanes = [_Lane(gate, recipe, trees, workspace, report, keep) for _ in range(threads)]

@@ -11,6 +11,7 @@ from sqlalchemy import (
     MetaData,
     UniqueConstraint,
     literal_column,
+    text,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
@@ -71,6 +72,10 @@ class TargetRow(Base):
     retry_at: Mapped[datetime | None]
 
 
+IS_GROUP = text("substr(key, 1, 1) = '@'")
+"""Without parameters, or no database would see that its index serves."""
+
+
 class PullRow(Base):
     __tablename__ = "pulls"
     __table_args__ = (
@@ -79,6 +84,13 @@ class PullRow(Base):
         Index(None, "repository_id", "native_stack"),
         Index(None, "repository_id", "stale"),
         Index(None, "repository_id", "requalify_at"),
+        Index(
+            "ix_pulls_groups",
+            "repository_id",
+            "state",
+            sqlite_where=IS_GROUP,
+            postgresql_where=IS_GROUP,
+        ),
     )
 
     id: Mapped[int] = mapped_column(primary_key=True)

@@ -62,7 +62,7 @@ class TimingRow(Base):
     id: Mapped[int] = mapped_column(primary_key=True)
     repository_id: Mapped[int] = mapped_column(ForeignKey("repositories.id"))
     purpose: Mapped[str]
-    qualification_id: Mapped[int] = mapped_column(ForeignKey("qualifications.id"))
+    qualification_id: Mapped[int] = mapped_column(ForeignKey("qualifications.id"), index=True)
     recipe: Mapped[str] = mapped_column(default="")
     """Its observations tell which items are slow."""
     runs: Mapped[int]
