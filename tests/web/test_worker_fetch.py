@@ -75,7 +75,7 @@ def test_trees_of_no_commit_arrive_and_outlive_garbage_collection_on_both_ends(s
     grafted = with_elsewhere(scene.served, tree, {"acme/other": cut})
     ids = cut, grafted, trees.folder_id(scene.served, tree, "src"), commit
     git(scene.served.path, "gc", "-q", "--prune=now")
-    obtain(worker := scene.worker(), *ids)
+    obtain(worker := scene.worker(), *ids, sources_of(scene.served, tree, ("nothing",)))
     git(worker.path, "gc", "-q", "--prune=now")
     scene.assert_whole(*ids)
     assert git(worker.path, "rev-list", "--count", commit) == b"1\n"

@@ -76,15 +76,19 @@ class Workspace:
         """Blobs that are put meanwhile go up side by side, and are stored for good on leaving."""
         return self._carrier.in_background() if self._carrier else nullcontext()
 
+    def expect(self, todo: Iterable[tuple[Task, int]]) -> None:
+        """Begin to fetch what these tasks will need."""
+        for task, _ in todo if self._carrier else ():
+            item = [task.item.sha256] if task.item and not task.item.source else []
+            self.blobs.expect([*item, *task.blobs.values()])
+
     @contextmanager
     def carrying(self, todo: Iterable[tuple[Task, int]], report: _Report) -> Iterator[_Report]:
         """Fetch the tasks' blobs ahead, and hold each report back until its own are stored."""
         if (carrier := self._carrier) is None:
             yield report
             return
-        for task, _ in todo:
-            item = [task.item.sha256] if task.item and not task.item.source else []
-            carrier.expect([*item, *task.blobs.values()])
+        self.expect(todo)
         with carrier.in_background():
             yield lambda *result: carrier.once_stored(partial(report, *result))
 
