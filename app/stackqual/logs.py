@@ -17,7 +17,8 @@ _HIDDEN = "[hidden]"
 _SHORTEST_SECRET = 8
 """Hiding a shorter one wherever it occurs would garble words, and so give it away."""
 _OF_LIBRARIES = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "PGPASSWORD")
-_URL_LOGIN = re.compile(r"(?<=://)[^/\s]+(?=@)")
+_URL_LOGIN = re.compile(r"(?<=://)(?!(?:git|(?:USER)?:PASSWORD)@)[^/\s]+(?=@)")
+"""But for ssh's usual user, and the examples in our own messages."""
 _URL_PASSWORD = re.compile(r"://[^/:\s]*:(.+)@|[?&]password=([^&]+)")
 _SECRETS = re.compile(
     r"\bsq_[\w-]{20,}|\bgh[pousr]_\w{16,}|\bgithub_pat_\w+|\beyJ[\w-]{8,}\.[\w-]+\.[\w-]+"

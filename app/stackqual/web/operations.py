@@ -94,7 +94,6 @@ class _Snapshot(Collector):
 
 def _of_service(found: ServiceGauges) -> Iterator[Metric]:
     yield _gauge("deliveries", "Stored webhook deliveries", found.deliveries)
-    yield _gauge("backlog", "Deliveries that are still to be recorded", found.backlog)
     yield _labelled("workers", "Workers", "state", found.workers)
     yield _gauge("slots", "Slots of the workers that take jobs", found.slots)
     yield _labelled("label_workers", "Workers that take jobs, by label", "label", found.labels)

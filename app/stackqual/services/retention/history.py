@@ -47,8 +47,8 @@ class History:
         fields = _ROW.id, _ROW.head, _ROW.run, _IS_NEWEST, _IS_LAST_OF_HEAD
         query = select(RepositoryRow.key + PullRow.key, *fields).select_from(_ROW)
         query = query.join(PullRow).join(RepositoryRow).where(*_has_expired(cutoff))
-        for name, *rest in session.execute(query):
-            self._by_pull[name.lower()].append(_Expired(*rest))
+        for name, id, head, run, is_newest, is_last in session.execute(query):
+            self._by_pull[name.lower()].append(_Expired(id, head, run, is_newest, is_last))
         self.spare = {one.id for expired in self._by_pull.values() for one in expired}
         if self.spare:
             self._catch_up(session)
@@ -69,7 +69,7 @@ class History:
         return len(going)
 
     def _catch_up(self, session: Session) -> None:
-        staying = set()
+        staying = set[int]()
         for id in session.scalars(select(_ROW.id).where(_ROW.id > self._seen_qualification)):
             self._seen_qualification = max(self._seen_qualification, id)
             if id not in self.spare:
@@ -77,7 +77,7 @@ class History:
         frozen = select(ReferenceRow.id, ReferenceRow.document)
         for id, document in session.execute(frozen.where(ReferenceRow.id > self._seen_reference)):
             self._seen_reference = max(self._seen_reference, id)
-            staying.add(document.id)
+            staying.update(filter(None, [document.id]))
         self._keep(session, staying)
 
     def _keep(self, session: Session, ids: set[int]) -> None:

@@ -22,14 +22,12 @@ from stackqual.store.tables import (
     RepositoryRow,
     WantRow,
 )
-from stackqual.store.tables.intake import BacklogRow
 from stackqual.store.tables.workers import WorkerRow
 
 
 @dataclass(frozen=True)
 class ServiceGauges:
     deliveries: int
-    backlog: int
     workers: dict[str, int]
     slots: int
     labels: Counter[str]
@@ -88,7 +86,6 @@ def _of_service(session: Session, moment: datetime) -> ServiceGauges:
     leases = select(LeaseRow.token)
     return ServiceGauges(
         deliveries=count(session, select(DeliveryRow.id)),
-        backlog=count(session, select(BacklogRow.id)),
         workers={
             "active": len(working),
             "draining": len(answering) - len(working),

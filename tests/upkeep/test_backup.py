@@ -1,0 +1,182 @@
+"""A restored service is the one that was backed up, whichever database either has."""
+
+import json
+import shutil
+import stat
+from datetime import timedelta
+
+import pytest
+from sqlalchemy import select
+
+from stackqual.domain.checks import Report
+from stackqual.domain.errors import StackqualError
+from stackqual.domain.records import digest
+from stackqual.domain.roles import Role
+from stackqual.git.program import git
+from stackqual.services import retention
+from stackqual.services.backups import making, restoring
+from stackqual.services.backups.making import back_up
+from stackqual.services.backups.restoring import restore
+from stackqual.services.context import Context
+from stackqual.services.tokens import create_token
+from stackqual.settings import Settings
+from stackqual.store import outbox
+from stackqual.store.tables import Base
+from stackqual.web.app import create_app
+from tests.support.project import NAME, tool, wait_for
+from tests.upkeep import history
+from tests.upkeep.history import Office, judged_again, stored_blobs
+from tests.web.site import PULLS, serving
+
+_OF_THE_PROCESSES = ("pulses", "workers")
+
+
+def everything(context):
+    with context.database.read() as session:
+        rows = {
+            table.name: sorted(
+                repr({name: value for name, value in row.items() if name != "unreported"})
+                for row in session.execute(select(table)).mappings()
+            )
+            for table in Base.metadata.sorted_tables
+            if table.name not in _OF_THE_PROCESSES
+        }
+    mirror = context.mirror(NAME).path
+    objects = git(mirror, "cat-file", "--batch-all-objects", "--batch-check")
+    return rows, git(mirror, "for-each-ref"), objects, stored_blobs(context)
+
+
+def test_from_sqlite_to_a_fleets_stores_and_back(past, postgres_url, s3, tmp_path, monkeypatch):
+    for name, value in s3.env.items():
+        monkeypatch.setenv(name, value)
+    fleet = Settings(home=tmp_path / "fleet", database_url=postgres_url, blob_url=s3.new_bucket())
+    original = everything(past.office.context)
+    restore(fleet, past.backup)
+    with Context(fleet) as context:
+        assert everything(context) == original
+        back_up(context, tmp_path / "again")
+        create_token(context, "numbered after the restored one", Role.VIEWER)
+        context.settings.retention_days = 0
+        monkeypatch.setattr(retention, "BLOB_GRACE", timedelta(minutes=-1))
+        freed = retention.collect(context).blob_bytes
+        assert sum(original[-1].values()) - sum(stored_blobs(context).values()) == freed > 200_000
+    restore(embedded := Settings(home=tmp_path / "embedded"), tmp_path / "again")
+    with Context(embedded) as context:
+        assert everything(context) == original
+        assert judged_again(context) == judged_again(past.office.context)
+        git(context.mirror(NAME).path, "fsck", "--strict")
+
+
+def test_documents_pages_logs_and_tokens_work(on_postgres, past, office):
+    failed = past.office.peek(history.ABOVE)
+    with serving(create_app(office.context)) as client:
+        document = client.get(f"{PULLS}/{history.ABOVE}/qualification").json()
+        assert document.items() >= failed.model_dump(mode="json").items()
+        assert "b.txt" in client.get(f"/{NAME}/pull/{history.ABOVE}").text
+        log = client.get(f"/api/v1/qualifications/{failed.id}/blobs/{failed.builds[-1].log}")
+        assert "cksum" in log.text
+        bearer = {"Authorization": f"Bearer {past.token}"}
+        assert client.post(f"{PULLS}/{history.ABOVE}/rerun", json={}, headers=bearer).is_success
+
+
+def test_work_that_was_running_resumes(on_both, project, tmp_path):
+    project.start()
+    waits = "echo >> $MARKS/began; while [ ! -e $MARKS/go ]; do sleep 0.05; done"
+    project.pull(1, {"tool": tool(waits)})
+    office = Office(project)
+    office.context.settings.lease_seconds = 3600
+    with office.context as context, office.working():
+        office.announce(1)
+        wait_for(lambda: project.marked("began"))
+        back_up(context, tmp_path / "backup")
+    (project.marks / "go").touch()
+    shutil.rmtree(project.path)
+    restore(settings := Settings(home=tmp_path / "restored"), tmp_path / "backup")
+    with Context(settings) as office.context:
+        assert office.peek(1).state == "running"
+        with office.working():
+            assert office.verdict(1).verdict == "pass"
+
+
+def test_the_database_is_of_one_moment(on_both, office, tmp_path, monkeypatch):
+    def dump_after_a_write(session, folder, dump=making.dump):
+        session.execute(select(Base.metadata.tables["repositories"])).all()
+        office.set_state(history.ABANDONED, "OPEN")
+        return dump(session, folder)
+
+    before = everything(office.context)
+    monkeypatch.setattr(making, "dump", dump_after_a_write)
+    back_up(office.context, tmp_path / "backup")
+    restore(settings := Settings(home=tmp_path / "second"), tmp_path / "backup")
+    with Context(settings) as context:
+        assert everything(context) == before != everything(office.context)
+
+
+def test_a_success_that_github_may_have_heard_of_since_is_withdrawn(office, tmp_path):
+    with office.context.database.write() as session:
+        row = outbox.add(session, 1, office.peek(history.ABOVE).head, "stackqual")
+        row.wanted = Report(pull=f"{NAME}#2", signal="failure", title="FAIL")
+        row.sent = digest(row.wanted)
+    back_up(office.context, tmp_path / "backup")
+    restore(settings := Settings(home=tmp_path / "second"), tmp_path / "backup")
+    with Context(settings) as context, context.database.read() as session:
+        assert session.scalar(outbox.sendable(session)).rank == outbox.Rank.WITHDRAWAL
+
+
+def reseal(folder, **changed):
+    sealed = json.loads((folder / "backup.json").read_text())
+    sealed["contents"] |= changed
+    (folder / "backup.json").write_text(json.dumps(sealed))
+
+
+def cut(folder, pattern):
+    path = next(folder.glob(pattern))
+    path.chmod(0o600)
+    path.write_bytes(path.read_bytes()[:-5])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "said"),
+    [
+        (lambda f: (f / "backup.json").unlink(), "is an unfinished backup"),
+        (shutil.rmtree, "is no backup"),
+        (lambda f: reseal(f, schema_revision="9999"), "made by a newer stackqual"),
+        (lambda f: reseal(f, mirrors=[]), "names other mirrors"),
+        (lambda f: cut(f, "backup.json"), "damaged: backup.json cannot be read"),
+        (lambda f: cut(f, "SHA256SUMS"), "damaged: SHA256SUMS does not match"),
+        (lambda f: cut(f, "database/observations*"), "observations.jsonl.gz does not match"),
+        (lambda f: cut(f, "mirrors/*/*/*.pack"), "objects.pack does not match"),
+        (lambda f: next(f.glob("blobs/*/*")).unlink(), r"damaged: blobs/\S+ is missing"),
+    ],
+)
+def test_a_backup_that_is_not_whole_is_refused(past, tmp_path, spoil, said):
+    spoil(shutil.copytree(past.backup, tmp_path / "backup"))
+    with pytest.raises(StackqualError, match=said):
+        restore(Settings(home=tmp_path / "home"), tmp_path / "backup")
+    assert not (tmp_path / "home").exists()
+
+
+def test_a_restore_that_broke_off_can_be_run_again(past, tmp_path, monkeypatch):
+    def full(session):
+        raise OSError("No space left on device")
+
+    settings = Settings(home=tmp_path / "home")
+    monkeypatch.setattr(restoring, "_doubt_reports", full)
+    with pytest.raises(OSError, match="No space"):
+        restore(settings, past.backup)
+    monkeypatch.undo()
+    restore(settings, past.backup)
+
+
+def test_the_commands(past, project, tmp_path):
+    assert "nothing to back up" in project.run("backup", tmp_path / "copy").stderr
+    assert project.run("restore", past.backup).stdout.startswith("Restored ")
+    again = project.run("restore", past.backup)
+    assert again.returncode == 2
+    assert "is not empty: it has rows in" in again.stderr
+    assert project.run("backup", tmp_path / "copy").stdout.startswith("Backed up ")
+    assert stat.S_IMODE((tmp_path / "copy").stat().st_mode) == 0o700
+    assert "copy is not empty" in project.run("backup", tmp_path / "copy").stderr
+    assert (tmp_path / "copy/backup.json").exists()
+    shutil.rmtree(project.home / "mirrors")
+    assert f"has no mirror of {NAME}" in project.run("backup", tmp_path / "other").stderr
