@@ -121,7 +121,7 @@ class BucketShelf:
 
     @cached_property
     def _files(self) -> Any:
-        import fsspec
+        import fsspec  # type: ignore[import-untyped]
 
         try:
             files = fsspec.filesystem(
