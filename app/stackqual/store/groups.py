@@ -7,10 +7,11 @@ from stackqual.domain.stack import Stack
 from stackqual.store import pulls, qualifications
 from stackqual.store.qualifications import SERVICE
 from stackqual.store.tables import PullRow, QualificationRow
+from stackqual.store.tables.core import IS_GROUP
 
 
 def every_open(session: Session, repository_id: int) -> list[PullRow]:
-    return pulls.every(session, repository_id, PullRow.key.startswith("@"), PullRow.state == "open")
+    return pulls.every(session, repository_id, IS_GROUP, PullRow.state == "open")
 
 
 def holding(session: Session, pull: PullRow) -> list[QualificationRow]:
