@@ -1,5 +1,6 @@
 """Which merge groups hold a pull, and which pulls a group holds."""
 
+from sqlalchemy import and_
 from sqlalchemy.orm import Session
 
 from stackqual.domain.pulls import split_name
@@ -11,7 +12,7 @@ from stackqual.store.tables.core import IS_GROUP
 
 
 def every_open(session: Session, repository_id: int) -> list[PullRow]:
-    return pulls.every(session, repository_id, IS_GROUP, PullRow.state == "open")
+    return pulls.every(session, repository_id, and_(IS_GROUP, PullRow.state == "open"))
 
 
 def holding(session: Session, pull: PullRow) -> list[QualificationRow]:
