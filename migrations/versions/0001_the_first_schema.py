@@ -10,7 +10,7 @@ down_revision = None
 def upgrade() -> None:
     op.create_table(
         "audit_log",
-        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("at", sa.DateTime(), nullable=False),
         sa.Column("actor", sa.Text(), nullable=False),
         sa.Column("action", sa.Text(), nullable=False),
@@ -21,8 +21,25 @@ def upgrade() -> None:
     )
     op.create_index("ix_audit_log_repo", "audit_log", ["repo"])
     op.create_table(
+        "backlog",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("guid", sa.Text(), nullable=True),
+        sa.Column("event", sa.Text(), nullable=False),
+        sa.Column("payload", sa.LargeBinary(), nullable=False),
+        sa.Column("received_at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_backlog"),
+    )
+    op.create_table(
+        "declines",
+        sa.Column("worker", sa.Text(), nullable=False),
+        sa.Column("environment", sa.Text(), nullable=False),
+        sa.Column("decline", sa.Text(), nullable=False),
+        sa.Column("declined_at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("worker", "environment", name="pk_declines"),
+    )
+    op.create_table(
         "deliveries",
-        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("guid", sa.Text(), nullable=True),
         sa.Column("event", sa.Text(), nullable=False),
         sa.Column("payload", sa.LargeBinary(), nullable=False),
@@ -37,16 +54,25 @@ def upgrade() -> None:
         sa.Column("lane", sa.Text(), nullable=False),
         sa.Column("spec", sa.Text(), nullable=False),
         sa.Column("labels", sa.Text(), nullable=False),
-        sa.Column("size", sa.Integer(), nullable=False),
-        sa.Column("done", sa.Integer(), nullable=False),
-        sa.Column("tries", sa.Integer(), nullable=False),
+        sa.Column("needs", sa.Text(), nullable=False),
+        sa.Column("alone", sa.Boolean(), nullable=False),
+        sa.Column("unserved_since", sa.DateTime(), nullable=True),
+        sa.Column("size", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("done", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("not_before", sa.DateTime(), nullable=False),
-        sa.Column("lease", sa.Text(), nullable=True),
-        sa.Column("holder", sa.Text(), nullable=True),
-        sa.Column("expires_at", sa.DateTime(), nullable=True),
+        sa.Column("setbacks", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("tries", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("losses", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("outage_since", sa.DateTime(), nullable=True),
+        sa.Column("running", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("started_at", sa.DateTime(), nullable=True),
-        sa.Column("done_at_start", sa.Integer(), nullable=False),
-        sa.Column("tail", sa.Text(), nullable=True),
+        sa.Column(
+            "done_at_start", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
+        sa.Column("plan", sa.JSON(), nullable=True),
+        sa.Column("cursor", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("returned", sa.JSON(), nullable=False),
+        sa.Column("spare", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.PrimaryKeyConstraint("digest", name="pk_jobs"),
     )
     op.create_index("ix_jobs_lane", "jobs", ["lane"])
@@ -54,7 +80,7 @@ def upgrade() -> None:
         "observations",
         sa.Column("recipe", sa.LargeBinary(), nullable=False),
         sa.Column("item", sa.LargeBinary(), nullable=False),
-        sa.Column("attempt", sa.Integer(), nullable=False),
+        sa.Column("attempt", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("observation", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("recipe", "item", "attempt", name="pk_observations"),
         sqlite_with_rowid=False,
@@ -66,15 +92,22 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("sha256", name="pk_operator_links"),
     )
     op.create_table(
+        "pulses",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("at", sa.DateTime(), nullable=False),
+        sa.Column("version", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("name", name="pk_pulses"),
+    )
+    op.create_table(
         "report_writes",
-        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("at", sa.DateTime(), nullable=False),
         sa.PrimaryKeyConstraint("id", name="pk_report_writes"),
     )
     op.create_index("ix_report_writes_at", "report_writes", ["at"])
     op.create_table(
         "repositories",
-        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("key", sa.Text(), nullable=False),
         sa.Column("local", sa.Boolean(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
@@ -95,14 +128,25 @@ def upgrade() -> None:
     )
     op.create_index("ix_sessions_expires_at", "sessions", ["expires_at"])
     op.create_table(
+        "turns",
+        sa.Column(
+            "repository_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
+        sa.Column("labels", sa.Text(), nullable=False),
+        sa.Column("count", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("last", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.PrimaryKeyConstraint("repository_id", "labels", name="pk_turns"),
+    )
+    op.create_table(
         "workers",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("run", sa.Text(), nullable=False),
         sa.Column("host", sa.Text(), nullable=False),
         sa.Column("labels", sa.JSON(), nullable=False),
-        sa.Column("slots", sa.Integer(), nullable=False),
+        sa.Column("slots", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("sandboxed", sa.Boolean(), nullable=False),
         sa.Column("version", sa.Text(), nullable=False),
+        sa.Column("repo", sa.Text(), nullable=True),
         sa.Column("started_at", sa.DateTime(), nullable=False),
         sa.Column("last_seen", sa.DateTime(), nullable=False),
         sa.Column("draining", sa.Boolean(), nullable=False),
@@ -110,16 +154,18 @@ def upgrade() -> None:
     )
     op.create_table(
         "commands",
-        sa.Column("id", sa.Integer(), nullable=False),
-        sa.Column("repository_id", sa.Integer(), nullable=False),
-        sa.Column("number", sa.Integer(), nullable=True),
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column(
+            "repository_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=True),
         sa.Column("comment_id", sa.BigInteger(), nullable=True),
         sa.Column("head", sa.Text(), nullable=True),
         sa.Column("said", sa.Text(), nullable=False),
         sa.Column("outcome", sa.Text(), nullable=True),
         sa.Column("reason", sa.Text(), nullable=True),
         sa.Column("replying", sa.Boolean(), nullable=False),
-        sa.Column("tries", sa.Integer(), nullable=False),
+        sa.Column("tries", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("due_at", sa.DateTime(), nullable=True),
         sa.Column("received_at", sa.DateTime(), nullable=False),
         sa.ForeignKeyConstraint(
@@ -133,8 +179,10 @@ def upgrade() -> None:
     op.create_index("ix_commands_due_at", "commands", ["due_at"])
     op.create_table(
         "comments",
-        sa.Column("repository_id", sa.Integer(), nullable=False),
-        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column(
+            "repository_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("id", sa.BigInteger(), nullable=False),
         sa.Column("comment", sa.Text(), nullable=True),
         sa.Column("updated_at", sa.DateTime(), nullable=True),
@@ -145,8 +193,10 @@ def upgrade() -> None:
     )
     op.create_table(
         "integration_references",
-        sa.Column("id", sa.Integer(), nullable=False),
-        sa.Column("repository_id", sa.Integer(), nullable=False),
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column(
+            "repository_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
         sa.Column("key", sa.Text(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("note", sa.Text(), nullable=False),
@@ -162,8 +212,28 @@ def upgrade() -> None:
         ),
     )
     op.create_table(
+        "leases",
+        sa.Column("token", sa.Text(), nullable=False),
+        sa.Column("job", sa.Text(), nullable=False),
+        sa.Column("holder", sa.Text(), nullable=False),
+        sa.Column(
+            "repository_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
+        sa.Column("started_at", sa.DateTime(), nullable=False),
+        sa.Column("expires_at", sa.DateTime(), nullable=False),
+        sa.Column("setbacks", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("taken", sa.JSON(), nullable=True),
+        sa.Column("recorded", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("tail", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["job"], ["jobs.digest"], name="fk_leases_job"),
+        sa.PrimaryKeyConstraint("token", name="pk_leases"),
+    )
+    op.create_index("ix_leases_job", "leases", ["job"])
+    op.create_table(
         "permissions",
-        sa.Column("repository_id", sa.Integer(), nullable=False),
+        sa.Column(
+            "repository_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
         sa.Column("login", sa.Text(), nullable=False),
         sa.Column("role", sa.Text(), nullable=True),
         sa.Column("asked_at", sa.DateTime(), nullable=False),
@@ -174,11 +244,13 @@ def upgrade() -> None:
     )
     op.create_table(
         "polls",
-        sa.Column("repository_id", sa.Integer(), nullable=False),
+        sa.Column(
+            "repository_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
         sa.Column("round_at", sa.DateTime(), nullable=False),
         sa.Column("look_at", sa.DateTime(), nullable=True),
         sa.Column("paused_until", sa.DateTime(), nullable=True),
-        sa.Column("tries", sa.Integer(), nullable=False),
+        sa.Column("tries", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("problem", sa.Text(), nullable=True),
         sa.Column("finished_at", sa.DateTime(), nullable=True),
         sa.Column("closed_since", sa.DateTime(), nullable=True),
@@ -194,8 +266,10 @@ def upgrade() -> None:
     )
     op.create_table(
         "pulls",
-        sa.Column("id", sa.Integer(), nullable=False),
-        sa.Column("repository_id", sa.Integer(), nullable=False),
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column(
+            "repository_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
         sa.Column("key", sa.Text(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("head_branch", sa.Text(), nullable=False),
@@ -204,19 +278,28 @@ def upgrade() -> None:
         sa.Column("updated_at", sa.DateTime(), nullable=True),
         sa.Column("native_stack", sa.BigInteger(), nullable=True),
         sa.Column("stacked_at", sa.DateTime(), nullable=True),
-        sa.Column("stale", sa.Integer(), nullable=False),
+        sa.Column("stale", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("unfetched", sa.Boolean(), nullable=False),
         sa.Column("rerun", sa.Text(), nullable=True),
         sa.Column("problem", sa.Text(), nullable=True),
-        sa.Column("tries", sa.Integer(), nullable=False),
+        sa.Column("tries", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("retry_at", sa.DateTime(), nullable=True),
         sa.Column("requalify_at", sa.DateTime(), nullable=True),
-        sa.Column("unreported", sa.Integer(), nullable=False),
+        sa.Column(
+            "unreported", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
         sa.ForeignKeyConstraint(
             ["repository_id"], ["repositories.id"], name="fk_pulls_repository_id"
         ),
         sa.PrimaryKeyConstraint("id", name="pk_pulls"),
         sa.UniqueConstraint("repository_id", "key", name="uq_pulls_repository_id_key"),
+    )
+    op.create_index(
+        "ix_pulls_groups",
+        "pulls",
+        ["repository_id", "state"],
+        sqlite_where=sa.text("substr(key, 1, 1) = '@'"),
+        postgresql_where=sa.text("substr(key, 1, 1) = '@'"),
     )
     op.create_index("ix_pulls_repository_id_head_branch", "pulls", ["repository_id", "head_branch"])
     op.create_index(
@@ -231,10 +314,12 @@ def upgrade() -> None:
     op.create_index("ix_pulls_unreported", "pulls", ["unreported"])
     op.create_table(
         "readings",
-        sa.Column("repository_id", sa.Integer(), nullable=False),
-        sa.Column("number", sa.Integer(), nullable=False),
-        sa.Column("heard", sa.Integer(), nullable=False),
-        sa.Column("answered", sa.Integer(), nullable=False),
+        sa.Column(
+            "repository_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("heard", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("answered", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("updated_at", sa.DateTime(), nullable=True),
         sa.Column("with_stack", sa.Boolean(), nullable=False),
         sa.Column("read_at", sa.DateTime(), nullable=True),
@@ -245,9 +330,11 @@ def upgrade() -> None:
     )
     op.create_table(
         "remarks",
-        sa.Column("id", sa.Integer(), nullable=False),
-        sa.Column("repository_id", sa.Integer(), nullable=False),
-        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column(
+            "repository_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("source", sa.BigInteger(), nullable=False),
         sa.Column("digest", sa.Text(), nullable=False),
@@ -255,7 +342,7 @@ def upgrade() -> None:
         sa.Column("at", sa.DateTime(), nullable=False),
         sa.Column("heard_at", sa.DateTime(), nullable=False),
         sa.Column("counts", sa.Boolean(), nullable=True),
-        sa.Column("tries", sa.Integer(), nullable=False),
+        sa.Column("tries", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("due_at", sa.DateTime(), nullable=True),
         sa.ForeignKeyConstraint(
             ["repository_id"], ["repositories.id"], name="fk_remarks_repository_id"
@@ -273,8 +360,10 @@ def upgrade() -> None:
     op.create_index("ix_remarks_due_at", "remarks", ["due_at"])
     op.create_table(
         "report_pauses",
-        sa.Column("repository_id", sa.Integer(), nullable=False),
-        sa.Column("failures", sa.Integer(), nullable=False),
+        sa.Column(
+            "repository_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
+        sa.Column("failures", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("until", sa.DateTime(), nullable=False),
         sa.Column("is_limit", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(
@@ -284,7 +373,9 @@ def upgrade() -> None:
     )
     op.create_table(
         "reported_targets",
-        sa.Column("repository_id", sa.Integer(), nullable=False),
+        sa.Column(
+            "repository_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
         sa.Column("branch", sa.Text(), nullable=False),
         sa.Column("look", sa.Text(), nullable=True),
         sa.Column("moving_since", sa.DateTime(), nullable=True),
@@ -295,22 +386,24 @@ def upgrade() -> None:
     )
     op.create_table(
         "reports",
-        sa.Column("id", sa.Integer(), nullable=False),
-        sa.Column("repository_id", sa.Integer(), nullable=False),
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column(
+            "repository_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
         sa.Column("subject", sa.Text(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("live", sa.Boolean(), nullable=False),
         sa.Column("wanted", sa.Text(), nullable=True),
         sa.Column("wanted_at", sa.DateTime(), nullable=False),
         sa.Column("behind", sa.Boolean(), nullable=False),
-        sa.Column("urgency", sa.Integer(), nullable=False),
-        sa.Column("rank", sa.Integer(), nullable=True),
+        sa.Column("urgency", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("rank", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=True),
         sa.Column("sent", sa.Text(), nullable=True),
         sa.Column("green", sa.Boolean(), nullable=False),
         sa.Column("doubt_until", sa.DateTime(), nullable=True),
         sa.Column("remote_id", sa.BigInteger(), nullable=True),
-        sa.Column("writes", sa.Integer(), nullable=False),
-        sa.Column("tries", sa.Integer(), nullable=False),
+        sa.Column("writes", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("tries", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("retry_at", sa.DateTime(), nullable=True),
         sa.Column("lease", sa.Text(), nullable=True),
         sa.Column("leased_until", sa.DateTime(), nullable=True),
@@ -326,8 +419,10 @@ def upgrade() -> None:
     op.create_index("ix_reports_rank", "reports", ["rank"])
     op.create_table(
         "review_comments",
-        sa.Column("repository_id", sa.Integer(), nullable=False),
-        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column(
+            "repository_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("id", sa.BigInteger(), nullable=False),
         sa.Column("comment", sa.Text(), nullable=True),
         sa.Column("updated_at", sa.DateTime(), nullable=False),
@@ -338,8 +433,10 @@ def upgrade() -> None:
     )
     op.create_table(
         "review_threads",
-        sa.Column("repository_id", sa.Integer(), nullable=False),
-        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column(
+            "repository_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("id", sa.BigInteger(), nullable=False),
         sa.Column("resolved", sa.Boolean(), nullable=False),
         sa.Column("updated_at", sa.DateTime(), nullable=False),
@@ -350,8 +447,10 @@ def upgrade() -> None:
     )
     op.create_table(
         "reviews",
-        sa.Column("repository_id", sa.Integer(), nullable=False),
-        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column(
+            "repository_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("id", sa.BigInteger(), nullable=False),
         sa.Column("review", sa.Text(), nullable=False),
         sa.Column("updated_at", sa.DateTime(), nullable=False),
@@ -362,7 +461,9 @@ def upgrade() -> None:
     )
     op.create_table(
         "sought",
-        sa.Column("repository_id", sa.Integer(), nullable=False),
+        sa.Column(
+            "repository_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
         sa.Column("key", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(
             ["repository_id"], ["repositories.id"], name="fk_sought_repository_id"
@@ -371,12 +472,14 @@ def upgrade() -> None:
     )
     op.create_table(
         "targets",
-        sa.Column("repository_id", sa.Integer(), nullable=False),
+        sa.Column(
+            "repository_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
         sa.Column("branch", sa.Text(), nullable=False),
         sa.Column("commit", sa.Text(), nullable=False),
-        sa.Column("pushes", sa.Integer(), nullable=False),
+        sa.Column("pushes", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("unweighed", sa.Boolean(), nullable=False),
-        sa.Column("tries", sa.Integer(), nullable=False),
+        sa.Column("tries", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("retry_at", sa.DateTime(), nullable=True),
         sa.ForeignKeyConstraint(
             ["repository_id"], ["repositories.id"], name="fk_targets_repository_id"
@@ -385,11 +488,13 @@ def upgrade() -> None:
     )
     op.create_table(
         "tokens",
-        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("role", sa.Text(), nullable=False),
         sa.Column("sha256", sa.Text(), nullable=False),
-        sa.Column("repository_id", sa.Integer(), nullable=True),
+        sa.Column(
+            "repository_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=True
+        ),
         sa.Column("gates", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("created_at", sa.DateTime(), nullable=False),
         sa.ForeignKeyConstraint(
@@ -401,9 +506,11 @@ def upgrade() -> None:
     )
     op.create_table(
         "unweighed_reviews",
-        sa.Column("repository_id", sa.Integer(), nullable=False),
+        sa.Column(
+            "repository_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
         sa.Column("key", sa.Text(), nullable=False),
-        sa.Column("heard", sa.Integer(), nullable=False),
+        sa.Column("heard", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("due_at", sa.DateTime(), nullable=False),
         sa.ForeignKeyConstraint(
             ["repository_id"], ["repositories.id"], name="fk_unweighed_reviews_repository_id"
@@ -412,8 +519,8 @@ def upgrade() -> None:
     )
     op.create_table(
         "attestations",
-        sa.Column("id", sa.Integer(), nullable=False),
-        sa.Column("pull_id", sa.Integer(), nullable=False),
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("pull_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("candidate", sa.Text(), nullable=False),
         sa.Column("digest", sa.Text(), nullable=False),
         sa.Column("result", sa.Text(), nullable=False),
@@ -427,8 +534,8 @@ def upgrade() -> None:
     )
     op.create_table(
         "decisions",
-        sa.Column("id", sa.Integer(), nullable=False),
-        sa.Column("pull_id", sa.Integer(), nullable=False),
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("pull_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("head", sa.Text(), nullable=False),
         sa.Column("change", sa.Text(), nullable=True),
@@ -447,9 +554,9 @@ def upgrade() -> None:
     op.create_index("ix_decisions_change", "decisions", ["change"])
     op.create_table(
         "findings",
-        sa.Column("id", sa.Integer(), nullable=False),
-        sa.Column("pull_id", sa.Integer(), nullable=False),
-        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("pull_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("severity", sa.Text(), nullable=True),
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("statement", sa.Text(), nullable=False),
@@ -464,21 +571,21 @@ def upgrade() -> None:
     op.create_table(
         "links",
         sa.Column("link", sa.Text(), nullable=False),
-        sa.Column("pull_id", sa.Integer(), nullable=False),
+        sa.Column("pull_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.ForeignKeyConstraint(["pull_id"], ["pulls.id"], name="fk_links_pull_id"),
         sa.PrimaryKeyConstraint("link", "pull_id", name="pk_links"),
     )
     op.create_index("ix_links_pull_id", "links", ["pull_id"])
     op.create_table(
         "own_changes",
-        sa.Column("id", sa.Integer(), nullable=False),
-        sa.Column("pull_id", sa.Integer(), nullable=False),
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("pull_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("head", sa.Text(), nullable=False),
         sa.Column("change", sa.Text(), nullable=False),
         sa.Column("target", sa.Text(), nullable=False),
         sa.Column("baseline", sa.Text(), nullable=False),
         sa.Column("candidate", sa.Text(), nullable=False),
-        sa.Column("files", sa.Integer(), nullable=False),
+        sa.Column("files", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("since", sa.DateTime(), nullable=False),
         sa.ForeignKeyConstraint(["pull_id"], ["pulls.id"], name="fk_own_changes_pull_id"),
         sa.PrimaryKeyConstraint("id", name="pk_own_changes"),
@@ -486,8 +593,8 @@ def upgrade() -> None:
     op.create_index("ix_own_changes_pull_id", "own_changes", ["pull_id"])
     op.create_table(
         "qualifications",
-        sa.Column("id", sa.Integer(), nullable=False),
-        sa.Column("pull_id", sa.Integer(), nullable=False),
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("pull_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("run", sa.Text(), nullable=False),
         sa.Column("inputs", sa.Text(), nullable=False),
         sa.Column("requests", sa.Text(), nullable=False),
@@ -508,7 +615,9 @@ def upgrade() -> None:
     op.create_index("ix_qualifications_state", "qualifications", ["state"])
     op.create_table(
         "reference_sheets",
-        sa.Column("reference_id", sa.Integer(), nullable=False),
+        sa.Column(
+            "reference_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
         sa.Column("gate", sa.Text(), nullable=False),
         sa.Column("sheet", sa.LargeBinary(), nullable=False),
         sa.ForeignKeyConstraint(
@@ -518,8 +627,8 @@ def upgrade() -> None:
     )
     op.create_table(
         "revisions",
-        sa.Column("id", sa.Integer(), nullable=False),
-        sa.Column("pull_id", sa.Integer(), nullable=False),
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("pull_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("head", sa.Text(), nullable=False),
         sa.Column("tip_patch", sa.Text(), nullable=True),
         sa.Column("seen_at", sa.DateTime(), nullable=False),
@@ -531,7 +640,7 @@ def upgrade() -> None:
     op.create_index("ix_revisions_tip_patch", "revisions", ["tip_patch"])
     op.create_table(
         "snapshots",
-        sa.Column("pull_id", sa.Integer(), nullable=False),
+        sa.Column("pull_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("reason", sa.Text(), nullable=False),
         sa.Column("by", sa.Text(), nullable=False),
         sa.Column("at", sa.DateTime(), nullable=False),
@@ -540,9 +649,11 @@ def upgrade() -> None:
     )
     op.create_table(
         "exceptional_items",
-        sa.Column("qualification_id", sa.Integer(), nullable=False),
+        sa.Column(
+            "qualification_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
         sa.Column("gate", sa.Text(), nullable=False),
-        sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("position", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("transition", sa.Text(), nullable=False),
         sa.Column("folded_path", sa.Text(), nullable=False),
         sa.Column("cell", sa.Text(), nullable=False),
@@ -559,18 +670,24 @@ def upgrade() -> None:
     )
     op.create_table(
         "faults",
-        sa.Column("qualification_id", sa.Integer(), nullable=False),
+        sa.Column(
+            "qualification_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
         sa.Column("job", sa.Text(), nullable=False),
         sa.Column("fault", sa.Text(), nullable=False),
+        sa.Column("needs", sa.Text(), nullable=True),
         sa.ForeignKeyConstraint(
             ["qualification_id"], ["qualifications.id"], name="fk_faults_qualification_id"
         ),
         sa.PrimaryKeyConstraint("qualification_id", "job", name="pk_faults"),
     )
+    op.create_index("ix_faults_needs", "faults", ["needs"])
     op.create_table(
         "finding_steps",
-        sa.Column("id", sa.Integer(), nullable=False),
-        sa.Column("finding_id", sa.Integer(), nullable=False),
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column(
+            "finding_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
         sa.Column("key", sa.Text(), nullable=True),
         sa.Column("action", sa.Text(), nullable=False),
         sa.Column("step", sa.Text(), nullable=False),
@@ -583,11 +700,16 @@ def upgrade() -> None:
     )
     op.create_table(
         "timings",
-        sa.Column("id", sa.Integer(), nullable=False),
-        sa.Column("repository_id", sa.Integer(), nullable=False),
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column(
+            "repository_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
         sa.Column("purpose", sa.Text(), nullable=False),
-        sa.Column("qualification_id", sa.Integer(), nullable=False),
-        sa.Column("runs", sa.Integer(), nullable=False),
+        sa.Column(
+            "qualification_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
+        sa.Column("recipe", sa.Text(), nullable=False),
+        sa.Column("runs", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("started_at", sa.DateTime(), nullable=False),
         sa.Column("ended_at", sa.DateTime(), nullable=False),
         sa.ForeignKeyConstraint(
@@ -598,6 +720,7 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("id", name="pk_timings"),
     )
+    op.create_index("ix_timings_qualification_id", "timings", ["qualification_id"])
     op.create_index(
         "ix_timings_repository_id_purpose_qualification_id",
         "timings",
@@ -605,8 +728,10 @@ def upgrade() -> None:
     )
     op.create_table(
         "verdicts",
-        sa.Column("id", sa.Integer(), nullable=False),
-        sa.Column("qualification_id", sa.Integer(), nullable=False),
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column(
+            "qualification_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
         sa.Column("judgement", sa.Text(), nullable=False),
         sa.Column("reached_at", sa.DateTime(), nullable=False),
         sa.ForeignKeyConstraint(
@@ -617,11 +742,13 @@ def upgrade() -> None:
     op.create_index("ix_verdicts_qualification_id", "verdicts", ["qualification_id"])
     op.create_table(
         "wants",
-        sa.Column("qualification_id", sa.Integer(), nullable=False),
+        sa.Column(
+            "qualification_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
         sa.Column("job", sa.Text(), nullable=False),
         sa.Column("run", sa.Text(), nullable=False),
         sa.Column("purpose", sa.Text(), nullable=False),
-        sa.Column("priority", sa.Integer(), nullable=False),
+        sa.Column("priority", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.ForeignKeyConstraint(["job"], ["jobs.digest"], name="fk_wants_job"),
         sa.ForeignKeyConstraint(
             ["qualification_id"], ["qualifications.id"], name="fk_wants_qualification_id"
