@@ -7,3 +7,4 @@ def test_every_delivery_ends_as_it_would_undisturbed_whichever_part_dies(project
     assert outcome.problems == []
     assert set(outcome.faults) == set(KINDS)
     assert set(outcome.verdicts) == {"pass", "fail", "inconclusive"}
+    assert outcome.late_items > 0

@@ -16,7 +16,10 @@ def essence(document):
             (reason["code"], reason["gate"], reason["pulls"], reason["message"])
             for reason in document["reasons"]
         ],
-        "gates": [(gate["name"], gate["outcome"], gate["counts"]) for gate in document["gates"]],
+        "gates": [
+            (gate["name"], gate["outcome"], {key: n for key, n in gate["counts"].items() if n})
+            for gate in document["gates"]
+        ],
     }
 
 

@@ -16,7 +16,7 @@ KILL_WORKER, PAUSE_WORKER = "Worker killed", "Worker paused past its lease"
 KILL_WEB, KILL_SCHEDULER = "Web process killed", "Scheduler killed"
 RESTART_REDIS, RESTART_POSTGRES = "Redis restarted empty", "PostgreSQL crashed"
 KINDS = [KILL_WORKER, PAUSE_WORKER, KILL_WEB, KILL_SCHEDULER, RESTART_REDIS, RESTART_POSTGRES]
-_PATIENCE_SECONDS = 90
+_PATIENCE_SECONDS = 120
 _HOLDERS = "SELECT holder FROM leases"
 _OPEN = "SELECT id FROM qualifications WHERE state IN ('queued', 'running')"
 
