@@ -7,12 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import select, text
 
+from stackqual.domain.facts import Rerun
 from stackqual.services import backlog, recording
 from stackqual.services.context import Context, TaskName
 from stackqual.services.intake import Delivery
+from stackqual.services.refresh import refresh
+from stackqual.services.reruns import request_rerun
 from stackqual.store.database import DatabaseFaultError
 from stackqual.store.tables import DeliveryRow
 from stackqual.web import catching_up
+from tests.support.desk import Desk
+from tests.support.project import NAME
 from tests.web.site import PULLS, REPO, sha
 from tests.web.test_webhooks import deliver
 
@@ -131,6 +136,36 @@ def test_one_that_cannot_be_recorded_holds_up_no_other_and_leaves_no_pass(site, 
     acknowledge(site, 1, "new")
     document = status(site, 1).json()
     assert (document["state"], document["head"]) == ("queued", sha("new"))
+
+
+def test_what_a_lost_delivery_outdates_is_not_judged_again(project, monkeypatch):
+    def lose(payload):
+        with monkeypatch.context() as patch:
+            failing_on(patch, 1, "SELECT 1 / 0")
+            backlog.accept(context, Delivery(None, "pull_request", json.dumps(payload).encode()))
+            backlog.record_all(context)
+
+    def is_withheld():
+        refresh(context)
+        found = desk.peek(1)
+        return (found.id, found.verdict) == (None, "inconclusive")
+
+    project.start()
+    project.pull(1, {"README": "1"})
+    desk = Desk(project)
+    with desk.context as context:
+        early, first, between, lost = (desk.payload(1, "edited") for _ in range(4))
+        desk.deliver(first)
+        lose(early)
+        assert not is_withheld()
+        lose(lost)
+        assert is_withheld()
+        request_rerun(context, NAME, 1, Rerun(), "maintainer")
+        assert is_withheld()
+        desk.deliver(between)
+        assert is_withheld()
+        desk.deliver(lost)  # It turns out to change nothing.
+        assert desk.stack(1).state == "queued"
 
 
 def test_an_outage_is_not_blamed_on_the_delivery(site, monkeypatch):

@@ -6,24 +6,20 @@ pull, records the backlog first. A delivery leaves it in the transaction that re
 
 import logging
 import time
-from datetime import timedelta
 
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from stackqual.github.payloads import Event, PingEvent, PullRequestEvent, json_of
-from stackqual.services import intake
-from stackqual.services.chains import PATIENCE
+from stackqual.services import intake, withholding
 from stackqual.services.context import Context, TaskName
 from stackqual.store import backlog, polls, pulls, repositories
-from stackqual.store.columns import now
 from stackqual.store.tables import DeliveryRow
 from stackqual.store.tables.intake import BacklogRow
 
 log = logging.getLogger(__name__)
 _TURN_SECONDS = 0.1
 """Then other writers get theirs."""
-_NEVER = timedelta(days=36_500)
 
 
 def accept(context: Context, delivery: intake.Delivery) -> str:
@@ -92,7 +88,6 @@ def _is_outage(error: Exception) -> bool:
 
 
 def _withhold(context: Context, session: Session, event: PullRequestEvent) -> None:
-    """The pull may have changed, so its verdict stands again only after news of it or a rerun."""
     sent, name = event.pull_request, event.repository.full_name
     repository = repositories.find(session, name) if name.isprintable() else None
     if repository is None:
@@ -100,6 +95,4 @@ def _withhold(context: Context, session: Session, event: PullRequestEvent) -> No
     if context.github:
         polls.doubt(session, repository.id, sent.number)
     if row := pulls.find(session, repository.id, f"#{sent.number}"):
-        pulls.mark_changed(session, row)
-        row.tries, row.retry_at = PATIENCE, now() + _NEVER
-        row.problem = "a delivery about it could not be recorded. Redeliver it, or requalify."
+        withholding.withhold(session, row, sent.updated_at)

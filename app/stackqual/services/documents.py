@@ -21,6 +21,7 @@ from stackqual.domain.reports import State
 from stackqual.gates.policy_file import parse_policy
 from stackqual.services.chains import OPEN, UNJUDGED, LayerRow, layer_columns, standings
 from stackqual.services.chains import PATIENCE as PATIENCE
+from stackqual.services.withholding import is_withheld
 from stackqual.store import decisions, groups, pulls, qualifications, repositories
 from stackqual.store.qualifications import SERVICE
 from stackqual.store.tables import PullRow, QualificationRow, RepositoryRow
@@ -187,7 +188,9 @@ def _unresolved(row: PullRow) -> Qualification:
     problem = Reason(
         code=Code.INFRASTRUCTURE,
         message=f"The pull's stack cannot be resolved: {row.problem}",
-        next_step="Check the repository's URL and access to it. stackqual keeps trying.",
+        next_step="See stackqual's own log, then redeliver it or change the pull."
+        if is_withheld(row)
+        else "Check the repository's URL and access to it. stackqual keeps trying.",
     )
     return Qualification(
         **pull.model_dump(include={"repo", "number", "title", "draft", "head"}),

@@ -10,6 +10,7 @@ from stackqual.domain.declarations import declared_by, unresolved_mentions
 from stackqual.domain.orders import command_lines
 from stackqual.domain.pulls import Comment, Pull
 from stackqual.github.payloads import IssueComment, PullRequest, PullRequestEvent
+from stackqual.services import withholding
 from stackqual.services.advance import supersede
 from stackqual.store import comments, pulls, qualifications, repositories
 from stackqual.store.tables import PullRow, RepositoryRow
@@ -41,6 +42,7 @@ def record_delivered(
         row.updated_at = sent.updated_at
     if placed:
         row.stacked_at = sent.updated_at
+    withholding.release(session, row, sent.updated_at)
 
 
 def record_read(
@@ -62,6 +64,7 @@ def record_read(
     pull = pull.succeeding(row.pull) if row else pull
     row = _store(session, repository, row, _placed(pull, row, sent, read.with_stack), [], bots)
     _note_fork(row, sent)
+    withholding.release(session, row, sent.updated_at)
 
 
 def record_deleted(

@@ -18,7 +18,7 @@ from stackqual.domain.facts import Inputs, PolicyFile, Rerun
 from stackqual.domain.pulls import Pull
 from stackqual.domain.reasons import Code
 from stackqual.domain.stack import Stack
-from stackqual.services import merge_groups, requalification, review_approvals
+from stackqual.services import merge_groups, requalification, review_approvals, withholding
 from stackqual.services.advance import new_token, requests_for, supersede
 from stackqual.services.context import Context, TaskName
 from stackqual.services.inputs import freeze, is_from_target, read_policy
@@ -118,6 +118,9 @@ class _Refresh:
             log.warning("%s: %s", seen.pull.name, error, exc_info=not expected)
             with self.database.write() as session:
                 row = session.get_one(PullRow, seen.id)
+                if withholding.is_withheld(row):
+                    withholding.put_aside(row)
+                    return
                 row.problem, row.retry_at = str(error), _next_try(row.tries)
                 row.tries += 1
                 if seen.pull.number is None and self.context.github:
@@ -145,6 +148,9 @@ class _Refresh:
         with self.database.write() as session:
             row = session.get_one(PullRow, seen.id)
             if row.stale != seen.stale:
+                return
+            if inputs and withholding.is_withheld(row):
+                withholding.put_aside(row)
                 return
             if inputs:
                 pulls.set_links(session, row, inputs.stack, patches.values())
