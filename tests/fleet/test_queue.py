@@ -152,6 +152,27 @@ def test_no_result_is_lost_or_doubled_when_the_database_fails(project, monkeypat
         assert (len(project.marked("runs")), len(rack.rows(ObservationRow)) - before) == (6, 6)
 
 
+def test_a_long_run_counts_though_its_lease_ends_in_the_wait_for_the_turn(
+    on_postgres, project, monkeypatch
+):
+    project.start(UNIT.replace("true", "sh long"), long="echo >> $MARKS/runs")
+    monkeypatch.setattr("stackqual_workers.shift.LONG_SECONDS", 0)
+    with Rack(project) as rack:
+        end = leases.end
+
+        def overtaken(context, claimed, *arguments, **more):
+            if claimed.lease.job.recipe.action == "gate":
+                rack.age("a")
+                rack.control()
+                assert rack.peek(1).verdict == "pass"
+            end(context, claimed, *arguments, **more)
+
+        monkeypatch.setattr(leases, "end", overtaken)
+        rack.worker("a")
+        rack.open(1)
+        assert (rack.settle(1).verdict, len(project.marked("runs"))) == ("pass", 1)
+
+
 def test_a_worker_whose_heartbeat_hangs_stops_its_commands(project, monkeypatch):
     project.start(UNIT.replace("true", "sh hang"), hang=f"{FAMILY} wait")
     with Rack(project, lease_seconds=2) as rack:

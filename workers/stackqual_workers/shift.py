@@ -5,7 +5,7 @@ import platform
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 HEARTBEAT_SECONDS = 1.0
 TURN_SECONDS = 30.0
 """How long it keeps to a shared job before it looks for a more pressing one."""
+LONG_SECONDS = 30.0
+"""Work that took so long is worth one more write, so that it need not be repeated."""
 
 
 class Shift:
@@ -91,6 +93,11 @@ class Shift:
     def end(self, why: Setback | Decline | None, is_stopping: Callable[[], bool]) -> None:
         """Its results wait for the database. They count if nobody has taken the job meanwhile."""
         context, until = self._context, time.monotonic() + LONGEST_OUTAGE.total_seconds()
+        is_long = time.monotonic() - self.claim.asked_at >= LONG_SECONDS
+        if self._unrecorded and is_long and not context.database.is_sqlite:
+            # Ending waits for the writers' turn, and the lease may run out on hours of work.
+            with suppress(*leases.PASSING):
+                leases.heartbeat(context, self.claim, self._unrecorded, after=self._recorded)
         end = partial(leases.end, context, self.claim, self._unrecorded, why, after=self._recorded)
         leases.patiently(context, end, lambda: not is_stopping() and time.monotonic() < until)
 
