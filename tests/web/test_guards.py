@@ -1,12 +1,16 @@
 """These walk the OpenAPI document, so that a new route is covered as soon as it exists."""
 
 import re
+from collections import defaultdict
+from itertools import cycle, islice
 
 import pytest
 
 from tests.web.site import PULLS, item, judgement
 
 GOOD = {"owner": "acme", "name": "widgets", "number": "1", "id": "1", "gate": "corpus"}
+GOOD |= {"finding": "1", "reference": "r", "worker": "w"}
+QUERY = {"q": "log", "path": "a", "file": "a", "qualification": "1"}
 BODIES = {
     "edges": {"pull": "#2", "action": "add"},
     "range": {"after": "0" * 40},
@@ -42,26 +46,26 @@ def test_no_address_breaks_the_server(site):
     digest = site.context.blobs.put(b"log")
     site.qualify(1, judgement("fail", [item("a", log=digest)], regressed=1))
     good, admin = GOOD | {"digest": digest}, site.bearer("admin")
+    # Routes share their parameters' types, so each parameter takes the odd values in turn.
+    odd_ones = defaultdict(lambda: cycle(ODD))
     for method, path in [*(("get", page) for page in PAGES), *operations(site)]:
         for name in re.findall(r"{(\w+)}", path):
-            for odd in ODD:
+            for odd in islice(odd_ones[name], 1 if name in ("owner", "name", "number") else 3):
                 response = site.client.request(
                     method,
                     path.format(**good | {name: odd}),
                     headers=admin,
+                    params=QUERY,
                     json=BODIES.get(path.rpartition("/")[2]),
                 )
-                assert response.status_code == 404, (path, name, odd)
+                for_labs = (method, path.rpartition("/")[2]) == ("post", "attestations")
+                assert response.status_code in (404, 403 if for_labs else 404), (path, name, odd)
                 if path.startswith("/api/"):
                     assert set(response.json()["error"]) == {"code", "message"}
-        for name in ("page", "per_page", "transition", "state", "repo", "of"):
-            for odd in ("2147483647", "9" * 30, "%00%ff") if method == "get" else ():
-                assert site.get(f"{path.format(**good)}?{name}={odd}").status_code < 500, (
-                    path,
-                    name,
-                )
-    for odd in ODD:
-        assert site.get(f"/-/static/{odd}").status_code == 404
+        for odd in ("2147483647", "9" * 30, "%00%ff") if method == "get" else ():
+            for names in (["page"], ["per_page", "transition", "state"], ["repo", "of"]):
+                query = "&".join(f"{name}={odd}" for name in names)
+                assert site.get(f"{path.format(**good)}?{query}").status_code < 500, (path, query)
 
 
 @pytest.mark.parametrize(

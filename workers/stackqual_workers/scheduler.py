@@ -54,7 +54,7 @@ def _run(settings: Settings, signals: Signals, alive_file: Path | None) -> None:
                 me.crew.repeat(partial(retain, context), RETENTION_SECONDS, when=active)
                 was = None
                 while not signals.count:
-                    if (leads := lead.is_held() or lead.take()) != was:
+                    if (leads := lead.is_held() if was else lead.take()) != was:
                         (active.set if leads else active.clear)()
                         log.info("The scheduler %s.", "is active" if leads else "stands by")
                     was = leads

@@ -3,10 +3,12 @@
 import os
 import re
 import shlex
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from pathlib import Path
+from typing import ClassVar
 from urllib.parse import unquote_to_bytes
 
 from stackqual.domain.blobs import Blobs
@@ -35,6 +37,9 @@ class Keep(IntEnum):
 
 @dataclass
 class Bench:
+    _last_full: ClassVar[float] = 0
+    """When a run of this process last found the disk full."""
+
     runner: Runner
     blobs: Blobs
     limits: Limits
@@ -77,6 +82,7 @@ class Bench:
         values = {**self.cell, **self.trees, **{name: str(path) for name, path in files.items()}}
         argv = expand(command, values, self.changed)
         log = self.folder / f"{len(self.runs)}.log"
+        began = time.monotonic()
         ending = self.runner.run(
             argv,
             cwd=self.trees["tree"],
@@ -95,6 +101,9 @@ class Bench:
         self.runs.append((argv, run))
         # A tool that cannot write may not be able to say so either.
         if ending.disk_full:
+            Bench._last_full = time.monotonic()
+        # Another run may have filled it, and been cleared away before this one looked.
+        if Bench._last_full >= began:
             raise MachineFaultError("the disk is full")
         if ending.unstartable and (fault := self.tools.lack(argv[0])):
             raise MachineFaultError(fault)
