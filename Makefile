@@ -2,14 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint install
+.PHONY: demo test lint install install-dev
 
 demo: $(INSTALLED)
 	$(BIN)/stackqual demo --home .demo
 
 # Without stored bytecode, each of the tests' many processes would compile the source again.
+# The extra worker uses the time that tests spend waiting.
 test: $(INSTALLED)-dev
-	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -n auto --dist worksteal
+	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -n $$(($$(nproc) + 1)) --dist worksteal
 
 lint: $(INSTALLED)-dev
 	$(BIN)/ruff check .
@@ -18,6 +19,7 @@ lint: $(INSTALLED)-dev
 	$(BIN)/lint-imports
 
 install: $(INSTALLED)
+install-dev: $(INSTALLED)-dev
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
@@ -29,5 +31,5 @@ $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
 	@touch $@
 
 $(INSTALLED)-dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
 	@touch $@ $(INSTALLED)
