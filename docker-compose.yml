@@ -98,8 +98,10 @@ services:
   migrate:
     <<: *stackqual
     build: .
-    command: [stackqual, migrate]
-    environment: *stores
+    command: [stackqual, migrate, --worker-role, stackqual_worker]
+    environment:
+      <<: *stores
+      STACKQUAL_WORKER_PASSWORD: ${STACKQUAL_WORKER_PASSWORD:?make one with `openssl rand -hex 32` and put it in .env}
     depends_on:
       postgres: { condition: service_healthy }
     restart: "no"
@@ -161,12 +163,14 @@ services:
         exec stackqual worker --alive-file /tmp/alive
     environment:
       <<: *stores
+      STACKQUAL_DATABASE_URL: postgresql://stackqual_worker:${STACKQUAL_WORKER_PASSWORD:?make one with `openssl rand -hex 32` and put it in .env}@postgres:5432/stackqual
       STACKQUAL_URL: http://web:8000
       # Without a sandbox, a pull's code could read the database's password.
       STACKQUAL_SANDBOX: ${STACKQUAL_SANDBOX:-required}
       STACKQUAL_SANDBOX_PATHS:
       STACKQUAL_SANDBOX_DEVICES:
       STACKQUAL_DRAIN_SECONDS: ${STACKQUAL_DRAIN_SECONDS:-60}
+      STACKQUAL_FINGERPRINT:
       STACKQUAL_LABELS:
       STACKQUAL_SLOTS:
       STACKQUAL_PASS_ENV:

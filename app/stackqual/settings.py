@@ -14,7 +14,7 @@ from stackqual.domain.errors import StackqualError
 _SECRETS = {
     *("STACKQUAL_DATABASE_URL", "STACKQUAL_BROKER_URL", "STACKQUAL_BLOB_URL", "STACKQUAL_TOKEN"),
     *("STACKQUAL_WEBHOOK_SECRET", "STACKQUAL_GITHUB_TOKEN", "STACKQUAL_GITHUB_CLIENT_SECRET"),
-    *("PGPASSWORD", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
+    *("STACKQUAL_WORKER_PASSWORD", "PGPASSWORD", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
 }
 
 
@@ -44,6 +44,7 @@ class Settings(BaseSettings):
     blob_cache_gb: float = Field(default=20, ge=0)
     url: str | None = None
     token: SecretStr | None = None
+    worker_password: SecretStr | None = None
     log_format: Literal["text", "json"] = "text"
     retention_days: float = Field(default=90, ge=0)
     worker_wait_seconds: float = Field(default=600, ge=0)
@@ -62,6 +63,7 @@ class Settings(BaseSettings):
     bots: Names = ("graphite-app[bot]", "mergify[bot]", "github-actions[bot]")
     slots: int = Field(default_factory=lambda: os.cpu_count() or 1, ge=1)
     labels: Names = ()
+    fingerprint: str | None = None
     pass_env: Annotated[Names, AfterValidator(_no_secret)] = ()
     work_trees: int = Field(default=12, ge=1)
     lease_seconds: float = Field(default=30, ge=2)

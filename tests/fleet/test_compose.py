@@ -41,7 +41,7 @@ def test_the_worker_gets_neither_the_services_home_nor_githubs_secrets(services)
     worker, web = ({v["source"] for v in services[name]["volumes"]} for name in ("worker", "web"))
     assert worker & web == {"blobs"}
     given = {name for name, value in FILLED.items() if value in str(services["worker"])}
-    assert given == {"POSTGRES_PASSWORD", "REDIS_PASSWORD"}
+    assert given == {"STACKQUAL_WORKER_PASSWORD", "REDIS_PASSWORD"}
     assert "secrets" not in services["worker"]
     assert services["worker"]["environment"]["STACKQUAL_SANDBOX"] == "required"
 
@@ -70,7 +70,9 @@ def test_its_commands_take_a_pull_to_its_verdict(project, tmp_path):
     with hosting(project, private=True, **CLIENT) as github:
         values = project.env | sandboxed_if_possible()
         values["STACKQUAL_PUBLIC_URL"] = "https://stackqual.example.com"
-        values |= {name: secrets.token_hex(32) for name in ("POSTGRES_PASSWORD", "REDIS_PASSWORD")}
+        values |= (
+            passwords := {name: secrets.token_hex(32) for name in REQUIRED if "PASSWORD" in name}
+        )
         with Containers(resolved(tmp_path, values)) as fleet:
             fleet.up()
             for setting, value in (("appendonly", "yes"), ("maxmemory-policy", "noeviction")):
@@ -104,12 +106,7 @@ def test_its_commands_take_a_pull_to_its_verdict(project, tmp_path):
             assert not fleet.is_healthy("web")
             assert not fleet.is_healthy("redis")
             logs = "".join(map(fleet.log, OURS))
-            for unwanted in (
-                "Traceback",
-                token,
-                values["POSTGRES_PASSWORD"],
-                values["REDIS_PASSWORD"],
-            ):
+            for unwanted in ("Traceback", token, *passwords.values()):
                 assert unwanted not in logs
 
 

@@ -112,8 +112,13 @@ def test_a_labelled_gate_says_no_worker_and_resumes_when_one_comes(fleet):
     waiting = fleet.verdict(number)
     assert (waiting["verdict"], waiting.codes) == ("inconclusive", ["no_worker"])
     assert "gpu" in waiting.message
-    worker = fleet.add_worker("gpu")
+    broken = fleet.add_worker("gpu", fingerprint="echo no device; exit 3")
+    wait_for(lambda: "exited 3: no device" in fleet.document(number).message)
+    assert broken.stop() == 0
+    worker = fleet.add_worker("gpu", fingerprint="echo gfx1250; echo driver 6.4")
     wait_for(lambda: fleet.document(number)["verdict"] == "pass")
+    printed = [seen["fingerprint"] for seen in fleet.document(number)["environments"]]
+    assert ["gfx1250", "driver 6.4"] in printed
     assert worker.stop() == 0
 
 

@@ -4,13 +4,12 @@ import subprocess
 import sys
 import threading
 
+import psycopg
 import pytest
-from sqlalchemy import update
 
-from stackqual.services import pulses
-from stackqual.services.context import Context, TaskName
-from stackqual.settings import Settings
-from stackqual.store.tables.upkeep import PulseRow
+from stackqual.services.context import TaskName
+from stackqual.store.tables import Base
+from stackqual.store.worker_role import GRANTS
 from stackqual_workers.crew import Crew
 from tests.support.project import environment
 
@@ -41,19 +40,42 @@ def test_wrong_or_partial_settings_are_refused(project, command, changed, told):
     assert "hunter2" not in done.stderr
 
 
-def test_a_worker_joins_only_a_migrated_database_of_its_own_version(project, postgres):
+def test_a_worker_joins_only_a_migrated_database(project, postgres):
     url = postgres.new_database()
     project.env = {f"STACKQUAL_{k}": v for k, v in (WHOLE | {"DATABASE_URL": url}).items()}
     project.env["STACKQUAL_BLOB_URL"] = str(project.marks)
     assert "run `stackqual migrate` first" in project.run("worker").stderr
     assert "Created the schema" in project.run("migrate").stderr
-    assert "STACKQUAL_TOKEN is not known here" in project.run("worker").stderr
-    with Context(Settings(home=project.home, database_url=url)) as context:
-        pulses.beat(context)
-        with context.database.write() as session:
-            session.execute(update(PulseRow).values(version="0.0.1"))
-    refused = project.run("worker")
-    assert (refused.returncode, "the service is 0.0.1" in refused.stderr) == (2, True)
+
+
+def test_the_workers_role_can_neither_read_secrets_nor_write_verdicts(project, postgres):
+    # As on a managed server, the service's role is no superuser.
+    postgres.run("CREATE ROLE service LOGIN CREATEROLE")
+    url = postgres.new_database("OWNER service").replace("//postgres@", "//service@")
+    project.env = {"STACKQUAL_DATABASE_URL": url}
+    name = 'odd"%name'
+    for role, told in ((name, "set STACKQUAL_WORKER_PASSWORD"), ("service", "name a new one")):
+        assert told in project.run("migrate", "--worker-role", role).stderr
+    project.env["STACKQUAL_WORKER_PASSWORD"] = "it's"
+    assert project.run("migrate", "--worker-role", name).returncode == 0
+    postgres.run('GRANT ALL ON tokens TO "odd""%name"', url)
+    assert project.run("migrate", "--worker-role", name).returncode == 0
+    with psycopg.connect(url, user=name, autocommit=True) as worker:
+        for statement in (
+            *(f"SELECT * FROM {t}" for t in Base.metadata.tables.keys() - GRANTS.keys()),
+            "SELECT pull FROM pulls",
+            "SELECT judgement FROM qualifications",
+            "UPDATE qualifications SET verdict = 'pass'",
+            "UPDATE observations SET observation = ''",
+            "DELETE FROM observations",
+            "INSERT INTO jobs DEFAULT VALUES",
+        ):
+            with pytest.raises(psycopg.errors.InsufficientPrivilege):
+                worker.execute(statement)
+        # The service must be able to end a worker that froze in its turn.
+        postgres.run(f"SELECT pg_terminate_backend({worker.info.backend_pid}, 30000)", url)
+        with pytest.raises(psycopg.OperationalError):
+            worker.execute("SELECT 1")
 
 
 def test_wake_ups_do_not_pile_up_for_a_busy_task_or_hold_up_another():

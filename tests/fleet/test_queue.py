@@ -35,7 +35,7 @@ def test_a_gate_resumes_when_a_worker_with_its_label_appears(on_both, project):
         rack.worker("box", "gpu")
         found = rack.settle(1)
         [environment] = found.environments
-        assert (found.verdict, environment.ran_on) == ("pass", (platform.node(),))
+        assert (found.verdict, environment.hosts) == ("pass", (platform.node(),))
 
 
 def test_both_sides_run_anew_when_no_worker_of_their_environment_is_left(on_both, project):

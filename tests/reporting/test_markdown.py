@@ -68,7 +68,8 @@ def document(text="x", many=1, **more):
         "builds": [{"name": text, "side": "candidate", "status": "ok", "artifacts": "3" * 64}]
         * many,
         "environments": [
-            {"host": text, "sandboxed": False, "unsandboxed_because": text, "fingerprint": [text]}
+            {"id": "4" * 12, "hosts": [text], "unsandboxed_because": text, "fingerprint": [text]}
+            | {"tools": [{"name": text, "version": text, "sha256": "5" * 64}]}
         ]
         * many,
     }

@@ -198,5 +198,5 @@ def test_a_toolchain_under_a_home_folder_works_and_shows_no_more(boxed, tmp_path
     checked = boxed.check(1)
     assert (passing(checked), checked.codes) == ({"tools", "unseen"}, ["infrastructure"])
     assert f"hides {elsewhere}; add its folder to STACKQUAL_SANDBOX_PATHS" in checked.message
-    [seen] = checked["environments"]
-    assert (seen["host"], seen["fingerprint"]) == (socket.gethostname(), ["version 1"])
+    [seen] = [seen for seen in checked["environments"] if seen["fingerprint"]]
+    assert (seen["hosts"], seen["fingerprint"]) == ([socket.gethostname()], ["version 1"])

@@ -21,6 +21,8 @@ preload(
     "stackqual_workers.worker",
 )
 
+WORKER_ROLE = "workers"
+
 
 class Process:
     """One command, which may be started again and again. Its log keeps every run."""
@@ -113,11 +115,12 @@ class Fleet(Service):
             **_variables(settings),
         }
         self.env = environment(project.home, **project.env | self.shared)
+        self.env["STACKQUAL_WORKER_PASSWORD"] = "not a real password"
         self.webs, self.schedulers, self.workers = [], [], []
 
     def __enter__(self):
         try:
-            self.run("migrate")
+            self.run("migrate", "--worker-role", WORKER_ROLE)
             self.add_web(wait=False)
             self.add_scheduler(wait=False)
             self.url, self.http = self.web.url, self.web.http
@@ -163,7 +166,11 @@ class Fleet(Service):
     def add_worker(self, *labels, slots=2, wait=True, env=None, **settings):
         """It has ``home``. ``env`` holds further variables."""
         home = self.folder / f"worker{len(self.workers)}"
-        own = _variables({"url": self.url, "token": self.worker_token, **settings})
+        # Every test of a fleet thus shows that the role's few rights are enough.
+        database = self.database_url.replace("//postgres@", f"//{WORKER_ROLE}@")
+        own = _variables(
+            {"url": self.url, "token": self.worker_token, "database_url": database, **settings}
+        )
         arguments = ["worker", "--slots", slots, *(f"--label={label}" for label in labels)]
         variables = environment(home, **self.shared | own | (env or {}))
         worker = self._add(self.workers, "worker", arguments, variables, "is ready", wait)

@@ -19,7 +19,7 @@ from tests.web.site import REPO, item, judgement
 OPEN, ANYONE, VIEWER, REVIEWER, MAINTAINER, ADMIN, OPERATOR = range(-2, 5)
 """An OPEN route does not even ask who calls."""
 SIGNED_IN, LAB, GIT = "anyone known but a lab", "a lab of the repository", "a viewer, by token"
-WORKER = "a worker of the repository"
+WORKER, ADMITS = "a worker of the repository", "any worker"
 ROLES = {"viewer": VIEWER, "reviewer": REVIEWER, "maintainer": MAINTAINER, "admin": ADMIN}
 # What routes need, and what they then answer. An error here comes from past the guard.
 TABLE = {
@@ -27,6 +27,7 @@ TABLE = {
     (OPEN, 303): "sign_in",
     (OPEN, 307): "static",
     (OPEN, 401): "deliver",
+    (ADMITS, 200): "admit_worker",
     (ANYONE, 200): """
         get_metrics list_repositories overview_page list_workers list_jobs workers_page""",
     (ANYONE, 303): "sign_out",
@@ -75,7 +76,7 @@ OF_NOTHING = {"finding": 99, "id": 99}
 LAST = ["rerun", "requalify", "probe", "approve", "rerun_form", "approve_form", "edit_edge"]
 LAST += ["sign_out"]
 OUTSIDERS = ("anonymous", "stranger", "admin elsewhere", "lab elsewhere", "lab")
-OF_THE_SERVICE = (OPEN, ANYONE, OPERATOR)
+OF_THE_SERVICE = (OPEN, ANYONE, OPERATOR, ADMITS)
 
 
 def sent(name, place):
@@ -196,7 +197,7 @@ def may(needs, who, rank):
     """Of one who can read the repository."""
     if needs == LAB:
         return who == "lab"
-    if needs == WORKER:
+    if needs in (WORKER, ADMITS):
         return False
     if needs == SIGNED_IN:
         return rank is not None and not who.startswith("lab")
@@ -225,6 +226,8 @@ def test_every_route_with_every_role(hosted, routes, private):
                 continue
             response = ask(hosted, route, place, headers)
             expected = allowed if may(needs, who, rank) else 401 if rank is None else 403
+            if needs == ADMITS and "Cookie" in headers:
+                expected = 401
             if response.status_code != expected or "is not registered" in response.text:
                 wrong.setdefault(route[0], (who, expected, response, response.text[-200:]))
             if route[0] in ("list_repositories", "overview_page"):
@@ -249,7 +252,7 @@ def test_a_workers_token_fetches_and_does_nothing_else(hosted, routes):
     for route in routes:
         if ROUTES[route[0]][0] != OPEN:
             statuses = {ask(hosted, route, place, h).status_code for h in (everywhere, here)}
-            assert statuses == {200 if route in fetching else 403}, route
+            assert statuses == {200 if ROUTES[route[0]][0] in (GIT, WORKER, ADMITS) else 403}, route
     for route in fetching:
         assert_hidden(hosted, route, place, elsewhere)
 

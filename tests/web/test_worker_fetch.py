@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
+from sqlalchemy import update
 
 from stackqual.domain.errors import MachineFaultError, OutageError, StackqualError
 from stackqual.domain.roles import Role
@@ -13,9 +14,11 @@ from stackqual.git import trees, worker_mirror
 from stackqual.git.packs import packing
 from stackqual.git.program import git
 from stackqual.git.worker_mirror import WorkerMirror
+from stackqual.services import pulses
 from stackqual.services.inputs import sources_of, with_elsewhere
-from stackqual.services.tokens import create_token, revoke_token, worker_scope
+from stackqual.services.tokens import create_token, revoke_token
 from stackqual.settings import Settings
+from stackqual.store.tables.upkeep import PulseRow
 from stackqual_workers.uplink import Uplink
 from stackqual_workers.workspace import CancelledError
 from tests.support.desk import Desk
@@ -151,7 +154,26 @@ def test_only_a_service_that_is_away_is_worth_waiting_for(scene):
     for url in ("web:8000", "http://", "http://127.0.0.1:port"):
         with pytest.raises(StackqualError, match="STACKQUAL_URL cannot be"):
             scene.worker(url=url)
-    with pytest.raises(StackqualError, match="has the role admin"):
-        worker_scope(scene.context, admin)
-    assert worker_scope(scene.context, scene.settings["token"]) is None
-    assert worker_scope(scene.context, create_token(scene.context, "s", Role.WORKER, NAME)) == NAME
+
+
+def test_a_worker_is_admitted_only_with_its_own_token_and_the_services_version(scene):
+    def admission(**changed):
+        return Uplink(Settings(home=scene.home, **scene.settings | changed)).admission()
+
+    assert admission().repo is None
+    assert admission(token=create_token(scene.context, "s", Role.WORKER, NAME)).repo == NAME
+    for changed, said in (
+        ({"token": create_token(scene.context, "a", Role.ADMIN)}, "has another role"),
+        ({"token": "sq_none"}, "is not known there"),
+        ({"token": "sq_é"}, "characters that no token has"),
+        ({"url": f"{scene.settings['url']}/api/v1"}, "check STACKQUAL_URL"),
+    ):
+        with pytest.raises((StackqualError, MachineFaultError), match=said):
+            admission(**changed)
+    with pytest.raises(OutageError, match="cannot be reached"):
+        admission(url=f"http://127.0.0.1:{free_port()}")
+    pulses.beat(scene.context)
+    with scene.context.database.write() as session:
+        session.execute(update(PulseRow).values(version="0.0.1"))
+    with pytest.raises(StackqualError, match=r"the service is 0\.0\.1"):
+        admission()

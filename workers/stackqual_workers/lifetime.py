@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from stackqual.domain.errors import StackqualError
-from stackqual.store.database import DatabaseFaultError
+from stackqual.domain.errors import OutageError, StackqualError
+from stackqual.domain.wording import sentence
 
 log = logging.getLogger(__name__)
 TICK_SECONDS = 0.1
@@ -42,14 +42,15 @@ def once_the_database_answers(
         try:
             run()
             return
-        except DatabaseFaultError as error:
+        except OutageError as error:
+            cause = sentence(str(error))
             if time.monotonic() > end:
                 raise
             if ending():
-                log.warning("%s Any job that it held goes back when its lease runs out.", error)
-            elif said != str(error):
-                log.warning("%s Waiting for it.", error)
-            said = str(error)
+                log.warning("%s Any job that it held goes back when its lease runs out.", cause)
+            elif said != cause:
+                log.warning("%s Waiting for it.", cause)
+            said = cause
         time.sleep(_RETRY_SECONDS)
 
 

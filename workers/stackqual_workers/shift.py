@@ -44,7 +44,12 @@ class Shift:
         self._turn_began: float | None = None
         self._seen = set(claim.taken)
         self._cancelled = threading.Event()
-        self._stamped = partial(replace, host=platform.node(), rerun=claim.lease.job.goal.rerun)
+        job = claim.lease.job
+        where = {
+            "host": platform.node(),
+            "environment": job.environment.id if job.environment else "",
+        }
+        self._stamped = partial(replace, **where, rerun=job.goal.rerun)
         first = [claim.plan[place] for place in claim.taken]
         self._feed = Feed(first, self._take) if claim.plan else Feed(claim.todo)
 

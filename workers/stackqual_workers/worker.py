@@ -2,16 +2,15 @@
 
 import logging
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from stackqual.domain.errors import StackqualError
+from stackqual.domain.errors import MachineFaultError, StackqualError
 from stackqual.domain.placement import Post
 from stackqual.domain.wording import counted, listed
 from stackqual.services.context import Context, TaskName
-from stackqual.services.deployment import check_version
-from stackqual.services.tokens import worker_scope
-from stackqual.services.workers import report, set_draining
+from stackqual.services.workers import report
 from stackqual.settings import Settings
 from stackqual.store.workers import REPORT_SECONDS
 from stackqual_workers.broker import connect
@@ -34,26 +33,28 @@ def _run(
     settings: Settings, confined: Confinement, signals: Signals, alive_file: Path | None
 ) -> None:
     with Context(settings, worker=True) as context:
-        check_version(context)
-        assert settings.token
-        repo = worker_scope(context, settings.token.get_secret_value())
-        mirror = Uplink(settings).mirror
-        with member(context, confined, post=Post.WORKER, mirror=mirror, repo=repo) as me:
+        uplink = Uplink(settings)
+        repo = uplink.admission().repo
+        with member(context, confined, post=Post.WORKER, mirror=uplink.mirror, repo=repo) as me:
             refusals: list[StackqualError] = []
 
             def check_in() -> None:
-                try:
-                    check_version(context)  # The service may have been upgraded since.
-                except StackqualError as error:
-                    refusals.append(error)
-                report(context, me.identity)
+                report(context, me.identity, draining=signals.count > 0)
                 show_life(alive_file)
 
-            show_life(alive_file)
-            report(context, me.identity)
+            def ask_again() -> None:
+                """The service may have been upgraded since, or the token revoked."""
+                try:
+                    with suppress(MachineFaultError):
+                        uplink.admission()
+                except StackqualError as error:
+                    refusals.append(error)
+
+            check_in()
             me.crew.take_on(TaskName.WORK, me.loop.work, threads=settings.slots)
             connect(context, me.crew, [TaskName.WORK])
             me.crew.repeat(check_in, REPORT_SECONDS)
+            me.crew.repeat(ask_again, REPORT_SECONDS)
             _introduce(me, confined)
             while not (signals.count or refusals):
                 time.sleep(TICK_SECONDS)
@@ -76,11 +77,11 @@ def _introduce(me: Member, confined: Confinement) -> None:
 
 
 def _drain(context: Context, me: Member, signals: Signals) -> None:
-    seconds, name = context.settings.drain_seconds, me.identity.name
+    seconds = context.settings.drain_seconds
     me.loop.drain()
     if not me.loop.idle:
         # So that no job waits for this worker. The database may be away, hence on a thread.
-        me.crew.repeat(partial(set_draining, context, name, True, f"worker {name}"), REPORT_SECONDS)
+        me.crew.repeat(partial(report, context, me.identity, draining=True), REPORT_SECONDS)
         log.info("Draining for up to %g s. A second signal stops it at once.", seconds)
     end = time.monotonic() + seconds
     while not me.loop.idle and signals.count < 2 and time.monotonic() < end:

@@ -7,6 +7,7 @@ import typer
 
 from stackqual.cli.options import Home
 from stackqual.cli.terminal import say
+from stackqual.domain.errors import StackqualError
 
 commands = typer.Typer()
 _MIGRATE_WAITS_SECONDS = 60
@@ -29,6 +30,13 @@ def worker(
         int | None,
         typer.Option(min=1, metavar="N", help="Commands at once. By default, one for each core."),
     ] = None,
+    fingerprint: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COMMAND",
+            help="Prints this machine's device, driver or image. Or STACKQUAL_FINGERPRINT.",
+        ),
+    ] = None,
     alive_file: AliveFile = None,
     home: Home = None,
 ) -> None:
@@ -41,7 +49,9 @@ def worker(
     from stackqual.settings import load_settings
     from stackqual_workers.worker import run_worker
 
-    settings = load_settings(home, labels=label and ",".join(label), slots=slots)
+    settings = load_settings(
+        home, labels=label and ",".join(label), slots=slots, fingerprint=fingerprint
+    )
     set_up_logging(settings)
     check_worker(settings)
     run_worker(settings, alive_file)
@@ -62,7 +72,17 @@ def scheduler(alive_file: AliveFile = None, home: Home = None) -> None:
 
 
 @commands.command()
-def migrate(home: Home = None) -> None:
+def migrate(
+    worker_role: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Give this PostgreSQL role what workers need, and nothing else. "
+            "With STACKQUAL_WORKER_PASSWORD, make it and set its password.",
+        ),
+    ] = None,
+    home: Home = None,
+) -> None:
     """Create the database's tables, or upgrade them to this version's."""
     from stackqual.services.context import database_location
     from stackqual.settings import load_settings
@@ -71,6 +91,8 @@ def migrate(home: Home = None) -> None:
 
     settings = load_settings(home)
     if isinstance(location := database_location(settings), Path):
+        if worker_role is not None:
+            raise StackqualError("--worker-role needs PostgreSQL; set STACKQUAL_DATABASE_URL.")
         settings.home.mkdir(parents=True, exist_ok=True, mode=0o700)
 
     def upgrade() -> None:
@@ -82,3 +104,9 @@ def migrate(home: Home = None) -> None:
             say(f"Upgraded the schema from {before} to {database.SCHEMA}.")
 
     once_the_database_answers(upgrade, seconds=_MIGRATE_WAITS_SECONDS)
+    if worker_role is not None:
+        from stackqual.store.worker_role import grant
+
+        password = settings.worker_password
+        grant(str(location), worker_role, password.get_secret_value() if password else None)
+        say(f"The role {worker_role} can claim, heartbeat, record and finish jobs.")

@@ -39,6 +39,14 @@ class Environment(Record):
     found: tuple[str, ...] = ()
     """Those of the toolchain's programs that are there."""
 
+    @property
+    def id(self) -> str:
+        return environment_id(self.fingerprint)
+
+
+def environment_id(fingerprint: str) -> str:
+    return fingerprint[:12]
+
 
 class Checkout(Record):
     """A tree and all that decides what building it gives."""

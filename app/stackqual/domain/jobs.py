@@ -154,6 +154,13 @@ class Job(Record):
         return digest(self.recipe.key, [task.key for task in self.tasks], self.goal, self.worker)
 
     @property
+    def environment(self) -> Environment | None:
+        """The one that a worker must verify before it runs any task."""
+        if isinstance(self.recipe, BuildRecipe):
+            return self.recipe.checkout.environment
+        return self.recipe.environment if isinstance(self.recipe, GateRecipe) else None
+
+    @property
     def lane(self) -> str:
         """Jobs of one lane may share tasks, so they run in turn and the later ones skip those."""
         return f"{self.recipe.key}/{self.shard}"

@@ -38,6 +38,8 @@ class Observation:
     """The rerun request that this attempt answers."""
     host: str = field(default="", compare=False)
     """Where it ran. It keys nothing."""
+    environment: str = field(default="", compare=False)
+    """The id of the tools and fingerprint that the worker was seen to have, just before."""
 
     @property
     def ok(self) -> bool:

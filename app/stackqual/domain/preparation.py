@@ -51,17 +51,11 @@ class Preparation:
 
     @property
     def environments(self) -> tuple[EnvironmentReport, ...]:
-        """Those that were asked about and are known. One that printed nothing may add nothing."""
-        every = self._surveyed.values()
-        merged: dict[tuple[str, bool, tuple[str, ...]], EnvironmentReport] = {}
-        telling = {(seen.host, seen.sandboxed): seen for seen in every if seen.fingerprint}
-        for toolchain, seen in self._surveyed.items():
-            shown = seen if seen.fingerprint else telling.get((seen.host, seen.sandboxed), seen)
-            so_far = merged.get(key := (shown.host, shown.sandboxed, shown.fingerprint), shown)
-            tools, hosts = {*so_far.tools, *seen.tools}, {*so_far.ran_on, *self._hosts[toolchain]}
-            more = {"tools": tuple(sorted(tools)), "ran_on": tuple(sorted(hosts - {""}))}
-            merged[key] = so_far.model_copy(update=more)
-        return tuple(merged.values())
+        """Those that were asked about and are known."""
+        return tuple(
+            seen.model_copy(update={"hosts": tuple(sorted(self._hosts[id])) or seen.hosts})
+            for id, seen in self._surveyed.items()
+        )
 
     @property
     def sandboxed(self) -> bool | None:
@@ -69,7 +63,7 @@ class Preparation:
 
     def hosts(self, environment: Environment) -> set[str]:
         """For a ledger to add to."""
-        return self._hosts[environment.toolchain.key]
+        return self._hosts[environment.id]
 
     def environment(self, gate: Gate) -> Answer[Environment]:
         if gate.attested:  # It runs nowhere.
@@ -165,8 +159,8 @@ class Preparation:
         if not survey.whole:
             return Answer(fault=survey.fault)
         found = survey.whole[0].detail
-        seen = EnvironmentReport.model_validate(found.get("reports", {}).get(toolchain.key, {}))
-        self._surveyed[toolchain.key] = seen
+        seen = EnvironmentReport.model_validate(found["reports"][toolchain.key])
+        self._surveyed[seen.id] = seen
         if not seen.sandboxed and outsiders:
             message = (
                 f"the code of {listed([outsider.pull for outsider in outsiders])} is from outside "
@@ -180,7 +174,7 @@ class Preparation:
                 toolchain=toolchain,
                 fingerprint=found[toolchain.key],
                 sandboxed=seen.sandboxed,
-                found=found.get("found", {}).get(toolchain.key, ()),
+                found=tuple(tool.name for tool in seen.tools),
             )
         )
 

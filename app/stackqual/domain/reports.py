@@ -125,20 +125,28 @@ class BuildReport(Record):
     """The digest of its artifacts, if it names any."""
 
 
-class EnvironmentReport(Record):
-    """Where commands run. The host is shown, and keys no evidence."""
+class Tool(Record):
+    name: str
+    version: str | None = None
+    """From its ``--version``, which only well-known tools are asked for."""
+    sha256: str
 
-    host: str = ""
+
+class EnvironmentReport(Record):
+    """Where commands run. Hosts are shown, and key no evidence."""
+
+    id: str
+    """As in each result's ``environment``."""
+    hosts: tuple[str, ...] = ()
+    """Where its results came from, or the one that was surveyed until there are any."""
     sandboxed: bool = False
     unsandboxed_because: str | None = None
     fingerprint: tuple[str, ...] = ()
-    """The first lines that the fingerprint commands printed."""
-    tools: tuple[str, ...] = ()
-    """The programs that the commands name, each with the start of its SHA-256."""
+    """The lines that the worker's fingerprint command and the policy's printed."""
+    tools: tuple[Tool, ...] = ()
+    """The programs that the commands name."""
     system: str = ""
     """The operating system's version, and stackqual's."""
-    ran_on: tuple[str, ...] = ()
-    """The hosts that the results came from. ``host`` is the one that was surveyed."""
 
 
 WHOLE_RUN = "(the whole run)"

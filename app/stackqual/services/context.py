@@ -40,7 +40,7 @@ def database_location(settings: Settings) -> Path | str:
 class Context:
     def __init__(self, settings: Settings, *, worker: bool = False) -> None:
         """A fleet's worker never changes the schema, and never speaks to GitHub."""
-        self.settings = settings
+        self.settings, self.is_worker = settings, worker
         # A worker that is paused in a transaction must not cost the others their leases.
         idle = max(2, settings.lease_seconds / 6) if worker else None
         try:

@@ -1,14 +1,12 @@
-"""Whether a process's settings, and its version, fit the fleet that it would join."""
+"""Whether a process's settings fit the fleet that it would join."""
 
 from contextlib import suppress
-from importlib.metadata import version
 from urllib.parse import urlsplit
 
 from stackqual.domain.errors import StackqualError
 from stackqual.domain.wording import listed
 from stackqual.services.context import Context
 from stackqual.services.exposure import host_of
-from stackqual.services.pulses import version_of_service
 from stackqual.settings import Settings
 
 _SHARED = {
@@ -33,15 +31,6 @@ def check_worker(settings: Settings) -> None:
     url = settings.url or ""
     if not (url.startswith(("http://", "https://")) and host_of(url)):
         raise StackqualError("STACKQUAL_URL must be written as https://stackqual.example.com.")
-
-
-def check_version(context: Context) -> None:
-    """Another version may read a job, or run it, in another way."""
-    mine, theirs = version("stackqual"), version_of_service(context)
-    if theirs not in (None, mine):
-        raise StackqualError(
-            f"This worker is stackqual {mine} and the service is {theirs}; install {theirs} here."
-        )
 
 
 def check_no_fleet(context: Context) -> None:

@@ -56,9 +56,8 @@ def _expire(session: Session) -> None:
 def clear_up_after(context: Context, process: str) -> None:
     """Free the jobs of a process that has ended, and stop the ``check`` that it was running."""
     with context.database.write() as session:
-        for row in session.scalars(
-            select(QualificationRow).where(UNSETTLED, QualificationRow.run == process)
-        ).all():
+        checks = select(QualificationRow).where(UNSETTLED, QualificationRow.run == process)
+        for row in () if context.is_worker else session.scalars(checks).all():
             supersede(session, row, "the check was interrupted")
         for digest, token in session.execute(_LEASES.where(LeaseRow.holder == process)).all():
             if held := leases.held(session, digest, token):

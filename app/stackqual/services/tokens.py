@@ -93,14 +93,8 @@ def holder_of(context: Context, token: str) -> Caller | None:
     return Caller("token", row.name, Role(row.role), row.repository_id, tuple(row.gates or ()))
 
 
-def worker_scope(context: Context, token: str) -> str | None:
-    """The only repository that a worker with this token can fetch, or None for all."""
-    holder = holder_of(context, token.strip())
-    if holder is None or holder.role is not Role.WORKER:
-        what = f"has the role {holder.role}" if holder else "is not known here, or was revoked"
-        raise StackqualError(
-            f"STACKQUAL_TOKEN {what}; `stackqual token create NAME --role worker` makes a worker's."
-        )
+def repo_of(context: Context, holder: Caller) -> str | None:
+    """The repository that the token is limited to, if any."""
     with context.database.read() as session:
         return session.scalar(select(RepositoryRow.name).filter_by(id=holder.scope))
 

@@ -22,14 +22,18 @@ class Identity:
     repo: str | None = None
 
 
-def report(context: Context, worker: Identity) -> None:
-    """Only the worker itself adds its row. Whether it drains is left as it is."""
+def report(context: Context, worker: Identity, *, draining: bool = False) -> None:
+    """An idle worker's heartbeat. Only the worker adds its row, and it never ends a drain."""
     with context.database.write(in_turn=False) as session:
         now = database_now(session)
         if row := session.get(WorkerRow, worker.name):
             row.last_seen = now
+            if draining:
+                row.draining = True
         else:
-            session.add(WorkerRow(**asdict(worker), started_at=now, last_seen=now))
+            session.add(
+                WorkerRow(**asdict(worker), started_at=now, last_seen=now, draining=draining)
+            )
             workers.forget_the_gone(session, now)
 
 

@@ -45,7 +45,7 @@ _BE_PATIENT = text(
 # The server's own time-out misses a client that stalls halfway through a message or a pipeline.
 _END_STALLED = text(
     "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
-    " WHERE datname = current_database() AND usename = current_user"
+    " WHERE datname = current_database() AND pg_has_role(usesysid, 'USAGE')"
     " AND xact_start IS NOT NULL AND wait_event_type = 'Client' AND state_change"
     " < clock_timestamp() - substring(application_name FROM '^stackqual ([0-9]+ms)$')::interval"
 )

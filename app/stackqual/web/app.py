@@ -7,7 +7,7 @@ from fastapi.staticfiles import StaticFiles
 
 from stackqual.resources import resource
 from stackqual.services.context import Context
-from stackqual.web import api, errors, git_endpoint, operations, sign_in, webhooks
+from stackqual.web import admission, api, errors, git_endpoint, operations, sign_in, webhooks
 from stackqual.web.dashboard import (
     decisions,
     diffs,
@@ -44,6 +44,6 @@ def create_app(context: Context) -> FastAPI:
     app.add_middleware(SecurityHeaders)
     # No owner on GitHub is named "-", so this hides no pull's page.
     app.mount("/-/static", StaticFiles(directory=resource("templates") / "static"), "static")
-    for module in (webhooks, api, operations, sign_in, git_endpoint, *_DASHBOARD):
+    for module in (webhooks, api, operations, sign_in, admission, git_endpoint, *_DASHBOARD):
         app.include_router(module.router)
     return app

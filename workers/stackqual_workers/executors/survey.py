@@ -1,28 +1,28 @@
 """Fingerprints the environment that commands would run in."""
 
-import hashlib
 import os
 import platform
-import shutil
+import subprocess
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
 from importlib.metadata import version
 from urllib.parse import unquote_to_bytes
 
-from stackqual.domain.builds import Build, Environment, Toolchain
+from stackqual.domain.builds import Build, Environment, Toolchain, environment_id
 from stackqual.domain.commands import Command
 from stackqual.domain.errors import MachineFaultError, MismatchError
 from stackqual.domain.jobs import Job, ListRecipe, SurveyRecipe
 from stackqual.domain.observations import Observation, Status
 from stackqual.domain.records import digest
-from stackqual.domain.reports import EnvironmentReport
+from stackqual.domain.reports import EnvironmentReport, Tool
 from stackqual.domain.wording import listed
 from stackqual.gates.files import ends, portable_digest
+from stackqual_workers.executors.programs import tools_of
 from stackqual_workers.machine import Machine
 from stackqual_workers.workspace import Workspace
 
 _FINGERPRINT_SECONDS = 120
-_LINES_SHOWN = 3
+_LINES_SHOWN = 100
 
 
 @dataclass(frozen=True)
@@ -33,36 +33,36 @@ class _Printed:
 
 def survey(recipe: SurveyRecipe, workspace: Workspace) -> Observation:
     machine, outputs = workspace.machine, dict[str, list[_Printed]]()
-    fingerprints, found, reports = {}, {}, {}
+    fingerprints, reports, own = {}, {}, _of_the_worker(machine)
     for toolchain in recipe.toolchains:
         key = digest(toolchain.fingerprints, toolchain.env, toolchain.network, toolchain.borrowed)
         if key not in outputs:
-            outputs[key] = _outputs(toolchain, workspace)
-        programs = _programs(toolchain, machine)
-        fingerprints[toolchain.key] = _fingerprint(toolchain, programs, outputs[key], machine)
-        found[toolchain.key] = [name for name, content in programs.items() if content]
+            outputs[key] = [*own, *_outputs(toolchain, workspace)]
+        tools = tools_of(toolchain, workspace)
+        fingerprints[toolchain.key] = _fingerprint(toolchain, tools, outputs[key], machine)
         reports[toolchain.key] = EnvironmentReport(
-            host=platform.node(),
+            id=environment_id(fingerprints[toolchain.key]),
+            hosts=(platform.node(),),
             sandboxed=machine.confinement.sandboxed,
             unsandboxed_because=machine.confinement.lacking,
-            fingerprint=tuple(dict.fromkeys(line for one in outputs[key] for line in one.lines)),
-            tools=tuple(f"{name} {content[:12]}" for name, content in programs.items() if content),
+            fingerprint=tuple(line for one in outputs[key] for line in one.lines),
+            tools=tools,
             system=_system(),
         ).model_dump(mode="json")
-    return Observation(Status.OK, detail={**fingerprints, "found": found, "reports": reports})
+    return Observation(Status.OK, detail={**fingerprints, "reports": reports})
 
 
 def verify(environment: Environment, workspace: Workspace) -> None:
     """A result must not be filed under an environment that it did not run in."""
     toolchain, machine = environment.toolchain, workspace.machine
-    programs = _programs(toolchain, machine)
-    if lacking := [name for name in environment.found if programs[name] is None]:
+    tools = tools_of(toolchain, workspace)
+    if lacking := sorted({*environment.found} - {tool.name for tool in tools}):
         raise MismatchError(f"{listed(lacking)} is not installed on the worker")
-    outputs = _outputs(toolchain, workspace)
+    outputs = [*_of_the_worker(machine), *_outputs(toolchain, workspace)]
     if environment.sandboxed and machine.confinement.lacking:
         message = f"the worker is not sandboxed, as the others were: {machine.confinement.lacking}"
         raise MismatchError(message, toolchain)
-    if _fingerprint(toolchain, programs, outputs, machine) != environment.fingerprint:
+    if _fingerprint(toolchain, tools, outputs, machine) != environment.fingerprint:
         message = "the worker's programs or its fingerprint are not those that were surveyed"
         raise MismatchError(message, toolchain)
 
@@ -86,20 +86,40 @@ def _system() -> str:
     return f"{machine}, stackqual {version('stackqual')}"
 
 
-def _programs(toolchain: Toolchain, machine: Machine) -> dict[str, str | None]:
-    search = (machine.env | toolchain.env)["PATH"]
-    return {name: _program(name, search) for name in toolchain.programs}
+def _of_the_worker(machine: Machine) -> list[_Printed]:
+    """The operator's command runs outside the sandbox, which hides most of what it would read."""
+    if not (command := machine.settings.fingerprint):
+        return []
+    try:
+        printed = subprocess.check_output(
+            ["/bin/sh", "-c", command],
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.STDOUT,
+            env=machine.env,
+            timeout=_FINGERPRINT_SECONDS,
+        ).decode(errors="replace")
+    except subprocess.TimeoutExpired:
+        raise MismatchError("the worker's fingerprint command timed out") from None
+    except subprocess.CalledProcessError as error:
+        said = "".join(f": {line}" for line in _shown(error.output.decode(errors="replace"))[-1:])
+        message = f"the worker's fingerprint command exited {error.returncode}{said}"
+        raise MismatchError(message) from None
+    return [_Printed(digest(printed), _shown(printed))]
+
+
+def _shown(text: str) -> list[str]:
+    return [line.strip()[:200] for line in text.splitlines() if line.strip()][:_LINES_SHOWN]
 
 
 def _fingerprint(
-    toolchain: Toolchain, programs: dict[str, str | None], outputs: list[_Printed], machine: Machine
+    toolchain: Toolchain, tools: tuple[Tool, ...], outputs: list[_Printed], machine: Machine
 ) -> str:
     env, settings = machine.env | toolchain.env, machine.settings
     sandbox = machine.confinement.sandboxed and (settings.sandbox_paths, settings.sandbox_devices)
     if sandbox:  # Commands get an empty one there.
         env["HOME"] = toolchain.env.get("HOME", "")
     printed = [output.digest for output in outputs]
-    return digest(platform.system(), platform.machine(), env, programs, printed, sandbox)
+    return digest(platform.system(), platform.machine(), env, tools, printed, sandbox)
 
 
 def _outputs(toolchain: Toolchain, workspace: Workspace) -> list[_Printed]:
@@ -125,21 +145,6 @@ def _output(command: Command, toolchain: Toolchain, workspace: Workspace) -> _Pr
         status, message = run.status(None, None)
         if status is not Status.OK:
             raise MachineFaultError(f"the fingerprint command failed: {message}")
-        lines = ends(run.log, 1 << 14).decode(errors="replace").splitlines()
-        shown = [bench.readable(line).strip()[:200] for line in lines if line.strip()]
+        shown = _shown(bench.readable(ends(run.log, 1 << 14).decode(errors="replace")))
         folders = {"scratch": str(bench.folder.parent), "tree": str(tree)}
-        return _Printed(portable_digest(run.log, folders), shown[:_LINES_SHOWN])
-
-
-def _program(name: str, search: str) -> str | None:
-    path = name if name.startswith("/") else shutil.which(name, path=search)
-    if path is None or not os.path.isfile(path) or not os.access(path, os.R_OK):
-        return None
-    status = os.stat(path)
-    return _contents(path, (status.st_ino, status.st_size, status.st_ctime_ns))
-
-
-@lru_cache(maxsize=256)
-def _contents(path: str, _version: tuple[int, ...]) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return _Printed(portable_digest(run.log, folders), shown)

@@ -1,0 +1,76 @@
+"""The programs that commands name, as this machine has them."""
+
+import hashlib
+import os
+import re
+import shutil
+import time
+from contextlib import suppress
+from functools import lru_cache
+
+from stackqual.domain.builds import Build, Toolchain
+from stackqual.domain.errors import MachineFaultError
+from stackqual.domain.observations import Status
+from stackqual.domain.records import digest
+from stackqual.domain.reports import Tool
+from stackqual.gates.bench import Bench
+from stackqual.gates.files import ends
+from stackqual_workers.workspace import CancelledError, Workspace
+
+# Any other program might do its work when asked for its version.
+_TELLS_ITS_VERSION = re.compile(
+    r"(\w+-\w+-\w+-)?(cc|c\+\+|gcc|g\+\+|gfortran|(amd)?clang(\+\+|-format|-tidy)?|flang|hipcc|nvcc"
+    r"|ld(\.\w+)?|llc|opt|llvm-\w+|lit|cmake|ctest|make|ninja|meson|cargo|rustc|python|pytest)"
+    r"-?[\d.]*"
+)
+_VERSION_SECONDS = 120
+_REMEMBERED_SECONDS = 60
+"""Not for good: what a shim or a script starts can change while it stays the same."""
+_versions: dict[str, tuple[float, str | None]] = {}
+
+
+def tools_of(toolchain: Toolchain, workspace: Workspace) -> tuple[Tool, ...]:
+    """Those that are there."""
+    env = workspace.machine.env | toolchain.env
+    found = {name: sha for name in toolchain.programs if (sha := _program(name, env["PATH"]))}
+    keys = {
+        name: digest(name, sha, env, workspace.machine.confinement.sandboxed)
+        for name, sha in found.items()
+        if _TELLS_ITS_VERSION.fullmatch(os.path.basename(name))
+    }
+    now = time.monotonic()
+    if stale := [name for name, key in keys.items() if _versions.get(key, (now,))[0] <= now]:
+        how = Build(run="--version", env=toolchain.env, timeout=_VERSION_SECONDS)
+        with workspace.bench(how, {"tree": workspace.new_folder("empty")}) as bench:
+            for name in stale:
+                version = _version(name, bench)
+                if workspace.cancelled.is_set():  # Its run was killed, and tells nothing.
+                    raise CancelledError
+                _versions[keys[name]] = now + _REMEMBERED_SECONDS, version
+    return tuple(
+        Tool(name=name, sha256=sha, version=_versions[keys[name]][1] if name in keys else None)
+        for name, sha in found.items()
+    )
+
+
+def _version(name: str, bench: Bench) -> str | None:
+    with suppress(MachineFaultError):  # The command that needs it will say why.
+        if (run := bench.run((name, "--version"))).status(None, None)[0] is Status.OK:
+            lines = ends(run.log, 1 << 12).decode(errors="replace").splitlines()
+            numbered = (line for line in lines if re.search(r"\d\.\d", line))
+            return bench.readable(next(numbered, "")).strip()[:200] or None
+    return None
+
+
+def _program(name: str, search: str) -> str | None:
+    path = name if name.startswith("/") else shutil.which(name, path=search)
+    if path is None or not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return None
+    status = os.stat(path)
+    return _contents(path, (status.st_ino, status.st_size, status.st_ctime_ns))
+
+
+@lru_cache(maxsize=256)
+def _contents(path: str, _version: tuple[int, ...]) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
