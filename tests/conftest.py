@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from stackqual.services import context
+from stackqual.store.database import Database
 from tests.support.project import Project
 from tests.support.servers import S3, Postgres, Redis
 
@@ -35,11 +36,12 @@ def postgres_url(postgres):
 
 @contextmanager
 def _instead_of_sqlite(postgres):
-    """Each home gets a database. A process that a test starts does not follow."""
+    """Each home gets a database, unless a process that the test started has given it SQLite."""
     urls, outer = {}, context.Database
 
     def opened(location, **options):
-        if isinstance(location, Path) and location not in getattr(outer, "urls", ()):
+        is_new = isinstance(location, Path) and not location.exists()
+        if is_new and location not in getattr(outer, "urls", ()):
             urls[location] = urls.get(location) or postgres.new_migrated()
         return outer(urls.get(location, location), **options)
 
@@ -66,8 +68,12 @@ if os.environ.get("TEST_DATABASE") == "postgres":
             yield
 
     @pytest.fixture(autouse=True)
-    def _contexts_on_postgres(on_postgres):
+    def _contexts_on_postgres(request, on_postgres):
         """With ``TEST_DATABASE=postgres``, every Context of this process is there."""
+        with pytest.MonkeyPatch.context() as patch:
+            if request.node.get_closest_marker("sqlite"):
+                patch.setattr(context, "Database", Database)
+            yield
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

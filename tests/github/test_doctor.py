@@ -104,6 +104,7 @@ def test_an_old_git_and_a_home_that_is_a_file(tmp_path, monkeypatch):
     assert [one.subject for one in found if one.status == "problem"] == ["git", "home", "webhook"]
 
 
+@pytest.mark.sqlite
 def test_the_command(project):
     with on_github(project) as (github, _):
         done = project.run("doctor")

@@ -168,7 +168,10 @@ def test_one_repositorys_trouble_stops_no_other(bot, github):
     github.open(1, {"a": "1"})
     reconcile.run(bot.context)
     assert bot.row(1)
-    assert "no repository acme/lost" in bot.rows(PollRow)[0].problem
+    assert (
+        "no repository acme/lost"
+        in {row.repository_id: row.problem for row in bot.rows(PollRow)}[0]
+    )
 
 
 def test_a_lagging_ref_is_retried_and_never_taken_for_the_head(bot, github):

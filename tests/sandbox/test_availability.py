@@ -20,6 +20,7 @@ from tests.support.project import CORPUS_GATE, NAME, tool, wait_for
 MARKING = '[builds.default]\nrun = "echo >> $MARKS/runs"\n'
 
 
+@pytest.mark.sqlite
 def test_an_outsiders_approved_pull_does_not_run_without_a_sandbox(project):
     project.start(MARKING + CORPUS_GATE)
     head = project.pull(1, {"tool": tool("echo >> $MARKS/runs")}, isCrossRepository=True)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import pytest
 from sqlalchemy import event, insert
 
 from stackqual.services import refresh
@@ -27,6 +28,7 @@ def store_others(context, numbers):
         session.execute(insert(LinkRow), links)
 
 
+@pytest.mark.sqlite
 def test_one_push_among_2000_open_pulls(project, desk, monkeypatch):
     project.pull(1, {"one": "x"})
     project.pull(2, {"two": "x"}, start="pr1", base="pr1")

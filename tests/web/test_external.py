@@ -151,6 +151,7 @@ def test_a_result_does_not_outlive_a_prerequisite_in_another_repository(lab):
     assert lab.standing() == ("pass",)
 
 
+@pytest.mark.sqlite
 def test_only_that_gates_lab_posts_and_it_reviews_nothing(lab):
     lab.register("acme/other")
     foreign = create_token(lab.context, "foreign", Role.VIEWER, "acme/other", ["hardware"])

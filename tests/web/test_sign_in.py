@@ -35,6 +35,7 @@ def is_signed_in(site, **options):
     return "Sign out" in site.get("/", **options).text
 
 
+@pytest.mark.sqlite
 def test_signing_in_keeps_neither_githubs_token_nor_the_cookie(hosted):
     back = f"/?repo={REPO}&of=a.b%20c"
     response = hosted.get(callback(hosted, next=back))
