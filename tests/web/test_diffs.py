@@ -240,6 +240,7 @@ def test_findings_show_at_their_line_and_reviewers_raise_them(reader):
     assert re.findall(r">(\d+)</a></td>", after)[0] == "42"
 
 
+@pytest.mark.sqlite
 def test_a_local_check_has_its_own_change(reader):
     reader.project.branch("lower", {"lower.txt": "1\n"})
     reader.project.branch("upper", {"upper.txt": "2\n"}, "lower")

@@ -10,6 +10,8 @@ from tests.support.programs import llvm
 from tests.support.project import CORPUS_GATE, tool
 from tests.web.test_evidence import text
 
+pytestmark = pytest.mark.sqlite  # `check` writes what the site reads.
+
 
 @pytest.fixture
 def checked(server, project):
