@@ -148,7 +148,7 @@ def test_tokens_and_the_audit_log_on_the_command_line(project):
     project.start()
     run = project.run
     assert "It is private" in run("repo", "add", REPO, "--url", project.path, "--private").stderr
-    create = ("token", "create", "ci", "--role", "viewer", "--repo")
+    create = ("token", "create", "ci", "--role", "viewer", "--scope")
     assert "acme/none is not registered" in run(*create, "acme/none").stderr
     token = run(*create, REPO.upper()).stdout.strip()
     assert re.search(rf"ci +viewer +{REPO}", run("token", "list").stdout)
@@ -157,7 +157,7 @@ def test_tokens_and_the_audit_log_on_the_command_line(project):
     assert run("token", "revoke", "ci").returncode == 0
     assert "There are no tokens." in run("token", "list").stderr
     assert re.search("operator +revoke_token +ci", run("audit").stdout)
-    entries = json.loads(run("audit", "--repo", REPO, "--json").stdout)["items"]
+    entries = json.loads(run("audit", REPO, "--json").stdout)["items"]
     assert [entry["action"] for entry in entries[:2]] == ["revoke_token", "create_token"]
 
 

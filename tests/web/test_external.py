@@ -162,10 +162,10 @@ def test_only_that_gates_lab_posts_and_it_reviews_nothing(lab):
     assert lab.attest("pass", gate="soak").status_code == 403
     for action in "rerun", "findings", "findings/1/replies":
         assert lab.post(f"{PULLS}/1/{action}", json={}, headers=lab.token).status_code == 403
-    for role, repo, why in (Role.REVIEWER, REPO, "--role"), (Role.VIEWER, None, "--repo"):
+    for role, repo, why in (Role.REVIEWER, REPO, "--role"), (Role.VIEWER, None, "--scope"):
         with pytest.raises(StackqualError, match=why):
             create_token(lab.context, "bad", role, repo, ["hardware"])
-    made = lab.project.run("token", "create", "second", "--repo", REPO, "--gate", "soak")
+    made = lab.project.run("token", "create", "second", "--scope", REPO, "--gate", "soak")
     headers = {"Authorization": f"Bearer {made.stdout.strip()}"}
     assert lab.attest("pass", headers=headers, gate="soak").status_code == 201
     assert lab.standing() == ("inconclusive", "evidence_missing")

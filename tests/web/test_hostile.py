@@ -141,7 +141,7 @@ def review(service):
     post(f"{pull}/waivers", head=head, gate="lint", reason=line("waiver"))
     post(f"{pull}/waivers", head=head, gate="corpus", items=["=1+item*"], reason=line("waiver"))
     name = line("lab")[:30]
-    made = service.project.run("token", "create", name, "--repo", NAME, "--gate", "hardware")
+    made = service.project.run("token", "create", name, "--scope", NAME, "--gate", "hardware")
     assert made.returncode == 0, made.stderr
     post(
         f"{pull}/attestations",

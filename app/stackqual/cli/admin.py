@@ -45,7 +45,7 @@ def add(
 def create(
     name: Annotated[str, typer.Argument(metavar="NAME", help="Who or what it is for.")],
     role: Annotated[Role | None, typer.Option(case_sensitive=False, help="What it may do.")] = None,
-    repo: Annotated[
+    scope: Annotated[
         str | None, typer.Option(metavar="OWNER/NAME", help="Give it the role only there.")
     ] = None,
     gate: Annotated[
@@ -63,7 +63,7 @@ def create(
     if role is None and not gate:
         raise StackqualError(f"Give --role {'|'.join(Role)}, or --gate NAME for a lab.")
     with open_context(home) as context:
-        print(create_token(context, name, role or Role.VIEWER, repo, gate or ()))
+        print(create_token(context, name, role or Role.VIEWER, scope, gate or ()))
 
 
 @token.command("list")
@@ -112,7 +112,7 @@ def link(
 
 def audit(
     repo: Annotated[
-        str | None, typer.Option(metavar="OWNER/NAME", help="Only this repository's entries.")
+        str | None, typer.Argument(metavar="[OWNER/NAME]", help="Only this repository's entries.")
     ] = None,
     page: Annotated[int, typer.Option(min=1, max=2**31, help="Each has 50 entries.")] = 1,
     as_json: Annotated[bool, typer.Option("--json", help="Print it as the API does.")] = False,

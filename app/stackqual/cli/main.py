@@ -12,7 +12,19 @@ from typing import Annotated
 import typer
 
 from stackqual import logs
-from stackqual.cli import admin, doctor, failures, fleet, local, restack, service, status, upkeep
+from stackqual.cli import (
+    admin,
+    doctor,
+    failures,
+    fleet,
+    init,
+    local,
+    restack,
+    schema,
+    service,
+    status,
+    upkeep,
+)
 from stackqual.cli.options import INCONCLUSIVE, WRONG_USE
 from stackqual.cli.terminal import complain
 from stackqual.domain.errors import MachineFaultError, StackqualError
@@ -30,6 +42,8 @@ app.command()(restack.restack)
 app.command()(service.serve)
 app.command()(doctor.doctor)
 app.command()(admin.audit)
+app.add_typer(init.commands)
+app.add_typer(schema.commands)
 app.add_typer(fleet.commands)
 app.add_typer(upkeep.commands)
 app.add_typer(admin.repo, name="repo")

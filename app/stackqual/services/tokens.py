@@ -58,7 +58,7 @@ def create_token(
 
 def _check_lab(role: Role, repo: str | None, gates: Sequence[str]) -> None:
     if repo is None:
-        raise StackqualError("A token with --gate needs --repo OWNER/NAME, whose gate that is.")
+        raise StackqualError("A token with --gate needs --scope OWNER/NAME, whose gate that is.")
     if role is not Role.VIEWER:
         raise StackqualError("A token with --gate reads and posts results only; leave out --role.")
     for gate in gates:

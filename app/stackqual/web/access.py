@@ -126,7 +126,7 @@ async def _signed_in(access: Asking, _repository: Readable) -> Caller:
 async def _lab(access: Asking, repository: Readable) -> Caller:
     """No role will do: whoever would vouch for a gate without a lab has to waive it."""
     if not (caller := _known(access)).gates or caller.scope != repository.id:
-        command = f"stackqual token create NAME --repo {repository.name} --gate GATE"
+        command = f"stackqual token create NAME --scope {repository.name} --gate GATE"
         raise HTTPException(403, f"Only a lab's token posts results; `{command}` makes one.")
     return caller
 

@@ -1,0 +1,5 @@
+"""``init``: a first policy for a project."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""``schema``: the policy's JSON Schema, for editors."""
+
+import typer
+
+commands = typer.Typer()
