@@ -49,7 +49,7 @@ class Team(Desk):
         return self.site.client.delete(f"{PULLS}/{number}/{path}", headers=self.tokens[who])
 
     def standings(self, number):
-        return [d["standing"] for d in self.site.get(f"{PULLS}/{number}/decisions").json()["items"]]
+        return [d["state"] for d in self.site.get(f"{PULLS}/{number}/decisions").json()["items"]]
 
     def queue(self, *numbers):
         branch = f"gh-readonly-queue/main/pr-{numbers[-1]}-0"

@@ -26,7 +26,7 @@ def test_decisions_last_while_the_own_change_is_identical(team):
     assert "moved on" in team.post(1, "approvals", head=first.head).text
     assert team.push(1, {"tool": REFUSES}).ready
     assert team.delete(1, f"approvals/{id}", "author").status_code == 403
-    assert team.delete(1, f"approvals/{id}", "reviewer").json()["standing"] == "withdrawn"
+    assert team.delete(1, f"approvals/{id}", "reviewer").json()["state"] == "withdrawn"
     assert not team.peek(1).ready
 
 

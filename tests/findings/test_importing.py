@@ -60,7 +60,7 @@ def test_only_the_points_of_writers_other_than_the_author_count(bot, github):
     assert standing(bot) == [("From reviewer at a.c:2", "P1", "open"), ("P0: Thread", "", "open")]
     bot.qualification(1)
     first = listed(bot.context)[0]
-    assert (first.now.file, first.now.line, first.revision) == ("src/a.c", 2, github.head(1))
+    assert (first.now.file, first.now.line, first.head) == ("src/a.c", 2, github.head(1))
     assert blocking(bot) == [first.number]
 
 

@@ -75,7 +75,7 @@ def test_a_command_runs_once_however_it_arrives(bot, github, opened):
         bot.obey()
     bot.hear()
     bot.obey()
-    assert done(bot) == [("reviewer", "rerun"), ("admin", "approve"), ("admin", "run-full")]
+    assert done(bot) == [("reviewer", "rerun"), ("admin", "approve_run"), ("admin", "run_full")]
     assert github.reactions_to(delivered) == github.reactions_to(polled) == ["+1"]
     assert bot.stack(1).outsiders[0].approved_by == "admin"
 
@@ -125,7 +125,7 @@ def test_an_approval_is_held_against_the_head_that_github_has(bot, github, opene
         github.comment(1, f"/stackqual approve {head}", by="reviewer")
     bot.hear()
     bot.obey()
-    assert [approval.head for approval in bot.row(1).pull.edits.approvals] == [new]
+    assert [approval.head for approval in bot.row(1).pull.edits.run_approvals] == [new]
     assert f"is {new}, not {opened}" in github.comments_on(1, by=github.login)[0]["body"]
 
 

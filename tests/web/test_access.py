@@ -108,18 +108,21 @@ def test_the_audit_log_says_who_did_what(hosted):
     maintainer, ci = hosted.session("maintainer"), hosted.bearer("reviewer", REPO, "ci")
     operator = hosted.bearer("admin", name=REPO)
     hosted.post(f"{PULLS}/1/rerun", json={"gates": ["corpus"]}, headers=ci)
-    assert hosted.post(f"{PULLS}/1/approve", json={"head": sha(2)}, headers=ci).status_code == 400
-    hosted.post(f"{PULLS}/1/approve", json={"head": sha(1)}, headers=maintainer)
+    assert (
+        hosted.post(f"{PULLS}/1/run-approvals", json={"head": sha(2)}, headers=ci).status_code
+        == 400
+    )
+    hosted.post(f"{PULLS}/1/run-approvals", json={"head": sha(1)}, headers=maintainer)
     edge = {"pull": 2, "action": "add", "reason": "uses it"}
     hosted.post(f"{PULLS}/1/edges", json=edge, headers=maintainer)
 
     def entries(path, headers, **query):
         items = hosted.get(path, params=query, headers=headers).json()["items"]
-        return [(e["actor"], e["action"], e["subject"], e["detail"]) for e in items]
+        return [(e["by"], e["action"], e["subject"], e["detail"]) for e in items]
 
     assert entries(f"/api/v1/repos/{REPO}/audit", maintainer) == [
         ("maintainer", "add_edge", f"{REPO}#1", f"{REPO}#2: uses it"),
-        ("maintainer", "approve", f"{REPO}#1", sha(1)),
+        ("maintainer", "approve_run", f"{REPO}#1", sha(1)),
         ("token:ci", "rerun", f"{REPO}#1", "corpus"),
         ("operator", "create_token", "ci", "reviewer"),
     ]
@@ -138,7 +141,7 @@ def test_ranges_are_audited(project):
         edits.state_range(context, REPO, 1, base, "ada")
         edits.withdraw_range(context, REPO, 1, "grace")
         found = audit.entries(context, REPO, Window(per_page=2)).items
-    assert [(e.actor, e.action, e.detail) for e in found] == [
+    assert [(e.by, e.action, e.detail) for e in found] == [
         ("grace", "withdraw_range", ""),
         ("ada", "state_range", base),
     ]

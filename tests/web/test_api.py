@@ -123,7 +123,7 @@ def test_health_and_metrics(site):
     assert site.get("/healthz").json() == {"status": "ok"}
     assert {
         "stackqual_open_pulls 2.0",
-        'stackqual_qualifications{standing="fail"} 1.0',
-        'stackqual_qualifications{standing="running"} 1.0',
-        'stackqual_qualifications{standing="pass"} 0.0',
+        'stackqual_qualifications{status="fail"} 1.0',
+        'stackqual_qualifications{status="running"} 1.0',
+        'stackqual_qualifications{status="pass"} 0.0',
     } <= set(site.get("/metrics").text.splitlines())

@@ -84,7 +84,7 @@ def test_a_decision_cannot_land_on_the_old_head(site):
     site.qualify(1)
     reviewer = site.bearer("reviewer")
     acknowledge(site, 1, "new")
-    answer = site.post(f"{PULLS}/1/approve", json={"head": sha(1)}, headers=reviewer)
+    answer = site.post(f"{PULLS}/1/run-approvals", json={"head": sha(1)}, headers=reviewer)
     assert answer.status_code == 400
     assert sha("new") in answer.json()["error"]["message"]
 

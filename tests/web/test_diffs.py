@@ -232,7 +232,7 @@ def test_findings_show_at_their_line_and_reviewers_raise_them(reader):
     assert raising in reader.page(1, reviewer)
     assert "findings/new" not in reader.page(1)
     body = {"severity": "P1", "title": "Off by <one>", "file": "code.py", "line": 40}
-    raised = reader.post(f"{PULLS}/1/findings", json=body | {"revision": head}, headers=reviewer)
+    raised = reader.post(f"{PULLS}/1/findings", json=body | {"head": head}, headers=reviewer)
     assert raised.status_code == 201, raised.text
     reader.open(1, {"code.py": "top\n" + numbered(60, n2="changed")})
     before, _, after = reader.page(1).partition("Off by &lt;one&gt;")

@@ -12,7 +12,7 @@ from tests.web.site import PULLS, REPO
 
 API, PAGE = f"{PULLS}/1/findings", f"/{REPO}/pull/1/findings"
 EVIL = '<script>alert(1)</script>"><img src=x>\x1b[31m'
-LIMIT = {"reason": "Rare", "link": "https://example.org/1"}
+LIMIT = {"body": "Rare", "link": "https://example.org/1"}
 
 
 @pytest.fixture
@@ -83,12 +83,12 @@ def test_bad_input_is_named_and_a_refused_form_keeps_it(review):
         ("", good | {"line": 1}, "needs a file"),
         ("", good | {"file": "../b.c"}, "has no file"),
         ("", good | {"file": "src/a.c", "line": 4}, "ends at line 3"),
-        ("", good | {"revision": "f" * 40}, "not a revision"),
+        ("", good | {"head": "f" * 40}, "not a revision"),
         ("/1/replies", {"body": "\r\n"}, "reply is empty"),
         ("/1/repair", {"commit": review.github.project.head("main")}, "own commit"),
         ("/1/repair", {"commit": review.head, "test": "t", "gate": "nope"}, "nope"),
         ("/1/accept", LIMIT | {"link": "javascript://host/%0aalert(1)"}, "http://"),
-        ("/1/accept", LIMIT | {"reason": ""}, "reason is empty"),
+        ("/1/accept", LIMIT | {"body": ""}, "reason is empty"),
         ("/1/reopen", {"body": "Kept note"}, "open already"),
     ]:
         answer = review.send("reviewer", path, **body)

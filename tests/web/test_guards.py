@@ -14,7 +14,7 @@ QUERY = {"q": "log", "path": "a", "file": "a", "qualification": "1"}
 BODIES = {
     "edges": {"pull": "#2", "action": "add"},
     "range": {"after": "0" * 40},
-    "approve": {"head": "0" * 40},
+    "run-approvals": {"head": "0" * 40},
 }
 ODD = [
     "0",

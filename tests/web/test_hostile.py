@@ -127,8 +127,8 @@ def review(service):
         said = {"title": raw("finding"), "body": lines("remark"), "file": FILE, "line": 1}
         post(f"{pull}/findings", severity="P1", **said)
     post(f"{pull}/findings/1/replies", body=lines("reply"))
-    post(f"{pull}/findings/2/accept", reason=lines("limit"), link="https://example.com/\"'><pwned>")
-    frozen = {"qualification": service.verdict(1)["id"], "note": lines("note")}
+    post(f"{pull}/findings/2/accept", body=lines("limit"), link="https://example.com/\"'><pwned>")
+    frozen = {"qualification": service.verdict(1)["id"], "reason": lines("note")}
     refused = service.http.post(f"{API}/references", json=frozen | {"name": MARKUP}, headers=by)
     assert refused.status_code == 400
     post(f"{API}/references", name="v1", **frozen)
@@ -137,7 +137,7 @@ def review(service):
     service.announce(2)
     wait_for(lambda: service.verdict(2)["id"] != first["id"])
     post(f"{pull}/findings/1/repair", commit=head, body=lines("repair"))
-    post(f"{pull}/approvals", head=head, comment=line("approval"))
+    post(f"{pull}/approvals", head=head, reason=line("approval"))
     post(f"{pull}/waivers", head=head, gate="lint", reason=line("waiver"))
     post(f"{pull}/waivers", head=head, gate="corpus", items=["=1+item*"], reason=line("waiver"))
     name = line("lab")[:30]

@@ -64,7 +64,7 @@ def test_a_reviewer_on_a_phone_watches_a_pull_fail_and_reads_why(project, page):
         expect(tail).to_contain_text("holding {scratch}/input/", timeout=60_000)
         [worker] = service.http.get("/api/v1/workers").json()["items"]
         [job, *_] = service.http.get("/api/v1/jobs").json()["items"]
-        assert (worker["state"], job["holder"]) == ("busy", worker["name"])
+        assert (worker["state"], job["workers"]) == ("busy", [worker["name"]])
         check_page()
         page.get_by_text("Own change").click()
 

@@ -50,9 +50,9 @@ TABLE = {
     (SIGNED_IN, 303): "reply_to_finding_form",
     (REVIEWER, 200): "repair_finding",
     (REVIEWER, 201): "raise_finding approve_change",
-    (REVIEWER, 202): "rerun requalify probe approve",
+    (REVIEWER, 202): "rerun requalify probe approve_run",
     (REVIEWER, 303): """
-        rerun_form approve_form raise_finding_form repair_finding_form approve_change_form""",
+        rerun_form approve_run_form raise_finding_form repair_finding_form approve_change_form""",
     (REVIEWER, 404): """
         resolve_finding accept_finding reopen_finding withdraw_approval
         resolve_finding_form accept_finding_form reopen_finding_form withdraw_decision_form""",
@@ -63,7 +63,7 @@ TABLE = {
         state_range waive waive_form allow_own_policy allow_own_policy_form
         freeze_reference freeze_form""",
     (MAINTAINER, 404): """
-        withdraw_range revoke_waiver withdraw_own_policy unmark_snapshot unmark_snapshot_form""",
+        withdraw_range withdraw_waiver withdraw_own_policy unmark_snapshot unmark_snapshot_form""",
     (LAB, 400): "attest attest_merge_group",
     (OPERATOR, 200): "list_audit",
     (OPERATOR, 400): "add_repository",
@@ -73,7 +73,7 @@ ROUTES = {name: rule for rule, names in TABLE.items() for name in names.split()}
 # These would succeed only once, so they name a record that is not there.
 OF_NOTHING = {"finding": 99, "id": 99}
 # These leave the pull to be resolved again, and nothing here does that.
-LAST = ["rerun", "requalify", "probe", "approve", "rerun_form", "approve_form", "edit_edge"]
+LAST = ["rerun", "requalify", "probe", "approve_run", "rerun_form", "approve_run_form", "edit_edge"]
 LAST += ["sign_out"]
 OUTSIDERS = ("anonymous", "stranger", "admin elsewhere", "lab elsewhere", "lab")
 OF_THE_SERVICE = (OPEN, ANYONE, OPERATOR, ADMITS)
@@ -83,7 +83,7 @@ def sent(name, place):
     head = {"head": place["head"]}
     lab = dict.fromkeys(["gate", "commit", "host", "device", "image", "summary"], "hardware")
     body = {
-        "approve": head,
+        "approve_run": head,
         "approve_change": head,
         "waive": head | {"gate": "absent", "reason": "Why"},
         "allow_own_policy": {"head": "f" * 40, "reason": "Why"},
@@ -93,7 +93,10 @@ def sent(name, place):
         "raise_finding": {"severity": "P3", "title": "A nit"},
         "reply_to_finding": {"body": "Hello"},
         "repair_finding": {"commit": place["head"]},
-        "accept_finding": {"reason": "Rare", "link": "https://example.org/1"},
+        "accept_finding": {
+            "reason" if name.endswith("_form") else "body": "Rare",
+            "link": "https://example.org/1",
+        },
         "freeze_reference": {"name": "frozen", "qualification": place["id"]},
         "attest": lab | {"outcome": "pass"},
         "attest_merge_group": lab | {"outcome": "pass"},
@@ -234,7 +237,7 @@ def test_every_route_with_every_role(hosted, routes, private):
                 assert (REPO in response.text) == can_read, (who, route)
             if route[0] == "get_metrics":
                 assert f"stackqual_open_pulls {can_read:.1f}" in response.text, who
-                assert f'standing="fail"}} {can_read:.1f}' in response.text, who
+                assert f'status="fail"}} {can_read:.1f}' in response.text, who
                 assert "acme" not in response.text
     assert not wrong, "\n".join(map(str, wrong.items()))
 

@@ -105,10 +105,10 @@ def test_buttons_are_shown_to_those_who_may_press_them(hosted):
 
     def buttons(number, headers):
         page = hosted.get(f"/{REPO}/pull/{number}", headers=headers).text
-        return [label for label in ("Let this head run", "Rerun") if f">{label}<" in page]
+        return [label for label in ("Approve the run", "Rerun") if f">{label}<" in page]
 
     assert buttons(1, {}) == buttons(1, hosted.session("reader")) == []
-    assert buttons(1, hosted.session("reviewer")) == ["Let this head run", "Rerun"]
+    assert buttons(1, hosted.session("reviewer")) == ["Approve the run", "Rerun"]
     assert buttons(2, hosted.session("reviewer")) == ["Rerun"]
 
 
@@ -134,7 +134,7 @@ def test_a_reviewer_signs_in_and_approves_only_the_head_that_they_saw(hosted, pa
     assert (page.url, page.evaluate("document.cookie")) == (address, "")
     assert page.evaluate("document.documentElement.scrollWidth") == 390
 
-    approve = page.get_by_role("button", name="Let this head run")
+    approve = page.get_by_role("button", name="Approve the run")
     page.wait_for_load_state()
     hosted.qualify(1, UNAPPROVED, head="pushed")
     page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")

@@ -33,7 +33,7 @@ def test_every_member_sees_the_same_stack_with_each_kind_of_edge(site):
             *("#2 declared #1", "#3 declared #2", "#4 declared #2", "#6 carried #3"),
             *("#5 declared #3", "#5 declared #4", "#5 declared #99", "#7 probe #4"),
         }
-    assert [members[n]["standing"] for n in ("#1", "#2", "#99")] == ["merged", "open", "unknown"]
+    assert [members[n]["pull_state"] for n in ("#1", "#2", "#99")] == ["merged", "open", "unknown"]
     page = site.get(f"/{REPO}/pull/3/stack")
     for words in ("carries #3", "probe found #4", "on #3, #4 and #99", "merged into main"):
         assert words in text(page)

@@ -148,7 +148,10 @@ def test_a_draining_worker_claims_nothing_until_it_is_resumed(site):
     actions = [
         entry["action"] for entry in site.get("/api/v1/audit", headers=admin).json()["items"]
     ]
-    assert [action for action in actions if action in ("drain", "resume")] == ["resume", "drain"]
+    assert [action for action in actions if action in ("drain_worker", "resume_worker")] == [
+        "resume_worker",
+        "drain_worker",
+    ]
 
 
 def test_strangers_see_no_host_and_nothing_of_a_private_job(hosted):

@@ -44,7 +44,7 @@ class Review:
                 findings.raise_finding(
                     *(self.context, REPO, self.pull.number, REVIEWER),
                     **fields,
-                    revision=head,
+                    head=head,
                     line=line,
                 )
 
@@ -80,7 +80,7 @@ class Review:
         place = self.context, REPO, self.pull.number
         found, given = of_pull(*place), decision_views.of_pull(*place, _ALL, "approval").items
         if found.change and all(one.by != REVIEWER for one in given):
-            asked = ApprovalRequest(head=found.head, change=found.change, comment=comment)
+            asked = ApprovalRequest(head=found.head, change=found.change, reason=comment)
             decisions.approve_change(*place, asked, REVIEWER)
 
     def _freeze(self) -> None:

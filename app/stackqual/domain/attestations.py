@@ -56,9 +56,11 @@ class LabResult(Record):
 
 
 class Attestation(LabResult):
+    model_config = ConfigDict(extra="ignore")
+
     id: int
     by: str
-    at: datetime
+    created_at: datetime
 
 
 def address(stack: Stack) -> str | None:

@@ -58,7 +58,7 @@ class Looked(Record):
 
 
 class ApprovalRequest(Looked):
-    comment: Annotated[str, StringConstraints(max_length=1000), AfterValidator(_line)] = ""
+    reason: Annotated[str, StringConstraints(max_length=1000), AfterValidator(_line)] = ""
 
 
 class WaiverRequest(Looked):
@@ -68,17 +68,17 @@ class WaiverRequest(Looked):
     reason: _Reason
 
 
-class LeaveRequest(Looked):
+class OwnPolicyRequest(Looked):
     reason: _Reason
 
 
 class Decision(Record):
     id: int
     kind: Kind
-    standing: Literal["holds", "lapsed", "withdrawn"]
+    state: Literal["holds", "lapsed", "withdrawn"]
     """``lapsed`` while the own change is not the one that it was made for."""
     by: str
-    at: datetime
+    created_at: datetime
     head: str
     change: str | None
     gate: str | None
@@ -86,9 +86,9 @@ class Decision(Record):
     reason: str
     review: int | None
     """GitHub's id, for an approval that was given there."""
-    ended: str | None
+    withdrawal: str | None
     """How it was withdrawn."""
-    ended_at: datetime | None
+    withdrawn_at: datetime | None
 
 
 class Waiver(Record):

@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from pydantic import Field
+
 from stackqual.domain.decisions import Approvals
 from stackqual.domain.reports import Judgement, State, Verdict
-from stackqual.domain.stack import Stack
+from stackqual.domain.stack import Layer, Stack
 
 _RANK = list(Verdict)
 
@@ -15,6 +17,7 @@ class Qualification(Judgement, Stack):
     """Null until the revision's stack has been resolved."""
     target: str | None = None  # type: ignore[assignment]
     base: str | None = None  # type: ignore[assignment]
+    layers: tuple[Layer, ...] = Field((), exclude=True)
     stack_verdict: Verdict | None = None
     """The worst verdict of this layer and its unmerged chain. Null while that is open."""
     ready: bool = False

@@ -32,11 +32,11 @@ class Statement(Record):
     title: str
     body: str = ""
     author: str
-    revision: str
+    head: str
     """The head that it was raised on."""
     file: str | None = None
     line: int | None = None
-    """In that revision's file."""
+    """In that head's file."""
 
 
 class Repair(Record):

@@ -53,7 +53,6 @@ class EdgeEdit(Record):
     pull: str
     action: Literal["add", "remove"]
     by: str
-    """The name of the maintainer's token."""
     reason: str = ""
 
 
@@ -63,7 +62,7 @@ class OwnRange(Record):
     by: str
 
 
-class Approval(Record):
+class RunApproval(Record):
     """Lets one head of an outsider's pull run."""
 
     head: str
@@ -75,7 +74,7 @@ class Edits(Record):
 
     edges: tuple[EdgeEdit, ...] = ()
     range: OwnRange | None = None
-    approvals: tuple[Approval, ...] = ()
+    run_approvals: tuple[RunApproval, ...] = ()
 
     def removes(self, name: str) -> bool:
         return any(e.action == "remove" and e.pull.lower() == name.lower() for e in self.edges)

@@ -26,7 +26,9 @@ def _describe(schema: dict[str, Any], model: type[BaseModel]) -> None:
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, json_schema_extra=_describe)
+    model_config = ConfigDict(
+        frozen=True, json_schema_extra=_describe, json_schema_serialization_defaults_required=True
+    )
 
 
 def digest(*parts: object) -> str:

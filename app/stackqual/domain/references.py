@@ -33,9 +33,9 @@ Sheet = Mapping[Place, ItemResult]
 
 class Reference(Record):
     name: str
-    note: str
+    reason: str
     by: str
-    at: datetime
+    created_at: datetime
     qualification: Qualification
     """As it stood when it was frozen. It is never ``ready``, and qualifies no other head."""
 
@@ -47,7 +47,7 @@ class Snapshot(Record):
     title: str
     reason: str
     by: str
-    at: datetime
+    created_at: datetime
 
 
 def place(path: str, cell: Mapping[str, str]) -> Place:

@@ -3,11 +3,15 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from pydantic import ConfigDict, Field
+
 from stackqual.domain.expectations import Expectation
 from stackqual.domain.reasons import Reason
 from stackqual.domain.records import Record
 
 Source = Literal["base_branch", "native_stack", "text", "stack_list", "comment", "maintainer"]
+
+_PUBLISHED_BY_ALIAS = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
 
 class Composed(Record):
@@ -47,13 +51,18 @@ class Layer:
 class Outsider(Record):
     """A layer whose author lacks write access."""
 
+    model_config = _PUBLISHED_BY_ALIAS
+
     pull: str
     head: str
     author: str
-    approved_by: str | None
+    approved_by: str | None = Field(alias="run_approved_by")
+    """Who let this head run. That is no approval of the change."""
 
 
 class Stack(Record):
+    model_config = _PUBLISHED_BY_ALIAS
+
     repo: str
     number: int | None
     """Null for a local branch or a merge group."""
@@ -68,7 +77,7 @@ class Stack(Record):
     baseline: Composed | None = None
     candidate: Composed | None = None
     """Null when no candidate can be composed; a reason says why."""
-    changes: tuple[Change, ...] = ()
+    changes: tuple[Change, ...] = Field((), alias="changed_files")
     """From baseline to candidate."""
     change: str | None = None
     """The service's name for the own change, which a rebase keeps if it leaves it identical."""

@@ -1,10 +1,10 @@
-"""Whose code may run: that of writers, and a head that a writer has approved."""
+"""Run approvals. Whose code may run: that of writers, and a head that a writer has approved."""
 
 import re
 from collections.abc import Iterable
 
 from stackqual.domain.errors import StackqualError
-from stackqual.domain.pulls import Approval, split_name
+from stackqual.domain.pulls import RunApproval, split_name
 from stackqual.domain.roles import Role
 from stackqual.domain.stack import Layer, Outsider
 from stackqual.services.context import Context, TaskName
@@ -24,8 +24,10 @@ def outsiders(context: Context, layers: Iterable[Layer]) -> tuple[Outsider, ...]
             row = pulls.find(session, repository.id, key)
         assert row is not None
         if (author := _stranger(context, repository, row)) is not None:
-            by = next((a.by for a in row.pull.edits.approvals if a.head == layer.head), None)
-            found.append(Outsider(pull=layer.pull, head=layer.head, author=author, approved_by=by))
+            by = next((a.by for a in row.pull.edits.run_approvals if a.head == layer.head), None)
+            found.append(
+                Outsider(pull=layer.pull, head=layer.head, author=author, run_approved_by=by)
+            )
     return tuple(found)
 
 
@@ -42,12 +44,12 @@ def approve(context: Context, repo: str, number: int, head: str, by: str) -> Non
                 "Read that one before you approve it."
             )
         edits = row.pull.edits
-        if all(approval.head != head for approval in edits.approvals):
-            approvals = (*edits.approvals, Approval(head=head, by=by))
-            edits = edits.model_copy(update={"approvals": approvals})
+        if all(approval.head != head for approval in edits.run_approvals):
+            approvals = (*edits.run_approvals, RunApproval(head=head, by=by))
+            edits = edits.model_copy(update={"run_approvals": approvals})
             row.pull = row.pull.model_copy(update={"edits": edits})
             pulls.mark_changed(session, row)
-            audit.record(session, by, "approve", row.pull.name, head)
+            audit.record(session, by, "approve_run", row.pull.name, head)
     context.send(TaskName.REFRESH)
 
 

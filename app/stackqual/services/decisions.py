@@ -9,8 +9,8 @@ from stackqual.domain.decisions import (
     ApprovalRequest,
     Decision,
     Kind,
-    LeaveRequest,
     Looked,
+    OwnPolicyRequest,
     WaiverRequest,
     person,
 )
@@ -30,13 +30,8 @@ from stackqual.store.tables import PullRow, QualificationRow
 from stackqual.store.tables.decisions import DecisionRow
 
 MOST_WAIVERS = 50
-_NOUNS = {"approval": "approval", "waiver": "waiver", "own_policy": "leave"}
-_MADE = {"approval": "approve-change", "waiver": "waive", "own_policy": "allow-own-policy"}
-_ENDED = {
-    "approval": "withdraw-approval",
-    "waiver": "revoke-waiver",
-    "own_policy": "withdraw-own-policy",
-}
+_NOUNS = {"approval": "approval", "waiver": "waiver", "own_policy": "approval of its own policy"}
+_MADE = {"approval": "approve_change", "waiver": "waive", "own_policy": "allow_own_policy"}
 
 
 class NotYoursError(StackqualError):
@@ -56,7 +51,7 @@ def approve_change(
         change = _looked_at(session, pull, asked).inputs.stack.change
         given = decisions.holding(session, "approval", change)
         row = next((one for one in given if one.made_by == by and one.review is None), None)
-        row = row or _add(context, session, pull, "approval", asked, by, reason=asked.comment)
+        row = row or _add(context, session, pull, "approval", asked, by, reason=asked.reason)
         return decision_of(row, change)
 
 
@@ -82,7 +77,7 @@ def waive(context: Context, repo: str, number: int, asked: WaiverRequest, by: st
 
 
 def allow_own_policy(
-    context: Context, repo: str, number: int, asked: LeaveRequest, by: str
+    context: Context, repo: str, number: int, asked: OwnPolicyRequest, by: str
 ) -> Decision:
     with _deciding(context, repo, number) as (session, pull):
         change = _looked_at(session, pull, asked).inputs.stack.change
@@ -108,7 +103,7 @@ def withdraw(
             raise NotYoursError(f"Only {row.made_by} or a maintainer can withdraw that.")
         if row.ended is None:
             decisions.end(row, f"Withdrawn by {by}")
-            audit.record(session, by, _ENDED[kind], pull.pull.name, _described(row))
+            audit.record(session, by, f"withdraw_{kind}", pull.pull.name, _described(row))
             _take_effect(context, session, pull, kind)
         judged = present(session, pull)
         return decision_of(row, judged.inputs.stack.change if judged else None)

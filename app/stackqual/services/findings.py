@@ -53,20 +53,20 @@ def raise_finding(
     severity: str,
     title: str,
     body: str = "",
-    revision: str | None = None,
+    head: str | None = None,
     file: str | None = None,
     line: int | None = None,
 ) -> int:
-    """On the present head, unless a revision is named. It gives the finding's number."""
+    """On the present head, unless an earlier one is named. It gives the finding's number."""
     if severity not in SEVERITIES:
         raise StackqualError("Choose a severity: P0, P1, P2 or P3.")
     title = _text("title", " ".join(title.split()), LONGEST_TITLE, needed=True)
     body, file = _text("body", body), _text("file", file or "", LONGEST_NAME) or None
     with context.database.read() as session:
         pull = find_open_pull(session, repo, number)
-        head = revision_of(pull, revision)
+        head = revision_of(pull, head)
         file = _checked_file(Placer(context, session, pull), head, file, line)
-    statement = Statement(title=title, body=body, author=by, revision=head, file=file, line=line)
+    statement = Statement(title=title, body=body, author=by, head=head, file=file, line=line)
     with _changing(context, repo, number) as (session, pull):
         row = findings.add(session, pull, cast(Severity, severity), statement)
         _judge_again(context, session, pull, row)

@@ -114,12 +114,12 @@ class _Import:
         for lineage in lineages(versions):
             point = lineage.point
             row = next((row for row in free if row.statement.title in lineage.titles), None)
-            revision = row.statement.revision if row else said.commit or self._head_at(first.at)
+            revision = row.statement.head if row else said.commit or self._head_at(first.at)
             statement = Statement(
                 title=point.title,
                 body=point.body,
                 author=said.author,
-                revision=revision,
+                head=revision,
                 file=point.file or said.file,
                 line=point.line if point.file else said.line,
             )
@@ -156,9 +156,9 @@ class _Import:
                 self._mark(row, None, present=False, deleted=True)
             return row
         author, commit, file, line, at = made
-        revision = commit or (row.statement.revision if row else self._head_at(at))
+        revision = commit or (row.statement.head if row else self._head_at(at))
         statement = Statement(
-            title=title, body=body, author=author, revision=revision, file=file, line=line
+            title=title, body=body, author=author, head=revision, file=file, line=line
         )
         if row:
             self._update(row, severity, statement)

@@ -42,12 +42,12 @@ class Placer:
     def place(self, said: Statement, head: str) -> Whereabouts | None:
         if said.file is None:
             return None
-        path = self.full_path(said.revision, said.file)
+        path = self.full_path(said.head, said.file)
         if path is None or not self._mirror.has_commit(head):
             return Whereabouts(file=path or said.file, status="unknown")
-        if said.line and said.line > len(self.follower.lines(said.revision, path) or ()):
+        if said.line and said.line > len(self.follower.lines(said.head, path) or ()):
             return Whereabouts(file=path, status="unknown")
-        found = self.follower.follow(said.revision, head, path, said.line)
+        found = self.follower.follow(said.head, head, path, said.line)
         if found.file is None:
             return Whereabouts(file=path, status="file_gone")
         lost = said.line and not found.line

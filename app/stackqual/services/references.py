@@ -18,10 +18,10 @@ from stackqual.store.tables.references import SnapshotRow
 
 
 def freeze(
-    context: Context, repo: str, name: str, qualification: int, note: str, by: str
+    context: Context, repo: str, name: str, qualification: int, reason: str, by: str
 ) -> Reference:
     check_name(name)
-    note = checked_note(note, "note")
+    reason = checked_note(reason, "reason")
     # Reading every item takes a while, and writers would wait meanwhile.
     with context.database.read() as session:
         repository = find_repository(session, repo)
@@ -37,13 +37,13 @@ def freeze(
     mirror = context.mirror(repository.name)
     sides = (side.commit for side in (found.baseline, found.candidate) if side)
     mirror.pin(*(str(mirror.commit(c).id) for c in (found.head, found.base, *sides) if c))
-    reference = Reference(name=name, note=note, by=by, at=now(), qualification=found)
+    reference = Reference(name=name, reason=reason, by=by, created_at=now(), qualification=found)
     with context.database.write() as session:
         session.execute(select(RepositoryRow.id).filter_by(id=repository.id).with_for_update())
         _check_free(session, repository, name)
         references.add(session, repository.id, reference, sheets)
         detail = f"{name}: qualification {qualification}"
-        audit.record(session, by, "freeze reference", found.pull, detail)
+        audit.record(session, by, "freeze_reference", found.pull, detail)
     return reference
 
 
@@ -61,7 +61,7 @@ def mark_snapshot(context: Context, repo: str, number: int, reason: str, by: str
     with context.database.write() as session:
         pull = _locked(session, repo, number)
         row = session.merge(SnapshotRow(pull_id=pull.id, reason=reason, by=by, at=now()))
-        audit.record(session, by, "mark snapshot", pull.pull.name, reason)
+        audit.record(session, by, "mark_snapshot", pull.pull.name, reason)
         _rejudge_from(context, session, pull)
         marked = references.snapshot_of(session, row)
     _announce(context)
@@ -74,7 +74,7 @@ def unmark_snapshot(context: Context, repo: str, number: int, by: str) -> None:
         if (row := session.get(SnapshotRow, pull.id)) is None:
             raise NotFoundError(f"{pull.pull.name} is not marked as a snapshot.")
         session.delete(row)
-        audit.record(session, by, "unmark snapshot", pull.pull.name)
+        audit.record(session, by, "unmark_snapshot", pull.pull.name)
         _rejudge_from(context, session, pull)
     _announce(context)
 

@@ -34,6 +34,6 @@ def record_rerun(session: Session, row: PullRow, rerun: Rerun, by: str) -> None:
     row.rerun = rerun.joined(row.rerun)
     row.stale, row.tries, row.retry_at = row.stale + 1, 0, None
     pulls.touch_above(session, row)
-    asked = {"probe": rerun.probe, "run-full": rerun.full, "rerun": rerun.everything or rerun.gates}
+    asked = {"probe": rerun.probe, "run_full": rerun.full, "rerun": rerun.everything or rerun.gates}
     for action in list(filter(asked.get, asked)) or ["requalify"]:
         audit.record(session, by, action, row.pull.name, ", ".join(rerun.gates))

@@ -38,4 +38,4 @@ def _set(session: Session, row: RepositoryRow, private: bool) -> None:
     if row.private != private:
         row.private = private
         pulls.mark_across_stale(session, row)
-        audit.record(session, "GitHub", "make private" if private else "make public", row.name)
+        audit.record(session, "github", "make_private" if private else "make_public", row.name)

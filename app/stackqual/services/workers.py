@@ -46,5 +46,7 @@ def set_draining(context: Context, name: str, draining: bool, by: str) -> None:
         if row.draining != draining:
             row.draining = draining
             workers.forget_declines(session, name)  # It may have been drained to be mended.
-            audit.record_in(session, None, by, "drain" if draining else "resume", name)
+            audit.record_in(
+                session, None, by, "drain_worker" if draining else "resume_worker", name
+            )
     context.send(TaskName.WORK)

@@ -35,7 +35,7 @@ def add(session: Session, pull_id: int, result: LabResult, by: str) -> Attestati
 
 
 def attestation_of(row: AttestationRow) -> Attestation:
-    return Attestation(**dict(row.result), id=row.id, by=row.by, at=row.at)
+    return Attestation(**dict(row.result), id=row.id, by=row.by, created_at=row.at)
 
 
 def _candidate(commit: str, elsewhere: Mapping[str, str]) -> str:

@@ -32,7 +32,9 @@ def marked_in(repository_id: int) -> Select[SnapshotRow]:
 
 def snapshot_of(session: Session, row: SnapshotRow) -> Snapshot:
     pull = session.get_one(PullRow, row.pull_id).pull
-    return Snapshot(pull=pull.name, title=pull.title, reason=row.reason, by=row.by, at=row.at)
+    return Snapshot(
+        pull=pull.name, title=pull.title, reason=row.reason, by=row.by, created_at=row.at
+    )
 
 
 def find(session: Session, repository_id: int, name: str) -> ReferenceRow | None:
@@ -44,7 +46,10 @@ def add(
     session: Session, repository_id: int, reference: Reference, sheets: Mapping[str, bytes]
 ) -> None:
     row = ReferenceRow(
-        **reference.model_dump(include={"name", "note", "by", "at"}),
+        name=reference.name,
+        note=reference.reason,
+        by=reference.by,
+        at=reference.created_at,
         repository_id=repository_id,
         key=reference.name.lower(),
         document=reference.qualification,
@@ -58,7 +63,9 @@ def add(
 
 
 def reference_of(row: ReferenceRow) -> Reference:
-    return Reference(name=row.name, note=row.note, by=row.by, at=row.at, qualification=row.document)
+    return Reference(
+        name=row.name, reason=row.note, by=row.by, created_at=row.at, qualification=row.document
+    )
 
 
 def packed(sheet: Sheet) -> bytes:

@@ -87,7 +87,7 @@ class _Snapshot(Collector):
         yield _gauge("queue_age_seconds", "How long the oldest job has waited", found.queue_age)
         yield _labelled("jobs", "Jobs in the queue", "state", found.jobs)
         standings = {name.value: found.qualifications[name] for name in _STANDINGS}
-        yield _labelled("qualifications", "Qualifications not superseded", "standing", standings)
+        yield _labelled("qualifications", "Qualifications not superseded", "status", standings)
         if found.service:
             yield from _of_service(found.service)
 

@@ -13,9 +13,9 @@ from stackqual.store.tables.access import AuditRow
 
 class AuditEntry(Record):
     id: int
-    at: datetime
-    actor: str
-    """A GitHub login, ``token:NAME`` or ``operator``."""
+    created_at: datetime
+    by: str
+    """A GitHub login, ``token:NAME``, ``operator`` or ``github``."""
     action: str
     subject: str
     """A pull, a repository, a token's name, or who signed in or out."""
@@ -29,5 +29,16 @@ def entries(context: Context, repo: str | None, window: Window) -> Page[AuditEnt
         if repo is not None:
             query = query.filter_by(repo=repositories.registered(session, repo).key)
         rows = session.scalars(window.cut(query.order_by(AuditRow.id.desc())))
-        found = [AuditEntry.model_validate(row, from_attributes=True) for row in rows]
+        found = [_entry(row) for row in rows]
         return window.holding(found, count(session, query))
+
+
+def _entry(row: AuditRow) -> AuditEntry:
+    return AuditEntry(
+        id=row.id,
+        created_at=row.at,
+        by=row.actor,
+        action=row.action,
+        subject=row.subject,
+        detail=row.detail,
+    )

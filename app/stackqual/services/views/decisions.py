@@ -23,10 +23,12 @@ def decision_of(row: DecisionRow, change: str | None) -> Decision:
     return Decision.model_validate(
         {
             **{key: getattr(row, key) for key in ("id", "kind", "head", "change", "gate", "items")},
-            **{key: getattr(row, key) for key in ("reason", "review", "ended", "ended_at")},
-            "standing": "withdrawn" if row.ended else "holds" if holds else "lapsed",
+            **{key: getattr(row, key) for key in ("reason", "review")},
+            "state": "withdrawn" if row.ended else "holds" if holds else "lapsed",
             "by": row.made_by,
-            "at": row.made_at,
+            "created_at": row.made_at,
+            "withdrawal": row.ended,
+            "withdrawn_at": row.ended_at,
         }
     )
 

@@ -71,7 +71,7 @@ class DiffSummary(Record):
     to: Revision
     since: Revision | None
     commit: OwnCommit | None
-    ground: str
+    merge_base: str
     """Where the own change of ``to`` starts."""
     own_commits: tuple[str, ...]
     carried: tuple[str, ...]
@@ -158,7 +158,7 @@ class Diff:
             to=self.to,
             since=self.since,
             commit=self.commit,
-            ground=self.own.ground,
+            merge_base=self.own.ground,
             own_commits=self.own.commits,
             carried=self.own.carried,
             estimated=self.estimated,

@@ -87,8 +87,8 @@ class Finding(Statement):
     replies: int
 
 
-class Entry(Step):
-    at: datetime
+class FindingStep(Step):
+    created_at: datetime
 
 
 def counts(session: Session, pull_ids: Collection[int]) -> dict[int, Counts]:
@@ -136,13 +136,15 @@ def one(context: Context, repo: str, number: int, finding: int) -> Finding:
         return _viewed(context, session, pull, [findings.find(session, pull, finding)])[0]
 
 
-def history(context: Context, repo: str, number: int, finding: int, window: Window) -> Page[Entry]:
+def history(
+    context: Context, repo: str, number: int, finding: int, window: Window
+) -> Page[FindingStep]:
     """Oldest first."""
     with context.database.read() as session:
         row = findings.find(session, find_pull(session, repo, number), finding)
         query = select(StepRow).filter_by(finding_id=row.id)
         steps = session.scalars(window.cut(query.order_by(StepRow.at, StepRow.id)))
-        entries = [Entry(**dict(step.step), at=step.at) for step in steps]
+        entries = [FindingStep(**dict(step.step), created_at=step.at) for step in steps]
         return window.holding(entries, count(session, query))
 
 
@@ -166,7 +168,7 @@ def _viewed(
     on_github = f"{web_url(context.settings)}/{pull.pull.repo}/pull/{pull.pull.number}"
     viewed = []
     for row in rows:
-        checked = verifier.check(row.statement.revision, row.repair) if row.repair else None
+        checked = verifier.check(row.statement.head, row.repair) if row.repair else None
         verified = checked and checked.verified and row.state == FindingState.REPAIRED
         viewed.append(
             Finding(

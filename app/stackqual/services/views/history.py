@@ -16,7 +16,7 @@ from stackqual.services.views.paging import Page, Window, count
 from stackqual.store.tables import PullRow, QualificationRow, VerdictRow
 
 
-class Reached(Record):
+class VerdictEntry(Record):
     verdict: Verdict | None
     """Null when the pull was out of scope."""
     codes: tuple[Code, ...]
@@ -25,7 +25,7 @@ class Reached(Record):
     reached_at: datetime
 
 
-class Entry(Record):
+class QualificationEntry(Record):
     id: int
     revision: int
     """Which of the pull's heads this is, from 1."""
@@ -35,22 +35,22 @@ class Entry(Record):
     verdict: Verdict | None
     superseded: bool
     created_at: datetime
-    verdicts: tuple[Reached, ...]
+    verdicts: tuple[VerdictEntry, ...]
     """Every verdict that it has reached, oldest first."""
 
 
-def of_pull(context: Context, repo: str, number: int, window: Window) -> Page[Entry]:
+def of_pull(context: Context, repo: str, number: int, window: Window) -> Page[QualificationEntry]:
     with context.database.read() as session:
         return entries(session, find_pull(session, repo, number), window)
 
 
-def entries(session: Session, pull: PullRow, window: Window) -> Page[Entry]:
+def entries(session: Session, pull: PullRow, window: Window) -> Page[QualificationEntry]:
     query = select(QualificationRow).filter_by(pull_id=pull.id)
     rows = session.scalars(window.cut(query.order_by(QualificationRow.id.desc()))).all()
     verdicts = _verdicts(session, [row.id for row in rows])
     revisions = {revision.head: number for number, revision in enumerate(pull.revisions, 1)}
     found = [
-        Entry(
+        QualificationEntry(
             id=row.id,
             revision=revisions[row.head],
             head=row.head,
@@ -66,14 +66,14 @@ def entries(session: Session, pull: PullRow, window: Window) -> Page[Entry]:
     return window.holding(found, count(session, query))
 
 
-def _verdicts(session: Session, ids: list[int]) -> dict[int, list[Reached]]:
+def _verdicts(session: Session, ids: list[int]) -> dict[int, list[VerdictEntry]]:
     query = select(VerdictRow).where(VerdictRow.qualification_id.in_(ids)).order_by(VerdictRow.id)
     found = defaultdict(list)
     for row in session.scalars(query):
         codes = tuple(dict.fromkeys(reason.code for reason in row.judgement.reasons))
         waived = tuple(dict.fromkeys(waiver.gate for waiver in row.judgement.waivers))
         found[row.qualification_id].append(
-            Reached(
+            VerdictEntry(
                 verdict=row.judgement.verdict, codes=codes, waived=waived, reached_at=row.reached_at
             )
         )

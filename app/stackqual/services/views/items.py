@@ -26,14 +26,14 @@ from stackqual.services.views.places import Places
 from stackqual.store import items
 
 
-class Side(Record):
+class SideEvidence(Record):
     commands: dict[str, str]
     """By the policy's key, quoted for a shell. Each tree's folder goes by the tree's name."""
     excerpt: Excerpt | None
     """Of the last attempt that failed, or else of the last."""
 
 
-class Elsewhere(Record):
+class RelatedItem(Record):
     cell: dict[str, str]
     transition: Transition
     message: str
@@ -42,11 +42,11 @@ class Elsewhere(Record):
 class ItemEvidence(Record):
     item: ItemReport
     waiver: Waiver | None
-    baseline: Side
-    candidate: Side
+    baseline: SideEvidence
+    candidate: SideEvidence
     outputs: Outputs | None
     """Null for a gate with no corpus."""
-    others: list[Elsewhere]
+    others: list[RelatedItem]
     """What else the gate lists under this path, as in other cells."""
     repro: str | None
     """The command that runs it again on both sides."""
@@ -73,9 +73,11 @@ def view(context: Context, id: int, name: str, path: str, cell: Mapping[str, str
     policy = policy_of(inputs.policy) if inputs.policy.text else None
     gate = policy.gates.get(name) if policy else None
 
-    def side(tree: str, runs: tuple[Observation, ...]) -> Side:
+    def side(tree: str, runs: tuple[Observation, ...]) -> SideEvidence:
         commands = _commands(gate, item, tree, inputs.stack) if gate and runs else {}
-        return Side(commands=commands, excerpt=gates.excerpt_of(context, gates.telling_run(runs)))
+        return SideEvidence(
+            commands=commands, excerpt=gates.excerpt_of(context, gates.telling_run(runs))
+        )
 
     has_outputs = any(run.output for run in (*item.baseline, *item.candidate))
     evidence = ItemEvidence(
@@ -87,7 +89,7 @@ def view(context: Context, id: int, name: str, path: str, cell: Mapping[str, str
         if has_outputs
         else None,
         others=[
-            Elsewhere(cell=other.cell, transition=other.transition, message=other.message)
+            RelatedItem(cell=other.cell, transition=other.transition, message=other.message)
             for other in named
             if other is not item
         ],

@@ -29,7 +29,7 @@ class Output(Record):
     """The blob with its disassembly."""
 
 
-class DiffLine(Record):
+class OutputLine(Record):
     mark: str
     """``+``, ``-``, a space, or ``@`` for a heading."""
     baseline: int | None
@@ -41,7 +41,7 @@ class TextDiff(Record):
     of: Literal["text", "disassembly"]
     added: int
     removed: int
-    lines: list[DiffLine]
+    lines: list[OutputLine]
     cut: bool
 
 
@@ -103,7 +103,7 @@ def _diff(of: Literal["text", "disassembly"], old: Path, new: Path) -> TextDiff:
     read = Path.read_bytes if of == "text" else _instructions
     found, added, removed = diff_lines(read(old), read(new), MOST_LINES + 1)
     lines = [
-        DiffLine(
+        OutputLine(
             mark=mark,
             baseline=before,
             candidate=after,

@@ -37,7 +37,7 @@ class Details:
     """The prerequisites that are nearest to it."""
     first_items: dict[str, list[ItemReport]]
     """The gravest of each gate that a reason or a note is about."""
-    history: Page[history.Entry]
+    history: Page[history.QualificationEntry]
     newest: int | None
     """The pull's newest qualification."""
 

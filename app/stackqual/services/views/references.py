@@ -27,9 +27,9 @@ _MOST_CHOICES = 100
 
 class ReferenceSummary(Record):
     name: str
-    note: str
+    reason: str
     by: str
-    at: datetime
+    created_at: datetime
     qualification: int | None
     pull: str
     title: str
@@ -89,9 +89,9 @@ def every(context: Context, repo: str, window: Window) -> Page[ReferenceSummary]
                 **row.document.model_dump(include={"pull", "title", "head", "verdict"}),
                 qualification=row.document.id,
                 name=row.name,
-                note=row.note,
+                reason=row.note,
                 by=row.by,
-                at=row.at,
+                created_at=row.at,
             )
             for row in session.scalars(window.cut(query.order_by(ReferenceRow.id.desc())))
         ]

@@ -42,7 +42,7 @@ class GateCell(Record):
 
 class Member(Record):
     pull: str
-    standing: Literal["open", "merged", "closed", "unknown"]
+    pull_state: Literal["open", "merged", "closed", "unknown"]
     """A pull that is closed to the reader is ``unknown``, as one that does not exist is."""
     title: str = ""
     qualification: int | None = None
@@ -116,7 +116,7 @@ class _Walk:
         """Gives the pulls that it needs, and those that rest on it."""
         pull = self._find(name)
         if pull is None:
-            self.members[name] = Member(pull=name, standing="unknown")
+            self.members[name] = Member(pull=name, pull_state="unknown")
             return [], set()
         row = self.rows.latest(pull)
         judged = None if pull is self.start else self.rows.layer_alone(pull)
@@ -181,7 +181,7 @@ def _member(name: str, layer: Layer, judged: Layer) -> Member:
     found, is_open = judged.document, layer.pull.state == "open"
     return Member(
         pull=name,
-        standing=layer.pull.state,
+        pull_state=layer.pull.state,
         title=layer.pull.title,
         qualification=found.id,
         state=found.state if found.id else None,

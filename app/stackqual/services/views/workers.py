@@ -50,12 +50,12 @@ class Worker(Record):
     slots: int
     jobs: int
     started_at: datetime
-    last_seen: datetime
+    last_seen_at: datetime
     machine: Machine | None
     """For the operator only."""
 
 
-class Wanting(Record):
+class JobQualification(Record):
     pull: str
     qualification: int
 
@@ -63,7 +63,7 @@ class Wanting(Record):
 class JobDetail(Record):
     digest: str
     purpose: str
-    wanted_by: tuple[Wanting, ...]
+    wanted_by: tuple[JobQualification, ...]
     """The first few."""
     wanted_by_count: int
     labels: tuple[str, ...]
@@ -76,13 +76,13 @@ class JobDetail(Record):
 
 class Job(Record):
     state: JobState
-    holder: str | None
-    """The workers that are at it."""
+    workers: tuple[str, ...]
+    """Those that are at it."""
     started_at: datetime | None
     position: int | None = None
     """Among those that wait; 1 is next."""
     cause: queue.Cause | None = None
-    why: str | None = None
+    message: str | None = None
     """The cause of its waiting, as a sentence."""
     detail: JobDetail | None
     """Null unless a qualification that the caller can read wants it."""
@@ -130,7 +130,7 @@ def _worker(row: WorkerRow, held: int, trusted: bool) -> Worker:
         slots=row.slots,
         jobs=held,
         started_at=row.started_at,
-        last_seen=row.last_seen,
+        last_seen_at=row.last_seen,
         machine=machine if trusted else None,
     )
 
@@ -138,11 +138,11 @@ def _worker(row: WorkerRow, held: int, trusted: bool) -> Worker:
 def _job(row: JobRow, place: queue.Place | None, detail: JobDetail | None) -> Job:
     return Job(
         state="waiting" if place else "running",
-        holder=", ".join(lease.holder for lease in row.leases) if row.running else None,
+        workers=tuple(lease.holder for lease in row.leases) if row.running else (),
         started_at=row.started_at,
         position=place.position if place else None,
         cause=place.cause if place else None,
-        why=place.why(discreet=detail is None) if place else None,
+        message=place.why(discreet=detail is None) if place else None,
         detail=detail,
     )
 
@@ -159,7 +159,7 @@ def _details(session: Session, rows: Sequence[JobRow], readable: list[int]) -> d
     )
     wanting, first = defaultdict(list), dict[str, tuple[int, str]]()
     for want, repository, pull in session.execute(query):
-        wanting[want.job].append(Wanting(pull=pull, qualification=want.qualification_id))
+        wanting[want.job].append(JobQualification(pull=pull, qualification=want.qualification_id))
         first.setdefault(want.job, (repository, want.purpose))
     details = {}
     for row in (row for row in rows if row.digest in first):

@@ -6,7 +6,13 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, HTTPException
 
-from stackqual.domain.decisions import ApprovalRequest, Decision, Kind, LeaveRequest, WaiverRequest
+from stackqual.domain.decisions import (
+    ApprovalRequest,
+    Decision,
+    Kind,
+    OwnPolicyRequest,
+    WaiverRequest,
+)
 from stackqual.domain.roles import Role
 from stackqual.services import decisions
 from stackqual.services.views import decisions as views
@@ -44,7 +50,7 @@ def list_decisions(
 def approve_change(
     context: AppContext, repo: RepoName, number: Number, by: Reviewer, body: ApprovalRequest
 ) -> Decision:
-    """Approve of the own change. To let an outsider's head run, use `approve` instead."""
+    """Approve of the own change. To let an outsider's head run, use `run-approvals` instead."""
     with _as_forbidden():
         return decisions.approve_change(context, repo, number, body, by)
 
@@ -67,7 +73,7 @@ def waive(
 
 
 @router.delete("/waivers/{id}")
-def revoke_waiver(
+def withdraw_waiver(
     context: AppContext, repo: RepoName, number: Number, id: Number, by: Maintainer
 ) -> Decision:
     return decisions.withdraw(context, repo, number, "waiver", id, by, maintains=True)
@@ -75,7 +81,7 @@ def revoke_waiver(
 
 @router.post("/own-policy", status_code=201)
 def allow_own_policy(
-    context: AppContext, repo: RepoName, number: Number, by: Maintainer, body: LeaveRequest
+    context: AppContext, repo: RepoName, number: Number, by: Maintainer, body: OwnPolicyRequest
 ) -> Decision:
     """Let the pull be judged by its own policy and reference. It is qualified again."""
     return decisions.allow_own_policy(context, repo, number, body, by)

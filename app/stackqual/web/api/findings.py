@@ -14,7 +14,7 @@ from stackqual.domain.roles import Role
 from stackqual.services import findings
 from stackqual.services.findings import LONGEST_BODY, LONGEST_NAME, NotYoursError
 from stackqual.services.views import findings as views
-from stackqual.services.views.findings import Entry, Finding
+from stackqual.services.views.findings import Finding, FindingStep
 from stackqual.services.views.paging import Page
 from stackqual.web.access import Asking, Readable, RepoName, Reviewer, SignedIn
 from stackqual.web.parameters import LARGEST, AppContext, Number, Paging
@@ -40,21 +40,21 @@ class FindingRequest(_Request):
     severity: Severity
     title: str = Field(max_length=LONGEST_TITLE)
     body: Markdown = ""
-    revision: str | None = Field(None, max_length=40)
+    head: str | None = Field(None, max_length=40)
     """The head that you have read. The present one if it is left out."""
     file: Name | None = None
     line: int | None = Field(None, ge=1, le=LARGEST)
 
 
-class FindingReply(_Request):
+class ReplyRequest(_Request):
     body: Markdown
 
 
-class FindingNote(_Request):
+class StepRequest(_Request):
     body: Markdown = ""
 
 
-class RepairRequest(FindingNote):
+class RepairRequest(StepRequest):
     commit: str = Field(max_length=40)
     """One of the pull's revisions or own commits."""
     test: Name | None = None
@@ -62,8 +62,9 @@ class RepairRequest(FindingNote):
     gate: Name | None = None
 
 
-class LimitRequest(_Request):
-    reason: Markdown
+class AcceptRequest(_Request):
+    body: Markdown
+    """Why it is accepted."""
     link: Name
     """Where the limit is tracked."""
 
@@ -99,14 +100,14 @@ def get_finding(context: AppContext, which: Which) -> Finding:
 
 
 @router.get("/findings/{finding}/history")
-def list_finding_history(context: AppContext, which: Which, window: Paging) -> Page[Entry]:
+def list_finding_history(context: AppContext, which: Which, window: Paging) -> Page[FindingStep]:
     """Its replies and every other step, oldest first."""
     return views.history(context, *which, window)
 
 
 @router.post("/findings/{finding}/replies", status_code=201)
 def reply_to_finding(
-    context: AppContext, which: Which, caller: SignedIn, body: FindingReply
+    context: AppContext, which: Which, caller: SignedIn, body: ReplyRequest
 ) -> Finding:
     findings.reply(context, which, caller.actor, body.body)
     return views.one(context, *which)
@@ -132,7 +133,7 @@ def repair_finding(
 
 @router.post("/findings/{finding}/resolve")
 def resolve_finding(
-    context: AppContext, which: Which, by: Reviewer, body: FindingNote | None = None
+    context: AppContext, which: Which, by: Reviewer, body: StepRequest | None = None
 ) -> Finding:
     """Refused to the pull's author, unless they raised it."""
     with _forbidding():
@@ -141,16 +142,16 @@ def resolve_finding(
 
 
 @router.post("/findings/{finding}/accept")
-def accept_finding(context: AppContext, which: Which, by: Reviewer, body: LimitRequest) -> Finding:
+def accept_finding(context: AppContext, which: Which, by: Reviewer, body: AcceptRequest) -> Finding:
     """Close it as a known limit. Refused to the pull's author, unless they raised it."""
     with _forbidding():
-        findings.accept(context, which, by, body.reason, body.link)
+        findings.accept(context, which, by, body.body, body.link)
     return views.one(context, *which)
 
 
 @router.post("/findings/{finding}/reopen")
 def reopen_finding(
-    context: AppContext, which: Which, by: Reviewer, body: FindingNote | None = None
+    context: AppContext, which: Which, by: Reviewer, body: StepRequest | None = None
 ) -> Finding:
     """A closed finding, or one whose repair does not convince."""
     findings.reopen(context, which, by, body.body if body else "")

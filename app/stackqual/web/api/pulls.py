@@ -41,7 +41,7 @@ class RerunRequest(Record):
     """These start even if they are manual. With none, every gate that starts by itself."""
 
 
-class ApprovalRequest(Record):
+class RunApprovalRequest(Record):
     model_config = ConfigDict(extra="forbid")
 
     head: str = Field(max_length=100)
@@ -98,7 +98,7 @@ async def get_pull_qualification(
 @router.get("/{number}/qualifications")
 def list_pull_qualifications(
     context: AppContext, repo: RepoName, number: Number, window: Paging
-) -> Page[history.Entry]:
+) -> Page[history.QualificationEntry]:
     """Newest first."""
     return history.of_pull(context, repo, number, window)
 
@@ -131,9 +131,9 @@ def probe(context: AppContext, repo: RepoName, number: Number, by: Reviewer) -> 
     return qualifications.of_pull(context, repo, number)
 
 
-@router.post("/{number}/approve", status_code=202)
-def approve(
-    context: AppContext, repo: RepoName, number: Number, by: Reviewer, body: ApprovalRequest
+@router.post("/{number}/run-approvals", status_code=202)
+def approve_run(
+    context: AppContext, repo: RepoName, number: Number, by: Reviewer, body: RunApprovalRequest
 ) -> Qualification:
     """Let exactly this head of an outsider's pull run. Refused if it is no longer the head."""
     approvals.approve(context, repo, number, body.head, by)

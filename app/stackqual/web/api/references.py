@@ -21,7 +21,7 @@ class FreezeRequest(Record):
 
     name: str = Field(max_length=64)
     qualification: int = Field(ge=1, le=LARGEST, strict=True)
-    note: str = Field("", max_length=MOST_IN_NOTE)
+    reason: str = Field("", max_length=MOST_IN_NOTE)
 
 
 class SnapshotRequest(Record):
@@ -43,7 +43,7 @@ def freeze_reference(
     context: AppContext, repo: RepoName, by: Maintainer, body: FreezeRequest
 ) -> Reference:
     """Freeze a finished qualification. A reference cannot be changed, replaced or deleted."""
-    return references.freeze(context, repo, body.name, body.qualification, body.note, by)
+    return references.freeze(context, repo, body.name, body.qualification, body.reason, by)
 
 
 @router.get("/references/{reference}")

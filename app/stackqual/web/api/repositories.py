@@ -17,7 +17,7 @@ from stackqual.web.parameters import AppContext, Paging
 router = APIRouter(prefix="/repos", tags=["repositories"])
 
 
-class Registration(Record):
+class RepositoryRequest(Record):
     model_config = ConfigDict(extra="forbid")
 
     name: Annotated[str, StringConstraints(max_length=201)]
@@ -34,7 +34,7 @@ def list_repositories(context: AppContext, access: Asking, window: Paging) -> Pa
 
 
 @router.post("", status_code=201)
-def add_repository(context: AppContext, by: Operator, body: Registration) -> Repository:
+def add_repository(context: AppContext, by: Operator, body: RepositoryRequest) -> Repository:
     """Register a repository, or change its URL. An operator's policy file stays in force."""
     policy = repositories.operators_policy(context, check_repo_name(body.name))
     return Repository.of(

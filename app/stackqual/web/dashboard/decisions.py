@@ -8,7 +8,13 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic import ValidationError
 
-from stackqual.domain.decisions import ApprovalRequest, Kind, LeaveRequest, WaiverRequest, person
+from stackqual.domain.decisions import (
+    ApprovalRequest,
+    Kind,
+    OwnPolicyRequest,
+    WaiverRequest,
+    person,
+)
 from stackqual.domain.errors import NotFoundError, StackqualError
 from stackqual.domain.roles import Role
 from stackqual.services import decisions
@@ -95,7 +101,7 @@ def decisions_page(shown: Shown, page: PageNumber = 1) -> Response:
 @router.post("/approvals")
 def approve_change_form(page: Shown, by: Reviewer) -> Response:
     def approve() -> None:
-        asked = ApprovalRequest.model_validate(page.fields("comment"))
+        asked = ApprovalRequest.model_validate(page.fields("reason"))
         decisions.approve_change(page.context, *page.pull, asked, by)
 
     return page.submit("approve", approve)
@@ -115,7 +121,7 @@ def waive_form(page: Shown, by: Maintainer) -> Response:
 @router.post("/own-policy")
 def allow_own_policy_form(page: Shown, by: Maintainer) -> Response:
     def allow() -> None:
-        asked = LeaveRequest.model_validate(page.fields("reason"))
+        asked = OwnPolicyRequest.model_validate(page.fields("reason"))
         decisions.allow_own_policy(page.context, *page.pull, asked, by)
 
     return page.submit("allow", allow)

@@ -77,9 +77,8 @@ def new_finding_page(
 
 @router.post("")
 def raise_finding_form(visit: Visit, by: Reviewer) -> Response:
-    said = {
-        field: visit.typed(field) for field in ("severity", "title", "body", "revision", "file")
-    }
+    said = {field: visit.typed(field) for field in ("severity", "title", "body", "file")}
+    said["head"] = visit.typed("revision")
     try:
         line = _line(visit.typed("line"))
         if visit.typed("line").strip() and line is None:
@@ -154,7 +153,7 @@ def _finding_page(
     check_page(page, history.pages)
     pull, at = frame.layer.pull, found.now
     now = at and finding_pages.excerpt(context, *visit.pull, pull.head, at.file, at.line)
-    then = finding_pages.excerpt(context, *visit.pull, found.revision, found.file, found.line)
+    then = finding_pages.excerpt(context, *visit.pull, found.head, found.file, found.line)
     is_author = caller is not ANONYMOUS and same_person(caller.actor, pull.author)
     return visit.show(
         "finding.html",

@@ -20,8 +20,8 @@ def rerun_form(
     return RedirectResponse(f"/{repo}/pull/{number}", 303)
 
 
-@router.post("/approve")
-def approve_form(
+@router.post("/run-approvals")
+def approve_run_form(
     context: AppContext, repo: RepoName, number: Number, by: Reviewer, form: Form
 ) -> RedirectResponse:
     approve(context, repo, number, form.get("head", ""), by)
