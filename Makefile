@@ -2,10 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint install install-dev
+.PHONY: demo fake-github test lint install install-dev
 
 demo: $(INSTALLED)
 	$(BIN)/stackqual demo --home .demo
+
+# Serves the branches of a repository of yours as pulls: see docs/github.md.
+fake-github: $(INSTALLED)
+	@$(BIN)/python -m tests.support.github.front "$(REPO)" $(OPTIONS)
 
 # Without stored bytecode, each of the tests' many processes would compile the source again.
 # The extra worker uses the time that tests spend waiting.

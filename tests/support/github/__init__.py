@@ -15,6 +15,7 @@ Both it and ``hosting``, which makes no Context, put the settings for the CLI in
 | ``users`` | What people do: ``open``, ``push``, ``comment``, ``squash_merge``, ``enqueue``... |
 | ``webhooks`` | ``events``, ``deliver`` and ``scramble`` |
 | ``accounts``, ``pulls``, ``comments``, ``checks``, ``git`` | The routes |
+| ``front`` | ``make fake-github``: the same fake for a person, over their own repository |
 
 To extend it, add a module here; all are imported. ``@route("GET", "/repos/{repo}/things/{id}")``
 registers ``handler(github, request, id)``, which returns JSON or an ``Answer``, or raises

@@ -6,6 +6,7 @@ import secrets
 import zlib
 
 import jwt
+from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from tests.support.github.fake import iso, verb
@@ -22,6 +23,12 @@ _COARSE = {"triage": "read", "maintain": "write", None: "none"}
 @functools.cache
 def app_key():
     return rsa.generate_private_key(65537, 2048)
+
+
+def write_app_key(path):
+    form = pem.Encoding.PEM, pem.PrivateFormat.TraditionalOpenSSL, pem.NoEncryption()
+    path.touch(0o600)
+    path.write_bytes(app_key().private_bytes(*form))
 
 
 def account(login):
@@ -62,7 +69,7 @@ def role(github, login):
 def authenticate(github, request, auth, needs):
     token = request.headers.get("Authorization", "").partition(" ")[2]
     if auth == "jwt":
-        _check_jwt(token, github.clock.time())
+        _check_jwt(token, github.app_key or app_key(), github.clock.time())
     if auth != "token":
         return
     request.login = github.holder(token)
@@ -78,10 +85,10 @@ def authenticate(github, request, auth, needs):
         raise Refusal(403, "Resource not accessible by integration", accepted)
 
 
-def _check_jwt(token, now):
+def _check_jwt(token, key, now):
     options = {"verify_exp": False, "verify_iat": False, "require": ["exp", "iat", "iss"]}
     try:
-        claims = jwt.decode(token, app_key().public_key(), ["RS256"], options=options)
+        claims = jwt.decode(token, key.public_key(), ["RS256"], options=options)
     except jwt.InvalidTokenError:
         raise Refusal(401, "A JSON web token could not be decoded") from None
     if claims["iss"] != str(APP_ID):
@@ -99,7 +106,7 @@ def repository(github):
         "owner": account(github.name.partition("/")[0]),
         "private": github.private,
         "visibility": "private" if github.private else "public",
-        "default_branch": "main",
+        "default_branch": github.default_branch,
         "html_url": f"{github.url}/{github.name}",
         "clone_url": github.git_url,
     }

@@ -52,9 +52,11 @@ class Fault:
 
 
 class FakeGitHub:
-    def __init__(self, project, private=False):
+    def __init__(self, project, private=False, *, name=NAME, default_branch="main", port=0):
         self.project = project
-        self.name = NAME
+        self.name, self.default_branch = name, default_branch
+        self.app_key = None
+        """If set, the App's key, in place of the one that a process's fakes share."""
         self.former_names = []
         """These redirect, as after a rename."""
         self.private = private
@@ -92,9 +94,9 @@ class FakeGitHub:
         self.lock = threading.RLock()
         self.crashes = []
         self.bare = project.path.with_name("github.git")
-        self.server = Server(self._answer)
+        self.server = Server(self._answer, port)
         self.url = self.server.url
-        self.git_url = f"{self.url}/{NAME}.git"
+        self.git_url = f"{self.url}/{name}.git"
 
     def close(self):
         self.server.stop()

@@ -15,7 +15,8 @@ _ENV = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_PROTOC
 def set_refs(github, refs):
     """Push commits of the project to the bare repository. None deletes a ref."""
     if not github.bare.exists():
-        github.project.git("init", "-q", "--bare", "--template=", "-b", "main", str(github.bare))
+        empty = "--bare", "--template=", "-b", github.default_branch
+        github.project.git("init", "-q", *empty, str(github.bare))
     if github.lagging is not None:
         github.lagging |= {ref: sha for ref, sha in refs.items() if ref.startswith("refs/pull/")}
         refs = {ref: sha for ref, sha in refs.items() if ref not in github.lagging}

@@ -11,9 +11,9 @@ from tests.support.github.routes import API, Request
 class Server(ThreadingHTTPServer):
     request_queue_size = 64
 
-    def __init__(self, answer):
+    def __init__(self, answer, port=0):
         """``answer(request)`` gives an ``Answer`` of bytes, or None to drop the connection."""
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(("127.0.0.1", port), _Handler)
         self.answer = answer
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()

@@ -2,13 +2,11 @@
 
 from contextlib import closing, contextmanager
 
-from cryptography.hazmat.primitives import serialization as pem
-
 from stackqual.github.client import GitHub
 from stackqual.services.context import Context
 from stackqual.services.registration import register
 from stackqual.settings import Settings
-from tests.support.github.accounts import APP_ID, BOT, app_key
+from tests.support.github.accounts import APP_ID, BOT, write_app_key
 from tests.support.github.fake import FakeGitHub
 from tests.support.project import NAME
 from tests.support.service import SECRET
@@ -27,10 +25,7 @@ def hosting(project, *, app=True, private=False, **settings):
         github.login = BOT if app else "robot"
         values = {"github_url": github.url, "webhook_secret": SECRET, "sandbox": "off"}
         if app:
-            key_file = project.path.with_name("app.pem")
-            form = pem.Encoding.PEM, pem.PrivateFormat.TraditionalOpenSSL, pem.NoEncryption()
-            key_file.write_bytes(app_key().private_bytes(*form))
-            key_file.chmod(0o600)
+            write_app_key(key_file := project.path.with_name("app.pem"))
             values |= {"github_app_id": str(APP_ID), "github_private_key_file": key_file}
         else:
             values["github_token"] = github.issue_token(github.login)

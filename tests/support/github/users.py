@@ -17,9 +17,14 @@ def open(github, number, files, start=None, base="main", *, by="author", fork=Fa
 
     With ``files=None`` the head is ``start`` itself. ``fields`` are such as body, title and draft.
     """
-    branch, now = f"pr{number}", github.now()
-    sha = _restart(github, branch, files, start or base)
-    source = github.repository()
+    sha = _restart(github, branch := f"pr{number}", files, start or base)
+    return github.open_branch(number, branch, sha, base, by=by, fork=fork, **fields)
+
+
+@verb
+def open_branch(github, number, branch, sha, base, *, by="author", fork=False, **fields):
+    """Open a pull from a commit that the project has."""
+    now, source = github.now(), github.repository()
     if fork:
         source |= {"id": 2, "full_name": f"{by}/{source['name']}", "owner": account(by)}
     github.pulls[number] = {
@@ -55,10 +60,15 @@ def push(github, number, files, by=None):
 @verb
 def force_push(github, number, files, start=None, by=None):
     """Replace the pull's commits with one on ``start`` (default: its base branch)."""
+    sha = _restart(github, f"pr{number}", files, start or github.pulls[number]["base"]["ref"])
+    return github.move_head(number, sha, by, forced=start != github.head(number))
+
+
+@verb
+def move_head(github, number, sha, by=None, forced=False):
     pull, before = github.pulls[number], github.head(number)
-    sha = _restart(github, f"pr{number}", files, start or pull["base"]["ref"])
     pull["head"]["sha"] = sha
-    _publish(github, number, by or _author(pull), forced=start != before)
+    _publish(github, number, by or _author(pull), forced)
     github.change(number, "synchronize", by, before=before, after=sha)
     return sha
 
@@ -98,14 +108,19 @@ def squash_merge(github, number, by="maintainer", delete_branch=False):
     base = pull["base"]["ref"]
     landing = _squash(github, base, base, number)
     github.move_branch(base, landing, by)
-    pull |= {"merged": True, "merged_at": github.now(), "merge_commit_sha": landing}
-    github.close_pull(number, by)
+    github.mark_merged(number, landing, by)
     if delete_branch:
         for child in github.pulls.values():
             if child["state"] == "open" and child["base"]["ref"] == pull["head"]["ref"]:
                 github.edit(child["number"], by, base=base)
         github.move_branch(pull["head"]["ref"], None, by)
     return landing
+
+
+@verb
+def mark_merged(github, number, landing, by="maintainer"):
+    github.pulls[number] |= {"merged": True, "merged_at": github.now(), "merge_commit_sha": landing}
+    github.close_pull(number, by)
 
 
 @verb

@@ -73,6 +73,12 @@ def _receive(context, event, body):
 
 
 def _post(http, event, body):
+    answer = post_signed(http, event, body)
+    assert answer.is_success, answer.text
+    return answer
+
+
+def post_signed(http, event, body):
     kind = "json" if body == event.body else "x-www-form-urlencoded"
     digest = hmac.new(SECRET.encode(), body, hashlib.sha256).hexdigest()
     headers = {
@@ -81,6 +87,4 @@ def _post(http, event, body):
         "X-GitHub-Delivery": event.guid,
         "X-Hub-Signature-256": f"sha256={digest}",
     }
-    answer = http.post("/webhooks/github", content=body, headers=headers)
-    assert answer.is_success, answer.text
-    return answer
+    return http.post("/webhooks/github", content=body, headers=headers)

@@ -1,0 +1,1 @@
+"""The fake for a person: ``make fake-github REPO=PATH``. docs/github.md describes it."""
