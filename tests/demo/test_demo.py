@@ -45,7 +45,7 @@ def check_the_case(context, reviewed):
     ]
     assert [f.verification.code for f in found[:3]] == ["verified", "verified", "no_test"]
     assert "numerics (bank=1), numerics (bank=2) and" in found[0].verification.message
-    assert {f.repair.commit for f in found[:3]} == {reviewed.head} != {found[0].revision}
+    assert {f.repair.commit for f in found[:3]} == {reviewed.head} != {found[0].head}
     assert [(reason.code, reason.finding) for reason in reviewed.reasons] == [("finding_open", 1)]
 
 

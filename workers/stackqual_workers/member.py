@@ -28,6 +28,7 @@ class Member:
     identity: Identity
     loop: JobLoop
     crew: Crew
+    machine: Machine
 
 
 @contextmanager
@@ -65,7 +66,7 @@ def member(
         )
         loop, crew = JobLoop(context, machine, run, scratch.name, post), Crew()
         try:
-            yield Member(identity, loop, crew)
+            yield Member(identity, loop, crew, machine)
         finally:
             crew.close()
             loop.stop()

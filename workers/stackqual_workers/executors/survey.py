@@ -26,14 +26,14 @@ _LINES_SHOWN = 100
 
 
 @dataclass(frozen=True)
-class _Printed:
+class Printed:
     digest: str
     lines: list[str]
 
 
 def survey(recipe: SurveyRecipe, workspace: Workspace) -> Observation:
-    machine, outputs = workspace.machine, dict[str, list[_Printed]]()
-    fingerprints, reports, own = {}, {}, _of_the_worker(machine)
+    machine, outputs = workspace.machine, dict[str, list[Printed]]()
+    fingerprints, reports, own = {}, {}, of_the_worker(machine)
     for toolchain in recipe.toolchains:
         key = digest(toolchain.fingerprints, toolchain.env, toolchain.network, toolchain.borrowed)
         if key not in outputs:
@@ -58,7 +58,7 @@ def verify(environment: Environment, workspace: Workspace) -> None:
     tools = tools_of(toolchain, workspace)
     if lacking := sorted({*environment.found} - {tool.name for tool in tools}):
         raise MismatchError(f"{listed(lacking)} is not installed on the worker")
-    outputs = [*_of_the_worker(machine), *_outputs(toolchain, workspace)]
+    outputs = [*of_the_worker(machine), *_outputs(toolchain, workspace)]
     if environment.sandboxed and machine.confinement.lacking:
         message = f"the worker is not sandboxed, as the others were: {machine.confinement.lacking}"
         raise MismatchError(message, toolchain)
@@ -86,7 +86,7 @@ def _system() -> str:
     return f"{machine}, stackqual {version('stackqual')}"
 
 
-def _of_the_worker(machine: Machine) -> list[_Printed]:
+def of_the_worker(machine: Machine) -> list[Printed]:
     """The operator's command runs outside the sandbox, which hides most of what it would read."""
     if not (command := machine.settings.fingerprint):
         return []
@@ -104,7 +104,7 @@ def _of_the_worker(machine: Machine) -> list[_Printed]:
         said = "".join(f": {line}" for line in _shown(error.output.decode(errors="replace"))[-1:])
         message = f"the worker's fingerprint command exited {error.returncode}{said}"
         raise MismatchError(message) from None
-    return [_Printed(digest(printed), _shown(printed))]
+    return [Printed(digest(printed), _shown(printed))]
 
 
 def _shown(text: str) -> list[str]:
@@ -112,7 +112,7 @@ def _shown(text: str) -> list[str]:
 
 
 def _fingerprint(
-    toolchain: Toolchain, tools: tuple[Tool, ...], outputs: list[_Printed], machine: Machine
+    toolchain: Toolchain, tools: tuple[Tool, ...], outputs: list[Printed], machine: Machine
 ) -> str:
     env, settings = machine.env | toolchain.env, machine.settings
     sandbox = machine.confinement.sandboxed and (settings.sandbox_paths, settings.sandbox_devices)
@@ -122,7 +122,7 @@ def _fingerprint(
     return digest(platform.system(), platform.machine(), env, tools, printed, sandbox)
 
 
-def _outputs(toolchain: Toolchain, workspace: Workspace) -> list[_Printed]:
+def _outputs(toolchain: Toolchain, workspace: Workspace) -> list[Printed]:
     outputs = []
     for index, command in enumerate(toolchain.fingerprints):
         try:
@@ -132,11 +132,11 @@ def _outputs(toolchain: Toolchain, workspace: Workspace) -> list[_Printed]:
                 raise
             if index or not toolchain.borrowed:
                 raise MismatchError(str(error)) from error
-            outputs.append(_Printed("", []))
+            outputs.append(Printed("", []))
     return outputs
 
 
-def _output(command: Command, toolchain: Toolchain, workspace: Workspace) -> _Printed:
+def _output(command: Command, toolchain: Toolchain, workspace: Workspace) -> Printed:
     how = Build(
         run=command, env=toolchain.env, timeout=_FINGERPRINT_SECONDS, network=toolchain.network
     )
@@ -147,4 +147,4 @@ def _output(command: Command, toolchain: Toolchain, workspace: Workspace) -> _Pr
             raise MachineFaultError(f"the fingerprint command failed: {message}")
         shown = _shown(bench.readable(ends(run.log, 1 << 14).decode(errors="replace")))
         folders = {"scratch": str(bench.folder.parent), "tree": str(tree)}
-        return _Printed(portable_digest(run.log, folders), shown)
+        return Printed(portable_digest(run.log, folders), shown)
