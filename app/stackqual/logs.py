@@ -47,7 +47,7 @@ def without_secrets(text: str) -> str:
 def log_warnings() -> None:
     """For a command that a person waits for."""
     _handler.setStream(sys.stderr)
-    _handler.setFormatter(_Text("%(levelname)s: %(message)s"))
+    _handler.setFormatter(_Brief())
     _handler.addFilter(_is_no_interrupt)
     logging.basicConfig(level=logging.WARNING, handlers=[_handler])
 
@@ -110,6 +110,11 @@ class _Text(logging.Formatter):
         """A pull's text can neither steer the terminal nor pass for a record of its own."""
         text = without_secrets(super().format(record))
         return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text).replace("\n", "\n  ")
+
+
+class _Brief(_Text):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return f"{record.levelname.lower()}: {record.message}"
 
 
 class _Json(logging.Formatter):

@@ -1,6 +1,7 @@
 """The operator's settings, read from ``STACKQUAL_*`` environment variables."""
 
 import os
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -11,6 +12,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from stackqual.domain.errors import StackqualError
 
+_PREFIX = "STACKQUAL_"
 _SECRETS = {
     *("STACKQUAL_DATABASE_URL", "STACKQUAL_BROKER_URL", "STACKQUAL_BLOB_URL", "STACKQUAL_TOKEN"),
     *("STACKQUAL_WEBHOOK_SECRET", "STACKQUAL_GITHUB_TOKEN", "STACKQUAL_GITHUB_CLIENT_SECRET"),
@@ -18,8 +20,12 @@ _SECRETS = {
 }
 
 
+def _words(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
 def _split(value: object) -> object:
-    return value.replace(",", " ").split() if isinstance(value, str) else value
+    return _words(value) if isinstance(value, str) else value
 
 
 def _no_secret(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -33,7 +39,7 @@ Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="STACKQUAL_", env_ignore_empty=True)
+    model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True)
 
     home: Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())] = Field(
         default_factory=lambda: user_data_path("stackqual")
@@ -85,5 +91,18 @@ def load_settings(home: Path | None = None, **options: Any) -> Settings:
         return Settings(**{k: v for k, v in {"home": home, **options}.items() if v})
     except ValidationError as error:
         first = error.errors()[0]
-        variable = f"STACKQUAL_{first['loc'][0]}".upper()
+        variable = f"{_PREFIX}{first['loc'][0]}".upper()
         raise StackqualError(f"{variable} cannot be {first['input']!r}: {first['msg']}.") from error
+
+
+def unknown_variables() -> dict[str, str]:
+    """Those that only look like settings, each with advice. A value may be a misplaced secret."""
+    known = [name.upper() for name in Settings.model_fields]
+    passed = _words(os.environ.get(f"{_PREFIX}PASS_ENV", ""))
+    found = {}
+    for name in sorted(os.environ):
+        rest = name.upper().removeprefix(_PREFIX)
+        if name.upper().startswith(_PREFIX) and rest not in known and name not in passed:
+            close = get_close_matches(rest, known, n=1, cutoff=0.7)
+            found[name] = f"Did you mean {_PREFIX}{close[0]}?" if close else "See docs/commands.md."
+    return found

@@ -115,5 +115,5 @@ def test_the_command(project):
         del github.permissions["pull_requests"]
         done = project.run("doctor", "--json")
         answer = json.loads(done.stdout)
-        [found] = [one for one in answer["findings"] if one["status"] == "problem"]
+        [found] = [one for one in answer["diagnoses"] if one["status"] == "problem"]
         assert (done.returncode, answer["ok"], found["subject"]) == (1, False, NAME)

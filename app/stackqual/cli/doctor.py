@@ -1,52 +1,56 @@
 """``doctor``: what is misconfigured."""
 
-import json
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
-from rich.table import Table
 
-from stackqual.cli.options import FAIL, PASS, Home
-from stackqual.cli.terminal import console, plain
+from stackqual.cli.options import FAIL, PASS, Home, Json
+from stackqual.cli.terminal import console, plain, print_json
 from stackqual.domain.errors import StackqualError
 
 if TYPE_CHECKING:
-    from stackqual.services.doctor.findings import Finding
+    from stackqual.services.doctor.diagnoses import Diagnosis
 
 _STYLES = {"ok": "green", "warning": "yellow", "problem": "bold red"}
 
 
-def doctor(
-    as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
-    home: Home = None,
-) -> None:
-    """Check this machine, the stores, a fleet's processes, GitHub's access and sign-in."""
+def doctor(as_json: Json = False, home: Home = None) -> None:
+    """Say what is misconfigured, and what to do about it.
+
+    It checks the settings, this machine, the stores, a fleet's processes, access to GitHub and
+    sign-in, and posts nothing. Exits 1 if there is a problem, and 0 if there are only warnings.
+
+    Examples:
+      stackqual doctor
+      stackqual doctor --json
+    """
     from stackqual.services.doctor import examine
-    from stackqual.services.doctor.findings import problem
+    from stackqual.services.doctor.diagnoses import problem
     from stackqual.settings import load_settings
     from stackqual_workers.sandbox import probe
 
     try:
         settings = load_settings(home)
     except StackqualError as error:
-        findings = [problem("settings", str(error), "Correct it, and run this again.")]
+        diagnoses = [problem("settings", str(error), "Correct it, and run this again.")]
     else:
-        findings = list(examine(settings, probe))
-    is_well = all(finding.status != "problem" for finding in findings)
+        diagnoses = list(examine(settings, probe))
+    is_well = all(one.status != "problem" for one in diagnoses)
     if as_json:
-        print(json.dumps({"ok": is_well, "findings": [*map(asdict, findings)]}, indent=2))
+        print_json({"ok": is_well, "diagnoses": diagnoses})
     else:
-        _print(findings)
+        _print(diagnoses)
     raise typer.Exit(PASS if is_well else FAIL)
 
 
-def _print(findings: list["Finding"]) -> None:
+def _print(diagnoses: list["Diagnosis"]) -> None:
+    from rich.table import Table
+
     table = Table.grid(padding=(0, 2))
     table.add_column(no_wrap=True)
     table.add_column(overflow="fold")
     table.add_column(overflow="fold")
-    for one in findings:
+    for one in diagnoses:
         text = plain(one.message)
         if one.next_step:
             text += plain(f"\nNext: {one.next_step}", "bold")

@@ -6,19 +6,21 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stackqual.cli.local import (
+from stackqual.cli.options import (
+    FAIL,
+    INCONCLUSIVE,
+    PASS,
     Base,
+    Home,
     Json,
     Name,
+    PolicyPath,
     PullsPath,
     RepoPath,
     Wanted,
-    local_context,
-    names_a_served_pull,
-    read_pulls,
 )
-from stackqual.cli.options import FAIL, INCONCLUSIVE, PASS, Home, PolicyPath
-from stackqual.cli.terminal import complain, console, say
+from stackqual.cli.selection import Selection
+from stackqual.cli.terminal import complain, console, print_json, say
 from stackqual.domain.errors import StackqualError
 
 if TYPE_CHECKING:
@@ -28,15 +30,15 @@ if TYPE_CHECKING:
 
 GateName = Annotated[
     str | None,
-    typer.Option("--gate", metavar="NAME", help="The gate, if not that of the gravest failure."),
+    typer.Option("--gate", metavar="GATE", help="The gate, if not that of the gravest failure."),
 ]
 ItemPath = Annotated[
     str | None,
-    typer.Option("--item", metavar="PATH", help="The item or test, as `check` names it."),
+    typer.Option("--item", metavar="ITEM", help="The item or test, as `check` names it."),
 ]
 Cell = Annotated[
     list[str] | None,
-    typer.Option("--cell", metavar="AXIS=VALUE", help="The matrix cell. Repeat it for each axis."),
+    typer.Option("--cell", metavar="AXIS=VALUE", help="One axis of the matrix cell."),
 ]
 
 
@@ -57,16 +59,23 @@ def repro(
     as_json: Json = False,
     home: Home = None,
 ) -> None:
-    """Run one failing item again on both sides, and keep its files and a script that runs it.
+    """Run one failing item again, and keep its files and a script.
 
-    No verdict changes. Exits 1 if the failure reproduces, 0 if not, 3 if that is inconclusive.
+    It runs on the baseline and on the candidate, and no verdict changes. Exits 1 if the failure
+    reproduces, 0 if not, and 3 if that is inconclusive.
+
+    Examples:
+      # The gravest failure that `check` found.
+      stackqual repro
+      stackqual repro --gate numerics --item add.hsaco --cell bank=2 --keep out
     """
-    from stackqual.cli.findings import print_reproduction
+    from stackqual.cli.failure_summary import print_reproduction
     from stackqual.services.repro import new_folder, reproduce
     from stackqual_workers.solo import solo
 
-    with local_context(home, served=names_a_served_pull(pull, name, pulls)) as context:
-        subject = _subject(context, pull, repo, name, base, policy, pulls)
+    selection = Selection(pull, repo, name, base, pulls)
+    with selection.open(home, or_served=True) as context:
+        subject = _subject(context, selection, policy)
         case = _case(subject, gate, item, cell or [])
         folder = new_folder(context, keep)
         try:
@@ -77,7 +86,7 @@ def repro(
                 with suppress(OSError):
                     folder.rmdir()  # Only if nothing was kept.
     if as_json:
-        print(result.model_dump_json(indent=2, ensure_ascii=True))
+        print_json(result)
     else:
         print_reproduction(console(), result)
     raise typer.Exit({True: FAIL, False: PASS, None: INCONCLUSIVE}[result.reproduced])
@@ -96,18 +105,25 @@ def bisect(
     as_json: Json = False,
     home: Home = None,
 ) -> None:
-    """Name the first of a pull's own commits that makes an item, a gate or a build fail.
+    """Name the commit of a pull that makes something fail.
 
-    No verdict changes. Exits 0 if one commit is named, and 3 if not.
+    It searches the pull's own commits for the first that breaks an item, a gate or a build. No
+    verdict changes. Exits 0 if one commit is named, and 3 if not.
+
+    Examples:
+      # The gravest failure that `check` found.
+      stackqual bisect
+      stackqual bisect my-branch --gate unit
     """
-    from stackqual.cli.findings import print_bisection, print_step
+    from stackqual.cli.failure_summary import print_bisection, print_step
     from stackqual.services.bisect import Bisector
     from stackqual.services.experiment import Experiment
     from stackqual_workers.solo import solo
 
     out = console(stderr=as_json)
-    with local_context(home, served=names_a_served_pull(pull, name, pulls)) as context:
-        subject = _subject(context, pull, repo, name, base, policy, pulls)
+    selection = Selection(pull, repo, name, base, pulls)
+    with selection.open(home, or_served=True) as context:
+        subject = _subject(context, selection, policy)
         case = _case(subject, gate, item, cell or [])
         assert subject.inputs.stack.baseline is not None
         baseline = subject.inputs.stack.baseline.commit[:10]
@@ -117,32 +133,20 @@ def bisect(
             bisector = Bisector(context, subject, case, experiment, lambda s: print_step(out, s))
             result = bisector.bisect()
     if as_json:
-        print(result.model_dump_json(indent=2, ensure_ascii=True))
+        print_json(result)
     else:
         print_bisection(out, result)
     raise typer.Exit(PASS if result.culprit else INCONCLUSIVE)
 
 
-def _subject(
-    context: "Context",
-    pull: str | None,
-    repo: Path,
-    name: str | None,
-    base: str | None,
-    policy: Path | None,
-    pulls: str | None,
-) -> "Subject":
+def _subject(context: "Context", selection: Selection, policy: Path | None) -> "Subject":
     from stackqual.services.cases import local_subject, served_subject
-    from stackqual.services.local import LocalStacks
-    from stackqual.services.restack import is_served
 
-    listed = read_pulls(pulls)
-    if name and pull and not listed and is_served(context, name, pull):
-        if base:
-            raise StackqualError("--base needs a clone: the service's records fix the target.")
-        return served_subject(context, name, pull, policy)
-    stacks = LocalStacks(context, repo, wanted=pull, name=name, base=base, pull_list=listed)
-    return local_subject(stacks, policy)
+    if not (served := selection.served(context)):
+        return local_subject(selection.stacks(context), policy)
+    if selection.base:
+        raise StackqualError("--base needs a clone: the service's records fix the target.")
+    return served_subject(context, *served, policy)
 
 
 def _case(subject: "Subject", gate: str | None, item: str | None, cell: list[str]) -> "Case":

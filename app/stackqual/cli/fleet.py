@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from stackqual.cli.options import Home
+from stackqual.cli.startup import command_settings, process_settings
 from stackqual.cli.terminal import say
 from stackqual.domain.errors import StackqualError
 
-commands = typer.Typer()
 _MIGRATE_WAITS_SECONDS = 60
 
 AliveFile = Annotated[
@@ -18,23 +18,28 @@ AliveFile = Annotated[
 ]
 
 
-@commands.command()
 def worker(
     label: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="NAME", help="For the policy's `worker`. May be repeated. Or STACKQUAL_LABELS."
+            "--label",
+            metavar="LABEL",
+            help="For the policy's `worker`, in place of STACKQUAL_LABELS.",
         ),
     ] = None,
     slots: Annotated[
         int | None,
-        typer.Option(min=1, metavar="N", help="Commands at once. By default, one for each core."),
+        typer.Option(
+            min=1,
+            metavar="N",
+            help="Commands at once, if not one for each core. Or set STACKQUAL_SLOTS.",
+        ),
     ] = None,
     fingerprint: Annotated[
         str | None,
         typer.Option(
             metavar="COMMAND",
-            help="Prints this machine's device, driver or image. Or STACKQUAL_FINGERPRINT.",
+            help="Prints this machine's device, driver or image. Or set STACKQUAL_FINGERPRINT.",
         ),
     ] = None,
     alive_file: AliveFile = None,
@@ -42,36 +47,40 @@ def worker(
 ) -> None:
     """Run a fleet's builds and gates on this machine.
 
-    SIGTERM or Ctrl-C drains it. A second one hands its jobs back at once.
+    It needs STACKQUAL_DATABASE_URL, STACKQUAL_BROKER_URL, STACKQUAL_BLOB_URL, STACKQUAL_URL and
+    STACKQUAL_TOKEN. SIGTERM or Ctrl-C drains it. A second one hands its jobs back at once.
+
+    Examples:
+      stackqual worker
+      stackqual worker --label gpu --slots 4 --fingerprint "hipcc --version"
     """
-    from stackqual.logs import set_up_logging
     from stackqual.services.deployment import check_worker
-    from stackqual.settings import load_settings
     from stackqual_workers.worker import run_worker
 
-    settings = load_settings(
+    settings = process_settings(
         home, labels=label and ",".join(label), slots=slots, fingerprint=fingerprint
     )
-    set_up_logging(settings)
     check_worker(settings)
     run_worker(settings, alive_file)
 
 
-@commands.command()
 def scheduler(alive_file: AliveFile = None, home: Home = None) -> None:
-    """Plan and judge a fleet's qualifications. One is active, and any others stand by."""
-    from stackqual.logs import set_up_logging
+    """Plan and judge a fleet's qualifications.
+
+    One is active, and any others stand by. It needs STACKQUAL_DATABASE_URL, STACKQUAL_BROKER_URL,
+    STACKQUAL_BLOB_URL and the home folder of `serve`.
+
+    Examples:
+      stackqual scheduler --home /var/lib/stackqual
+    """
     from stackqual.services.deployment import check_service
-    from stackqual.settings import load_settings
     from stackqual_workers.scheduler import run_scheduler
 
-    settings = load_settings(home)
-    set_up_logging(settings)
+    settings = process_settings(home)
     check_service(settings, "The scheduler")
     run_scheduler(settings, alive_file)
 
 
-@commands.command()
 def migrate(
     worker_role: Annotated[
         str | None,
@@ -83,13 +92,17 @@ def migrate(
     ] = None,
     home: Home = None,
 ) -> None:
-    """Create the database's tables, or upgrade them to this version's."""
+    """Create the database's tables, or upgrade them.
+
+    Examples:
+      stackqual migrate
+      stackqual migrate --worker-role stackqual_worker
+    """
     from stackqual.services.context import database_location
-    from stackqual.settings import load_settings
     from stackqual.store import database
     from stackqual_workers.lifetime import once_the_database_answers
 
-    settings = load_settings(home)
+    settings = command_settings(home)
     if isinstance(location := database_location(settings), Path):
         if worker_role is not None:
             raise StackqualError("--worker-role needs PostgreSQL; set STACKQUAL_DATABASE_URL.")

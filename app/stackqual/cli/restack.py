@@ -5,19 +5,20 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stackqual.cli.local import (
+from stackqual.cli.branches import branch_names
+from stackqual.cli.options import (
+    INCONCLUSIVE,
     Base,
+    Home,
     Json,
     Name,
     PullsPath,
     RepoPath,
+    UnusedPolicy,
     Wanted,
-    local_context,
-    names_a_served_pull,
-    read_pulls,
 )
-from stackqual.cli.options import INCONCLUSIVE, Home
-from stackqual.cli.terminal import complain, console, plain
+from stackqual.cli.selection import Selection
+from stackqual.cli.terminal import complain, print_json, print_lines
 from stackqual.domain.wording import counted, listed
 
 if TYPE_CHECKING:
@@ -28,43 +29,45 @@ def restack(
     pull: Wanted = None,
     others: Annotated[
         list[str] | None,
-        typer.Option("--with", metavar="PULL", help="One more prerequisite. May be repeated."),
+        typer.Option(
+            "--with", metavar="PULL", autocompletion=branch_names, help="One more prerequisite."
+        ),
     ] = None,
     repo: RepoPath = Path(),
     name: Name = None,
     base: Base = None,
-    policy: Annotated[Path | None, typer.Option(hidden=True)] = None,
+    policy: UnusedPolicy = None,
     pulls: PullsPath = None,
     as_json: Json = False,
     home: Home = None,
 ) -> None:
-    """Write a clean branch to fetch: the target, the true chain, then the pull's own commits.
+    """Write a clean branch for a pull, for you to fetch.
 
-    The chain includes what the last qualification found missing. Nothing is pushed.
+    It holds the target, the true chain of prerequisites, and then the pull's own commits. The chain
+    includes what the last qualification found missing. Nothing is pushed. Exits 3 if the stack
+    allows no clean branch.
 
-    With --name and a number but no --pulls, works from the service's records and needs no clone.
-
-    Exits 3 if the stack allows no clean branch.
+    Examples:
+      stackqual restack
+      stackqual restack 14 --with 12 --pulls pulls.json
+      # From the service's records, with no clone.
+      stackqual restack 14 --name acme/widgets
     """
-    from stackqual.services.local import LocalStacks
-    from stackqual.services.restack import RestackError, is_served, restack_local, restack_served
+    from stackqual.services.restack import RestackError, restack_local, restack_served
 
-    with local_context(home, served=names_a_served_pull(pull, name, pulls)) as context:
-        pull_list = read_pulls(pulls)
+    selection = Selection(pull, repo, name, base, pulls)
+    with selection.open(home, or_served=True) as context:
         try:
-            if name and pull and not pull_list and is_served(context, name, pull):
-                result = restack_served(context, name, pull, others or (), base)
+            if served := selection.served(context):
+                result = restack_served(context, *served, others or (), base)
             else:
-                stacks, *more = (
-                    LocalStacks(context, repo, wanted=w, name=name, base=base, pull_list=pull_list)
-                    for w in (pull, *(others or ()))
-                )
-                result = restack_local(stacks, more)
+                stacks = selection.stacks(context)
+                result = restack_local(stacks, [selection.stacks(context, w) for w in others or ()])
         except RestackError as error:
             complain(str(error))
             raise typer.Exit(INCONCLUSIVE) from error
     if as_json:
-        print(result.model_dump_json(indent=2, ensure_ascii=True))
+        print_json(result)
     else:
         _print(result)
 
@@ -87,6 +90,4 @@ def _print(result: "Restacked") -> None:
     if result.depends_on:
         lines += ["", "Put this in the description, in place of what it declares:"]
         lines.append(f"  {result.depends_on}")
-    out = console()
-    for line in lines:
-        out.print(plain(line), soft_wrap=True)
+    print_lines(*lines)

@@ -9,9 +9,9 @@ from urllib.parse import quote
 
 import typer
 
-from stackqual.cli.local import Json, Name
-from stackqual.cli.options import JunitPath, MarkdownPath, empty_reports
-from stackqual.cli.terminal import console, say
+from stackqual.cli.options import Json, JunitPath, MarkdownPath, Name, UnusedHome, empty_reports
+from stackqual.cli.startup import warn_of_unknown_variables
+from stackqual.cli.terminal import console, print_json, say
 from stackqual.domain.errors import NotFoundError, StackqualError
 
 _USUAL_TIMEOUT = 3600
@@ -47,18 +47,25 @@ def status(
     as_json: Json = False,
     markdown: MarkdownPath = None,
     junit: JunitPath = None,
-    home: Annotated[Path | None, typer.Option(hidden=True)] = None,
+    home: UnusedHome = None,
 ) -> None:
-    """Ask a running service for a pull's verdict. A private repository needs STACKQUAL_TOKEN.
+    """Ask a running service for a pull's verdict.
 
-    Exits 0 if the whole stack passes, 1 if it fails, 2 on wrong use, and 3 if it is inconclusive,
-    unfinished or out of date, or the service cannot be reached.
+    A private repository needs STACKQUAL_TOKEN. Exits 0 if the whole stack passes, 1 if it fails, 2
+    on wrong use, and 3 if it is inconclusive, unfinished or out of date, or the service cannot be
+    reached.
+
+    Examples:
+      stackqual status 14 --url https://stackqual.example.com
+      # After a push, wait for the verdict of that very commit.
+      stackqual status 14 --wait --head "$(git rev-parse HEAD)"
     """
     from stackqual.cli import remote_stack
     from stackqual.cli.remote import Remote
     from stackqual.cli.summary import Source, print_check
 
     empty_reports(markdown, junit)
+    warn_of_unknown_variables()
     if head is not None and not re.fullmatch(r"[0-9a-fA-F]{7,64}", head):
         raise StackqualError(f"--head takes a commit's id, as from `git rev-parse`, not {head!r}.")
     wanted, service = _find(pull, name, url)
@@ -67,7 +74,7 @@ def status(
         try:
             stack = remote_stack.follow(remote, wanted, head and head.lower())
         except NotFoundError as error:
-            hint = "\nA private repository needs STACKQUAL_TOKEN, and --url or STACKQUAL_URL."
+            hint = " A private repository needs STACKQUAL_TOKEN, and --url or STACKQUAL_URL."
             raise NotFoundError(f"{error}{'' if remote.has_token else hint}") from error
         top = stack.top
         if head and not top.head.startswith(head.lower()):
@@ -81,7 +88,7 @@ def status(
         if doubt and seconds and not remote.seconds_left:
             doubt += f" Gave up after {seconds:,} s."
         if as_json:
-            print(top.model_dump_json(indent=2, ensure_ascii=True))
+            print_json(top)
             if doubt:
                 say(doubt)
         else:

@@ -1,6 +1,9 @@
 """The two consoles. Users' text reaches them as text: never as markup or as escapes."""
 
+import os
 import re
+import sys
+from collections.abc import Sequence
 
 from rich.console import Console
 from rich.text import Text
@@ -9,10 +12,18 @@ _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 
 
 def console(*, stderr: bool = False) -> Console:
-    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-    if not made.is_terminal:
-        made.width = 1000  # Whole lines, for a log or a pipe.
-    return made
+    """Under NO_COLOR, Rich itself would still write bold text and move the cursor."""
+    stream = sys.stderr if stderr else sys.stdout
+    on_screen = bool(stream and stream.isatty())
+    is_plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") in ("dumb", "unknown")
+    return Console(
+        stderr=stderr,
+        force_terminal=on_screen and not is_plain,
+        width=None if on_screen else 1000,  # Whole lines, for a log or a pipe.
+        markup=False,
+        emoji=False,
+        highlight=False,
+    )
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -20,9 +31,32 @@ def plain(text: str, style: str = "") -> Text:
 
 
 def say(message: str) -> None:
+    """A remark, on standard error."""
     console(stderr=True).print(plain(message), soft_wrap=True)
 
 
 def complain(message: str) -> None:
     for line in message.splitlines():
         console(stderr=True).print(Text("error:", "bold red"), plain(line), soft_wrap=True)
+
+
+def print_lines(*lines: str) -> None:
+    console().print(plain("\n".join(lines)), soft_wrap=True)
+
+
+def print_json(value: object) -> None:
+    from pydantic_core import to_json
+
+    print(to_json(value, indent=2, ensure_ascii=True).decode())
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], if_empty: str) -> None:
+    from rich.table import Column, Table
+
+    if not rows:
+        say(if_empty)
+        return
+    table = Table(*(Column(name, overflow="fold") for name in headings), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(plain, row))
+    console().print(table)

@@ -10,15 +10,17 @@ from stackqual.github.client import GitHub
 from stackqual.services.context import Context
 from stackqual.services.deployment import check_service
 from stackqual.services.doctor import credentials, machine, parts, repositories, serving
-from stackqual.services.doctor.findings import Finding, problem, warning
-from stackqual.settings import Settings
+from stackqual.services.doctor.diagnoses import Diagnosis, problem, warning
+from stackqual.settings import Settings, unknown_variables
 from stackqual.store.tables import DeliveryRow, RepositoryRow
 
 _CREDENTIALS = ("github_token", "github_app_id", "github_private_key_file")
 
 
-def examine(settings: Settings, probe: Callable[[Settings], str | None]) -> Iterator[Finding]:
+def examine(settings: Settings, probe: Callable[[Settings], str | None]) -> Iterator[Diagnosis]:
     """``probe`` says why the sandbox is unavailable. One problem hides as few others as it can."""
+    for name, advice in unknown_variables().items():
+        yield warning("settings", f"{name} is no setting, and is ignored.", advice)
     yield machine.git_version()
     is_set = any(getattr(settings, name) for name in _CREDENTIALS)
     anonymous = settings.model_copy(update=dict.fromkeys(_CREDENTIALS))
@@ -68,7 +70,7 @@ def examine(settings: Settings, probe: Callable[[Settings], str | None]) -> Iter
             yield from repositories.fetching(context, row)
 
 
-def _unopened(settings: Settings, error: Exception) -> Finding:
+def _unopened(settings: Settings, error: Exception) -> Diagnosis:
     if "STACKQUAL_BLOB_URL" in str(error):
         return problem("blob store", str(error), "Correct it, and run this again.")
     if settings.database_url and not isinstance(error.__cause__, OSError):

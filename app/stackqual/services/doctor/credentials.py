@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from stackqual.github.client import GitHub, GitHubError
-from stackqual.services.doctor.findings import Finding, ok, problem, warning
+from stackqual.services.doctor.diagnoses import Diagnosis, ok, problem, warning
 from stackqual.services.exposure import host_of, is_loopback
 from stackqual.settings import Settings
 
@@ -15,7 +15,7 @@ NONE = warning(
 )
 
 
-def identity(settings: Settings, github: GitHub) -> Iterator[Finding]:
+def identity(settings: Settings, github: GitHub) -> Iterator[Diagnosis]:
     """It raises if GitHub does not accept them."""
     kind = "the App" if github.is_app else "a token of"
     yield ok(_SUBJECT, f"{github.api_url} accepts {kind} {github.login()}.")
@@ -28,7 +28,7 @@ def identity(settings: Settings, github: GitHub) -> Iterator[Finding]:
         yield warning(_SUBJECT, f"Every user can read {key_file}.", "Close it with `chmod 600`.")
 
 
-def unusable(error: Exception) -> Finding:
+def unusable(error: Exception) -> Diagnosis:
     step = "See docs/github.md for the settings of an App or a token."
     return problem(_SUBJECT, str(error), advice(error, step))
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from stackqual.git.mirror import OLDEST_GIT, recent_git
 from stackqual.git.program import GitError
-from stackqual.services.doctor.findings import Finding, ok, problem, warning
+from stackqual.services.doctor.diagnoses import Diagnosis, ok, problem, warning
 from stackqual.settings import Settings
 
 _GIB = 2**30
 
 
-def git_version() -> Finding:
+def git_version() -> Diagnosis:
     try:
         return ok("git", f"Version {recent_git(Path('/'))}.")
     except GitError as error:
@@ -20,7 +20,7 @@ def git_version() -> Finding:
         return problem("git", str(error), f"Put git {needed} or later on PATH.")
 
 
-def home(folder: Path) -> Finding:
+def home(folder: Path) -> Diagnosis:
     free = shutil.disk_usage(folder).free
     state = f"{folder} has {free / _GIB:.1f} GiB free."
     if free < _GIB:
@@ -31,7 +31,7 @@ def home(folder: Path) -> Finding:
     return ok("home", state)
 
 
-def sandbox(settings: Settings, probe: Callable[[Settings], str | None]) -> Finding:
+def sandbox(settings: Settings, probe: Callable[[Settings], str | None]) -> Diagnosis:
     so = "Only writers' pulls run, and with your own access to this machine."
     if settings.sandbox == "off":
         return warning("sandbox", f"It is off. {so}", "Unset STACKQUAL_SANDBOX.")

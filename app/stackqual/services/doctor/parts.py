@@ -9,7 +9,7 @@ from stackqual.domain.errors import MachineFaultError, StackqualError
 from stackqual.domain.placement import Post, lack
 from stackqual.services import health
 from stackqual.services.context import Context
-from stackqual.services.doctor.findings import Finding, ok, problem, warning
+from stackqual.services.doctor.diagnoses import Diagnosis, ok, problem, warning
 from stackqual.settings import Settings
 from stackqual.store import workers
 from stackqual.store.columns import database_now
@@ -17,7 +17,7 @@ from stackqual.store.qualifications import SERVICE
 from stackqual.store.tables import JobRow, WantRow
 
 
-def stores(context: Context) -> Iterator[Finding]:
+def stores(context: Context) -> Iterator[Diagnosis]:
     name = context.database.name
     step = "Check STACKQUAL_DATABASE_URL, and run `stackqual migrate`."
     yield _found("database", lambda: f"{name}. {health.check_database(context)}", step)
@@ -25,13 +25,13 @@ def stores(context: Context) -> Iterator[Finding]:
     yield _found("blob store", partial(health.check_blobs, context), step)
 
 
-def broker(settings: Settings) -> Iterator[Finding]:
+def broker(settings: Settings) -> Iterator[Diagnosis]:
     if settings.broker_url:
         step = "Start Redis, or correct STACKQUAL_BROKER_URL. Until then work starts later."
         yield _found("broker", partial(health.check_broker, settings), step)
 
 
-def processes(context: Context) -> Iterator[Finding]:
+def processes(context: Context) -> Iterator[Diagnosis]:
     """Without a broker they are part of `serve`, which need not be running."""
     if context.settings.broker_url:
         step = "Run `stackqual scheduler`; without one, no pull is qualified."
@@ -42,7 +42,7 @@ def processes(context: Context) -> Iterator[Finding]:
             yield from _unserved(context)
 
 
-def _unserved(context: Context) -> Iterator[Finding]:
+def _unserved(context: Context) -> Iterator[Diagnosis]:
     asked = select(JobRow.needs).join(WantRow).where(WantRow.run == SERVICE).distinct()
     with context.database.read() as session:
         taking = [row for row in workers.answering(session, SERVICE) if not row.draining]
@@ -52,7 +52,7 @@ def _unserved(context: Context) -> Iterator[Finding]:
         yield warning("workers", f"Jobs wait, as {why}.", "Start a worker that fits them.")
 
 
-def _found(subject: str, check: Callable[[], str], next_step: str) -> Finding:
+def _found(subject: str, check: Callable[[], str], next_step: str) -> Diagnosis:
     try:
         return ok(subject, check())
     except (StackqualError, MachineFaultError, OSError) as error:

@@ -10,7 +10,7 @@ from stackqual.git.program import without_credentials
 from stackqual.github.client import GitHub, GitHubError
 from stackqual.services.context import Context
 from stackqual.services.doctor.credentials import advice
-from stackqual.services.doctor.findings import Finding, ok, problem, warning
+from stackqual.services.doctor.diagnoses import Diagnosis, ok, problem, warning
 from stackqual.services.inputs import read_policy
 from stackqual.settings import Settings
 from stackqual.store.tables import RepositoryRow
@@ -30,7 +30,7 @@ EVENTS = {
 _ACCEPT = "in the App's settings, then accept the change in its installation."
 
 
-def access(settings: Settings, github: GitHub, name: str) -> Iterator[Finding]:
+def access(settings: Settings, github: GitHub, name: str) -> Iterator[Diagnosis]:
     try:
         if github.app:
             installation = github.app.installation(name)
@@ -46,7 +46,7 @@ def access(settings: Settings, github: GitHub, name: str) -> Iterator[Finding]:
         yield problem(name, str(error), advice(error, f"{step}, or correct the name."))
 
 
-def _installation(name: str, installation: Mapping[str, Any], hooked: bool) -> Iterator[Finding]:
+def _installation(name: str, installation: Mapping[str, Any], hooked: bool) -> Iterator[Diagnosis]:
     granted = installation["permissions"]
     lacking = [
         f"{permission.replace('_', ' ').capitalize()} ({level})"
@@ -65,7 +65,7 @@ def _installation(name: str, installation: Mapping[str, Any], hooked: bool) -> I
         yield warning(name, message, f"Grant read access to {offering} and subscribe {_ACCEPT}")
 
 
-def _token(github: GitHub, name: str, repository: Mapping[str, Any]) -> Finding:
+def _token(github: GitHub, name: str, repository: Mapping[str, Any]) -> Diagnosis:
     login, scopes = github.user()
     if not repository.get("permissions", {}).get("push"):
         message = f"{login} cannot write to it, and so cannot set commit statuses."
@@ -82,7 +82,7 @@ def _token(github: GitHub, name: str, repository: Mapping[str, Any]) -> Finding:
     return ok(name, "The token can set commit statuses and comment.")
 
 
-def fetching(context: Context, row: RepositoryRow) -> Iterator[Finding]:
+def fetching(context: Context, row: RepositoryRow) -> Iterator[Diagnosis]:
     try:
         context.mirror(row.name).default_branch(row.url)
     except (StackqualError, MachineFaultError, OSError) as error:

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from stackqual.domain.errors import StackqualError
 from stackqual.github.client import GitHub, GitHubError
-from stackqual.services.doctor.findings import Finding, ok, problem, warning
+from stackqual.services.doctor.diagnoses import Diagnosis, ok, problem, warning
 from stackqual.services.exposure import check_serving, has_sign_in, host_of, is_loopback
 from stackqual.settings import Settings
 
@@ -15,7 +15,7 @@ _SHORTEST_SECRET = 16
 
 def webhook(
     settings: Settings, github: GitHub | None, polls: bool, delivered: datetime | None
-) -> Finding:
+) -> Diagnosis:
     if settings.webhook_secret is None:
         if not polls:
             message = f"With neither {_SECRET} nor credentials, `serve` hears of no pull."
@@ -51,7 +51,7 @@ def _last_status(github: GitHub | None) -> int | None:
     return None
 
 
-def sign_in(settings: Settings) -> Finding:
+def sign_in(settings: Settings) -> Diagnosis:
     try:
         check_serving(settings, "127.0.0.1")
     except StackqualError as error:
