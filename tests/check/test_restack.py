@@ -9,7 +9,8 @@ from stackqual.demo.repository import REPO, build_sample
 from stackqual.domain.reasons import Code, Reason
 from stackqual.store.database import Database
 from stackqual.store.tables import QualificationRow
-from tests.support.project import NAME, STACKQUAL, Project, environment
+from tests.support.forked import run_forked
+from tests.support.project import NAME, Project, environment
 from tests.support.service import Service
 
 LINES = "".join(f"line {n}\n" for n in range(20))
@@ -240,13 +241,9 @@ def test_the_tangled_pull_of_the_demo(tmp_path):
     sample, pulls = tmp_path / "sample", {}
 
     def run(*arguments):
-        command = [*STACKQUAL, *arguments, "--name", REPO, "--pulls", "-", "--json"]
+        command = [*arguments, "--name", REPO, "--pulls", "-", "--json"]
         listing, env = json.dumps(list(pulls.values())), environment(tmp_path / "home")
-        return printed(
-            subprocess.run(
-                command, cwd=sample, env=env, input=listing, capture_output=True, text=True
-            )
-        )
+        return printed(run_forked(command, sample, env, listing))
 
     for event in build_sample(sample):
         if event.action == "synchronize":
@@ -258,6 +255,11 @@ def test_the_tangled_pull_of_the_demo(tmp_path):
             "baseRefName": event.base_branch,
             "headRefName": event.head_branch,
             "headRefOid": event.head,
+            "isDraft": False,
+            "isCrossRepository": False,
+            "mergeCommit": None,
+            "author": None,
+            "comments": [],
         }
 
     result = run("restack", "8", "--with", "2", "--with", "3")

@@ -12,26 +12,29 @@ _PRELOADED = [
     __name__,
     "alembic.command",
     "celery.app.amqp",
+    "celery.app.control",
+    "celery.app.events",
+    "celery.backends.base",
     "celery.concurrency.solo",
+    "celery.events",
+    "celery.loaders.app",
+    "celery.worker.autoscale",
+    "celery.worker.components",
     "celery.worker.consumer",
+    "celery.worker.consumer.delayed_delivery",
+    "celery.worker.strategy",
     "celery.worker.worker",
-    "sqlalchemy.dialects.sqlite",
-    "stackqual.cli.main",
-    "stackqual.cli.progress",
-    "stackqual.cli.summary",
-    "stackqual.services.check",
-    "stackqual_workers.embedded",
+    "kombu.transport.memory",
 ]
-_FORKS.set_forkserver_preload(_PRELOADED)
 
 
 def preload(*modules):
     """Only until the first fork."""
     _PRELOADED.extend(modules)
-    _FORKS.set_forkserver_preload(_PRELOADED)
 
 
 def fork(arguments, cwd, env, streams):
+    _FORKS.set_forkserver_preload([*_PRELOADED, "tests.support.warm"])
     process = _FORKS.Process(target=_main, args=([*map(str, arguments)], cwd, env, streams))
     process.start()
     return process

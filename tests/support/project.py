@@ -7,10 +7,8 @@ import sys
 import time
 from dataclasses import dataclass
 
-from tests.support.forked import preload, run_forked
+from tests.support.forked import run_forked
 from tests.support.repos import Repo
-
-preload("tests.support.warm")
 
 NAME = "acme/widgets"
 STACKQUAL = [sys.executable, "-m", "stackqual"]

@@ -5,7 +5,12 @@ import gc
 import pytest
 
 from stackqual.store import database
+from tests.support import once
 from tests.support.schema import upgrade
+
+
+def pytest_configure():
+    once.remember()
 
 
 def pytest_collection_finish():
