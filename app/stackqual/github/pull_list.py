@@ -3,13 +3,14 @@
 from collections.abc import Collection
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, TypeAdapter, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, FailFast, TypeAdapter, ValidationError
 from pydantic.alias_generators import to_camel
 
 from stackqual.domain.comments import bare_login, with_comments
 from stackqual.domain.errors import StackqualError
 from stackqual.domain.pulls import Comment, Pull
-from stackqual.github.payloads import Account, Branch, Number, Sha, StackPlace
+from stackqual.domain.wording import listed
+from stackqual.github.payloads import Branch, Number, Sha, StackPlace
 
 FIELDS = (
     "number,title,body,state,isDraft,baseRefName,headRefName,headRefOid,isCrossRepository,"
@@ -22,27 +23,32 @@ class _Commit(BaseModel):
     oid: Sha
 
 
+class _Author(BaseModel):
+    login: str
+
+
 class _Comment(BaseModel):
-    author: Account | None = None
-    body: str = ""
+    author: _Author | None
+    body: str
 
 
 class _Listed(BaseModel):
+    """A default would quietly lose a prerequisite, or take a draft or a fork for something else."""
+
     model_config = ConfigDict(alias_generator=to_camel)
 
     number: Number
     title: str = ""
-    # No default: a list without bodies would quietly lose every declaration.
     body: str | None
     state: Annotated[Literal["open", "closed", "merged"], BeforeValidator(lambda s: str(s).lower())]
-    is_draft: bool = False
+    is_draft: bool
     base_ref_name: Branch
     head_ref_name: Branch
     head_ref_oid: Sha
-    is_cross_repository: bool = False
-    merge_commit: _Commit | None = None
-    author: Account | None = None
-    comments: list[_Comment] | None = None
+    is_cross_repository: bool
+    merge_commit: _Commit | None
+    author: _Author | None
+    comments: list[_Comment] | None
     stack: StackPlace | None = None
 
     def as_pull(self, repo: str, bots: Collection[str]) -> Pull:
@@ -67,24 +73,50 @@ class _Listed(BaseModel):
         return with_comments(pull, comments, [bare_login(bot) for bot in bots])
 
 
+_Entries = Annotated[list[_Listed], FailFast()]
+
+
 def read_pull_list(content: bytes, name: str, repo: str, bots: Collection[str] = ()) -> list[Pull]:
     if len(content) > SIZE_LIMIT:
         raise StackqualError(f"{name} is larger than 256 MiB, the limit for a list of pulls.")
     try:
-        listed = TypeAdapter(list[_Listed]).validate_json(content.decode("utf-8-sig"))
+        text = content.decode("utf-8-sig")
+        entries = TypeAdapter(_Entries).validate_json(text)
     except UnicodeDecodeError as error:
-        raise StackqualError(f"{name} is not UTF-8 (at byte {error.start}); save it so.") from error
-    except ValidationError as error:
-        first = error.errors()[0]
-        entry, *field = first["loc"] or (None,)
-        where = f"entry {entry + 1}: " if isinstance(entry, int) else ""
-        where += f"{'.'.join(map(str, field))}: " if field else ""
         raise StackqualError(
-            f"{name}: {where}{first['msg']}; it should hold what "
-            f"`gh pr list --state all --json {FIELDS}` prints."
+            f"{name} is not UTF-8 (at byte {error.start}); save it so. "
+            "Windows PowerShell's `>` writes UTF-16."
+        ) from error
+    except ValidationError as error:
+        raise StackqualError(
+            f"{name}{_problem(error, text)}. It should hold what "
+            f"`gh pr list --state all --limit 5000 --json {FIELDS}` prints."
         ) from error
     pulls: dict[int, Pull] = {}
-    for one in listed:
+    for one in entries:
         if pulls.setdefault(one.number, pull := one.as_pull(repo, bots)) != pull:
             raise StackqualError(f"{name} lists pull {one.number} twice, and differently.")
     return list(pulls.values())
+
+
+def _problem(error: ValidationError, text: str) -> str:
+    """What follows the file's name in the message."""
+    faults = error.errors(include_input=False)
+    message, place = faults[0]["msg"], faults[0]["loc"]
+    if not text.strip():
+        return " is empty"
+    if not text.lstrip().startswith(("[", "{")):
+        return f": Invalid JSON, as it starts with {text[:30]!r}"
+    if "EOF while parsing" in message:
+        return " is cut short"
+    if "trailing characters" in message:
+        return " has more after its first JSON value; `jq -s flatten` joins several into one list"
+    if faults[0]["type"] == "list_type" and not place:
+        return " holds one object, not a list of pulls"
+    if not place:
+        return f": {message}"
+    entry, *field = place
+    where = f": entry {int(entry) + 1}"
+    if missing := [".".join(map(str, f["loc"][1:])) for f in faults if f["type"] == "missing"]:
+        return f"{where} lacks {listed(missing, 12)}"
+    return ": ".join(filter(None, [where, ".".join(map(str, field)), message]))
