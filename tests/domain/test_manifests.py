@@ -4,6 +4,7 @@ import subprocess
 import pytest
 
 from stackqual.domain.errors import StackqualError
+from stackqual.domain.globs import item_matcher
 from stackqual.domain.manifests import check_pins, read_manifest
 
 A, B = "a" * 64, "b" * 64
@@ -28,6 +29,8 @@ def test_a_file_as_people_save_it():
     [
         (f"{A}  a\n{A[:40]}  b".encode(), "line 2 of m is not a SHA-256"),
         (f"{A}  a".encode("utf-16"), "line 1 of m .* UTF-8"),
+        (f"{A}  a\0{B}  b\0".encode(), "line 1 of m .* -z"),
+        (b"\nAlgorithm  Hash  Path", "line 2 of m .* 'Algorithm  Hash  Path'"),
         (f"{A}  a\n{B}  a".encode(), "line 2 of m gives a a second pin"),
     ],
 )
@@ -41,3 +44,49 @@ def test_pins_may_start_from_the_root_but_must_pin_something():
         check_pins({"corpus/a": A}, {"a": B}, "corpus", bool, "m")
     with pytest.raises(StackqualError, match="pins no item"):
         check_pins({}, {"a": B}, "corpus", bool, "m")
+
+
+def check(line, found):
+    """Beside a good pin, which must not cover for the line's."""
+    pins = read_manifest(f"{A}  x/a.o\n{line}\n{A}  README\n{A}  corpus/SUMS".encode(), "m")
+    check_pins(pins, {"x/a.o": A, **found}, "corpus", item_matcher("x/*.o"), "corpus/SUMS")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        rf"{B}  x\b.o",
+        rf"{B} *.\x\b.o",
+        rf"\{B}  x\\b.o",
+        f"{B}  corpus/x/b.o",
+        f"SHA2-256(x/b.o)= {B}",
+    ],
+)
+def test_a_pin_holds_however_its_path_is_spelt(line):
+    check(line, {"x/b.o": B})
+    with pytest.raises(StackqualError, match=r"another SHA-256: x/b\.o"):
+        check(line, {"x/b.o": A})
+    with pytest.raises(StackqualError, match=r"missing: x/b\.o"):
+        check(line, {})
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [
+        ("x/b.o  # new", "no comment"),
+        ('"x/b.o"', "no quotes"),
+        ("/data/corpus/x/b.o", "should start from corpus"),
+        (r"C:\corpus\x\b.o", "should start from corpus"),
+        ("../corpus/x/b.o", "should start from corpus"),
+    ],
+)
+def test_a_misspelt_item_is_not_taken_for_another_file(path, cause):
+    with pytest.raises(StackqualError, match=cause):
+        check(f"{B}  {path}", {"x/b.o": A})
+
+
+def test_odd_names_that_exist_are_taken_as_written():
+    found = {"corpus/a": A, "a": B, "back\\slash": A, "b #1": B}
+    check_pins(found, found, "corpus", bool, "m")
+    with pytest.raises(StackqualError, match="missing: corpus/a"):
+        check_pins(found | {"a": A}, {"a": A, "back\\slash": A, "b #1": B}, "corpus", bool, "m")

@@ -2,14 +2,18 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from stackqual.domain.errors import StackqualError
 from stackqual.domain.wording import listed
 
 SIZE_LIMIT = 64 << 20
 _PLAIN = re.compile(r"(?P<escaped>\\)?(?P<sha256>[0-9a-fA-F]{64})(?: [ *]|[ \t]+)(?P<path>.+)")
-_TAGGED = re.compile(r"(?P<escaped>\\)?SHA256 ?\((?P<path>.+)\) ?= (?P<sha256>[0-9a-fA-F]{64})")
+_TAGGED = re.compile(
+    r"(?P<escaped>\\)?SHA(?:2-)?256 ?\((?P<path>.+)\) ?= (?P<sha256>[0-9a-fA-F]{64})"
+)
+_DECORATED = re.compile(r"""["'](.+)["'](?:\s+#.*)?|(.*?\S)\s+#.*""")
+_OUTSIDE = re.compile(r"(?:\.\.|[A-Za-z]:)?/")
 _ESCAPES = {"n": "\n", "r": "\r", "\\": "\\"}
 
 
@@ -23,10 +27,14 @@ def read_manifest(content: bytes, name: str) -> dict[str, str]:
     for number, line in enumerate(map(str.strip, lines), 1):
         if not line or line.startswith("#"):
             continue
+        if "\0" in line:
+            raise StackqualError(
+                f"line {number} of {name} has a NUL; save it as UTF-8, without sha256sum's -z."
+            )
         if not (entry := _PLAIN.fullmatch(line) or _TAGGED.fullmatch(line)):
             raise StackqualError(
-                f"line {number} of {name} is not a SHA-256 and a path, as sha256sum prints them "
-                "in UTF-8."
+                f"line {number} of {name} is not a SHA-256 and a path, as sha256sum prints them: "
+                f"{line[:80]!r}."
             )
         path, sha256 = entry["path"], entry["sha256"].lower()
         if entry["escaped"]:
@@ -44,16 +52,37 @@ def check_pins(
     name: str,
 ) -> None:
     """Each pinned item must be there as pinned. Other items are welcome: they only add evidence."""
-    if all(path.startswith(f"{folder}/") for path in pins) and not pins.keys() & found.keys():
-        pins = {path.removeprefix(f"{folder}/"): sha256 for path, sha256 in pins.items()}
+    folder = posixpath.normpath(folder)
     # `sha256sum * > SUMS` may list the manifest itself.
-    own = name.removeprefix(f"{folder}/")
-    pins = {path: sha256 for path, sha256 in pins.items() if is_item(path) and path != own}
-    if not pins:
+    own = posixpath.normpath(name).removeprefix(f"{folder}/")
+    wanted = []
+    for path, sha256 in _from_folder(pins, found, folder):
+        if path == own:
+            continue
+        # Other files may be listed, but a misspelt item must not slip through as one of them.
+        if path not in found and _OUTSIDE.match(path):
+            raise StackqualError(f"{name} pins {path}; its paths should start from {folder}.")
+        if is_item(path):
+            wanted.append((path, sha256))
+        elif (bare := _DECORATED.fullmatch(path)) and is_item(bare[1] or bare[2]):
+            raise StackqualError(f"{name} pins {path}; a path takes no quotes and no comment.")
+    if not wanted:
         raise StackqualError(f"{name} pins no item; its paths should start from {folder}.")
-    missing = [path for path in pins if path not in found]
-    altered = [path for path, sha256 in pins.items() if found.get(path, sha256) != sha256]
+    missing = [path for path, _ in wanted if path not in found]
+    altered = [path for path, sha256 in wanted if found.get(path, sha256) != sha256]
     problems = [f"missing: {listed(missing, 5)}"] * bool(missing)
     problems += [f"with another SHA-256: {listed(altered, 5)}"] * bool(altered)
     if problems:
         raise StackqualError(f"the corpus is not as {name} pins it; {'; '.join(problems)}.")
+
+
+def _from_folder(
+    pins: Mapping[str, str], found: Mapping[str, str], folder: str
+) -> Iterator[tuple[str, str]]:
+    """Lines may have been added on Windows, or from the repository's root."""
+    prefix = f"{folder}/"
+    has_namesake = any(path.startswith(prefix) for path in pins.keys() & found.keys())
+    for written, sha256 in pins.items():
+        path = written if written in found else posixpath.normpath(written.replace("\\", "/"))
+        inside = path.removeprefix(prefix)
+        yield path if has_namesake or inside in pins else inside, sha256
