@@ -147,7 +147,8 @@ def test_both_real_lit_reports(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("code", "letter"), [("TIMEOUT", "T"), ("EXCLUDED", "S"), ("FIXED", "F"), ("NOEXE", "?")]
+    ("code", "letter"),
+    [("TIMEOUT", "T"), ("EXCLUDED", "S"), ("FIXED", "F"), ("NOEXE", "?"), ("fail", "F")],
 )
 def test_lit_codes(read, code, letter):
     report = read(json.dumps({"tests": [{"name": "s :: a", "code": code}]}))
@@ -163,6 +164,12 @@ def test_lit_codes(read, code, letter):
         ("><skipped/><error/>", "F"),
         (' status="notrun">', "S"),
         (' status="fail"><system-out/>', "F"),
+        ("><Failure/>", "F"),
+        ('><x:error xmlns:x="urn:x"/>', "F"),
+        ('><skipped type="pytest.xfail"/><error/>', "F"),
+        (' status="Passed">', "P"),
+        (' status="timeout">', "T"),
+        (' status="crashed">', "?"),
         ("><system-err>error</system-err>", "P"),
     ],
 )
@@ -204,7 +211,17 @@ def test_a_report_is_read_however_it_is_saved_and_never_in_part(read, text):
     [
         ('<!DOCTYPE a [<!ENTITY b "c">]><testsuite name="&b;"/>', "DOCTYPE"),
         ("<html/>", "starts with <html>"),
-        ('<?xml version="1.0" encoding="none"?><testsuite/>', "not JUnit XML"),
+        ('<?xml version="1.0" encoding="none"?><testsuite/>', "declared encoding"),
+        (f'<?xml version="1.0" encoding="utf-8"?>{XML}'.encode("utf-16"), "that it declares"),
+        (XML.encode("cp1252"), r"byte outside its encoding \(line 2, column 17"),
+        (XML.replace("é", "\x1b[0m"), "control character"),
+        (XML.replace("é", "&#27;"), "control character"),
+        (f'\n<?xml version="1.0"?>{XML}', "before its <.xml declaration"),
+        (XML * 2, "more follows its end"),
+        (XML[:20], "it is cut short"),
+        ('<testsuite tests="1,200"/>', "tests='1,200', which is no count"),
+        (JSON.encode("utf-16"), "lit's JSON in UTF-8"),
+        (JSON.encode("cp1252"), "not UTF-8"),
         ("3 passed", "not JUnit XML"),
         ('{"results": []}', 'no list of "tests"'),
         ('{"tests": [{"name": "a"}]}', "number 1 lacks"),

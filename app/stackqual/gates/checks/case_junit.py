@@ -3,29 +3,44 @@
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser, parse
+from xml.parsers.expat import errors
 
-from junitparser import Skipped, TestCase
-
-from stackqual.gates.checks.cases import MAX_TESTS, MAX_TEXT, Case, Report, ReportError, State
+from stackqual.gates.checks.case_junit_case import FAULTS, case_of
+from stackqual.gates.checks.cases import MAX_TESTS, Report, ReportError, State
 
 _MAX_ELEMENTS = 10 * MAX_TESTS
 _SUITES = ("testsuites", "testsuite")
-_RETRIES = ("flakyFailure", "flakyError", "rerunFailure", "rerunError")
-_UNNAMED_SUITES = ("pytest", "(empty)")
-# CTest fails such tests and writes them as skipped.
-_NOT_STARTED = ("Unable to find executable", "Required Files Missing", "Fixture dependency failed")
-_UNSUPPORTED = ("Missing required feature", "Unsupported configuration")
-_STATUSES = {
-    **dict.fromkeys(["fail", "failed", "failure", "error"], State.FAILED),
-    **dict.fromkeys(["disabled", "notrun", "skipped", "ignored"], State.SKIPPED),
+_CUT_SHORT = "it is cut short"
+_CAUSES = {
+    errors.XML_ERROR_NO_ELEMENTS: _CUT_SHORT,
+    errors.XML_ERROR_UNCLOSED_TOKEN: _CUT_SHORT,
+    errors.XML_ERROR_UNCLOSED_CDATA_SECTION: _CUT_SHORT,
+    errors.XML_ERROR_PARTIAL_CHAR: _CUT_SHORT,
+    errors.XML_ERROR_INCORRECT_ENCODING: "it is not in the encoding that it declares",
+    errors.XML_ERROR_MISPLACED_XML_PI: "something stands before its <?xml declaration",
+    errors.XML_ERROR_JUNK_AFTER_DOC_ELEMENT: "more follows its end; give each report its own file",
+    errors.XML_ERROR_BAD_CHAR_REF: "it has a control character, which XML forbids",
 }
+_BAD_CHARACTER = "it has a control character, a bare & or <, or a byte outside its encoding"
 
 
 def read_junit(path: Path, report: Report) -> None:
+    reader = _Reader(report)
     try:
-        parse(path, XMLParser(target=_Reader(report)))
-    except (ParseError, LookupError, ValueError) as error:
-        raise ReportError(f"it is cut short, or is not JUnit XML or lit JSON: {error}") from error
+        parse(path, XMLParser(target=reader))
+    except ParseError as error:
+        problem = errors.messages[error.code]
+        if not reader.elements:
+            cause = "it is not JUnit XML, nor lit's JSON in UTF-8"
+        elif problem == errors.XML_ERROR_INVALID_TOKEN:
+            cause = _BAD_CHARACTER
+        else:
+            cause = f"its XML is broken: {problem}"
+        line, column = error.position
+        place = f"line {line}, column {column + 1}"
+        raise ReportError(f"{_CAUSES.get(problem, cause)} ({place})") from error
+    except (LookupError, ValueError) as error:
+        raise ReportError(f"its declared encoding cannot be read ({error}); use UTF-8") from error
 
 
 @dataclass
@@ -40,58 +55,63 @@ class _Reader(TreeBuilder):
 
     def __init__(self, report: Report) -> None:
         super().__init__()
+        self.elements = 0
         self._report = report
         self._suites: list[_Suite] = []
-        self._elements = 0
-        self._pytest = False
+        self._counts_cases = True
 
     def doctype(self, name: str, public: str, system: str) -> None:
         raise ReportError("it has a DOCTYPE, whose entities could expand without bound")
 
     def start(self, tag: str, attrs: dict[str, str], /) -> Element:
-        self._elements += 1
-        if self._elements > _MAX_ELEMENTS:
+        self.elements += 1
+        if self.elements > _MAX_ELEMENTS:
             raise ReportError(f"it has more than {_MAX_ELEMENTS:,} elements; split the gate")
-        if tag in _SUITES:
+        plain = _plain(tag)
+        if plain in _SUITES:
             self._suites.append(_Suite(attrs.get("name", "")))
-            self._pytest |= attrs.get("name") in ("pytest", "pytest tests")
+            self._counts_cases &= not _counts_unlisted(attrs)
         elif not self._suites:
             raise ReportError(f"it starts with <{tag}>, and JUnit XML with <testsuites>")
-        return super().start(tag, attrs)
+        return super().start(plain, attrs)
 
     def end(self, tag: str, /) -> Element:
-        element = super().end(tag)
-        if tag == "testcase":
+        element = super().end(_plain(tag))
+        if element.tag == "testcase":
             self._add(element)
             element.clear()
-        elif tag in _SUITES:
-            self._close(self._suites.pop(), element)
+        elif element.tag in _SUITES:
+            self._close(element)
             element.clear()
         return element
 
     def _add(self, element: Element) -> None:
         suite, gaps = self._suites[-1], self._report.gaps
+        faults = sum(child.tag in FAULTS for child in element)
         suite.tests += 1
-        if not element.get("name"):  # As pytest leaves the test that it was stopped in.
-            gaps.append("the run stopped in the middle of a test")
+        if not element.get("name"):
+            # Surefire and GoogleTest write a fixture's failure so, and pytest an interruption.
+            suite.failures += faults
+            gaps.append(_outside(suite) if faults else "the run stopped in the middle of a test")
             return
-        case = _case(element, suite.name)
+        case = case_of(element, suite.name)
         self._report.add(case)
-        if case.state is State.FAILED:
-            suite.failures += max(1, sum(child.tag in ("failure", "error") for child in element))
-            if case.message == "collection failure":
-                gaps.append(f"pytest could not collect {case.name}")
+        suite.failures += max(faults, case.state in (State.FAILED, State.TIMEOUT))
+        if case.state is State.FAILED and case.message == "collection failure":
+            gaps.append(f"pytest could not collect {case.name}")
+        elif element.get("classname") == "Test suite failed to run":
+            gaps.append(f"jest could not run {element.get('name')}")
         elif case.message == "User interrupt":
             gaps.append("lit stopped early")
 
-    def _close(self, suite: _Suite, element: Element) -> None:
+    def _close(self, element: Element) -> None:
+        root, suite, gaps = self._suites[0].name, self._suites.pop(), self._report.gaps
         tests = _count(element, "tests")
         failures = _count(element, "failures") + _count(element, "errors")
-        if self._pytest:  # It counts subtests and does not list them.
+        if not self._counts_cases:
             tests, failures = min(tests, 1), min(failures, 1)
-        gaps = self._report.gaps
-        if element.find("error") is not None or element.find("failure") is not None:
-            gaps.append(f"suite {suite.name} has an error outside its tests")
+        if any(child.tag in FAULTS for child in element):
+            gaps.append(_outside(suite))
         if failures > suite.failures:
             gaps.append(f"the report counts more failures than the {suite.failures:,} it lists")
         if tests > suite.tests:
@@ -99,54 +119,30 @@ class _Reader(TreeBuilder):
         if self._suites:
             self._suites[-1].tests += suite.tests
             self._suites[-1].failures += suite.failures
+            if root == "jest tests" and suite.tests > tests and not _count(element, "errors"):
+                gaps.append("jest-junit lists a test.todo as if it had passed; make it a test.skip")
+        elif root == "AllTests" and "failures" not in element.attrib:
+            gaps.append("GoogleTest listed its tests and ran none")
+
+
+def _plain(tag: str) -> str:
+    """A failure in a namespace or in capitals is still a failure."""
+    return tag.rpartition("}")[2].lower()
+
+
+def _counts_unlisted(suite: dict[str, str]) -> bool:
+    """pytest counts subtests, and Catch2 and doctest count assertions."""
+    is_pytest = suite.get("name") in ("pytest", "pytest tests")
+    return is_pytest or suite.get("hostname") == "tbd" or "doctest_version" in suite
+
+
+def _outside(suite: _Suite) -> str:
+    return f"suite {suite.name} has an error outside its tests"
 
 
 def _count(element: Element, attribute: str) -> int:
-    return int(element.get(attribute) or 0)
-
-
-def _case(element: Element, suite: str) -> Case:
-    name, group = element.get("name", ""), element.get("classname", "")
-    parts = [group] * (group != name) + [name]
-    if suite not in _UNNAMED_SUITES and suite not in group:
-        parts.insert(0, suite)
-    state, message, text = _ending(element)
-    hints = (file,) if (file := element.get("file")) else _hints(suite, group, name)
-    return Case("::".join(filter(None, parts)), state, message, text[:MAX_TEXT], suite, hints)
-
-
-def _ending(element: Element) -> tuple[State, str, str]:
-    status = _STATUSES.get(element.get("status", "").lower())
-    if not len(element):
-        return status or State.PASSED, "", ""
-    case = TestCase.fromelem(element)  # type: ignore[no-untyped-call]
-    results = sorted(case.result, key=lambda result: isinstance(result, Skipped))
-    if not results and not status:
-        retry = next((child for child in element if child.tag in _RETRIES), None)
-        if retry is None:
-            return State.PASSED, "", ""
-        return State.RETRIED, retry.get("message", ""), "".join(retry.itertext())
-    texts = [*(result.text for result in results), case.system_out, case.system_err]
-    text = "\n".join(filter(None, texts))
-    if not results:
-        return status or State.PASSED, "", text
-    first, message = results[0], results[0].message or ""
-    if not isinstance(first, Skipped) or status is State.FAILED or message in _NOT_STARTED:
-        return State.FAILED, message, text
-    if first.type == "pytest.xfail":
-        return State.EXPECTED_FAILURE, message, ""
-    return State.UNSUPPORTED if message.startswith(_UNSUPPORTED) else State.SKIPPED, message, ""
-
-
-def _hints(suite: str, group: str, name: str) -> tuple[str, ...]:
-    if group == name and suite != "pytest":  # CTest, whose tests have no file.
-        return ()
-    if "." in name and group.startswith(f"{suite}."):  # lit
-        folder = group.removeprefix(f"{suite}.")
-        return (f"{folder}/{name}", name) if folder == suite else (f"{folder}/{name}",)
-    if "/" in group:
-        return (group,)
-    # pytest names a module that it skips or cannot collect as a test with no class.
-    words = (group or name).partition("$")[0].split(".")[:20]
-    classes = [f"{'/'.join(words)}.{suffix}" for suffix in ("java", "kt", "scala", "groovy")]
-    return (*classes, *(f"{'/'.join(words[:n])}.py" for n in range(len(words), 0, -1)))
+    count = element.get(attribute) or "0"
+    try:
+        return int(count)
+    except ValueError:
+        raise ReportError(f"a suite has {attribute}={count[:40]!r}, which is no count") from None

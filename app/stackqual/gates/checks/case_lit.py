@@ -22,15 +22,17 @@ _CODES = {
 
 def read_lit(path: Path, report: Report) -> None:
     try:
-        tests = json.loads(path.read_bytes()).get("tests")
+        tests = json.loads(path.read_text("utf-8-sig")).get("tests")
+    except UnicodeDecodeError as error:
+        raise ReportError(f"it is not UTF-8 (at byte {error.start})") from error
     except (ValueError, RecursionError) as error:
         raise ReportError(f"its JSON is broken or cut short: {error}") from error
     if not isinstance(tests, list):
-        raise ReportError('it is JSON, but has no list of "tests" as lit writes')
+        raise ReportError('it is JSON with no list of "tests" as lit writes; ask for JUnit XML')
     for number, test in enumerate(tests, 1):
         match test:
             case {"name": str(name), "code": str(code)} if name:
-                report.add(_case(name, code, str(test.get("output") or "")))
+                report.add(_case(name, code.strip().upper(), str(test.get("output") or "")))
             case _:
                 raise ReportError(f'its test number {number} lacks a "name" or a "code"')
 
