@@ -36,6 +36,8 @@ def test_lines_as_tools_print_them(read, text):
         ("gemm 12ms", "line 1"),
         ("gemm", "line 1"),
         ("gemm 1 2 3", "line 1"),
+        ("gemm 4 326", "line 1"),
+        ("gemm 1024 5.3", "line 1"),
         ("a 1\na 2", "'a' a second time on line 2"),
         (b"a 1 \xb5s", "not UTF-8"),
         ("a\x1b[31m 1", "not printable"),
@@ -48,6 +50,10 @@ def test_lines_as_tools_print_them(read, text):
 def test_what_cannot_be_read_is_named(read, content, message):
     with pytest.raises(UnreadableError, match=message):
         read(content)
+
+
+def test_a_unit_may_start_with_a_digit(read):
+    assert read("rate 3 1/s") == {"rate": (3, "1/s")}
 
 
 def test_a_folder_is_no_value(tmp_path):
@@ -84,6 +90,7 @@ def test_google_benchmark(read):
         ("{}", "benchmarks: Field required"),
         ('{"benchmarks": []}', "no value"),
         ('{"benchmarks": [{"name": "a", "time_unit": "h"}]}', "benchmarks.0.time_unit"),
+        ('{"benchmarks": [{"name": "a"}, {"name": "a", "family_index": 1}]}', "several .* 'a'"),
     ],
 )
 def test_other_json_is_refused(read, text, message):

@@ -281,11 +281,22 @@ def test_npy_storage_order_does_not_matter(run, shape, tile, data):
         "0x1p+0 -0x1.4P1 nan inf",
         "[[1., -2.5],\n [nan, inf]]",
         "1.0D+00 -0.25d1 NAN inf",
+        "1 \N{MINUS SIGN}2.5 1.#QNAN0 1.#INF00",
     ],
 )
 def test_text_is_read_as_programs_print_it(run, monkeypatch, text, block):
     monkeypatch.setattr(number_text, "_BLOCK", block)
     assert run(text, "1 -2.5 nan inf", "text", None).ok
+
+
+@pytest.mark.parametrize("block", [1, 1000])
+@pytest.mark.parametrize(
+    ("text", "dtype"),
+    [("1,2\n3,4", "int8"), ("1,2\n3.0,4.0", None), ("1,2,3,4", None), ("[1,2]\n[3,4]", None)],
+)
+def test_commas_that_can_only_separate(run, monkeypatch, text, dtype, block):
+    monkeypatch.setattr(number_text, "_BLOCK", block)
+    assert run(text, "1 2 3 4", "text", dtype).ok
 
 
 def test_integers_may_be_printed_as_floats_or_in_hex(run):
@@ -303,6 +314,15 @@ def test_integers_may_be_printed_as_floats_or_in_hex(run):
         ("1\n2,,3", None, "no value before a comma on line 2"),
         ("1\n1,05", None, "comma on line 2 that may be part of a number"),
         ("1,5 2,5", None, "may be part of a number"),
+        ("[1,5, 2,5]", None, "may be part of a number"),
+        ("7\n-0,5\n1,25e-3\n", None, "comma on line 2 that may be part of a number, in '-0,5'"),
+        ("1,234.5\n7.5", None, "may be part of a number"),
+        ("1.234,5", None, "may be part of a number"),
+        ("1,234,567", "int32", "may be part of a number"),
+        ("x,y\n1.0,2.0", None, "'x' on line 1, which is not a number; leave out headers"),
+        ("[0 1 ... 9]", "int8", "shortened for display"),
+        ("1.0 ******", None, "overflowed its Fortran format"),
+        ("1 2".encode("utf-16"), None, "write the file in UTF-8"),
         ("1e999", None, "float64 cannot hold"),
         ("0x1p9999", None, "float64 cannot hold"),
         ("9007199254740993", None, "declare an integer dtype"),

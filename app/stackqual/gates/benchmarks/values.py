@@ -1,5 +1,6 @@
 """Reads the named values that one run of a benchmark reports."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from math import nan
@@ -14,6 +15,7 @@ from stackqual.gates.files import regular_size
 Format = Literal["values", "google-benchmark"]
 MOST_BYTES, MOST_NAMES, LONGEST_NAME = 4 << 20, 1000, 300
 NO_VALUE = "reported no value"
+_FIGURE = re.compile(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?")
 _NANOSECONDS = {"ns": 1, "us": 1e3, "ms": 1e6, "s": 1e9}
 
 
@@ -40,9 +42,10 @@ def read_values(path: Path, form: Format) -> dict[str, Value]:
     if len(values) > MOST_NAMES:
         raise UnreadableError(f"reported more than {MOST_NAMES:,} names")
     for word in (word for name, value in values.items() for word in (name, value.unit)):
-        if len(word) > LONGEST_NAME or not word.isprintable():
-            problem = f"is not printable or is longer than {LONGEST_NAME} characters"
-            raise UnreadableError(f"reported {word[:40]!r}, which {problem}")
+        if len(word) > LONGEST_NAME:
+            raise UnreadableError(f"reported {word[:40]!r}, longer than {LONGEST_NAME} characters")
+        if not word.isprintable():
+            raise UnreadableError(f"reported {word[:40]!r}, which is not printable")
     return values
 
 
@@ -53,15 +56,10 @@ def _lines(text: str) -> dict[str, Value]:
         words = line.split()
         if not words or words[0].startswith("#"):
             continue
-        try:
-            name, figure, unit = words if len(words) == 3 else (*words, "")
-            value = Value(float(figure), unit)
-        except ValueError:
+        if (value := _value(words[1:])) is None:
             problem = "which is not NAME VALUE [UNIT], as in 'gemm 4326.5 TOPS'"
-            raise UnreadableError(
-                f"reported {line.strip()[:80]!r} on line {number}, {problem}"
-            ) from None
-        name = name.removesuffix(":") or name
+            raise UnreadableError(f"reported {line.strip()[:80]!r} on line {number}, {problem}")
+        name = words[0].removesuffix(":") or words[0]
         if name in values:
             raise UnreadableError(f"reported {name[:80]!r} a second time on line {number}")
         values[name] = value
@@ -70,8 +68,19 @@ def _lines(text: str) -> dict[str, Value]:
     return values
 
 
+def _value(words: list[str]) -> Value | None:
+    try:
+        figure, unit = words if len(words) == 2 else (*words, "")
+        # In "gemm 1024 5.3" or "gemm 4 326", the first number is not the value.
+        return None if _FIGURE.fullmatch(unit) else Value(float(figure), unit)
+    except ValueError:
+        return None
+
+
 class _Entry(BaseModel):
     name: str
+    family_index: int = 0
+    per_family_instance_index: int = 0
     run_name: str | None = None
     aggregate_name: str | None = None
     real_time: float = nan
@@ -96,6 +105,10 @@ def _google_benchmark(text: str) -> dict[str, Value]:
     for entry in report.benchmarks:
         if entry.aggregate_name in (None, "median"):
             entries[entry.run_name or entry.name].append(entry)
+    for name, runs in entries.items():
+        # Taken for repetitions, the others would outvote one that regressed.
+        if len({(run.family_index, run.per_family_instance_index) for run in runs}) > 1:
+            raise UnreadableError(f"reported several benchmarks named {name[:80]!r}")
     return {name: Value(_nanoseconds(runs), "ns") for name, runs in entries.items()}
 
 

@@ -12,24 +12,31 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from stackqual.gates.checks.number_commas import Commas
 from stackqual.gates.checks.number_types import CHUNK, Array, UnreadableError, is_integer
 
 _BLOCK = 1 << 18
 _LONGEST = 2048  # characters; a float64 written out in full has about 1,100
-_SEPARATORS = str.maketrans(",[]", "   ")
+_PLAIN = str.maketrans(",[]\N{MINUS SIGN}", "   -")
 _WORD = re.compile(r"[^\s,\[\]]+")
-_EMPTY_FIELD = re.compile(r"[,\n][ \t]*,")
-# "1,05" and "1,5 2,5": taken as separators, these commas could make unequal numbers equal.
-_COMMA_IN_NUMBER = re.compile(r",(?<=\d,)(?:0\d|\d+[ \t]+[-+]?\d)")
-_HEX = re.compile(r"[-+]?0x[0-9a-f.]+p[-+]?\d+", re.IGNORECASE)
-_NAN_DETAIL = re.compile(r"(?<=nan)\(\w*\)$", re.IGNORECASE)
+_HEX = re.compile(r"[-+]?0x[0-9a-f.]+p[-+]?\d+")
+_NAN_DETAIL = re.compile(r"(?<=nan)\(\w*\)$")
+_MICROSOFT = re.compile(r"([-+]?)1\.#(inf|ind|[qs]nan)0*(?:e\+0+)?")
+_ADVICE = {
+    r"[\0\ufffd]": "write the file in UTF-8",
+    r"^(\.\.\.|…)$": "the array was shortened for display, so print all of it",
+    r"^\*+$": "the number overflowed its Fortran format",
+    r"""[;"'(){}|]""": "only white space, commas and square brackets may stand between numbers",
+    r"^(#|[^\W\d])": "leave out headers, labels and comments",
+}
 
 
 def text_chunks(path: Path, dtype: np.dtype[Any]) -> Generator[Array]:
     """The file's numbers in reading order, rounded to the dtype. Rows do not matter."""
-    pending = np.empty(0, dtype)
+    pending, commas = np.empty(0, dtype), Commas(integers=is_integer(dtype))
     for line, text in _blocks(path):
-        words = text.translate(_SEPARATORS).split()
+        commas.see(text, line)
+        words = text.translate(_PLAIN).split()
         try:
             values = _integers(words, dtype) if is_integer(dtype) else _floats(words, dtype)
         except _BadWordError as error:
@@ -40,6 +47,7 @@ def text_chunks(path: Path, dtype: np.dtype[Any]) -> Generator[Array]:
         while len(pending) >= CHUNK:
             yield pending[:CHUNK]
             pending = pending[CHUNK:]
+    commas.finish()
     if len(pending):
         yield pending
 
@@ -50,11 +58,16 @@ class _BadWordError(Exception):
         self.position = position
 
 
+def _not_a(what: str, position: int, word: str) -> _BadWordError:
+    advice = (f"; {advice}" for sign, advice in _ADVICE.items() if re.search(sign, word))
+    return _BadWordError(position, f"which is not {what}{next(advice, '')}")
+
+
 def _blocks(path: Path) -> Iterator[tuple[int, str]]:
-    """Pieces that end between words, each with the number of its first line."""
-    line, before = 1, "\n"
+    """Pieces that end with a line, or between the words of a long one, and their first lines."""
+    line = 1
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        while text := file.read(_BLOCK):
+        while text := file.read(_BLOCK) + file.readline(_LONGEST):
             rest = ""
             while _WORD.match(rest[-1:] or text[-1]) and (character := file.read(1)):
                 rest += character
@@ -62,21 +75,8 @@ def _blocks(path: Path) -> Iterator[tuple[int, str]]:
                     line += text.count("\n")
                     raise UnreadableError(f"has a word on line {line} too long to be a number")
             text += rest
-            _check_commas(before + text, line - before.count("\n"))
             yield line, text
-            line, before = line + text.count("\n"), (before + text)[-64:]
-
-
-def _check_commas(text: str, first_line: int) -> None:
-    if "," not in text:
-        return
-    for pattern, what in (
-        (_EMPTY_FIELD, "no value before a comma on line {}"),
-        (_COMMA_IN_NUMBER, "a comma on line {} that may be part of a number; write it like 1234.5"),
-    ):
-        if found := pattern.search(text):
-            line = first_line + text.count("\n", 0, found.end())
-            raise UnreadableError("has " + what.format(line))
+            line += text.count("\n")
 
 
 def _floats(words: list[str], dtype: np.dtype[Any]) -> Array:
@@ -95,7 +95,7 @@ def _floats(words: list[str], dtype: np.dtype[Any]) -> Array:
         raise _BadWordError(int(lost.argmax()), f"which {dtype.name} cannot hold")
     for position in np.flatnonzero(np.abs(wide) >= 2**53).tolist():
         word, value = words[position].lstrip("+-"), abs(float(wide[position]))
-        if math.isinf(value) and not word.isalpha():
+        if math.isinf(value) and "inf" not in word.lower():
             raise _BadWordError(position, f"which {dtype.name} cannot hold")
         if dtype == np.float64 and value <= 2**64 and word.isdecimal() and Decimal(word) != value:
             raise _BadWordError(position, "which float64 would round; declare an integer dtype")
@@ -103,16 +103,19 @@ def _floats(words: list[str], dtype: np.dtype[Any]) -> Array:
 
 
 def _float(position: int, word: str) -> float:
+    word = word.lower()
+    if special := _MICROSOFT.fullmatch(word):
+        return float(special[1] + ("inf" if special[2] == "inf" else "nan"))
     try:
         # Hex needs its exponent: 0x3f800000 is more likely a bit pattern than a billion.
         if _HEX.fullmatch(word):
             return float.fromhex(word)
         # C libraries print nan(ind) or nan(0x1), and Fortran 1.0D+00.
-        return float(_NAN_DETAIL.sub("", word).lower().replace("d", "e"))
+        return float(_NAN_DETAIL.sub("", word).replace("d", "e"))
     except OverflowError:
         return math.inf
     except ValueError:
-        raise _BadWordError(position, "which is not a number") from None
+        raise _not_a("a number", position, word) from None
 
 
 def _integers(words: list[str], dtype: np.dtype[Any]) -> Array:
@@ -127,7 +130,7 @@ def _integers(words: list[str], dtype: np.dtype[Any]) -> Array:
             value = int(word, 16) if "x" in word.lower() else Decimal(word)
             fits = lowest <= value <= highest and value == int(value)
         except (ValueError, ArithmeticError):
-            raise _BadWordError(position, "which is not an integer") from None
+            raise _not_a("an integer", position, word) from None
         if not fits:
             raise _BadWordError(position, f"which {dtype.name} cannot hold")
         values.append(int(value))
