@@ -83,7 +83,7 @@ def test_a_renamed_file_adds_lines_only_if_it_moves_into_the_paths(inspect):
 
 def test_the_violations_of_a_huge_file_are_counted_and_cut(inspect):
     rule = inspect({}, {"a": "bad" * 100_000 + "\nbad" * 50_000}, {"never": "bad"})["rules"][0]
-    assert (rule["total"], len(rule["violations"])) == (50_001, 100)
+    assert (rule["violations_total"], len(rule["violations"])) == (50_001, 100)
     assert len(rule["violations"][0]["text"]) < 200
 
 
@@ -134,9 +134,9 @@ def test_the_quick_search_agrees_with_trying_each_line(regex, lines):
     ("keys", "complaint"),
     [
         ("whitespace = false", "gates.s checks nothing"),
-        ('build = "default"', "gates.s.build means nothing"),
-        ("env = { A = 1 }", "gates.s.env means nothing"),
-        ('run = "true"', "gates.s.run is not a known key"),
+        ('build = "default"', "gates.s is of kind source, which takes no build"),
+        ("env = { A = 1 }", "which takes no env"),
+        ('run = "true"', "which takes no run"),
         ("patterns = [{ never = 'a', once = 'b' }]", r"patterns\[0\] needs either"),
         ("patterns = [{ never = 'a', file = 'b' }]", "goes with once"),
         ("patterns = [{ never = '(' }]", "not a regular expression"),

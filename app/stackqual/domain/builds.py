@@ -2,18 +2,32 @@
 
 from functools import cached_property
 
-from stackqual.domain.commands import Command
-from stackqual.domain.fields import Globs, Limits, Run, Words
+from pydantic import StrictBool, field_validator
+
+from stackqual.domain.commands import Command, check_placeholders
+from stackqual.domain.fields import Globs, Limits, Patterns, Run
 from stackqual.domain.records import Record, digest
 
 
 class Build(Limits):
+    """How a tree is built before gates run on it."""
+
     run: Run
+    """The command: a list of arguments, or a string for `sh -c`."""
     inputs: Globs | None = None
+    """Only these files are checked out for the build, and only they key it. By default, all."""
     artifacts: Globs | None = None
-    incremental: bool = False
-    scratch: Words = ("**/.ninja_log", "**/.ninja_deps", "**/__pycache__")
+    """Item gates see only these files, and are keyed on them. By default they see the tree."""
+    incremental: StrictBool = False
+    """Start from the target's build, and not from a clean tree."""
+    scratch: Patterns = ("**/.ninja_log", "**/.ninja_deps", "**/__pycache__")
     """Files of the build that gates may change without the build being made again."""
+
+    @field_validator("run")
+    @classmethod
+    def _sees_its_tree_alone(cls, command: Command) -> Command:
+        check_placeholders(command, ("tree",))
+        return command
 
 
 class Toolchain(Record):

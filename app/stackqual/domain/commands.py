@@ -2,10 +2,14 @@
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+
+from stackqual.domain.wording import listed
 
 Command = str | tuple[str, ...]
 """A string goes to ``sh -c``; a list is an argument vector."""
+
+PLACEHOLDERS = ("tree", "base", "input", "output", "magnitude", "changed")
 
 # ``${name}`` belongs to the shell.
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
@@ -20,6 +24,18 @@ _STARTS_THE_NEXT = re.compile(
 def placeholders(command: Command) -> set[str]:
     words = [command] if isinstance(command, str) else command
     return {name for word in words for name in _PLACEHOLDER.findall(word)}
+
+
+def check_placeholders(command: Command, offered: Collection[str], key: str = "") -> None:
+    """One that gets no value here would reach the program as it is written."""
+    where = f" in {key}" if key else ""
+    if idle := placeholders(command).intersection(PLACEHOLDERS).difference(offered):
+        others = listed((f"{{{name}}}" for name in offered), last="or")
+        hint = f"use {others}" if others else "leave it out"
+        raise ValueError(f"has {{{min(idle)}}}{where}, where it has no value; {hint}")
+    words = () if isinstance(command, str) else command
+    if any(word != "{changed}" and "changed" in placeholders(word) for word in words):
+        raise ValueError(f"has {{changed}} inside a word{where}; make it a word of its own")
 
 
 def programs(command: Command) -> set[str]:

@@ -3,17 +3,22 @@
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from pydantic import TypeAdapter, field_validator
+from pydantic import StrictBool, TypeAdapter, field_validator
 
 from stackqual.domain.fields import Table, Word
+from stackqual.domain.patterns import check_path
 
 
 class Corpus(Table):
+    """Files that gates run on, one by one."""
+
     path: Word
+    """A folder in the repository, or an absolute path on the workers."""
     glob: Word = "**"
+    """Which of its files are items. Hidden files must be named."""
     manifest: Word | None = None
     """A file that pins the items by SHA-256: the target's, or at an absolute path."""
-    deduplicate: bool = True
+    deduplicate: StrictBool = True
     """Whether items with the same content and suffix share one run."""
 
     @field_validator("path", "manifest")
@@ -21,9 +26,17 @@ class Corpus(Table):
     def _inside(cls, path: str | None) -> str | None:
         if path is None:
             return None
-        if not path.startswith("/") and (".." in PurePosixPath(path).parts or path[0] == "~"):
+        plain = PurePosixPath(path)
+        if plain.is_absolute():
+            return str(plain)
+        if ".." in plain.parts or path[0] == "~":
             raise ValueError("leaves the repository; give a path in it, or an absolute path")
-        return str(PurePosixPath(path))
+        return check_path(str(plain))
+
+    @field_validator("glob")
+    @classmethod
+    def _names_files(cls, glob: str) -> str:
+        return check_path(f"{glob}**" if glob.endswith("/") else glob)
 
     @property
     def on_workers(self) -> bool:

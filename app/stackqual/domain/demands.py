@@ -124,7 +124,9 @@ def own_policy_note(own: OwnPolicy) -> Reason:
 def policy_notes(policy: Policy, stack: Stack) -> Iterator[Reason]:
     """Say so when the pull edits what judges it, since those edits were not used."""
     folders = tuple(f"{c.path}/" for c in policy.corpora.values() if not c.on_workers)
-    files = {POLICY_FILE, *(corpus.manifest for corpus in policy.corpora.values())}
+    files = {corpus.manifest for corpus in policy.corpora.values()}
+    if all(note.code is not Code.OWN_POLICY for note in stack.notes):
+        files.add(POLICY_FILE)
     edited = [
         change.path
         for change in stack.changes

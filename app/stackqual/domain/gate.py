@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, StrictBool, StrictInt
 
 from stackqual.domain.commands import Command, placeholders
 from stackqual.domain.fields import Globs, Limits
@@ -29,14 +29,23 @@ class Gate(Limits, ABC):
     """If so, no other job runs on the machine meanwhile."""
     attested: ClassVar[bool] = False
     """If so, a lab reports its result, and no worker has anything to do for it."""
+    waives_items: ClassVar[bool] = False
+    """If so, its ``assess`` honours a waiver that names items. Any gate can be waived whole."""
 
     kind: str
+    """What the gate checks, which decides its other keys."""
     build: str | None = None
+    """The build that it runs on. By default `default`, if the policy has that one."""
     stage: Stage = "full"
+    """Full gates wait for the focused ones."""
     start: Literal["auto", "ready", "manual"] = "auto"
+    """`ready`: not on a draft, nor while a blocking finding is open. `manual`: only on request."""
     paths: Globs | None = None
-    required: bool = True
-    jobs: Annotated[int, Field(ge=1, le=1024)] | None = None
+    """It applies only to pulls that touch these files. By default, to all."""
+    required: StrictBool = True
+    """If false, its reasons are notes and do not decide the verdict."""
+    jobs: Annotated[StrictInt, Field(ge=1, le=1024)] | None = None
+    """How many of its commands run at once, across both sides. By default, the worker's slots."""
 
     @abstractmethod
     def assess(self, trial: "Trial") -> "Result":
@@ -55,6 +64,10 @@ class Gate(Limits, ABC):
     def overlay(self) -> tuple[str, ...] | None:
         """If it wants a third tree: the baseline with the candidate's files at these paths."""
         return None
+
+    def output_for(self, item: str) -> str:
+        """The file name of ``{output}``, for an item with this file name."""
+        return item
 
     def uses(self, placeholder: str) -> bool:
         return any(placeholder in placeholders(command) for command in self.commands.values())

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from stackqual.domain.builds import Build
 from stackqual.domain.corpora import Corpus
-from stackqual.domain.fields import Globs, Table, Words
+from stackqual.domain.fields import Branches, Globs, Table, Words
 from stackqual.domain.gate import Gate
 from stackqual.domain.globs import path_matcher
 from stackqual.domain.stack import Change
@@ -23,9 +23,14 @@ def touches(changes: Iterable[Change], patterns: tuple[str, ...] | None) -> list
 
 
 class Requirement(Table):
+    """Evidence that some pulls must have."""
+
     paths: Globs | None = None
+    """It holds for pulls that touch these files. By default, for all."""
     kinds: Words = ()
+    """A gate of each of these kinds must pass."""
     gates: Words = ()
+    """Each of these gates must pass."""
 
     @model_validator(mode="after")
     def _not_empty(self) -> Self:
@@ -38,21 +43,33 @@ class Requirement(Table):
 
 
 class ProbeSettings(Table):
-    builds: int = Field(default=16, ge=0, le=200)
-    """How many the probe may spend on one qualification. With 0 there is no probe."""
+    """The search for prerequisites that a pull does not declare."""
+
+    builds: int = Field(default=16, ge=0, le=200, strict=True)
+    """How many builds the probe may spend on one qualification. With 0 there is no probe."""
 
 
 class Policy(Table):
-    targets: Globs | None = None
+    """The builds, corpora and gates that judge a pull."""
+
+    targets: Branches | None = None
+    """The branches in scope. Pulls into others are out of scope. By default, all."""
     paths: Globs | None = None
+    """The files in scope. A pull that touches none is out of scope. By default, all."""
     requalify: Requalify = "overlap"
+    """Whether a target that moves calls for a new run: if the changes overlap, always or never."""
     approvals: int = Field(default=0, ge=0, le=100, strict=True)
     """How many reviewers must approve of the own change before the pull is ready."""
     builds: dict[str, Build] = Field(default_factory=dict)
+    """Builds by name. Gates use `default` unless their `build` names another."""
     corpora: dict[str, Corpus] = Field(default_factory=dict)
+    """Corpora by name."""
     gates: dict[str, Gate] = Field(default_factory=dict)
+    """Gates by name."""
     require: tuple[Requirement, ...] = ()
+    """Evidence that pulls need, by the paths that they touch."""
     probe: ProbeSettings = ProbeSettings()
+    """The search for prerequisites that a pull does not declare."""
 
     def gates_for(self, changes: Sequence[Change]) -> dict[str, Gate]:
         return {name: gate for name, gate in self.gates.items() if gate.touched(changes)}

@@ -1,12 +1,12 @@
 """``benchmark``: both sides take turns on one idle machine, and their paired ratio is judged."""
 
+import re
 import shutil
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from stackqual.domain.jobs import GateRecipe, Goal, Task
 from stackqual.domain.measurements import Better
@@ -19,17 +19,17 @@ from stackqual.gates.benchmarks import results
 from stackqual.gates.benchmarks.comparison import Compared, compare
 from stackqual.gates.benchmarks.rounds import Attempt, Failure, Reading, SideName, take_turns
 from stackqual.gates.benchmarks.values import Format, UnreadableError, Value, read_values
-from stackqual.gates.kind import RunningGate
+from stackqual.gates.kind import About, RunningGate
 
 _WALL_TIME = "time"
 """Stored under this name and shown under the gate's, which keys no evidence."""
+_PERCENTAGE = r"^[0-9]*\.?[0-9]+ ?%$"
 _LOWER: dict[str, Better] = {"*": "lower"}
 
 
 def _fraction(value: object) -> object:
-    if isinstance(value, str) and value.endswith("%"):
-        with suppress(ValueError):
-            value = float(value[:-1]) / 100
+    if isinstance(value, str) and re.match(_PERCENTAGE, value):
+        value = float(value[:-1]) / 100
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1:
         raise ValueError('should be a fraction below 1 or a percentage, as in 0.05 or "5%"')
     return value
@@ -43,20 +43,44 @@ def _by_pattern(value: object) -> object:
     return {"*": value}
 
 
-Fraction = Annotated[float, BeforeValidator(_fraction)]
-Directions = Annotated[dict[str, Better], BeforeValidator(_by_pattern)]
+def _written(**bounds: float) -> WithJsonSchema:
+    percentage = {"type": "string", "pattern": _PERCENTAGE}
+    return WithJsonSchema({"anyOf": [{"type": "number", **bounds}, percentage]})
+
+
+Fraction = Annotated[float, BeforeValidator(_fraction), _written(minimum=0, exclusiveMaximum=1)]
+Confidence = Annotated[Fraction, Field(ge=0.8, le=0.9999), _written(minimum=0.8, maximum=0.9999)]
+Directions = Annotated[
+    dict[str, Better],
+    BeforeValidator(_by_pattern, json_schema_input_type=Better | dict[str, Better]),
+]
 
 
 class BenchmarkGate(RunningGate):
+    """Passes when no measurement got worse by more than a threshold."""
+
+    about: ClassVar[About] = About(
+        "Performance",
+        "No measurement got worse by more than its threshold.",
+        covers="performance",
+        stylesheet="benchmark.css",
+    )
+    offers: ClassVar[tuple[str, ...]] = (*RunningGate.offers, "output", "changed")
     unkeyed: ClassVar[frozenset[str]] = RunningGate.unkeyed | {"better", "threshold"}
     measures_time: ClassVar[bool] = True
 
     measure: Literal["time", Format] = "time"
+    """What is compared: the command's wall time, or the values that it reports."""
     better: Directions = Field(default_factory=dict)
+    """Which way is better, for all values or by a pattern of their names. `values` needs it."""
     warmup: Annotated[int, Field(ge=0, le=100, strict=True)] = 1
+    """Rounds whose values are dropped."""
     repeats: Annotated[int, Field(ge=1, le=200, strict=True)] = 10
+    """Rounds in one attempt. It is raised to what an interval needs."""
     threshold: Fraction = 0.05
-    confidence: Annotated[Fraction, Field(ge=0.8, le=0.9999)] = 0.95
+    """How much worse is a regression, as in 0.05 or "5%"."""
+    confidence: Confidence = 0.95
+    """That all intervals hold, over all names and attempts."""
 
     @model_validator(mode="after")
     def _knows_what_is_better(self) -> Self:

@@ -1,6 +1,7 @@
 """``command``: exit 0 passes."""
 
 import re
+from typing import ClassVar
 
 from stackqual.domain.builds import Built
 from stackqual.domain.gate import Stage
@@ -13,7 +14,7 @@ from stackqual.domain.transitions import Transition, same_outcomes
 from stackqual.domain.trial import Result, Trial, fault_reason, outcome_of
 from stackqual.domain.wording import listed
 from stackqual.gates.bench import Bench
-from stackqual.gates.kind import RunningGate
+from stackqual.gates.kind import About, RunningGate
 
 UNSTEADY = "Find what makes it unsteady. Every attempt counts, so a rerun will not clear it."
 _ESCAPED_BYTE = re.compile(r"\\x[89a-f][0-9a-f]")
@@ -35,6 +36,11 @@ def unsettled(trial: Trial, *sides: Gathered) -> Result | None:
 
 
 class CommandGate(RunningGate):
+    """Passes when a command exits 0."""
+
+    about: ClassVar[About] = About("Command", "The command succeeds.")
+    offers: ClassVar[tuple[str, ...]] = (*RunningGate.offers, "changed")
+
     stage: Stage = "focused"
 
     def execute(self, recipe: GateRecipe, task: Task, bench: Bench) -> Observation:

@@ -1,13 +1,25 @@
 """``corpus``: the tool handles each item at least as well as it did before."""
 
+from typing import ClassVar
+
 from stackqual.domain.jobs import GateRecipe, Task
 from stackqual.domain.observations import Observation
 from stackqual.gates.bench import Bench
-from stackqual.gates.inspecting import InspectingGate
-from stackqual.gates.kind import Held
+from stackqual.gates.inspecting import SILENT_ON, InspectingGate
+from stackqual.gates.items import OTHER_OUTPUT
+from stackqual.gates.kind import About, Held
 
 
 class CorpusGate(InspectingGate):
+    """Passes when the tool handles each item of a corpus at least as well as before."""
+
+    about: ClassVar[About] = About(
+        "Corpus",
+        "No item ends worse than on the baseline.",
+        silent_on=SILENT_ON,
+        changed=OTHER_OUTPUT,
+    )
+
     def execute(self, recipe: GateRecipe, task: Task, bench: Bench) -> Observation | Held:
         assert task.item is not None
         source = bench.stage(task.item)

@@ -24,12 +24,20 @@ _NOTES = {
 
 
 class Expected(Table):
+    """A known failure or refusal."""
+
     sha256: Sha256 | None = None
+    """The item, by its content."""
     paths: Globs | None = None
+    """The items, by pattern."""
     when: When | None = None
+    """Only in these matrix cells: a value or a list for each axis."""
     status: Literal["refused", "failed", "timeout", "crashed", "wrong"]
+    """How it ends."""
     message: Regex | None = None
+    """A regex that the failure's message must match."""
     reason: Word
+    """Shown beside the item."""
 
     @model_validator(mode="after")
     def _names_items(self) -> Self:

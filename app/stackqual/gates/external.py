@@ -2,9 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from typing import ClassVar, Self
-
-from pydantic import model_validator
+from typing import ClassVar
 
 from stackqual.domain.attestations import Attestation, address
 from stackqual.domain.errors import MachineFaultError
@@ -12,11 +10,10 @@ from stackqual.domain.jobs import GateRecipe, Task
 from stackqual.domain.observations import Observation
 from stackqual.domain.reasons import Code, Reason
 from stackqual.domain.trial import Result, Trial, outcome_of
-from stackqual.domain.wording import listed
 from stackqual.gates.bench import Bench
-from stackqual.gates.kind import GateKind
+from stackqual.gates.kind import About, GateKind
 
-_KEYS = ("kind", "paths", "required", "stage")
+_KEYS = {"kind", "paths", "required", "stage"}
 _UNSTEADY = (
     "Find what makes it unsteady, and push. Every result counts, so only a new candidate or a "
     "waiver clears it."
@@ -24,14 +21,14 @@ _UNSTEADY = (
 
 
 class ExternalGate(GateKind):
+    """Passes when a lab attests a pass for the candidate. Nothing is run for it."""
+
+    about: ClassVar[About] = About(
+        "Lab", "A lab reports a pass for exactly this candidate.", stylesheet="records.css"
+    )
+    takes_no: ClassVar[frozenset[str]] = frozenset(GateKind.model_fields.keys() - _KEYS)
     needs_tree: ClassVar[bool] = False
     attested: ClassVar[bool] = True
-
-    @model_validator(mode="after")
-    def _runs_nothing(self) -> Self:
-        if idle := sorted(self.model_fields_set - set(_KEYS)):
-            raise ValueError(f"is run by a lab and takes no {listed(idle, last='or')}; remove that")
-        return self
 
     def execute(self, recipe: GateRecipe, task: Task, bench: Bench) -> Observation:
         raise MachineFaultError("An external gate gives a worker nothing to do.")

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import IO, ClassVar
 
 from stackqual.domain.builds import Built, Checkout
 from stackqual.domain.globs import path_matcher
@@ -20,12 +20,19 @@ from stackqual.domain.trial import Result, Trial, outcome_of
 from stackqual.domain.wording import counted, listed
 from stackqual.gates.bench import LOG_LIMIT, Bench
 from stackqual.gates.command import CommandGate, confirmed, unsettled
+from stackqual.gates.kind import About
 from stackqual.gates.staleness import MOST_FILES, describe, stale_items
 
 _DIFFS_SHOWN = 20
 
 
 class GeneratedGate(CommandGate):
+    """Passes when an updater leaves the committed files as they are."""
+
+    about: ClassVar[About] = About(
+        "Generated files", "The change leaves no generated file newly stale."
+    )
+
     def recipe(self, trial: Trial, side: Built) -> GateRecipe:
         return trial.recipe(side, given={"target": trial.stack.base})
 

@@ -4,7 +4,7 @@ import filecmp
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import compress, product
+from itertools import compress
 from pathlib import Path
 from typing import Self
 
@@ -27,13 +27,17 @@ from stackqual.gates.kind import Held
 from stackqual.gates.reading import Reading
 from stackqual.gates.rule_coverage import add_coverage
 
+SILENT_ON = {"numbers": "That the outputs compute the right numbers"}
+
 _SHOWN = "shown"
 """Names a held output that is disassembled only to be shown."""
 
 
 class InspectingGate(ItemGate):
     disassembler: Run | None = None
+    """Lists the instructions of the files after its last word. For ELF, `llvm-objdump -d`."""
     rules: tuple[Rule, ...] = ()
+    """Rules over the instructions of each output."""
 
     @field_validator("disassembler")
     @classmethod
@@ -77,10 +81,6 @@ class InspectingGate(ItemGate):
             return {"run": self.run, "disassembler": self.disassembler or disassembly.DEFAULT}
         return {"run": self.run}
 
-    def cells(self) -> list[dict[str, str]]:
-        values = product(*map(dict.fromkeys, self.matrix.values()))
-        return [dict(zip(self.matrix, cell, strict=True)) for cell in values]
-
     def rules_in(self, cell: Mapping[str, str]) -> list[Rule]:
         return [rule for rule in self.rules if applies(rule.when, cell)]
 
@@ -88,7 +88,7 @@ class InspectingGate(ItemGate):
         result = super().assess(trial)
         if (self.rules or self.decodes) and result.outcome is not Outcome.RUNNING:
             cells = [(cell, self.rules_in(cell)) for cell in self.cells()]
-            add_coverage(result, trial, cells, self.only)
+            add_coverage(result, trial, cells, self.selected(trial.items))
         return result
 
     def inspect(

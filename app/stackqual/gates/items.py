@@ -5,18 +5,19 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from itertools import product
 from math import prod
-from typing import Annotated, ClassVar, Self
+from typing import ClassVar, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import Field, StrictBool, model_validator
 
-from stackqual.domain.commands import placeholders
+from stackqual.domain import coverage
+from stackqual.domain.commands import PLACEHOLDERS, placeholders
 from stackqual.domain.corpora import Item
-from stackqual.domain.fields import Globs, Match, Seconds, Text, Words, check_cells
+from stackqual.domain.fields import Globs, Identifier, Match, Patterns, Seconds, Texts, check_cells
 from stackqual.domain.globs import path_matcher
 from stackqual.domain.jobs import Task
 from stackqual.domain.ledger import CONFIRMED, Gathered
 from stackqual.domain.observations import Observation
-from stackqual.domain.reports import Outcome
+from stackqual.domain.reports import GateReport, Outcome
 from stackqual.domain.transitions import is_suspect
 from stackqual.domain.trial import Result, Trial
 from stackqual.gates.effect import Effect
@@ -25,8 +26,7 @@ from stackqual.gates.kind import RunningGate
 from stackqual.gates.tally import Tally
 
 MAX_CELLS = 256
-_PLACEHOLDERS = ("tree", "base", "input", "output", "magnitude", "changed")
-_Axis = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+OTHER_OUTPUT = "ok on both sides, with another output"
 _Runs = Mapping[str, list[Observation]]
 
 
@@ -48,30 +48,35 @@ class ItemGate(RunningGate):
         "must_exercise",
         "expected",
     }
+    offers: ClassVar[tuple[str, ...]] = (*RunningGate.offers, "input", "output")
+    waives_items: ClassVar[bool] = True
 
     corpus: str
+    """The name of its corpus."""
     timeout: Seconds = 300
     refused: Match | None = None
-    matrix: dict[_Axis, Annotated[tuple[Text, ...], Field(min_length=1)]] = Field(
-        default_factory=dict
-    )
+    """Such a run is one that the tool declined safely."""
+    matrix: dict[Identifier, Texts] = Field(default_factory=dict)
+    """Axes and their values. Every item runs in every cell, and `{axis}` is the cell's value."""
     only: Globs | None = None
-    must_pass: Words = ()
-    must_exercise: bool = False
+    """Run just the items that match. By default, all."""
+    must_pass: Patterns = ()
+    """Such items must exist and be ok in every cell."""
+    must_exercise: StrictBool = False
+    """A pull must change some item's result, or say `Expect: no-change`."""
     expected: tuple[Expected, ...] = ()
+    """Known failures and refusals."""
 
     @model_validator(mode="after")
     def _placeholders_make_sense(self) -> Self:
         if prod(map(len, self.matrix.values())) > MAX_CELLS:
             raise ValueError(f"has more than {MAX_CELLS} matrix cells; split it in two")
-        if self.uses("changed"):
-            raise ValueError('uses {changed}, which is for kind = "command"; use {input}')
-        if reserved := set(self.matrix) & set(_PLACEHOLDERS):
+        if reserved := set(self.matrix) & set(PLACEHOLDERS):
             raise ValueError(f"has a matrix axis named {min(reserved)}, which is taken; rename it")
         # Otherwise every item, or every cell, would run the same command and count as evidence.
         written = placeholders(self.run)
         for name in {"input", *self.matrix} - written:
-            if close := get_close_matches(name, written - {*_PLACEHOLDERS, *self.matrix}, 1, 0.75):
+            if close := get_close_matches(name, written - {*PLACEHOLDERS, *self.matrix}, 1, 0.75):
                 raise ValueError(f"has {{{close[0]}}} in run. Did you mean {{{name}}}?")
         if unused := [axis for axis in self.matrix if not self.uses(axis)]:
             raise ValueError(f"never uses its matrix axis; put {{{unused[0]}}} in run")
@@ -83,20 +88,30 @@ class ItemGate(RunningGate):
     def corpus_name(self) -> str:
         return self.corpus
 
+    @classmethod
+    def coverage(cls, report: GateReport) -> str:
+        return coverage.of_items(report.counts) if report.counts.total else report.summary
+
+    def cells(self) -> list[dict[str, str]]:
+        values = product(*map(dict.fromkeys, self.matrix.values()))
+        return [dict(zip(self.matrix, cell, strict=True)) for cell in values]
+
+    def selected(self, items: Sequence[Item]) -> Sequence[Item]:
+        if not self.only:
+            return items
+        matches = path_matcher(self.only)
+        return [item for item in items if matches(item.path)]
+
     def tasks(self, trial: Trial, cell: dict[str, str], items: Sequence[Item]) -> Tasks | None:
         """What to run on each side, or None while an earlier step is awaited."""
         return Tasks({item.key: Task(item.key, item) for item in items})
 
     def assess(self, trial: Trial) -> Result:
-        items = trial.items
-        if self.only:
-            selected = path_matcher(self.only)
-            items = [item for item in items if selected(item.path)]
+        items = self.selected(trial.items)
         tally, pending = Tally(trial, self.must_pass, self.expected), False
         effect = Effect(trial, self.must_exercise)
         ran_as = {item.key: item.path for item in items}
-        for values in product(*map(dict.fromkeys, self.matrix.values())):
-            cell = dict(zip(self.matrix, values, strict=True))
+        for cell in self.cells():
             tasks = self.tasks(trial, cell, items)
             sides = _both_sides(trial, cell, list(tasks.ready.values()), effect) if tasks else None
             if tasks is None or sides is None:

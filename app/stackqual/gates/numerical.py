@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Any, ClassVar, Self
 
 from pydantic import model_validator
 
@@ -15,21 +15,36 @@ from stackqual.domain.ledger import CONFIRMED
 from stackqual.domain.numbers import Difference, Dtype, Format, Tolerance, UnusableReferenceError
 from stackqual.domain.observations import Observation, Status
 from stackqual.domain.records import digest
+from stackqual.domain.reports import GateReport
 from stackqual.domain.trial import Result, Trial
 from stackqual.gates.bench import Bench
 from stackqual.gates.checks.number_errors import errors_of
 from stackqual.gates.files import regular_size
-from stackqual.gates.items import ItemGate, Tasks
+from stackqual.gates.items import OTHER_OUTPUT, ItemGate, Tasks
+from stackqual.gates.kind import About
 
 # numpy.save adds ".npy" to a name that lacks it.
 _SUFFIXES = {"raw": "bin", "npy": "npy", "text": "txt"}
 
 
 class NumericalGate(ItemGate):
+    """Passes when each item's numbers agree with a reference at least as well as before."""
+
+    about: ClassVar[About] = About(
+        "Numbers",
+        "No item agrees less with its reference than on the baseline.",
+        covers="numbers",
+        changed=OTHER_OUTPUT,
+    )
+
     reference: Run
+    """Gives the right numbers. It runs in the built target."""
     format: Format = "raw"
+    """How both commands write their numbers."""
     dtype: Dtype | None = None
+    """The type of each number. `raw` needs it."""
     tolerance: Tolerance = Tolerance()
+    """How far a number may be from the reference's. By default, not by one bit."""
 
     @model_validator(mode="after")
     def _comparable(self) -> Self:
@@ -52,9 +67,21 @@ class NumericalGate(ItemGate):
     def needs_base(self) -> bool:
         return True
 
-    @property
-    def output_name(self) -> str:
+    def output_for(self, item: str) -> str:
         return f"numbers.{_SUFFIXES[self.format]}"
+
+    def offered_to(self, key: str) -> tuple[str, ...]:
+        return (*self.offers, "magnitude") if key == "reference" else self.offers
+
+    @classmethod
+    def cell_notes(cls, report: GateReport) -> dict[str, str]:
+        errors: Any = report.detail.get("errors", {"cells": {}})
+        return {
+            name: f"{cell['non_finite']:,} not finite"
+            if cell["non_finite"]
+            else f"up to {cell['ulp']:,} ULP"
+            for name, cell in errors["cells"].items()
+        }
 
     def tasks(self, trial: Trial, cell: dict[str, str], items: Sequence[Item]) -> Tasks | None:
         """The reference runs first. A side's task is keyed on the numbers that it is held to."""
@@ -84,7 +111,7 @@ class NumericalGate(ItemGate):
     def execute(self, recipe: GateRecipe, task: Task, bench: Bench) -> Observation:
         assert task.item is not None
         source = bench.stage(task.item)
-        output = bench.place("output", self.output_name)
+        output = bench.place("output", self.output_for(source.name))
         if recipe.role == "reference":
             return self._run_reference(bench, source, output)
         observation = bench.produce(self.run, output, self.fail_on, self.refused, input=source)

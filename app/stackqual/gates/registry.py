@@ -15,15 +15,15 @@ from stackqual.gates.source import SourceGate
 from stackqual.gates.tests import TestsGate
 
 KINDS: dict[str, type[GateKind]] = {
-    "benchmark": BenchmarkGate,
     "command": CommandGate,
-    "corpus": CorpusGate,
-    "external": ExternalGate,
-    "generated": GeneratedGate,
-    "numerical": NumericalGate,
-    "rewriter": RewriterGate,
-    "source": SourceGate,
     "tests": TestsGate,
+    "generated": GeneratedGate,
+    "source": SourceGate,
+    "corpus": CorpusGate,
+    "rewriter": RewriterGate,
+    "numerical": NumericalGate,
+    "benchmark": BenchmarkGate,
+    "external": ExternalGate,
 }
 
 

@@ -3,26 +3,48 @@
 import shutil
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from stackqual.domain.commands import Command
-from stackqual.domain.fields import Run
+from stackqual.domain.fields import OneOrMore, Run
 from stackqual.domain.jobs import GateRecipe, Task
 from stackqual.domain.observations import Observation, Status
 from stackqual.gates.bench import Bench
 from stackqual.gates.files import portable_digest
-from stackqual.gates.inspecting import InspectingGate
-from stackqual.gates.kind import Held
+from stackqual.gates.inspecting import SILENT_ON, InspectingGate
+from stackqual.gates.items import OTHER_OUTPUT
+from stackqual.gates.kind import About, Held
 
 Check = Literal["elf", "idempotent", "deterministic", "disassembles"]
 
 
 class RewriterGate(InspectingGate):
-    checks: tuple[Check, ...] = ("elf", "idempotent")
+    """A corpus gate whose outputs must also hold up as rewritten files."""
+
+    about: ClassVar[About] = About(
+        "Rewriting",
+        "No rewritten item does worse in its checks than on the baseline.",
+        silent_on=SILENT_ON,
+        changed=OTHER_OUTPUT,
+    )
+
+    checks: Annotated[tuple[Check, ...], OneOrMore] = ("elf", "idempotent")
+    """What each output is checked for."""
     again: Run | None = None
-    own_check: Run | None = Field(default=None, alias="validate")
+    """The second pass of the `idempotent` check. By default, `run`."""
+    own_check: Run | None = Field(
+        default=None,
+        alias="validate",  # Pydantic has a method of that name.
+        description="A check of your own, given `{input}` and `{output}`. Exit 0 passes.",
+    )
+
+    @model_validator(mode="after")
+    def _has_a_second_pass(self) -> Self:
+        if self.again and "idempotent" not in self.checks:
+            raise ValueError('never runs again; add "idempotent" to its checks, or leave again out')
+        return self
 
     @property
     def decodes(self) -> bool:

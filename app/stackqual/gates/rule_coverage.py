@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from stackqual.domain.globs import path_matcher
+from stackqual.domain.corpora import Item
 from stackqual.domain.reasons import Code
 from stackqual.domain.reports import Outcome
 from stackqual.domain.trial import Result, Trial, outcome_of
@@ -16,10 +16,9 @@ def add_coverage(
     result: Result,
     trial: Trial,
     cells: Sequence[tuple[dict[str, str], list[Rule]]],
-    only: tuple[str, ...] | None,
+    items: Sequence[Item],
 ) -> None:
-    selected = path_matcher(only or ("**",))
-    paths = {item.key: item.path for item in trial.items if not only or selected(item.path)}
+    paths = {item.key: item.path for item in items}
     outputs, matched, broken = Counter[str](), Counter[str](), Counter[str]()
     unread: dict[str, str] = {}
     blind: list[tuple[dict[str, str], str]] = []
@@ -38,7 +37,12 @@ def add_coverage(
             blind.append((cell, f"{min(failed)}: {failed[min(failed)]}"))
     if outputs:
         result.detail["rules"] = [
-            {"name": name, "outputs": number, "matched": matched[name], "violations": broken[name]}
+            {
+                "name": name,
+                "outputs": number,
+                "matched": matched[name],
+                "violations_total": broken[name],
+            }
             for name, number in outputs.items()
         ]
     if result.outcome is not Outcome.PASS:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
-from typing import Any, ClassVar, NoReturn, Self
+from typing import Any, ClassVar, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import StrictBool, model_validator
 
 from stackqual.domain.gate import Gate, Stage
 from stackqual.domain.globs import path_matcher
@@ -19,7 +19,7 @@ from stackqual.domain.trial import Result, Trial, outcome_of
 from stackqual.domain.wording import counted, listed
 from stackqual.gates.bench import Bench
 from stackqual.gates.command import unsettled
-from stackqual.gates.kind import GateKind
+from stackqual.gates.kind import About, GateKind
 from stackqual.gates.source_patterns import OwnChange, Pattern, Violation, scope
 
 _MOST_LISTED, _WIDTH = 100, 160
@@ -30,17 +30,20 @@ _FOR_COMMANDS = (
 
 
 class SourceGate(GateKind):
+    """Passes when the own change has no whitespace error or forbidden pattern."""
+
+    about: ClassVar[About] = About(
+        "Source", "The own change breaks no rule for the source.", items_are_lines=True
+    )
+    takes_no: ClassVar[frozenset[str]] = frozenset(_FOR_COMMANDS)
     unkeyed: ClassVar[frozenset[str]] = Gate.unkeyed - {"paths"}
     needs_tree: ClassVar[bool] = False
 
     stage: Stage = "focused"
-    whitespace: bool = True
+    whitespace: StrictBool = True
+    """Whether to look for what `git diff --check` finds."""
     patterns: tuple[Pattern, ...] = ()
-
-    @field_validator(*_FOR_COMMANDS, mode="before")
-    @classmethod
-    def _refused(cls, value: object) -> NoReturn:
-        raise ValueError("means nothing to a source gate, which runs no command; leave it out")
+    """Rules for the lines that a pull adds."""
 
     @model_validator(mode="after")
     def _checks_something(self) -> Self:
@@ -65,7 +68,7 @@ class SourceGate(GateKind):
             rules.append(rule | {"covers_nothing": not any(map(covers, sources.paths(candidate)))})
         binary = [shown(path) for path in sorted(change.binary)]
         return Observation(
-            Status.WRONG if any(rule["total"] for rule in rules) else Status.OK,
+            Status.WRONG if any(rule["violations_total"] for rule in rules) else Status.OK,
             detail={"rules": rules, "binary": binary[:_MOST_LISTED], "binary_total": len(binary)},
         )
 
@@ -96,7 +99,7 @@ class SourceGate(GateKind):
         detail = dict(runs.whole[-1].detail)
         rules = detail["rules"]
         reasons = [reason for rule in rules for reason in _reasons(trial, rule)]
-        total = sum(rule["total"] for rule in rules)
+        total = sum(rule["violations_total"] for rule in rules)
         summary = f"{counted(total, 'violation') if total else 'No violation'} of "
         summary += f"{counted(len(rules), 'rule')}."
         if detail["binary"]:
@@ -117,8 +120,8 @@ def _rule(
             text = shown(violation.text[:_WIDTH]) + "..." * (len(violation.text) > _WIDTH)
             place = {"path": shown(violation.path), "line": violation.line}
             violations.append(place | {"what": violation.what, "text": text})
-    about = {"rule": title, "paths": list(paths or ()), "reason": reason}
-    return about | {"covers_nothing": False, "total": total, "violations": violations}
+    about = {"name": title, "paths": list(paths or ()), "reason": reason}
+    return about | {"covers_nothing": False, "violations_total": total, "violations": violations}
 
 
 def _place(violation: dict[str, Any]) -> str:
@@ -140,12 +143,13 @@ def _reasons(trial: Trial, rule: dict[str, Any]) -> Iterator[Reason]:
     if rule["covers_nothing"]:
         yield trial.reason(
             Code.NO_EVIDENCE,
-            f"Gate {trial.name} has no file for {rule['rule']}: "
+            f"Gate {trial.name} has no file for {rule['name']}: "
             f"nothing matches {listed(rule['paths'] or ['**'], last='or')}.",
             "Correct the pattern's paths in the target's policy.",
         )
     if violations := rule["violations"]:
-        more = f" and {rule['total'] - 1:,} more" if rule["total"] > 1 else ""
+        others = rule["violations_total"] - 1
+        more = f" and {others:,} more" if others else ""
         message = (
             f"Gate {trial.name} fails at {_place(violations[0])}{more}: {violations[0]['what']}."
         )

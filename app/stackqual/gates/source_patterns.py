@@ -12,6 +12,7 @@ from pydantic import AfterValidator, model_validator
 
 from stackqual.domain.fields import Globs, Regex, Table, Word
 from stackqual.domain.globs import path_matcher
+from stackqual.domain.patterns import check_path
 from stackqual.domain.policy import POLICY_FILE
 from stackqual.domain.sources import Edit, Sources, shown
 from stackqual.domain.wording import listed
@@ -26,6 +27,10 @@ def _one_line(pattern: str) -> str:
     return pattern
 
 
+def _from_the_top(path: str) -> str:
+    return check_path(path).removeprefix("./").removeprefix("/")
+
+
 LineRegex = Annotated[Regex, AfterValidator(_one_line)]
 
 
@@ -38,11 +43,18 @@ class Violation:
 
 
 class Pattern(Table):
+    """A rule for the lines of the own change."""
+
     never: LineRegex | None = None
+    """A regex that no added line may match."""
     once: LineRegex | None = None
-    file: Annotated[Word, AfterValidator(lambda path: path.removeprefix("./"))] | None = None
+    """A regex that may match in one file only."""
+    file: Annotated[Word, AfterValidator(_from_the_top)] | None = None
+    """With `once`: which file that is."""
     paths: Globs | None = None
+    """The files to search. By default, the gate's."""
     reason: Word | None = None
+    """Shown as the next step."""
 
     @model_validator(mode="after")
     def _one_rule(self) -> Self:

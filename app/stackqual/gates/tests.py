@@ -11,29 +11,37 @@ from stackqual.domain.globs import path_matcher
 from stackqual.domain.jobs import GateRecipe, Task
 from stackqual.domain.ledger import CONFIRMED
 from stackqual.domain.observations import Observation
-from stackqual.domain.reports import Outcome
+from stackqual.domain.reports import GateReport, Outcome
 from stackqual.domain.trial import Result, Trial
 from stackqual.gates.bench import Bench
 from stackqual.gates.checks.case_changes import Finding
 from stackqual.gates.checks.case_files import tree_files
 from stackqual.gates.command import unsettled
-from stackqual.gates.kind import RunningGate
+from stackqual.gates.kind import About, RunningGate
 from stackqual.gates.suites.runs import compared, observe, trouble_of
 from stackqual.gates.suites.tally import SuiteTally
 from stackqual.gates.suites.without import own_tests, without_change
+from stackqual.gates.suites.wording import coverage
 
 
 class TestsGate(RunningGate):
+    """Passes when no test got worse, by the suite's JUnit XML or lit JSON."""
+
+    about: ClassVar[About] = About(
+        "Tests", "No test that passes on the baseline fails.", covers="tests"
+    )
+    offers: ClassVar[tuple[str, ...]] = (*RunningGate.offers, "output")
+    waives_items: ClassVar[bool] = True
     unkeyed: ClassVar[frozenset[str]] = RunningGate.unkeyed | {"without_change"}
 
     stage: Stage = "focused"
     reports: Globs | None = None
+    """In place of `{output}`: the report files that `run` writes into the tree."""
     without_change: Globs | None = None
+    """The test files. The pull's own tests are also tried on the baseline's code, for a note."""
 
     @model_validator(mode="after")
     def _has_one_place_for_reports(self) -> Self:
-        if self.uses("changed"):
-            raise ValueError('uses {changed}, which is for kind = "command"; run the whole suite')
         if self.uses("output") and self.reports:
             raise ValueError("has both {output} and reports; keep the one that run writes to")
         if not self.uses("output") and not self.reports:
@@ -46,6 +54,10 @@ class TestsGate(RunningGate):
     @property
     def overlay(self) -> tuple[str, ...] | None:
         return self.without_change
+
+    @classmethod
+    def coverage(cls, report: GateReport) -> str:
+        return coverage(report) if report.detail.get("tests") else report.summary
 
     def execute(self, recipe: GateRecipe, task: Task, bench: Bench) -> Observation:
         tree, output = Path(bench.trees["tree"]), bench.place("output", "report.xml")

@@ -18,8 +18,6 @@ def _can_match(pattern: str) -> str:
     outside_sets = re.sub(r"\[[^\]]*\]|\\\\", "_", pattern)
     if re.search(r"^\^(\\s| )(?![*?])|(\\t|\t)(?![*?])", outside_sets):
         raise ValueError("cannot match: instructions have no indent, and one space for each tab")
-    if "\b" in pattern:
-        raise ValueError(r"holds a backspace; write it in single quotes, as in 'nop\b'")
     return pattern
 
 
@@ -27,13 +25,22 @@ _Pattern = Annotated[Regex, AfterValidator(_can_match)]
 
 
 class Rule(Table):
+    """A rule over the instructions of an output."""
+
     name: Annotated[str, StringConstraints(min_length=1, max_length=100)] | None = None
+    """What reports call the rule."""
     each: _Pattern | None = None
+    """A regex: such an instruction needs `preceded_by`, `followed_by` or both."""
     preceded_by: _Pattern | None = None
+    """A regex for the instruction immediately before."""
     followed_by: _Pattern | None = None
+    """A regex for the instruction immediately after."""
     never: _Pattern | None = None
+    """A regex: such an instruction is forbidden."""
     scope: Literal["all", "generated"] = "all"
+    """`generated` counts only violations beyond the input's, function by function."""
     when: When | None = None
+    """Only in these matrix cells: a value or a list for each axis."""
 
     @model_validator(mode="after")
     def _says_one_thing(self) -> Self:

@@ -18,8 +18,11 @@ from stackqual.gates.runs import Run
 ABNORMAL, PARTIAL = "abnormal", "partial"
 """A run's ``trouble``: an ending that its tests do not explain, or tests left unreported."""
 
-# pytest and lit write a report that looks whole when they give up early.
-_GAVE_UP = r"^!+ (?:\S+ )?(?:stopping after|Interrupted)|warning: reached maximum number"
+# pytest, lit and nextest write a report that looks whole when they give up early.
+_GAVE_UP = (
+    r"^!+ (?:\S+ )?(?:stopping after|Interrupted)|warning: reached maximum number"
+    r"| tests? w(?:as|ere) not run due to"
+)
 _WAS_STOPPED = r"^!+ _pytest\.outcomes\.Exit: |warning: reached timeout"
 _NO_RUNNER = r"python[\d.]*: No module named (?:pytest|lit)$"
 _NOT_FOUND = re.compile(r"[ ']([\w./+-]+)'?: command not found$", re.MULTILINE)

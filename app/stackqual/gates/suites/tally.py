@@ -15,6 +15,7 @@ from stackqual.gates.checks.cases import FAILURES, State
 from stackqual.gates.command import UNSTEADY
 from stackqual.gates.suites.items import label, listed_tests, message_of
 from stackqual.gates.suites.runs import ABNORMAL, trouble_of
+from stackqual.gates.suites.wording import summary
 
 _MEND = "Read the tests' logs, mend the change and push."
 _REASONS = {
@@ -90,14 +91,14 @@ class SuiteTally:
             items.insert(0, whole_run[1])
         detail = self._detail()
         if not reasons and not detail["passed"]:
-            message = f"No test of gate {self.trial.name} passed: {_summary(detail)}."
+            message = f"No test of gate {self.trial.name} passed: {summary(detail)}."
             step = "Check the gate's command, and what its tests need of the worker."
             reasons.append(self.trial.reason(Code.NO_EVIDENCE, message, step))
         transitions = Counter[str]()
         for finding, names in self.comparison.found.items():
             transitions[TRANSITIONS[finding].value] += len(names)
         trouble = next((run.message for run in self.candidate if trouble_of(run)), None)
-        tests = _summary(detail) if detail["tests"] else None
+        tests = summary(detail) if detail["tests"] else None
         waived = f"{len(excused):,} waived" if excused else None
         return Result(
             outcome_of(reasons),
@@ -200,18 +201,3 @@ class SuiteTally:
             "lost": len(self.comparison.of(Finding.LOST)),
             "still_failing": len(self.comparison.of(Finding.STILL_FAILING)),
         }
-
-
-def _summary(detail: dict[str, int]) -> str:
-    words = {
-        "retried": "passed on a retry",
-        "expected_failures": "expected to fail",
-        "lost": "no longer run",
-    }
-    parts = [f"{detail['passed']:,} of {detail['tests']:,} passed"]
-    for key, number in detail.items():
-        if number and key not in ("tests", "passed", "still_failing"):
-            parts.append(f"{number:,} {words.get(key, key)}")
-            if key == "failed" and detail["still_failing"]:
-                parts[-1] += f" ({detail['still_failing']:,} on the baseline too)"
-    return ", ".join(parts)

@@ -7,7 +7,6 @@ from functools import cached_property
 
 from sqlalchemy.orm import Session
 
-from stackqual.domain import coverage
 from stackqual.domain.decisions import Waiver, waived_items
 from stackqual.domain.errors import NotFoundError, StackqualError
 from stackqual.domain.observations import Observation
@@ -15,7 +14,6 @@ from stackqual.domain.records import Record
 from stackqual.domain.reports import GateReport, ItemReport, Outcome
 from stackqual.domain.transitions import Transition
 from stackqual.domain.wording import suggestion
-from stackqual.gates.items import ItemGate
 from stackqual.gates.registry import KINDS
 from stackqual.services.context import Context
 from stackqual.services.views import log_text
@@ -146,19 +144,11 @@ def standing(session: Session, row: QualificationRow, gate: str) -> GateStanding
         listed[group.transition] += group.count
     return GateStanding(
         **dict(report),
-        coverage=coverage_of(report),
+        coverage=KINDS[report.kind].coverage(report),
         done=max(0, report.runs - jobs.remaining(session, row.id).get(gate, 0)),
         listed=listed,
         waivers=tuple(waiver for waiver in row.judgement.waivers if waiver.gate == gate),
     )
-
-
-def coverage_of(report: GateReport) -> str:
-    if report.kind == "tests" and report.detail.get("tests"):
-        return coverage.of_tests(report)
-    if report.counts.total and issubclass(KINDS[report.kind], ItemGate):
-        return coverage.of_items(report.counts)
-    return report.summary
 
 
 def excerpt_of(context: Context, run: Observation | None) -> Excerpt | None:

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import HTMLResponse
 
 from stackqual.domain.roles import Role
+from stackqual.gates.registry import KINDS
 from stackqual.services.access import Access
 from stackqual.services.views import gates, items, logs, qualifications
 from stackqual.services.views.candidate_lines import in_head
@@ -58,6 +59,7 @@ def gate_page(
         "gate.html",
         layer=view.layer,
         view=view,
+        gate_kind=KINDS[view.report.kind],
         by=by,
         chosen={key: value for key, value in chosen.items() if value is not None},
         narrowed=narrowed,
@@ -85,6 +87,7 @@ def item_page(
         "item.html",
         layer=view.layer,
         view=view,
+        gate_kind=KINDS[view.report.kind],
         telling_run=gates.telling_run,
         may_waive=_may(access, Role.MAINTAINER, id, view.layer),
         may_review=may_review,

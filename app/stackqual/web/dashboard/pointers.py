@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from stackqual.domain.reasons import Code, Reason
 from stackqual.domain.reports import WHOLE_RUN, ItemReport
 from stackqual.domain.wording import cell_name
+from stackqual.gates.registry import KINDS
 from stackqual.services.views.layers import Layer
 from stackqual.services.views.places import Places
 from stackqual.web.dashboard import links
@@ -29,8 +30,8 @@ def pointers(
     about = _ABOUT.get(reason.code, ())
     items = [i for i in first_items.get(gate, ()) if i.transition in about and not i.waived]
     named = [place for _, place in places.split(reason.message[:_READ])]
-    if any(report.name == gate and report.kind == "source" for report in found.gates):
-        # Its items are lines, and it gives a reason for each rule.
+    if any(g.name == gate and KINDS[g.kind].about.items_are_lines for g in found.gates):
+        # It may give several reasons, each about its own files.
         lines = (places.named(item.path) for item in items)
         named, items = [*named, *(at for at in lines if at and at.path in reason.files)], []
     named += [place for item in items for _, place in places.split(item.message[:_READ])]
