@@ -30,8 +30,7 @@ def test_the_same_inputs_give_the_same_commits_in_another_home(project):
     again = project.run_on_pulls("stack", "--json", "--home", project.marks / "other")
     assert json.loads(again.stdout)[1] == first
     assert first["declared"] == [f"{NAME}#1"]
-    assert "gates" not in first
-    assert "verdict" not in first
+    assert not {"gates", "verdict", "layers"} & first.keys()
 
 
 def test_the_users_clone_is_left_alone(project):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 
 import pytest
 
@@ -28,13 +29,17 @@ from stackqual.settings import unknown_variables
         ("check --base", "Option '--base' requires an argument. See `stackqual check --help`."),
         ("repo add a/b", "repo add needs --url GIT_URL. See `stackqual repo add --help`."),
         ("backup", "backup needs DIR. See `stackqual backup --help`."),
+        ("check ''", "PULL cannot be empty."),
+        ("stack --home ''", "--home cannot be empty."),
+        ("check --start a --start=", "--start cannot be empty."),
+        ("token link --url x", "--url must be an address such as https://stackqual.example.com."),
         ("serve --port x", "--port should be a valid integer."),
         ("worker --slots 0", "--slots should be greater than or equal to 1."),
         ("completion tcsh", "SHELL: 'tcsh' is not one of 'bash', 'zsh', 'fish'."),
     ],
 )
 def test_wrong_use_is_one_line_on_standard_error(typed, said, capsys):
-    assert run(typed.split()) == 2
+    assert run(shlex.split(typed)) == 2
     assert tuple(capsys.readouterr()) == ("", f"error: {said}\n")
 
 

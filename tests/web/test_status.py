@@ -15,6 +15,7 @@ from stackqual.cli.main import app
 from stackqual.domain.decisions import Waiver
 from stackqual.domain.errors import MachineFaultError, NotFoundError, StackqualError
 from stackqual.domain.reports import Judgement
+from tests.cli.released import fields
 from tests.support.project import wait_for
 from tests.support.repos import Repo
 from tests.web.site import REPO, item, judgement, sha
@@ -86,7 +87,8 @@ def test_a_pass_that_is_out_of_date_is_not_0(site, status):
     site.register(base="moved")
     moved = status(PULL)
     assert (moved.exit_code, moved.stdout.splitlines()[-1]) == (3, "Verdict: out of date")
-    assert status(PULL, "--json").exit_code == 3
+    document = status(PULL, "--json")
+    assert (document.exit_code, sorted(json.loads(document.stdout))) == (3, fields({})["status"])
 
 
 def test_it_shows_items_and_waivers_as_text_and_writes_the_reports(site, status, tmp_path):

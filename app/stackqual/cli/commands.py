@@ -16,6 +16,7 @@ from stackqual.cli import (
     doctor,
     failures,
     fleet,
+    init,
     repos,
     restack,
     schema,
@@ -31,7 +32,7 @@ from stackqual.cli.parser import PROGRAM, Command, Group
 SECTIONS: dict[str, dict[str, Callable[..., None]]] = {
     "Begin here": {
         "demo": demo.demo,
-        # INIT
+        "init": init.init,
         "check": check.check,
     },
     "For a pull's author": {

@@ -24,9 +24,17 @@ class Command(TyperCommand):
 
     def parse_args(self, ctx: "Context", args: list[str]) -> list[str]:
         with _in_our_words(ctx):
-            extra = super().parse_args(ctx, args)
-        if extra and not ctx.resilient_parsing:
+            extra = super().parse_args(ctx, list(args))
+        if ctx.resilient_parsing:
+            return extra
+        if extra:
             raise StackqualError(f"{_name(ctx)} did not expect {extra[0]!r}. {_see_help(ctx)}")
+        # A script's unset variable would otherwise mean the current branch, or the current folder.
+        given = self.make_parser(ctx).parse_args(args)[0]
+        for param in self.params:
+            value = given.get(param.name)
+            if value == "" or (isinstance(value, list) and "" in value):
+                raise StackqualError(f"{helping.label(param).split()[0]} cannot be empty.")
         return extra
 
     def format_help(self, ctx: "Context", formatter: "HelpFormatter") -> None:
@@ -62,7 +70,7 @@ class Group(TyperGroup):
 
     def leaves(self) -> dict[str, Command]:
         """Each command that can be run, by its words, such as ``repo add``."""
-        found = {}
+        found: dict[str, Command] = {}
         for name, command in self.commands.items():
             if isinstance(command, Group):
                 found |= {f"{name} {rest}": leaf for rest, leaf in command.leaves().items()}

@@ -57,7 +57,8 @@ def stack(
                     raise
                 complain(f"{one.name} is left out: {error}")
     if as_json:
-        print_json(resolved if every else resolved[0])
+        documents = [one.model_dump(mode="json", exclude={"layers"}) for one in resolved]
+        print_json(documents if every else documents[0])
     else:
         for resolution in resolved:
             print_stack(console(), resolution)

@@ -120,8 +120,11 @@ def link(
       stackqual token link
       stackqual token link --url http://127.0.0.1:8080
     """
+    from stackqual.github.addresses import origin
     from stackqual.services.sessions import operator_link
 
+    if url and origin(url) is None:
+        raise StackqualError("--url must be an address such as https://stackqual.example.com.")
     with open_context(home) as context:
         url = url or context.settings.public_url or f"http://{LOOPBACK}:{PORT}"
         print(operator_link(context, url))
