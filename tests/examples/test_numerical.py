@@ -96,4 +96,4 @@ def test_the_source_rules_find_fast_math_and_a_repeated_limit(dot, tmp_path):
     dot.pull(4, {"CMakeLists.txt": lists, "src/dot.c": DOT + "int longest = 257;\n"})
     gate = parse_policy((EXAMPLE / "stackqual.toml").read_text(), "policy").gates["source"]
     found = gate.inspect(MirrorSources(Mirror(dot.path / ".git")), tmp_path, "main", "main", "pr4")
-    assert [rule["total"] for rule in found.detail["rules"]] == [0, 1, 1]
+    assert [rule["violations_total"] for rule in found.detail["rules"]] == [0, 1, 1]

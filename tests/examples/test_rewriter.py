@@ -32,7 +32,7 @@ def test_the_pulls_of_the_readme(change):
     assert (document.exit, document.counts("rewriter")) == (0, {"changed": 1, "same": 1})
     assert document.notes == []
     assert document.gate("rewriter")["detail"]["rules"] == [
-        {"name": "wait before a bank switch", "outputs": 1, "matched": 2, "violations": 0}
+        {"name": "wait before a bank switch", "outputs": 1, "matched": 2, "violations_total": 0}
     ]
 
     for old, new, said in [

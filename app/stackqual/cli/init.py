@@ -1,5 +1,43 @@
 """``init``: a first policy for a project."""
 
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
-commands = typer.Typer()
+from stackqual.cli.options import RepoPath, UnusedHome
+
+
+def init(
+    repo: RepoPath = Path(),
+    force: Annotated[bool, typer.Option("--force", help="Replace a policy that is there.")] = False,
+    home: UnusedHome = None,
+) -> None:
+    """Write a first stackqual.toml for this project.
+
+    It recognises CMake, Make, Cargo and pytest, and commits nothing. If it finds none of them, or
+    there is a policy already, it writes nothing and exits 2.
+
+    Examples:
+      stackqual init
+      # Start again in another clone.
+      stackqual init --repo ../widgets --force
+    """
+    from stackqual.cli.terminal import console, plain
+    from stackqual.domain.pasting import command_line
+    from stackqual.services.starters import write_policy
+    from stackqual.services.starters.next_steps import next_steps
+    from stackqual.services.starters.project import Project
+
+    project = Project(repo)
+    written, steps = write_policy(project, force=force), next_steps(project)
+    if project.top != Path.cwd():
+        steps.insert(0, ("Go to the project:", [command_line(["cd", str(project.top)])]))
+    lines = [plain(f"Wrote {written.path}. A change passes if:", "bold")]
+    lines += [plain(f"  {starter.does} (gate {starter.name})") for starter in written.starters]
+    for warning in written.warnings:
+        lines += [plain(""), plain(warning, "yellow")]
+    for text, to_run in steps:
+        lines += [plain(""), plain(text), *(plain(f"  {line}", "cyan") for line in to_run)]
+    for line in lines:
+        console().print(line, soft_wrap=True)

@@ -11,6 +11,7 @@ import pygit2
 
 from stackqual.domain.errors import NotFoundError, StackqualError
 from stackqual.domain.pulls import Pull, pull_name
+from stackqual.domain.wording import listed
 from stackqual.git.history import History, holds
 from stackqual.git.origin import name_in
 from stackqual.git.program import git, git_with_status, readable
@@ -57,11 +58,17 @@ class Clone:
         for branch in (named.removeprefix("refs/remotes/origin/"), "main", "master", "trunk"):
             if branch in known:
                 return branch
-        raise NotFoundError("The default branch is not known; name the target with --base.")
+        choices = f": {listed(sorted(known), last='or')}" if known else ""
+        raise NotFoundError(
+            f"The default branch is not known; name the target with --base{choices}."
+        )
+
+    def checked_out(self) -> str | None:
+        return self._ask("symbolic-ref", "--quiet", "HEAD").removeprefix("refs/heads/") or None
 
     def current_branch(self) -> str:
-        if ref := self._ask("symbolic-ref", "--quiet", "HEAD"):
-            return ref.removeprefix("refs/heads/")
+        if branch := self.checked_out():
+            return branch
         raise NotFoundError("HEAD is detached; check out a branch, or name the one you mean.")
 
     def target_commit(self, branch: str) -> str:
@@ -81,8 +88,11 @@ class Clone:
         if branch not in branches:
             raise _no_branch(branch, branches, kind="local branch")
         if branch == target:
+            others = sorted(branches.keys() - {target})
+            naming = f", or name one: {listed(others, 5, 'or')}" if others else ""
             raise StackqualError(
-                f"{branch!r} is the target itself; check out or name the branch to be merged."
+                f"{branch!r} is the target itself, so there is no change to judge. "
+                f"Commit one on a branch (git switch -c NAME){naming}."
             )
         head = branches[branch]
         history = History(self._git_dir, self.target_commit(target), [head])

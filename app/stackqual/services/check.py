@@ -11,6 +11,7 @@ from stackqual.domain.pulls import split_name
 from stackqual.domain.stack import Stack
 from stackqual.services.advance import requests_for
 from stackqual.services.context import TaskName
+from stackqual.services.first_use import noting_own_policy, warn_of_uncommitted, way_to_a_policy
 from stackqual.services.inputs import freeze, policy_of, read_policy
 from stackqual.services.local import LocalStacks
 from stackqual.services.reruns import check_gates
@@ -23,10 +24,12 @@ def chain_inputs(stacks: LocalStacks, policy: Path | None) -> list[Inputs]:
     operators = read_policy(policy) if policy else None
     top = freeze(stacks.context, stacks.resolve(stacks.wanted()), operators)
     if top.policy.error:
-        raise PolicyError(top.policy.error)
+        raise PolicyError((not policy and way_to_a_policy(stacks, top)) or top.policy.error)
+    warn_of_uncommitted(stacks, top.stack, policy)
     named = (stacks.pulls.named(p.pull) for p in top.stack.prerequisites if not p.merged)
     below = [p for p in named if p and p.state != "closed" and p.name != top.stack.pull]
-    return [*(freeze(stacks.context, stacks.resolve(pull), operators) for pull in below), top]
+    chain = [*(freeze(stacks.context, stacks.resolve(pull), operators) for pull in below), top]
+    return [noting_own_policy(stacks, inputs, policy) for inputs in chain] if policy else chain
 
 
 def local_fields(stacks: LocalStacks) -> Fields:

@@ -1,5 +1,6 @@
 """Freezes a qualification's inputs: its stack, its policy, and what the policy names in git."""
 
+import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,11 +18,13 @@ from stackqual.domain.wording import listed
 from stackqual.gates.policy_file import SIZE_LIMIT, parse_policy, policy_text
 from stackqual.git import trees
 from stackqual.git.mirror import Mirror
+from stackqual.git.program import git, readable
 from stackqual.services.approvals import outsiders
 from stackqual.services.context import Context
 from stackqual.services.elsewhere import candidates_elsewhere
 
 ELSEWHERE = ".prerequisites"
+_MISNAMED = re.compile(r"\.?stackqual\.toml(\.txt|\.toml)?", re.IGNORECASE)
 
 
 def read_policy(path: Path) -> PolicyFile:
@@ -128,11 +131,18 @@ def _overlaid(mirror: Mirror, under: str, over: str, patterns: tuple[str, ...]) 
         return trees.overlay(mirror, under, over, path_matcher(patterns), Path(folder, "index"))
 
 
+def misnamed_policy(mirror: Mirror, tree: str) -> str | None:
+    names = readable(git(mirror.path, "ls-tree", "--name-only", "-z", tree)).split("\0")
+    return next((n for n in names if n != POLICY_FILE and _MISNAMED.fullmatch(n)), None)
+
+
 def _targets_policy(mirror: Mirror, target: str, tree: str) -> PolicyFile:
     name = f"{POLICY_FILE} on {target}"
     content = trees.read_file(mirror, tree, POLICY_FILE)
     if content is None:
-        error = f"{target} has no {POLICY_FILE}; commit one there, or name a file with --policy."
+        error = f"{target} has no {POLICY_FILE}; commit one there. `stackqual init` writes one."
+        if other := misnamed_policy(mirror, tree):
+            error = f"{target} has {other} but no {POLICY_FILE}; rename it."
         return PolicyFile(name=name, error=error)
     return _checked(content, name)
 

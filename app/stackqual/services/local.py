@@ -10,6 +10,7 @@ from stackqual.domain.pulls import Pull, check_repo_name, pull_number
 from stackqual.domain.stack import Stack
 from stackqual.git.clone import Clone
 from stackqual.git.history import History
+from stackqual.git.work_tree import work_tree_at
 from stackqual.github.pull_list import read_pull_list
 from stackqual.services.context import Context
 from stackqual.services.listed_pulls import ListedPulls
@@ -36,6 +37,7 @@ class LocalStacks:
     ) -> None:
         self.context = context
         self.clone = Clone(path)
+        self.work_tree = work_tree_at(path)
         self.name = check_repo_name(name or self.clone.name)
         self.mirror = context.mirror(self.name)
         self._wanted, self._base, self._list = wanted, base, pull_list
