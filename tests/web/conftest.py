@@ -47,10 +47,16 @@ def hosted(server, project):
         yield site
 
 
-@pytest.fixture
-def page():
+@pytest.fixture(scope="session")
+def browser():
     chromium = program("chromium", "chromium")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
-        yield browser.new_page(viewport={"width": 390, "height": 800})
-        browser.close()
+        yield (launched := playwright.chromium.launch(executable_path=chromium, args=QUIET))
+        launched.close()
+
+
+@pytest.fixture
+def page(browser):
+    """With cookies and storage of its own."""
+    with browser.new_page(viewport={"width": 390, "height": 800}) as opened:
+        yield opened

@@ -228,7 +228,7 @@ def test_a_link_lands_on_its_line_wherever_that_is(reader):
 def test_findings_show_at_their_line_and_reviewers_raise_them(reader):
     head = reader.open(1, {"code.py": numbered(60, n2="changed")})
     reviewer = reader.bearer("reviewer")
-    raising = f"findings/new?revision={head}&amp;file=code.py&amp;line=2"
+    raising = f"findings/new?head={head}&amp;file=code.py&amp;line=2"
     assert raising in reader.page(1, reviewer)
     assert "findings/new" not in reader.page(1)
     body = {"severity": "P1", "title": "Off by <one>", "file": "code.py", "line": 40}

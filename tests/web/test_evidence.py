@@ -13,6 +13,7 @@ from stackqual.domain import coverage
 from stackqual.domain.decisions import Waiver
 from stackqual.domain.reports import CellReport, Counts, GateReport
 from stackqual.domain.stack import Change
+from stackqual.gates.registry import KINDS
 from stackqual.services.views import log_text, logs
 from stackqual.store.tables import QualificationRow
 from tests.web.site import REPO, item, judgement
@@ -54,7 +55,7 @@ def test_only_what_is_ok_is_called_so():
         counts=Counts(total=10, same=9, still_failing=1),
         detail=ended | dict.fromkeys(("retried", "expected_failures", "unclear"), 0),
     )
-    assert coverage.of_tests(suite) == (
+    assert KINDS["tests"].coverage(suite) == (
         "4 ok, 1 failed, 3 unsupported, 2 skipped of 10; "
         "against the baseline, 1 still failing, 0 unknown"
     )

@@ -98,7 +98,7 @@ def test_bad_input_is_named_and_a_refused_form_keeps_it(review):
         for kept in {"Kept title", "Kept note", *LIMIT.values()} & set(body.values()):
             assert kept in page.text
     assert review.get(API).json()["total"] == 1
-    for address in (f"{API}/9", f"{PAGE}/9", f"{PAGE}/new?revision=abc", f"{PAGE}?page=2"):
+    for address in (f"{API}/9", f"{PAGE}/9", f"{PAGE}/new?head=abc", f"{PAGE}?page=2"):
         assert review.get(address).status_code == 404
 
 
@@ -110,7 +110,7 @@ def test_a_finding_goes_from_raised_to_resolved_in_a_browser(review, page):
         assert page.locator("main script, main img").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
-    visit("reviewer", f"{PAGE}/new?revision={review.head}&file=src/a.c&line=2")
+    visit("reviewer", f"{PAGE}/new?head={review.head}&file=src/a.c&line=2")
     assert "<script>" in page.locator("tr[aria-current]").inner_text()
     page.get_by_label("Title").fill(EVIL)
     page.get_by_label("Grave").check()

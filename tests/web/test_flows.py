@@ -3,16 +3,14 @@
 import re
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from stackqual.services import sessions
 from stackqual.services.context import Context
 from stackqual.settings import Settings
 from stackqual.web.cookies import SESSION
-from tests.support.programs import program
 from tests.support.project import CORPUS_GATE, NAME, Project, tool, wait_for
 from tests.support.service import Service
-from tests.web.conftest import QUIET
 
 POLICY = f"""approvals = 1
 {CORPUS_GATE}
@@ -42,16 +40,13 @@ def service(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def desk(service):
+def desk(service, browser):
     """The operator's wide window, in which no script may fail."""
-    chromium, errors = program("chromium", "chromium"), []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
-        page = browser.new_page(viewport={"width": 1280, "height": 800})
+    errors = []
+    with browser.new_page(viewport={"width": 1280, "height": 800}) as page:
         page.context.add_cookies([{"name": SESSION, "value": service.cookie, "url": service.url}])
         page.on("pageerror", errors.append)
         yield page
-        browser.close()
     assert errors == []
 
 

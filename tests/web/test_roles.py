@@ -1,5 +1,7 @@
 """Every route of the app, tried by every kind of caller."""
 
+from collections import Counter
+
 import pytest
 from fastapi.routing import iter_route_contexts
 from sqlalchemy import update
@@ -27,7 +29,7 @@ TABLE = {
     (OPEN, 303): "sign_in",
     (OPEN, 307): "static",
     (OPEN, 401): "deliver",
-    (ADMITS, 200): "admit_worker",
+    (ADMITS, 200): "admit_worker show_stores",
     (ANYONE, 200): """
         get_metrics list_repositories overview_page list_workers list_jobs workers_page""",
     (ANYONE, 303): "sign_out",
@@ -94,7 +96,7 @@ def sent(name, place):
         "reply_to_finding": {"body": "Hello"},
         "repair_finding": {"commit": place["head"]},
         "accept_finding": {
-            "reason" if name.endswith("_form") else "body": "Rare",
+            "body": "Rare",
             "link": "https://example.org/1",
         },
         "freeze_reference": {"name": "frozen", "qualification": place["id"]},
@@ -207,6 +209,19 @@ def may(needs, who, rank):
     return needs == GIT or needs <= VIEWER or (rank is not None and rank >= needs)
 
 
+def tried(everyone, name, turn):
+    """All who are refused, and all who only just may. Those who have more take turns.
+
+    A guard that is too weak shows in a refusal, and one that is too strong in the least role.
+    """
+    needs = ROUTES[name][0]
+    least = VIEWER if needs in (OPEN, ANYONE, SIGNED_IN) else needs
+    if isinstance(least, str) or name in ("list_repositories", "overview_page", "get_metrics"):
+        return everyone
+    above = [one for one in everyone if one[2] is not None and one[2] > least]
+    return [one for one in everyone if one not in above or one is above[turn % len(above)]]
+
+
 @pytest.mark.parametrize("private", [False, True], ids=["public", "private"])
 def test_every_route_with_every_role(hosted, routes, private):
     """Everyone reads in the private repository and writes in the public one. Fewer do the rest."""
@@ -214,10 +229,12 @@ def test_every_route_with_every_role(hosted, routes, private):
     if private:
         hosted.github.private = True
         hosted.make_private()
+    turns = Counter()
     for route in routes:
         needs, allowed = ROUTES[route[0]]
         is_read = needs in (OPEN, ANYONE, VIEWER, GIT, WORKER)
-        for who, headers, rank in everyone:
+        turns[needs] += 1
+        for who, headers, rank in tried(everyone, route[0], turns[needs]):
             if is_read != private and who not in (OUTSIDERS if private else ("anonymous", "lab")):
                 continue
             has_role = rank is not None and rank >= VIEWER

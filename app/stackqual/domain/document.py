@@ -50,6 +50,11 @@ def stack_verdict(own: Standing, chain: Mapping[str, Standing]) -> Verdict | Non
     return worst if worst is Verdict.FAIL and own.state.settled else None
 
 
+def is_due(tip: str | None, base: str | None, stands_at: str | None) -> bool:
+    """With no ``tip`` a push is still to be fetched. ``stands_at`` is a harmless move."""
+    return tip is None or tip not in (base, stands_at)
+
+
 def is_ready(stack: Stack, verdict: Verdict | None, due: bool, approvals: Approvals) -> bool:
     landed = all(prerequisite.merged for prerequisite in stack.prerequisites)
     return verdict is Verdict.PASS and not due and landed and not (stack.draft or approvals.lacking)

@@ -58,6 +58,7 @@ class Tolerance(Record):
     abs: _Limit | None = None
     """With `rel`, allows |actual - expected| <= abs + rel × |expected|."""
     rel: _Limit | None = None
+    """With `abs`, the share of |expected| that is allowed."""
     scaled: _Limit | None = None
     """Allows this factor × the element's magnitude, which the reference writes to {magnitude}."""
     magnitude_dtype: Dtype | None = None

@@ -22,6 +22,8 @@ HARM = {status: rank for rank, status in enumerate(Status)}
 
 @dataclass(frozen=True, slots=True)
 class Observation:
+    __pydantic_config__ = {"json_schema_serialization_defaults_required": True}  # noqa: RUF012
+
     status: Status
     message: str = ""
     output: str | None = None

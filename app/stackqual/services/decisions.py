@@ -15,10 +15,7 @@ from stackqual.domain.decisions import (
     person,
 )
 from stackqual.domain.errors import NotFoundError, StackqualError
-from stackqual.domain.gate import Gate
 from stackqual.domain.wording import listed
-from stackqual.gates.items import ItemGate
-from stackqual.gates.tests import TestsGate
 from stackqual.services.advance import rejudge
 from stackqual.services.context import Context, TaskName
 from stackqual.services.documents import find_open_pull
@@ -36,10 +33,6 @@ _MADE = {"approval": "approve_change", "waiver": "waive", "own_policy": "allow_o
 
 class NotYoursError(StackqualError):
     """The caller has the role, but is the wrong person."""
-
-
-def takes_item_waivers(gate: Gate) -> bool:
-    return isinstance(gate, ItemGate | TestsGate)
 
 
 def approve_change(
@@ -61,7 +54,7 @@ def waive(context: Context, repo: str, number: int, asked: WaiverRequest, by: st
         if (policy := policy_of(inputs.policy)) is None:
             raise StackqualError("The policy cannot be read, so it has no gate to waive.")
         check_gates((asked.gate,), list(policy.gates))
-        if asked.items and not takes_item_waivers(gate := policy.gates[asked.gate]):
+        if asked.items and not (gate := policy.gates[asked.gate]).waives_items:
             raise StackqualError(
                 f"Gate {asked.gate} is of kind {gate.kind}, which can only be waived as a whole."
             )

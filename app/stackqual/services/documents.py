@@ -12,7 +12,7 @@ from sqlalchemy import Row, select
 from sqlalchemy.orm import Session
 
 from stackqual.domain.decisions import Approvals, person
-from stackqual.domain.document import Qualification, Standing, is_ready, stack_verdict
+from stackqual.domain.document import Qualification, Standing, is_due, is_ready, stack_verdict
 from stackqual.domain.errors import NotFoundError, StackqualError
 from stackqual.domain.facts import Inputs
 from stackqual.domain.pulls import split_name
@@ -87,7 +87,7 @@ def assembled(
 ) -> Q:
     """``tip`` is the target's commit, unless a push to it is still to be fetched."""
     stack, judgement = row.inputs.stack, row.judgement
-    due = tip is None or tip not in (stack.base, row.stands_at)
+    due = is_due(tip, stack.base, row.stands_at)
     return model(
         **vars(stack) | vars(judgement) | fields,
         id=row.id,
@@ -105,12 +105,13 @@ def own_approvals(inputs: Inputs, state: str, actors: Iterable[str]) -> Approval
     people: dict[str, str] = {}
     for actor in actors:
         people.setdefault(person(actor), actor)
-    required = 0 if state == State.OUT_OF_SCOPE else required_approvals(inputs)
-    return Approvals(required=required, by=tuple(people.values()))
+    return Approvals(required=_required_approvals(inputs, state), by=tuple(people.values()))
 
 
-def required_approvals(inputs: Inputs) -> int:
+def _required_approvals(inputs: Inputs, state: str) -> int:
     """A pull's own policy may ask for more than the target's, and never for fewer."""
+    if state == State.OUT_OF_SCOPE:
+        return 0
     file = inputs.policy
     asked = 0 if file.error else parse_policy(file.text, file.name).approvals
     return max(asked, inputs.own_policy.approvals if inputs.own_policy else 0)
@@ -130,8 +131,7 @@ def _of_member(session: Session, group: QualificationRow, pull: PullRow | None) 
     row = qualifications.latest(session, pull.id, SERVICE) if pull else None
     if pull and row and row.head == pull.pull.head:
         return _approvals(session, row)
-    is_judged = group.state != State.OUT_OF_SCOPE
-    return Approvals(required=required_approvals(group.inputs) if is_judged else 0)
+    return own_approvals(group.inputs, group.state, ())
 
 
 def _chain(session: Session, row: QualificationRow) -> dict[str, Standing]:

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from sqlalchemy.orm import Session
 
-from stackqual.domain.globs import path_matcher
 from stackqual.domain.jobs import WHOLE
 from stackqual.domain.observations import Observation
 from stackqual.domain.references import NO_RESULT, ItemResult, Place, Sheet, place
@@ -55,10 +54,7 @@ class Sheets:
 def _items(
     trial: Trial, gate: ItemGate, cell: dict[str, str], judged: _Listed
 ) -> Iterator[tuple[Place, ItemResult]]:
-    items = trial.items
-    if gate.only:
-        selected = path_matcher(gate.only)
-        items = [item for item in items if selected(item.path)]
+    items = gate.selected(trial.items)
     tasks = gate.tasks(trial, cell, items)
     observed = trial.ledger.facts.evidence.observations(trial.recipe(trial.candidate, cell).key)
     _, axes = place("", cell)

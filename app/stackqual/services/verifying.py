@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import product
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -155,8 +154,7 @@ def _item_runs(trial: Trial, gate: ItemGate, sought: _Sought) -> Iterator[tuple[
         assert trial.ledger.facts.policy is not None
         folder = trial.ledger.facts.policy.corpora[gate.corpus].path.strip("/")
         sought.files |= {item.path, f"{folder}/{item.path}"}
-    for values in product(*map(dict.fromkeys, gate.matrix.values())):
-        cell = dict(zip(gate.matrix, values, strict=True))
+    for cell in gate.cells():
         tasks = gate.tasks(trial, cell, [item])
         task = tasks.ready.get(item.key) if tasks else None
         runs = _attempts(trial, trial.recipe(trial.candidate, cell), task.key) if task else []

@@ -15,7 +15,9 @@ from stackqual.store.tables import RepositoryRow
 from stackqual.web import cookies
 from stackqual.web.parameters import LARGEST, AppContext, Number
 
-_bearer = HTTPBearer(auto_error=False, description="A token from `stackqual token create`.")
+_bearer = HTTPBearer(
+    auto_error=False, scheme_name="token", description="A token from `stackqual token create`."
+)
 Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
 _CHALLENGE = {"WWW-Authenticate": "Bearer"}
 _READS = ("GET", "HEAD")

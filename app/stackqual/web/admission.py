@@ -6,6 +6,7 @@ from fastapi import APIRouter, HTTPException
 
 from stackqual.domain.admission import PATH, Admission
 from stackqual.domain.roles import Role
+from stackqual.services import joining
 from stackqual.services.pulses import version_of_service
 from stackqual.services.tokens import holder_of, repo_of
 from stackqual.web.access import Credentials
@@ -23,3 +24,9 @@ def admit_worker(context: AppContext, credentials: Credentials) -> Admission:
         raise HTTPException(403, f"The token has the role {holder.role}.")
     running = version_of_service(context) or version("stackqual")
     return Admission(version=running, repo=repo_of(context, holder))
+
+
+@router.get(joining.PATH)
+def show_stores(context: AppContext, credentials: Credentials, blob: str = "") -> joining.Stores:
+    admit_worker(context, credentials)
+    return joining.stores_of(context, blob)

@@ -1,7 +1,5 @@
 """Builds the web service. Whoever serves it also starts the workers."""
 
-from importlib.metadata import version
-
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
@@ -20,16 +18,17 @@ from stackqual.web.dashboard import (
 )
 from stackqual.web.etags import ETags
 from stackqual.web.middleware import BodyLimit, KnownHosts, SecurityHeaders
+from stackqual.web.openapi import DescribedApp
 from stackqual.web.waiting import Waiters
 
 _DASHBOARD = (workers, evidence, pages, forms, diffs, findings, decisions, references)
 
 
 def create_app(context: Context) -> FastAPI:
-    app = FastAPI(
+    app = DescribedApp(
         title="stackqual",
         summary="Review and qualification for stacked pull requests",
-        version=version("stackqual"),
+        version="1",  # The API's, which a release leaves alone.
         # Both of FastAPI's viewers load their scripts from a CDN.
         docs_url=None,
         redoc_url=None,

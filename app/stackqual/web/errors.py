@@ -1,12 +1,12 @@
 """Every error has one shape: JSON for programs, and a page for the dashboard's readers."""
 
 from collections.abc import Mapping
-from http import HTTPStatus
-from typing import Any
+from enum import StrEnum
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from fastapi.routing import iter_route_contexts
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
@@ -17,32 +17,41 @@ from stackqual.web.dashboard.rendering import render
 
 _FOR_PROGRAMS = ("/api/", "/webhooks/", "/healthz", "/readyz", "/metrics", "/openapi.json")
 _NOTHING_HERE = "There is nothing at this address."
+
+
+class ErrorCode(StrEnum):
+    BAD_REQUEST = "bad_request"
+    UNAUTHORIZED = "unauthorized"
+    FORBIDDEN = "forbidden"
+    NOT_FOUND = "not_found"
+    METHOD_NOT_ALLOWED = "method_not_allowed"
+    OTHER_HEAD = "other_head"
+    TOO_LARGE = "too_large"
+    INTERNAL = "internal"
+    UNAVAILABLE = "unavailable"
+
+
+# Python's own names for the statuses change between its versions.
 _CODES = {
-    400: "bad_request",
-    401: "unauthorized",
-    403: "forbidden",
-    404: "not_found",
-    405: "method_not_allowed",
-    413: "too_large",
-    500: "internal",
-    503: "unavailable",
+    401: ErrorCode.UNAUTHORIZED,
+    403: ErrorCode.FORBIDDEN,
+    404: ErrorCode.NOT_FOUND,
+    405: ErrorCode.METHOD_NOT_ALLOWED,
+    409: ErrorCode.OTHER_HEAD,
+    413: ErrorCode.TOO_LARGE,
+    500: ErrorCode.INTERNAL,
+    503: ErrorCode.UNAVAILABLE,
 }
 
 
 class Error(Record):
-    code: str
-    """The status in a word, such as ``not_found``."""
+    code: ErrorCode
     message: str
     """One sentence that names the cause."""
 
 
 class ErrorBody(Record):
     error: Error
-
-
-DOCUMENTED: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": ErrorBody, "description": "The request was refused; the body says why."}
-}
 
 
 def install(app: FastAPI) -> None:
@@ -61,13 +70,15 @@ def install(app: FastAPI) -> None:
         if place == "path":
             return answer(request, 404, _NOTHING_HERE)
         where = ".".join(part for part in field if isinstance(part, str)) or f"the {place}"
-        return answer(request, 400, f"The request cannot be read: {where}: {first['msg']}.")
+        cause = first["msg"].removeprefix("Value error, ")
+        return answer(request, 400, f"The request cannot be read: {where}: {cause}.")
 
     @app.exception_handler(HTTPException)
     def guarded(request: Request, error: HTTPException) -> Response:
         unrouted = {404: _NOTHING_HERE, 405: f"This address does not take {request.method}."}
         message = unrouted.get(error.status_code, error.detail)
-        return answer(request, error.status_code, message, error.headers)
+        headers = {"Allow": _allowed(request)} if error.status_code == 405 else error.headers
+        return answer(request, error.status_code, message, headers)
 
     @app.exception_handler(ClientDisconnect)
     def abandoned(request: Request, error: ClientDisconnect) -> Response:
@@ -82,6 +93,13 @@ def install(app: FastAPI) -> None:
         return answer(request, 500, "stackqual failed to answer; its own log has the cause.")
 
 
+def _allowed(request: Request) -> str:
+    """Starlette names only the methods of the first route at the address."""
+    path, routes = request.scope["path"], iter_route_contexts(request.app.routes)
+    found = (route.methods for route in routes if route.methods and route.path_regex.match(path))
+    return ", ".join(sorted(set[str]().union(*found))) or "GET, HEAD"
+
+
 def answer(
     request: Request, status: int, message: str, headers: Mapping[str, str] | None = None
 ) -> Response:
@@ -91,5 +109,5 @@ def answer(
         )
     # A message may quote its input, and half of a surrogate pair cannot be sent as UTF-8.
     message = message.encode(errors="replace").decode()
-    error = Error(code=_CODES.get(status, HTTPStatus(status).name.lower()), message=message)
+    error = Error(code=_CODES.get(status, ErrorCode.BAD_REQUEST), message=message)
     return JSONResponse(ErrorBody(error=error).model_dump(), status, headers)

@@ -9,10 +9,26 @@ from stackqual.domain.transitions import Transition
 from stackqual.services.views.gates import Filter
 
 _MOST_AXES, _LONGEST = 64, 4096
+CELL = {
+    "parameters": [
+        {
+            "name": "cell",
+            "in": "query",
+            "description": "Matrix cells, as `cell.AXIS=VALUE` for each of the gate's axes.",
+            "style": "form",
+            "explode": True,
+            "schema": {
+                "type": "object",
+                "propertyNames": {"pattern": r"^cell\."},
+                "additionalProperties": {"type": "string"},
+            },
+        }
+    ]
+}
 
 
 async def _cell(request: Request) -> dict[str, str]:
-    """A gate names its own axes, so these cannot be declared."""
+    """A gate names its own axes, so FastAPI cannot read these. ``CELL`` declares them."""
     given = request.query_params.items()
     cell = {key.removeprefix("cell."): value for key, value in given if key.startswith("cell.")}
     if len(cell) > _MOST_AXES or any(len(axis + cell[axis]) > _LONGEST for axis in cell):
@@ -21,7 +37,7 @@ async def _cell(request: Request) -> dict[str, str]:
 
 
 Cell = Annotated[dict[str, str], Depends(_cell)]
-ItemPath = Annotated[str, Query(max_length=16384)]
+ItemPath = Annotated[str, Query(max_length=16384, description="The item's path, or a test's name.")]
 Words = Annotated[str, Query(max_length=300)]
 
 

@@ -16,9 +16,10 @@ from stackqual.domain.reports import State, Verdict
 from stackqual.services import health
 from stackqual.services.views.gauges import Gauges, ServiceGauges, gauges
 from stackqual.web.access import Asking
+from stackqual.web.openapi import ERRORS
 from stackqual.web.parameters import PlainContext
 
-router = APIRouter(tags=["operations"])
+router = APIRouter(tags=["operations"], responses=ERRORS)
 
 _STANDINGS = (State.QUEUED, State.RUNNING, State.OUT_OF_SCOPE, *Verdict)
 
@@ -40,7 +41,7 @@ async def get_health() -> Health:
     return Health(status="ok")
 
 
-@router.get("/readyz", responses={503: {"model": Readiness}})
+@router.get("/readyz", responses={503: {"model": Readiness, "description": "It cannot serve."}})
 def get_readiness(context: PlainContext, response: Response) -> Readiness:
     """Whether this process can serve, and how the other parts are."""
     has_database = _works(partial(health.check_database, context))
@@ -64,7 +65,7 @@ def _works(check: Callable[[], str]) -> bool:
     return True
 
 
-@router.get("/metrics", response_class=PlainTextResponse)
+@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 def get_metrics(context: PlainContext, access: Asking) -> PlainTextResponse:
     """In Prometheus's text format. It counts only what the caller can read."""
     text = generate_latest(_Snapshot(gauges(context, access.readable())))

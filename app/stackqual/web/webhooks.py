@@ -10,11 +10,16 @@ from stackqual.domain.records import Record
 from stackqual.github.payloads import is_signed
 from stackqual.services.backlog import accept
 from stackqual.services.intake import Delivery
-from stackqual.web.errors import DOCUMENTED
+from stackqual.web.openapi import ERRORS
 from stackqual.web.parameters import PlainContext
 
-router = APIRouter(tags=["webhooks"], responses=DOCUMENTED)
+router = APIRouter(tags=["webhooks"], responses=ERRORS)
 _LONGEST_GUID = 200
+_PAYLOAD = {
+    "description": "The event, as GitHub sends it.",
+    "required": True,
+    "content": {"application/json": {"schema": {"type": "object"}}},
+}
 
 
 class Receipt(Record):
@@ -22,7 +27,7 @@ class Receipt(Record):
     """``recorded``, ``duplicate``, or ``ignored:`` and why. On PostgreSQL it is ``stored``."""
 
 
-@router.post("/webhooks/github", status_code=202)
+@router.post("/webhooks/github", status_code=202, openapi_extra={"requestBody": _PAYLOAD})
 async def deliver(
     request: Request,
     context: PlainContext,

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Row, Text, case, func, select, type_coerce
 from sqlalchemy.orm import Session
 
+from stackqual.domain.document import is_due
 from stackqual.domain.pulls import PullState
 from stackqual.domain.reports import State, Verdict
 from stackqual.domain.turns import Turn, turn_of
@@ -106,7 +107,7 @@ class _Reader:
             turn = turn_of(document(self.session, judged))
         else:
             tip = self.tips.get((row.repository_id, summary.target))
-            due = tip is None or tip not in (summary.base, row.stands_at)
+            due = is_due(tip, summary.base, row.stands_at)
             position = stored.position(due, self.approvers.get(summary.change or "", ()))
             turn = position.turn
         return Glance(

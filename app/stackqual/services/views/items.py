@@ -15,7 +15,6 @@ from stackqual.domain.reports import ItemReport
 from stackqual.domain.stack import Stack
 from stackqual.domain.transitions import Transition
 from stackqual.domain.wording import cell_name, listed
-from stackqual.gates.numerical import NumericalGate
 from stackqual.services.context import Context
 from stackqual.services.inputs import policy_of
 from stackqual.services.views import gates, outputs
@@ -111,7 +110,7 @@ def _commands(gate: Gate, item: ItemReport, tree: str, stack: Stack) -> dict[str
     values = {**item.cell, "tree": tree, "base": "base", "output": "output"}
     if gate.corpus_name:
         name = basename(item.path)
-        written = gate.output_name if isinstance(gate, NumericalGate) else name
+        written = gate.output_for(name)
         values |= {"input": f"input/{name}", "output": f"output/{written}"}
         values["magnitude"] = f"output/magnitude.{written.rpartition('.')[2]}"
     changed = [c.path for c in gate.touched(stack.changes)] if gate.uses("changed") else []

@@ -15,9 +15,8 @@ from stackqual.domain.facts import Inputs
 from stackqual.domain.pulls import pull_name
 from stackqual.domain.reasons import Code
 from stackqual.domain.records import Record
-from stackqual.domain.reports import State
 from stackqual.domain.turns import Brief, Turn, turn_of, unmerged
-from stackqual.services.documents import required_approvals
+from stackqual.services.documents import own_approvals
 
 _MOST_REMEMBERED = 20_000
 _OF_STACK = ("pull", "draft", "baseline", "candidate", "prerequisites")
@@ -78,8 +77,7 @@ class Stored:
         if last and (last.requalification_due, last.approvals.by) == (due, approvers):
             return last
         stack, brief = self._inputs.stack, self._brief
-        required = 0 if brief.state is State.OUT_OF_SCOPE else required_approvals(self._inputs)
-        approvals = Approvals(required=required, by=approvers)
+        approvals = own_approvals(self._inputs, brief.state, approvers)
         ready = is_ready(stack, brief.verdict, due, approvals)
         known = {name: getattr(stack, name) for name in _OF_STACK}
         turn = turn_of(brief.model_copy(update=known | {"approvals": approvals, "ready": ready}))

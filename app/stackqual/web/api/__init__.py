@@ -18,9 +18,9 @@ from stackqual.web.api import (
     stacks,
     workers,
 )
-from stackqual.web.errors import DOCUMENTED
+from stackqual.web.openapi import ERRORS
 
-router = APIRouter(prefix="/api/v1", responses=DOCUMENTED)
+router = APIRouter(prefix="/api/v1", responses=ERRORS)
 for _module in (
     repositories,
     pulls,

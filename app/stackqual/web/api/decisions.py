@@ -76,6 +76,7 @@ def waive(
 def withdraw_waiver(
     context: AppContext, repo: RepoName, number: Number, id: Number, by: Maintainer
 ) -> Decision:
+    """The verdict follows at once."""
     return decisions.withdraw(context, repo, number, "waiver", id, by, maintains=True)
 
 
@@ -91,4 +92,5 @@ def allow_own_policy(
 def withdraw_own_policy(
     context: AppContext, repo: RepoName, number: Number, id: Number, by: Maintainer
 ) -> Decision:
+    """The pull is qualified again, by the target's policy."""
     return decisions.withdraw(context, repo, number, "own_policy", id, by, maintains=True)

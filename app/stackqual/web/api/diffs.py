@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query
+from pydantic import Field
 
 from stackqual.services.views import diffs, file_diffs
 from stackqual.services.views.diffs import Choice, DiffSummary
@@ -18,9 +19,9 @@ _PULL = "/repos/{owner}/{name}/pulls/{number}"
 _REVISION = "A revision's number or head."
 
 CommitName = Annotated[str, Query(max_length=40, description="One of the own commits.")]
-FileName = Annotated[str, Query(max_length=4096)]
+FileName = Annotated[str, Query(max_length=4096, description="The `path` of a changed file.")]
 Filter = Annotated[str, Query(max_length=200, description="Only files whose path holds this.")]
-_Place = Annotated[int | None, Query(ge=1, le=LARGEST)]
+_Place = Annotated[int, Field(ge=1, le=LARGEST)] | None
 
 
 async def _choice(
@@ -32,8 +33,8 @@ async def _choice(
 
 
 async def _opening(
-    line: _Place = None,
-    at: _Place = None,
+    line: Annotated[_Place, Query(description="Give the page with this line of the head.")] = None,
+    at: Annotated[_Place, Query(description="Likewise, of the new side as it is shown.")] = None,
     whole: bool = False,
     text: bool = False,
     page: _Place = None,

@@ -34,6 +34,7 @@ class RangeRequest(Record):
 
 @router.get("/edits")
 def get_edits(context: AppContext, repo: RepoName, number: Number) -> Edits:
+    """The edges and the range that maintainers have stated, and the run approvals."""
     return edits.edits_of(context, repo, number)
 
 

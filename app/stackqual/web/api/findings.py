@@ -96,6 +96,7 @@ def raise_finding(
 
 @router.get("/findings/{finding}")
 def get_finding(context: AppContext, which: Which) -> Finding:
+    """With its place in the present head, and whether its repair is verified."""
     return views.one(context, *which)
 
 
@@ -109,6 +110,7 @@ def list_finding_history(context: AppContext, which: Which, window: Paging) -> P
 def reply_to_finding(
     context: AppContext, which: Which, caller: SignedIn, body: ReplyRequest
 ) -> Finding:
+    """For anyone who is known and can read the repository, but a lab."""
     findings.reply(context, which, caller.actor, body.body)
     return views.one(context, *which)
 

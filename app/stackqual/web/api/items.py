@@ -10,7 +10,7 @@ from stackqual.services.views import gates, items
 from stackqual.services.views.item_table import as_csv
 from stackqual.services.views.paging import Page
 from stackqual.web.access import QualificationId
-from stackqual.web.item_filters import Cell, Filtering, ItemPath
+from stackqual.web.item_filters import CELL, Cell, Filtering, ItemPath
 from stackqual.web.parameters import AppContext, Paging
 
 router = APIRouter(tags=["items"])
@@ -20,21 +20,19 @@ _GATE = "/qualifications/{id}/gates/{gate}"
 
 @router.get(_GATE)
 def get_gate(context: AppContext, id: QualificationId, gate: str) -> gates.GateStanding:
+    """One gate's report, with its waivers and how many of its items can be listed."""
     return gates.report_of(context, id, gate)
 
 
-@router.get(f"{_GATE}/items")
+@router.get(f"{_GATE}/items", openapi_extra=CELL)
 def list_items(
     context: AppContext, id: QualificationId, gate: str, window: Paging, by: Filtering
 ) -> Page[ItemReport]:
-    """Gravest first. `same` items, and harmless ones beyond a limit, are only counted.
-
-    `cell.AXIS=VALUE`, for any of the gate's axes, narrows them to those matrix cells.
-    """
+    """Gravest first. `same` items, and harmless ones beyond a limit, are only counted."""
     return gates.list_items(context, id, gate, by, window)
 
 
-@router.get(f"{_GATE}/groups")
+@router.get(f"{_GATE}/groups", openapi_extra=CELL)
 def list_groups(
     context: AppContext, id: QualificationId, gate: str, window: Paging, by: Filtering
 ) -> Page[gates.ItemGroup]:
@@ -46,6 +44,7 @@ def list_groups(
     f"{_GATE}/items.csv",
     response_class=StreamingResponse,
     responses={200: {"content": {"text/csv": {}}}},
+    openapi_extra=CELL,
 )
 def export_items(
     context: AppContext, id: QualificationId, gate: str, by: Filtering
@@ -58,7 +57,7 @@ def export_items(
     return StreamingResponse(rows, media_type="text/csv", headers=headers)
 
 
-@router.get(f"{_GATE}/item")
+@router.get(f"{_GATE}/item", openapi_extra=CELL)
 def get_item(
     context: AppContext, id: QualificationId, gate: str, path: ItemPath, cell: Cell
 ) -> items.ItemEvidence:

@@ -3,8 +3,10 @@
 from datetime import datetime
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, HTTPException, Query
 from fastapi.responses import FileResponse
+from starlette.datastructures import Headers
+from starlette.types import Message, Receive, Scope, Send
 
 from stackqual.domain.document import Qualification
 from stackqual.services.views import logs, qualifications
@@ -24,8 +26,23 @@ class StoredQualification(Qualification):
     created_at: datetime | None
 
 
+class _Blob(FileResponse):
+    """Starlette refuses a bad ``Range`` in plain text, which is not how errors look here."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_unless_refused(message: Message) -> None:
+            if message.get("status", 200) >= 400:
+                size = Headers(raw=message["headers"]).get("content-range")
+                headers = {"Content-Range": size} if size else None
+                raise HTTPException(message["status"], "The blob has no such Range.", headers)
+            await send(message)
+
+        await super().__call__(scope, receive, send_unless_refused)
+
+
 @router.get("/qualifications/{id}")
 def get_qualification(context: AppContext, id: QualificationId) -> StoredQualification:
+    """Any qualification, superseded ones too."""
     layer = qualifications.by_id(context, id)
     return StoredQualification(
         **dict(layer.document), superseded=layer.superseded, created_at=layer.created_at
@@ -59,7 +76,7 @@ def search_log(
 @router.get(
     "/qualifications/{id}/blobs/{digest}",
     response_class=FileResponse,
-    responses={200: {"content": {_TEXT: {}, _BYTES: {}}}},
+    responses={200: {"content": {_TEXT: {}, _BYTES: {}}}, 206: {"description": "A `Range`."}},
 )
 def get_blob(context: AppContext, id: QualificationId, digest: str) -> FileResponse:
     """A log or an output that this qualification names. It is never served as a page."""
@@ -67,4 +84,4 @@ def get_blob(context: AppContext, id: QualificationId, digest: str) -> FileRespo
     with path.open("rb") as file:
         is_text = b"\0" not in file.read(8192)
     headers = {"Content-Security-Policy": "default-src 'none'; sandbox"}  # A pull's code wrote it.
-    return FileResponse(path, media_type=_TEXT if is_text else _BYTES, headers=headers)
+    return _Blob(path, media_type=_TEXT if is_text else _BYTES, headers=headers)

@@ -48,6 +48,7 @@ def freeze_reference(
 
 @router.get("/references/{reference}")
 def get_reference(context: AppContext, repo: RepoName, reference: str) -> Reference:
+    """With the qualification as it was frozen."""
     return views.named(context, repo, reference)
 
 
@@ -84,4 +85,5 @@ def mark_snapshot(
 
 @router.delete("/pulls/{number}/snapshot", status_code=204)
 def unmark_snapshot(context: AppContext, repo: RepoName, number: Number, by: Maintainer) -> None:
+    """The pull, and those that rest on it, are judged again without the mark."""
     references.unmark_snapshot(context, repo, number, by)

@@ -30,6 +30,7 @@ class RepositoryRequest(Record):
 
 @router.get("")
 def list_repositories(context: AppContext, access: Asking, window: Paging) -> Page[Repository]:
+    """Those that the caller can read."""
     return repositories.every(context, access.readable(), window)
 
 

@@ -19,6 +19,7 @@ def get_live(context: AppContext, id: QualificationId) -> live.Live:
 
 @router.get("/workers")
 def list_workers(access: Asking, window: Paging) -> Page[workers.Worker]:
+    """Only the operator sees their machines, once the service has a public address."""
     return workers.every(access, window)
 
 
@@ -38,4 +39,5 @@ def drain_worker(context: AppContext, by: Operator, worker: WorkerName) -> None:
 
 @router.post("/workers/{worker}/resume", status_code=204)
 def resume_worker(context: AppContext, by: Operator, worker: WorkerName) -> None:
+    """It claims jobs again."""
     set_draining(context, worker, False, by)

@@ -1,10 +1,9 @@
 """A pull's page of approvals, waivers and own policy, with their forms."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, Response
 from fastapi.responses import RedirectResponse
 from pydantic import ValidationError
 
@@ -23,26 +22,15 @@ from stackqual.services.inputs import policy_of
 from stackqual.services.views.decisions import listing, present
 from stackqual.services.views.layers import standing_layer
 from stackqual.services.views.paging import Window
-from stackqual.web.access import Asking, Form, Maintainer, Readable, Reviewer
+from stackqual.web.access import Maintainer, Reviewer
 from stackqual.web.dashboard.rendering import check_page, render
-from stackqual.web.parameters import AppContext, Number, PageNumber
+from stackqual.web.dashboard.visit import PullVisit
+from stackqual.web.parameters import Number, PageNumber
 
 router = APIRouter(prefix="/{owner}/{name}/pull/{number}/decisions", include_in_schema=False)
 
 
-@dataclass
-class _Page:
-    request: Request
-    context: AppContext
-    access: Asking
-    repository: Readable
-    number: Number
-    form: Form
-
-    @property
-    def pull(self) -> tuple[str, int]:
-        return self.repository.name, self.number
-
+class _Page(PullVisit):
     def fields(self, *names: str) -> dict[str, str | None]:
         given = {name: self.form.get(name, "") for name in ("head", *names)}
         return {**given, "change": self.form.get("change")}
@@ -64,10 +52,10 @@ class _Page:
             layer=layer,
             decisions=listed,
             stack=judged.inputs.stack if judged else None,
-            gates={name: decisions.takes_item_waivers(gate) for name, gate in gates.items()},
+            gates={name: gate.waives_items for name, gate in gates.items()},
             me=self.access.caller.actor,
             is_author=person(self.access.caller.actor) == person(layer.pull.author),
-            may_review=self.access.has(Role.REVIEWER, self.repository),
+            may_review=self.may_review,
             may_maintain=self.access.has(Role.MAINTAINER, self.repository),
             refused=refused,
             error=error,

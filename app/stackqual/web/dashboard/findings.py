@@ -2,47 +2,31 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from stackqual.domain.errors import NotFoundError, StackqualError
 from stackqual.domain.findings import LONGEST_TITLE, may_close, same_person
-from stackqual.domain.roles import ANONYMOUS, Role
+from stackqual.domain.roles import ANONYMOUS
 from stackqual.services import findings
 from stackqual.services.views import finding_pages
 from stackqual.services.views import findings as views
 from stackqual.services.views.paging import Window
-from stackqual.web.access import Asking, Form, Readable, Reviewer, SignedIn
+from stackqual.web.access import Reviewer, SignedIn
 from stackqual.web.api.findings import Which
 from stackqual.web.dashboard import links
 from stackqual.web.dashboard.rendering import check_page, render
-from stackqual.web.parameters import AppContext, Number, PageNumber
+from stackqual.web.dashboard.visit import PullVisit
+from stackqual.web.parameters import PageNumber
 
 router = APIRouter(prefix="/{owner}/{name}/pull/{number}/findings", include_in_schema=False)
 
 _REVIEWS_PER_PAGE, _STEPS_PER_PAGE = 10, 30
 
 
-@dataclass
-class _Visit:
-    request: Request
-    context: AppContext
-    access: Asking
-    repository: Readable
-    number: Number
-    form: Form
-
-    @property
-    def pull(self) -> tuple[str, int]:
-        return self.repository.name, self.number
-
-    @property
-    def may_review(self) -> bool:
-        return not self.repository.local and self.access.has(Role.REVIEWER, self.repository)
-
+class _Visit(PullVisit):
     def typed(self, field: str) -> str:
         return self.form.get(field, "")
 
@@ -69,16 +53,13 @@ def findings_page(
 
 
 @router.get("/new")
-def new_finding_page(
-    visit: Visit, revision: str = "", file: str = "", line: str = ""
-) -> HTMLResponse:
-    return _new_page(visit, {"revision": revision, "file": file, "line": line})
+def new_finding_page(visit: Visit, head: str = "", file: str = "", line: str = "") -> HTMLResponse:
+    return _new_page(visit, {"head": head, "file": file, "line": line})
 
 
 @router.post("")
 def raise_finding_form(visit: Visit, by: Reviewer) -> Response:
-    said = {field: visit.typed(field) for field in ("severity", "title", "body", "file")}
-    said["head"] = visit.typed("revision")
+    said = {field: visit.typed(field) for field in ("severity", "title", "body", "head", "file")}
     try:
         line = _line(visit.typed("line"))
         if visit.typed("line").strip() and line is None:
@@ -119,7 +100,7 @@ def reopen_finding_form(visit: Visit, which: Which, by: Reviewer) -> Response:
 
 @router.post("/{finding}/accept")
 def accept_finding_form(visit: Visit, which: Which, by: Reviewer) -> Response:
-    said = visit.typed("reason"), visit.typed("link")
+    said = visit.typed("body"), visit.typed("link")
     return _step(visit, which, "accept", findings.accept, by, *said)
 
 
@@ -174,7 +155,7 @@ def _new_page(
     visit: _Visit, typed: dict[str, str], error: StackqualError | None = None
 ) -> HTMLResponse:
     frame = finding_pages.frame(visit.context, *visit.pull)
-    start = typed.get("revision", "").lower() or frame.layer.pull.head
+    start = typed.get("head", "").lower() or frame.layer.pull.head
     revision = next((head for head in frame.revisions if head.startswith(start)), None)
     if revision is None and error is None:
         raise NotFoundError(f"{start[:40]} is not a revision of {frame.layer.pull.name}.")

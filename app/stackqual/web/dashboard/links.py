@@ -86,8 +86,8 @@ def finding(name: str, number: int) -> str:
     return f"{pull(name)}/findings/{number}"
 
 
-def new_finding(name: str, revision: str, path: str | None = None, line: int | None = None) -> str:
-    query = {"revision": revision, "file": path, "line": line}
+def new_finding(name: str, head: str, path: str | None = None, line: int | None = None) -> str:
+    query = {"head": head, "file": path, "line": line}
     return f"{pull(name)}/findings/new?" + urlencode({k: v for k, v in query.items() if v})
 
 

@@ -6,9 +6,9 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import HTMLResponse
 
-from stackqual.domain.established import established
 from stackqual.domain.fetching import fetch_command
 from stackqual.domain.roles import Role
+from stackqual.gates.established import established
 from stackqual.services.access import Access
 from stackqual.services.views import findings, live, qualifications, stacks
 from stackqual.services.views.inbox import PullFilter, inbox
