@@ -15,7 +15,7 @@ from stackqual_workers.locks import locked
 from stackqual_workers.sandbox import Confinement
 from stackqual_workers.slots import Slots
 
-_INHERITED = ("PATH", "HOME")
+_INHERITED = ("PATH", "HOME", "RUSTUP_HOME")
 
 
 @dataclass
