@@ -138,8 +138,8 @@ services:
       - -ec
       - |
         cd /var/lib/stackqual
-        tokens=$$(stackqual token list)
-        if echo "$$tokens" | grep -q '^compose-worker '; then
+        tokens=$$(stackqual token list --json)
+        if echo "$$tokens" | grep -q '"compose-worker"'; then
           if test -s token; then exit 0; fi
           stackqual token revoke compose-worker
         fi

@@ -13,6 +13,7 @@ from sqlalchemy.exc import IntegrityError
 from stackqual.domain.errors import StackqualError
 from stackqual.resources import resource
 from stackqual.store.database import SCHEMA, Database, migrate
+from stackqual.store.dump import dump, load, upgraded
 from stackqual.store.tables import Base, LinkRow
 
 NEXT = f"{int(SCHEMA) + 1:04}"
@@ -112,6 +113,20 @@ def test_an_upgrade_that_fails_changes_nothing(location, connect, release):
     assert kind_of_tries(old) is int
     with old.read() as session:
         assert session.scalar(text("SELECT version_num FROM alembic_version")) == SCHEMA
+
+
+def test_an_older_schemas_dump_is_upgraded_as_it_is_loaded(connect, release, tmp_path):
+    populate(old := connect(tmp_path / "old"))
+    with old.read() as session:
+        dump(session, tmp_path / "dump")
+    new = connect(tmp_path / "new")
+    release(REBUILDS + """    op.execute("UPDATE pulls SET problem = 'upgraded'")\n""")
+    with upgraded(tmp_path / "dump", SCHEMA, tmp_path) as rows, new.write() as session:
+        load(session, rows)
+    with old.write() as session:
+        session.execute(text("UPDATE pulls SET problem = 'upgraded'"))
+    assert contents(new) == contents(old)
+    assert not list(tmp_path.glob("upgrading-*"))
 
 
 def test_a_newer_schema_is_refused(location, connect):

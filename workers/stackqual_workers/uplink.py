@@ -4,6 +4,7 @@ from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from functools import partial
 from importlib.metadata import version
+from typing import TypeVar
 
 import httpx
 from pydantic import ValidationError
@@ -11,14 +12,17 @@ from pydantic import ValidationError
 from stackqual.domain.admission import PATH, Admission
 from stackqual.domain.errors import MachineFaultError, OutageError, StackqualError
 from stackqual.domain.pulls import check_repo_name
+from stackqual.domain.records import Record
 from stackqual.git.mirror import Mirror
 from stackqual.git.packs import PACK_TYPE, PackRequest
 from stackqual.git.program import without_credentials
 from stackqual.git.worker_mirror import WorkerMirror
+from stackqual.services import joining
 from stackqual.settings import Settings
 
 _TIMEOUT = httpx.Timeout(120, connect=10)
 _ADMISSION_SECONDS = 5
+R = TypeVar("R", bound=Record)
 
 
 class Uplink:
@@ -37,9 +41,24 @@ class Uplink:
         self._root = settings.home / "fetched"
 
     def admission(self) -> Admission:
+        admitted = self._ask(PATH, Admission)
+        if (theirs := admitted.version) != (mine := version("stackqual")):
+            raise StackqualError(
+                f"This worker is stackqual {mine} and the service is {theirs}; install that here."
+            )
+        return admitted
+
+    def stores(self, blob: str) -> joining.Stores:
+        return self._ask(f"{joining.PATH}?blob={blob}", joining.Stores)
+
+    def mirror(self, repo: str) -> Mirror:
+        path = self._root / f"{check_repo_name(repo).lower()}.git"
+        return WorkerMirror(path, partial(self._download, repo))
+
+    def _ask(self, path: str, answer: type[R]) -> R:
         headers = {"Authorization": f"Bearer {self._secret}"}
         with self._reaching():
-            response = httpx.get(self._url + PATH, headers=headers, timeout=_ADMISSION_SECONDS)
+            response = httpx.get(self._url + path, headers=headers, timeout=_ADMISSION_SECONDS)
         if response.status_code in (401, 403):
             what = (
                 "is not known there, or was revoked"
@@ -51,18 +70,9 @@ class Uplink:
                 "`stackqual token create NAME --role worker` makes a worker's."
             )
         try:
-            admitted = Admission.model_validate_json(response.content)
+            return answer.model_validate_json(response.content)
         except ValidationError:
             raise self._refusal(response) from None
-        if (theirs := admitted.version) != (mine := version("stackqual")):
-            raise StackqualError(
-                f"This worker is stackqual {mine} and the service is {theirs}; install that here."
-            )
-        return admitted
-
-    def mirror(self, repo: str) -> Mirror:
-        path = self._root / f"{check_repo_name(repo).lower()}.git"
-        return WorkerMirror(path, partial(self._download, repo))
 
     def _download(self, repo: str, request: PackRequest) -> Generator[bytes]:
         url, auth = f"{self._url}/{repo}.git/trees", ("worker", self._secret)

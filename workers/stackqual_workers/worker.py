@@ -6,15 +6,18 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from stackqual.domain.errors import MachineFaultError, StackqualError
+from stackqual.domain.errors import MachineFaultError, MismatchError, StackqualError
 from stackqual.domain.placement import Post
-from stackqual.domain.wording import counted, listed
+from stackqual.domain.wording import counted, listed, sentence
 from stackqual.services.context import Context, TaskName
+from stackqual.services.joining import check_stores
 from stackqual.services.workers import report
 from stackqual.settings import Settings
 from stackqual.store.workers import REPORT_SECONDS
 from stackqual_workers.broker import connect
+from stackqual_workers.executors.survey import of_the_worker
 from stackqual_workers.lifetime import TICK_SECONDS, Signals, once_the_database_answers, show_life
+from stackqual_workers.machine import Machine
 from stackqual_workers.member import Member, member
 from stackqual_workers.sandbox import Confinement, confinement
 from stackqual_workers.uplink import Uplink
@@ -35,6 +38,7 @@ def _run(
     with Context(settings, worker=True) as context:
         uplink = Uplink(settings)
         repo = uplink.admission().repo
+        check_stores(context, uplink.stores)
         with member(context, confined, post=Post.WORKER, mirror=uplink.mirror, repo=repo) as me:
             refusals: list[StackqualError] = []
 
@@ -50,6 +54,7 @@ def _run(
                 except StackqualError as error:
                     refusals.append(error)
 
+            _try_fingerprint(me.machine)
             check_in()
             me.crew.take_on(TaskName.WORK, me.loop.work, threads=settings.slots)
             connect(context, me.crew, [TaskName.WORK])
@@ -61,6 +66,21 @@ def _run(
             if refusals:
                 raise refusals[0]
             _drain(context, me, signals)
+
+
+def _try_fingerprint(machine: Machine) -> None:
+    """Otherwise a mistake in it shows only as jobs that are declined."""
+    try:
+        first, second = of_the_worker(machine), of_the_worker(machine)
+    except MismatchError as error:
+        log.warning("%s It declines every job until that works.", sentence(str(error)))
+        return
+    if first != second:
+        log.warning("The fingerprint differs from run to run, so this worker can finish no job.")
+    elif first and not first[0].lines:
+        log.warning("The fingerprint command prints nothing, so it tells no machines apart.")
+    elif first:
+        log.info("Its fingerprint begins: %s", first[0].lines[0])
 
 
 def _introduce(me: Member, confined: Confinement) -> None:

@@ -50,10 +50,8 @@ class Database:
         self._backend: Sqlite | Postgres
         if isinstance(location, Path):
             self._backend = Sqlite(location)
-        elif worker:
-            self._backend = Postgres(location, idle_seconds or 5, kept=1, most=4)
         else:
-            self._backend = Postgres(location, idle_seconds or 60, kept=10, most=20)
+            self._backend = Postgres(location, idle_seconds or (5 if worker else 60), worker=worker)
         self.engine, self.name = self._backend.engine, self._backend.name
         # Threads queue here: SQLite's own waiting sleeps, and PostgreSQL's takes a connection.
         self._turn = threading.Lock()
@@ -115,9 +113,10 @@ class Database:
         try:
             with self._backend.opening():
                 with self.engine.connect() as connection:
-                    found = self._schema(connection)
-                if found == SCHEMA:
-                    return found
+                    if (found := self._schema(connection)) == SCHEMA:
+                        if isinstance(self._backend, Postgres):
+                            self._backend.try_rights(connection)
+                        return found
                 if not may_migrate:
                     has = f"the older schema {found}" if found else "no tables yet"
                     raise StackqualError(f"{self.name} has {has}; run `stackqual migrate` first.")
@@ -149,8 +148,12 @@ def migrate(location: Path | str) -> str | None:
 
 
 def _upgrade(connection: Connection) -> None:
+    upgrade_to(connection, "head")
+
+
+def upgrade_to(connection: Connection, revision: str) -> None:
     from alembic import command, config
 
     settings = config.Config(attributes={"connection": connection})
     settings.set_main_option("script_location", str(resource("migrations")).replace("%", "%%"))
-    command.upgrade(settings, "head")
+    command.upgrade(settings, revision)

@@ -1,8 +1,9 @@
 """What is particular to PostgreSQL, whose clients may be paused, cut off or restarted under."""
 
+import re
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, make_url, text
@@ -36,6 +37,12 @@ _CARRIED_ON = "8s2b"
 """SQLAlchemy's code for the use of a transaction whose connection is known to be lost."""
 _PASSING = ("08", "25006", "25P03", "40", "53", _LOCK_TIMED_OUT, "57", "58")
 """Lost, read-only, ended as idle, deadlocked, out of room, kept waiting, shut down, I/O."""
+_DENIED = "42501"
+_TURNED_AWAY = re.compile(
+    "authentication failed|no password supplied|does not exist|pg_hba.conf"
+    "|not permitted to log in|permission denied for database"
+)
+"""A failure to connect has no code. What a server says in another language is waited for."""
 
 _TAKE_TURN = text(f"SELECT pg_advisory_xact_lock({_TURN})")
 _BE_PATIENT = text(
@@ -69,11 +76,18 @@ def parse_url(given: str) -> URL:
 
 
 class Postgres:
-    def __init__(self, given: str, idle_seconds: float, kept: int, most: int) -> None:
+    def __init__(self, given: str, idle_seconds: float, *, worker: bool) -> None:
+        kept, most = (1, 4) if worker else (10, 20)
+        self._own_table = "leases" if worker else "tokens"
         url = parse_url(given)
         place = f"{url.host or 'this machine'}{f':{url.port}' if url.port else ''}"
         self.name = f"PostgreSQL's database {url.database or url.username} at {place}"
         self._idle_seconds = idle_seconds
+        self._rights_advice = (
+            f"On the service's machine, run `stackqual migrate --worker-role {url.username}`."
+            if worker
+            else "STACKQUAL_DATABASE_URL must name the role that owns it, not the workers'."
+        )
         try:
             self.engine = create_engine(
                 url,
@@ -119,11 +133,27 @@ class Postgres:
             return None
         if _state(error) == _LOCK_TIMED_OUT:
             self._end_stalled()  # It may hold a row, and not the turn.
-        cause = str(error.orig).partition("\n")[0].rpartition("failed: ")[2]
-        return f"The database is unavailable: {' '.join(cause.split()).rstrip('.')}."
+        return f"The database is unavailable: {_cause(error)}."
 
-    def opening(self) -> AbstractContextManager[None]:
-        return nullcontext()
+    @contextmanager
+    def opening(self) -> Iterator[None]:
+        """At the start, to be turned away is a mistake in the settings, which no waiting mends."""
+        try:
+            yield
+        except DBAPIError as error:
+            if _state(error) == _DENIED:
+                advice = self._rights_advice
+            elif error.statement is None and _TURNED_AWAY.search(_cause(error)):
+                advice = "Check STACKQUAL_DATABASE_URL."
+            else:
+                raise
+            raise StackqualError(
+                f"{self.name} cannot be opened: {_cause(error)}. {advice}"
+            ) from error
+
+    def try_rights(self, connection: Connection) -> None:
+        """Or the role's lack would show only in the midst of some later work."""
+        connection.execute(text(f"SELECT 1 FROM {self._own_table} LIMIT 0"))
 
     @contextmanager
     def migrating(self) -> Iterator[Connection]:
@@ -201,6 +231,11 @@ def _refuse_if_failed(connection: Connection) -> None:
     if driver.info.transaction_status.name == "INERROR":
         driver.rollback()
         raise InvalidRequestError("A statement failed, so nothing of the transaction is stored.")
+
+
+def _cause(error: DBAPIError) -> str:
+    said = str(error.orig).partition("\n")[0].rpartition("failed: ")[2]
+    return " ".join(said.removeprefix("FATAL:").split()).rstrip(".")
 
 
 def _state(error: DBAPIError) -> str:

@@ -1,5 +1,6 @@
 """Copies the database's snapshot first. Mirrors and blobs only grow, so they hold all it names."""
 
+import json
 import logging
 import shutil
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from stackqual.domain.errors import MachineFaultError, StackqualError
 from stackqual.domain.wording import listed
@@ -19,9 +21,10 @@ from stackqual.store.blobs import digest_of
 from stackqual.store.columns import now
 from stackqual.store.database import SCHEMA
 from stackqual.store.dump import dump
-from stackqual.store.tables import PullRow, QualificationRow, RepositoryRow
+from stackqual.store.tables import ObservationRow, PullRow, QualificationRow, RepositoryRow
 
 BLOBS_AT_ONCE = 8
+_SAMPLED = 100_000
 
 log = logging.getLogger(__name__)
 
@@ -36,10 +39,12 @@ def back_up(
             made_at = now()
             with context.database.read(patient=True) as session:
                 rows = dump(session, folder / DATABASE)
+                named = _some_named_blobs(session)
             mirrors = mirrors_in(context.settings.home)
             for name in mirrors:
                 archive(context.mirror(name), folder / MIRRORS / name)
             blobs = _copy_blobs(context, folder / BLOBS)
+        _check_blobs(context, named, blobs)
         contents = Contents(
             made_at=made_at,
             version=version("stackqual"),
@@ -78,6 +83,23 @@ def _check_home(context: Context) -> None:
         raise StackqualError(
             f"{home} has no mirror of {listed(lacking)}. Run this in the service's home folder."
         )
+
+
+def _some_named_blobs(session: Session) -> set[str]:
+    contents = session.scalars(select(ObservationRow.observation).limit(_SAMPLED))
+    return {blob for one in contents for blob in json.loads(one).get("blobs", {}).values()}
+
+
+def _check_blobs(context: Context, named: set[str], copied: list[Path]) -> None:
+    """With the wrong store too, the backup would look whole."""
+    lacking = named.difference(path.name for path in copied)
+    if named and lacking == named:
+        raise StackqualError(
+            f"{context.blobs} has none of this database's logs and outputs. "
+            "Run this with the service's STACKQUAL_BLOB_URL."
+        )
+    if lacking:
+        log.warning("%s lacks some blobs, such as %s.", context.blobs, min(lacking))
 
 
 def _make_room(folder: Path) -> None:

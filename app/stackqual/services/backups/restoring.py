@@ -17,7 +17,7 @@ from stackqual.services.sweep import clear_up_after
 from stackqual.services.upkeep_turn import upkeep_turn
 from stackqual.settings import Settings
 from stackqual.store import outbox
-from stackqual.store.dump import filled_tables, load
+from stackqual.store.dump import filled_tables, load, upgraded
 from stackqual.store.qualifications import SERVICE, UNSETTLED
 from stackqual.store.tables import LeaseRow, PullRow, QualificationRow
 from stackqual.store.tables.outbox import ReportRow
@@ -40,9 +40,12 @@ def restore(settings: Settings, folder: Path) -> Contents:
         try:
             for name in contents.mirrors:
                 unarchive(folder / MIRRORS / name, context.mirror(name))
-            with context.database.write(patient=True) as session:
+            with (
+                upgraded(folder / DATABASE, contents.schema_revision, settings.home) as rows,
+                context.database.write(patient=True) as session,
+            ):
                 _check_database(context, session)
-                load(session, folder / DATABASE)
+                load(session, rows)
                 _doubt_reports(session)
                 session.execute(delete(PulseRow))
                 processes = _processes(session)

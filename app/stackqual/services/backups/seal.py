@@ -9,8 +9,8 @@ from pydantic import ValidationError
 
 from stackqual.domain.errors import StackqualError
 from stackqual.domain.records import Record
+from stackqual.store import database
 from stackqual.store.blobs import digest_of
-from stackqual.store.database import SCHEMA
 
 DATABASE, MIRRORS, BLOBS = "database", "mirrors", "blobs"
 _SEAL, _SUMS = "backup.json", "SHA256SUMS"
@@ -48,11 +48,10 @@ def verified(folder: Path) -> tuple[Contents, list[Path]]:
     """Its contents and its blobs, once every file has been read and found whole."""
     sealed = _read_seal(folder)
     made = sealed.contents
-    if made.schema_revision != SCHEMA:
-        age = "a newer" if made.schema_revision > SCHEMA else "an older"
+    if made.schema_revision > database.SCHEMA:
         raise StackqualError(
-            f"{folder} was made by {age} stackqual ({made.version}, schema "
-            f"{made.schema_revision}; this one has {SCHEMA}). Restore it with that version."
+            f"{folder} was made by a newer stackqual ({made.version}, schema "
+            f"{made.schema_revision}; this one has {database.SCHEMA}). Upgrade to restore it."
         )
     _check(folder, _SUMS, sealed.checksums)
     sums = {name: sha for sha, name in _LINE.findall((folder / _SUMS).read_text())}

@@ -17,6 +17,7 @@ from sqlalchemy import ColumnElement, delete, func, select
 from sqlalchemy.orm import InstrumentedAttribute
 
 from stackqual.services.context import Context
+from stackqual.services.deployment import check_blobs_were_moved
 from stackqual.services.retention import observations
 from stackqual.services.retention.history import History
 from stackqual.services.retention.needs import Needs
@@ -56,6 +57,7 @@ class Collected:
 def collect(
     context: Context, *, dry_run: bool = False, waiting: Callable[[], object] = lambda: None
 ) -> Collected:
+    check_blobs_were_moved(context.settings)
     with upkeep_turn(context, waiting):
         collection = _Collection(context, dry_run)
         collection.history()
