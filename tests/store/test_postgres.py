@@ -65,7 +65,7 @@ def test_a_url_that_cannot_be_used_is_explained_without_its_password(given, kind
 
 
 def test_a_database_that_is_missing_or_in_another_encoding_is_named(postgres):
-    with pytest.raises(DatabaseFaultError, match='database "absent" does not exist'):
+    with pytest.raises(StackqualError, match='database "absent" does not exist'):
         Database(postgres.url("absent"))
     with pytest.raises(StackqualError, match="is in LATIN1; create one in UTF8"):
         Database(postgres.new_database("TEMPLATE template0 ENCODING LATIN1"))

@@ -8,14 +8,21 @@ from stackqual.store import database
 from tests.support import once
 from tests.support.schema import upgrade
 
+_LONGEST = ("tests/demo/test_demo.py", "tests/fleet/test_faults.py", "tests/fleet/test_compose.py")
+
 
 def pytest_configure():
+    gc.set_threshold(50_000)  # as the command line does
     once.remember()
+
+
+def pytest_collection_modifyitems(items):
+    """Begun last, a long test would leave the other cores idle."""
+    items.sort(key=lambda item: not item.nodeid.startswith(_LONGEST))
 
 
 def pytest_collection_finish():
     gc.freeze()  # Collections would walk every module and test, again and again.
-    gc.set_threshold(50_000)  # as the command line does
 
 
 @pytest.fixture(autouse=True)
