@@ -52,6 +52,7 @@ def test_bash_completes_commands_and_branches(clone):
         ("check --repo widgets --policy ", []),  # The shell then offers files.
         ("check --repo /nowhere ", []),
         ("chek x", []),
+        ("--version x", []),
     ],
 )
 def test_what_is_offered(clone, typed, offered, monkeypatch, capsys):

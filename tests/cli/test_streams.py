@@ -58,6 +58,7 @@ def test_a_file_gets_no_escape_even_where_colour_is_forced(failing, tmp_path):
     fork(["check"], failing.path, variables(failing, FORCE_COLOR="1"), streams).join()
     written = (tmp_path / "out").read_text()
     assert ("\x1b" in written, written.endswith("Verdict: FAIL\n")) == (False, True)
+    assert " \n" not in written + failing.run("stack").stdout
 
 
 @pytest.mark.parametrize(("arguments", "code"), [(["check"], 1), (["--help"], 0), (["chek"], 2)])

@@ -74,8 +74,8 @@ class _Program(Group):
         return {heading: {n: leaves[n] for n in names} for heading, names in SECTIONS.items()}
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(context: typer.Context, asked: bool) -> None:
+    if asked and not context.resilient_parsing:
         from importlib.metadata import version
 
         print(f"{PROGRAM} {version('stackqual')}")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from stackqual.cli.options import FAIL, PASS, Home, Json
-from stackqual.cli.terminal import console, plain, print_json
+from stackqual.cli.terminal import Trimmed, console, plain, print_json
 from stackqual.domain.errors import StackqualError
 
 if TYPE_CHECKING:
@@ -55,4 +55,4 @@ def _print(diagnoses: list["Diagnosis"]) -> None:
         if one.next_step:
             text += plain(f"\nNext: {one.next_step}", "bold")
         table.add_row(plain(one.status, _STYLES[one.status]), plain(one.subject), text)
-    console().print(table)
+    console().print(Trimmed(table))

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from stackqual.cli.terminal import plain
+from stackqual.cli.terminal import Trimmed, plain
 from stackqual.domain.cases import Showing
 from stackqual.domain.pasting import command_line
 from stackqual.services.bisect import Bisection, Step
@@ -48,7 +48,7 @@ def print_reproduction(console: Console, result: Reproduction) -> None:
     lines = [Text()]
     if result.folder:
         console.print()
-        console.print(table)
+        console.print(Trimmed(table))
         lines.append(plain(f"Each run's files are in a folder of its name in {result.folder}"))
         runs = sorted(result.runs, key=lambda run: (run.side != "candidate", run.status == "ok"))
         if (script := Path(runs[0].folder, "run.sh")).exists():

@@ -17,7 +17,6 @@ from stackqual.cli.streams import outlive_readers
 from stackqual.cli.terminal import complain
 from stackqual.domain.errors import MachineFaultError, StackqualError
 
-__all__ = ["app", "main"]
 log = logging.getLogger(__name__)
 
 

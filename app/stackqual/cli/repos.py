@@ -43,7 +43,10 @@ def add(
     say(f"Registered {row.name}; its default branch is {row.default_branch}.")
     if row.private:
         say("It is private: only those who may read it see its pages, API and logs.")
-    say("Send its pull_request and push webhooks to /webhooks/github on `stackqual serve`.")
+    if context.github:
+        say("`stackqual serve` now follows its pulls; `stackqual doctor` checks the set-up.")
+    else:
+        say("Send its pull_request and push webhooks to /webhooks/github on `stackqual serve`.")
 
 
 def list_(as_json: Json = False, home: Home = None) -> None:

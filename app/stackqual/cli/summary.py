@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from stackqual.cli.labels import badge, short_name
-from stackqual.cli.terminal import plain
+from stackqual.cli.terminal import Trimmed, plain
 from stackqual.domain.document import Qualification
 from stackqual.domain.pasting import command_line, options
 from stackqual.domain.reasons import Code, Reason
@@ -225,12 +225,12 @@ def _print_reasons(console: Console, reasons: Sequence[Reason], notes: Sequence[
         console.print(_indented(Text.assemble(("Next: ", "cyan"), plain(reason.next_step))))
 
 
-def _layers(documents: Sequence[Qualification]) -> Table:
+def _layers(documents: Sequence[Qualification]) -> Trimmed:
     table = _grid(columns=3)
     for document in documents:
         name = plain(short_name(document.pull), "bold")
         table.add_row(name, badge(document.verdict or document.state), plain(document.title))
-    return table
+    return Trimmed(table)
 
 
 def _heading(stack: Stack) -> Text:
@@ -253,5 +253,5 @@ def _grid(columns: int = 2) -> Table:
     return table
 
 
-def _indented(content: RenderableType) -> Padding:
-    return Padding(content, (0, 0, 0, 2), expand=False)
+def _indented(content: RenderableType) -> Trimmed:
+    return Trimmed(Padding(content, (0, 0, 0, 2), expand=False))

@@ -4,8 +4,9 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from rich.console import Console
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.text import Text
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -28,6 +29,19 @@ def console(*, stderr: bool = False) -> Console:
 
 def plain(text: str, style: str = "") -> Text:
     return Text(_CONTROL.sub(lambda match: ascii(match[0])[1:-1], text), style)
+
+
+@dataclass(frozen=True)
+class Trimmed:
+    """A table without the spaces that Rich fills its lines with."""
+
+    content: RenderableType
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for line in console.render_lines(self.content, options, pad=False):
+            text = Text.assemble(*((part.text, part.style or "") for part in line), no_wrap=True)
+            text.rstrip()
+            yield text
 
 
 def say(message: str) -> None:
@@ -59,4 +73,4 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], if_empty
     table = Table(*(Column(name, overflow="fold") for name in headings), box=None, pad_edge=False)
     for row in rows:
         table.add_row(*map(plain, row))
-    console().print(table)
+    console().print(Trimmed(table))

@@ -74,7 +74,7 @@ def backup(
 
     with open_context(home) as context:
         contents = back_up(context, folder, _say_waiting)
-    print_lines(f"Backed up {_described(contents)} to {folder}.")
+    print_lines(f"Backed up {_described(contents)} from {context.database.name} to {folder}.")
 
 
 def restore(
@@ -88,9 +88,12 @@ def restore(
     """
     from stackqual.services.backups import restoring
 
-    contents = restoring.restore(command_settings(home), folder)
+    settings = command_settings(home)
+    contents = restoring.restore(settings, folder)
     print_lines(f"Restored {_described(contents)}, as of {contents.made_at:%Y-%m-%d %H:%M} UTC.")
     print_lines("Work that was running resumes when the service starts.")
+    if settings.database_url:
+        print_lines("Before a fleet's workers start, run `stackqual migrate --worker-role NAME`.")
 
 
 def _described(contents: "Contents") -> str:
