@@ -87,7 +87,7 @@ def test_new_tests_are_tried_without_the_change(project):
     [
         (GATE.replace("{output}", ""), "needs a report"),
         (GATE + 'reports = ["*.xml"]', "has both"),
-        (GATE.replace("suite", "suite {changed}"), "run the whole suite"),
+        (GATE.replace("suite", "suite {changed}"), "where it has no value"),
     ],
 )
 def test_mistakes_in_the_policy(policy, words):

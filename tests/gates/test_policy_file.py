@@ -89,6 +89,7 @@ NUMERICAL = GATE.replace('"corpus"\ncorpus', '"numerical"\ncorpus') + 'format = 
         (GATE + "jobs = true", "gates.g.jobs should be a whole number"),
         (GATE + 'memory = "8Gbit"', "gates.g.memory should be a size"),
         (GATE + 'env = { "A B" = 1 }', "gates.g.env.'A B' needs a name of letters"),
+        (f"```toml\n{GATE}```", "Take out the Markdown fence."),
         (GATE + "stage = full", "Text goes in quotes."),
         (GATE + "stage: full", "Write key = value"),
         (GATE + r'paths = "src\wmma"', "(at line 7, column 15). Write paths with /"),

@@ -17,7 +17,7 @@ from stackqual.gates.registry import KINDS
 ROOT = Path(__file__).parents[2]
 SCHEMA = json.loads((ROOT / "docs/policy.schema.json").read_text())
 VALIDATOR = Draft7Validator(SCHEMA)
-TABLES = [SCHEMA, *(table for table in SCHEMA["definitions"].values() if "properties" in table)]
+TABLES = [SCHEMA, *(table for table in SCHEMA["definitions"].values() if "title" in table)]
 KEYS = sorted({key for table in TABLES for key in table["properties"]})
 FILES = [*sorted(ROOT.glob("examples/*/stackqual.toml")), *ROOT.glob("app/**/main/stackqual.toml")]
 VALUES = [

@@ -139,3 +139,10 @@ def test_a_missing_runner_or_tool_is_the_machines_fault(ran):
     with pytest.raises(MachineFaultError, match="pytest is not installed"):
         ran("", 1, log="/usr/bin/python3: No module named pytest\n")
     assert ran(lit("bin/llc"), 1).message == "1 test failed"
+
+
+def test_an_old_failure_does_not_hide_what_nextest_left_unrun(ran):
+    log = "warning: 3/4 tests were not run due to test failure (run with --no-fail-fast)"
+    whole, stopped = ran(suite(A, OLD), 100), ran(suite(A, OLD), 100, log)
+    assert codes(whole, whole) == []
+    assert codes(stopped, stopped) == ["baseline_broken"]

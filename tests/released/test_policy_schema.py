@@ -19,7 +19,7 @@ def forms(schema, node):
     """Each form that a value may have, by its type or kind. Classes may be renamed."""
     if "$ref" in node:
         return forms(schema, schema["definitions"][node["$ref"].rpartition("/")[2]])
-    if others := node.get("anyOf") or node.get("oneOf"):
+    if others := [case["then"] for case in node.get("allOf", ())] or node.get("anyOf"):
         return {name: form for other in others for name, form in forms(schema, other).items()}
     if kind := node.get("properties", {}).get("kind"):
         return {f"kind {kind['const']}": node}
@@ -64,7 +64,7 @@ def test_nothing_that_was_released_is_taken_back():
     ("change", "said"),
     [
         (lambda t: t["Build"]["properties"].pop("inputs"), "inputs is gone"),
-        (lambda t: t["Gate"]["oneOf"].pop(0), "no longer takes kind command"),
+        (lambda t: t["Gate"]["allOf"].pop(0), "no longer takes kind command"),
         (lambda t: t["Rule"]["properties"]["scope"]["enum"].pop(), "takes fewer values"),
         (lambda t: t["TestsGate"]["properties"]["stage"].update(default="full"), "another default"),
         (lambda t: t["Build"]["properties"]["memory"].update(default=1), "another default"),

@@ -17,20 +17,20 @@ Key = Sequence[str | int]
 Mistake = tuple[Key, str]
 
 _TABLE = "should be a table, written [like.this] or { key = value }"
-_EMPTY = "is empty; give it a value or leave it out"
 _EXPECTED = {
     "bool_type": "should be true or false, without quotes",
     "dict_type": _TABLE,
     "float_type": "should be a number, without quotes or a unit",
     "int_type": "should be a whole number, without quotes",
     "model_type": _TABLE,
-    "string_too_short": _EMPTY,
+    "string_too_short": "is empty; give it a value",
     "string_type": "should be one string, in quotes",
-    "too_short": _EMPTY,
+    "too_short": "is empty; give it a value or leave it out",
     "tuple_type": "should be a list, written [a, b], or of tables [[like.this]]",
 }
 _PLACE = re.compile(r"line (\d+), column (\d+)\)$")
 _SLIPS = {
+    r"^```": "Take out the Markdown fence.",
     r'"[^"]*\\': "Write paths with /, and a regex in single quotes, where \\ is no escape.",
     r"=\s*(True|False|TRUE|FALSE)\b": "Write true and false in lower case.",
     r"^\s*[\w-]+:": "Write key = value, not key: value.",

@@ -53,14 +53,28 @@ def policy_schema() -> dict[str, Any]:
         keys = {key: gate["properties"][key] for key in kind.policy_keys()}
         keys["kind"] = {"const": name, "description": gate["description"]}
         gate |= {"title": f"{name} gate", "properties": keys}
-    tables["Gate"] = {
-        "description": "One check of the policy. Its `kind` decides its other keys.",
-        "oneOf": [{"$ref": _REFERENCE.format(model=kind.__name__)} for kind in KINDS.values()],
-    }
+    tables["Gate"] = _any_gate()
     tables["Requirement"]["properties"]["kinds"] |= _one_or_more({"enum": list(KINDS)})
     for table in NAMED_TABLES:
         policy["properties"][table]["propertyNames"] = {"pattern": f"^{NAME}$"}
     return {"$schema": _DIALECT, **policy, "title": POLICY_FILE, "definitions": tables}
+
+
+def _any_gate() -> JsonSchemaValue:
+    """With ``oneOf``, an editor would mark the whole gate for one wrong key, and not say which."""
+    kinds = {name: {"$ref": _REFERENCE.format(model=kind.__name__)} for name, kind in KINDS.items()}
+    return {
+        "description": "One check of the policy. Its `kind` decides its other keys.",
+        "type": "object",
+        "required": ["kind"],
+        "allOf": [
+            {"if": {"required": ["kind"], "properties": {"kind": {"const": name}}}, "then": gate}
+            for name, gate in kinds.items()
+        ],
+        "properties": {"kind": {"enum": list(KINDS)}},
+        # This refuses nothing. Taplo completes keys from it, as it does not look into ``then``.
+        "anyOf": [{}, *kinds.values()],
+    }
 
 
 def _one_or_more(one: JsonSchemaValue) -> JsonSchemaValue:
