@@ -23,14 +23,19 @@ def init(
       # Start again in another clone.
       stackqual init --repo ../widgets --force
     """
-    from stackqual.cli.terminal import console, plain
+    from stackqual.cli.terminal import console, plain, say
     from stackqual.domain.pasting import command_line
-    from stackqual.services.starters import write_policy
+    from stackqual.services.starters import EXAMPLE, UnknownProjectError, write_policy
     from stackqual.services.starters.next_steps import next_steps
     from stackqual.services.starters.project import Project
 
     project = Project(repo)
-    written, steps = write_policy(project, force=force), next_steps(project)
+    try:
+        written = write_policy(project, force=force)
+    except UnknownProjectError:
+        say(f"# A first policy. Put in your own commands.\n{EXAMPLE}")
+        raise
+    steps = next_steps(project)
     if project.top != Path.cwd():
         steps.insert(0, ("Go to the project:", [command_line(["cd", str(project.top)])]))
     lines = [plain(f"Wrote {written.path}. A change passes if:", "bold")]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from stackqual.domain.errors import NotFoundError, StackqualError
+from stackqual.domain.errors import StackqualError
 from stackqual.domain.policy import POLICY_FILE
 from stackqual.domain.wording import listed
 from stackqual.resources import resource
@@ -14,14 +14,18 @@ from stackqual.services.starters import cargo, cmake, make, python
 from stackqual.services.starters.project import Project
 from stackqual.services.starters.starter import Starter, toml
 
-_BY_HAND = f"""\
-has no CMakeLists.txt, Makefile, Cargo.toml or pytest tests.
-Write {POLICY_FILE} there with your own commands, as in:
-  [builds.default]
-  run = "./build.sh"
-  [gates.tests]
-  kind = "command"
-  run = "./test.sh\""""
+EXAMPLE = """\
+[builds.default]
+run = "./build.sh"
+
+[gates.tests]
+kind = "command"
+run = "./test.sh"
+"""
+
+
+class UnknownProjectError(StackqualError):
+    """Its policy must be written by hand, from ``EXAMPLE``."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,10 @@ def write_policy(project: Project, *, force: bool) -> Written:
     starters = [*cmake.starters(project), *cargo.starters(project), *python.starters(project)]
     starters[:0] = make.starters(project, starters)
     if not starters:
-        raise NotFoundError(f"{project.top} {_BY_HAND}")
+        raise UnknownProjectError(
+            f"{project.top} has no CMakeLists.txt, Makefile, Cargo.toml or pytest tests; "
+            f"write {POLICY_FILE} there by hand, as above."
+        )
     content = _rendered(starters).encode()
     try:
         path.unlink(missing_ok=True)  # A link is replaced, not written through.

@@ -86,4 +86,6 @@ def _runner(folder: Path) -> tuple[str, list[str]]:
 
 def _has_pytest(python: str) -> bool:
     asking = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('pytest'))"
-    return subprocess.run([python, "-c", asking], cwd="/", capture_output=True).returncode == 0
+    # As a gate's command would, with no PYTHONPATH.
+    done = subprocess.run([python, "-E", "-c", asking], cwd="/", capture_output=True)
+    return done.returncode == 0

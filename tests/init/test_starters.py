@@ -1,0 +1,144 @@
+"""Each starter policy, with the real tool, on a harmless change and on harmful ones."""
+
+import os
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+from tests.support.programs import program
+from tests.support.sandbox import sandboxed_if_possible
+
+ADD = "int add(int a, int b) { return a + b; }\n"
+SUBTRACT = ADD.replace("+", "-")
+TEST = "#include <assert.h>\nint add(int, int);\nint main(void) { assert(add(2, 3) == 5); }\n"
+CMAKE = """\
+cmake_minimum_required(VERSION 3.21)
+project(calc C)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+add_library(calc calc.c)
+option(CALC_BUILD_TESTS "Build the tests" OFF)
+if(CALC_BUILD_TESTS)
+  enable_testing()
+  add_executable(adds adds.c)
+  target_link_libraries(adds calc)
+  add_test(NAME adds COMMAND adds)
+endif()
+"""
+MAKE = "adds: adds.c calc.c\n\tcc -o adds adds.c calc.c\n"
+RUST = (
+    "pub fn add(a: u8, b: u8) -> u8 { a + b }\n#[test]\nfn adds() { assert_eq!(add(2, 3), 5); }\n"
+)
+PYTHON = {
+    "pyproject.toml": '[project]\nname = "calc"\nversion = "1"\n',
+    "src/calc/__init__.py": "",
+    "src/calc/sums.py": "def add(a, b):\n    return a + b\n",
+    "tests/test_sums.py": "from calc.sums import add\ndef test_add(): assert add(2, 3) == 5\n",
+}
+EDITABLE = """\
+import sys
+from importlib.machinery import PathFinder
+
+class Finder:
+    def find_spec(name, path, target=None):
+        if name.startswith("calc"):
+            return PathFinder.find_spec(name, [SOURCE + "/calc" * ("." in name)])
+
+sys.meta_path.append(Finder)
+"""
+
+
+@pytest.fixture(autouse=True)
+def _sandboxed(project):
+    project.env |= sandboxed_if_possible()
+
+
+def adopt(project, files):
+    project.commit(files)
+    done = project.run("init")
+    assert done.returncode == 0, done.stderr
+    project.commit({}, "Add a policy")
+    return done.stdout
+
+
+def test_cmake_tests_behind_an_option_run_with_their_asserts(project):
+    program("cmake", "cmake")
+    adopt(project, {"CMakeLists.txt": CMAKE, "calc.c": ADD, "adds.c": TEST})
+    project.branch("good", {"calc.c": f"// Sums.\n{ADD}"})
+    assert project.check().exit == 0
+    project.branch("bad", {"calc.c": SUBTRACT}, "good")
+    document = project.check()
+    assert (document.exit, document.counts("ctest")) == (1, {"regressed": 1})
+
+
+def test_cmake_with_no_tests_says_so_and_runs_the_first_that_is_added(project):
+    program("cmake", "cmake")
+    empty = "cmake_minimum_required(VERSION 3.21)\nproject(calc NONE)\n"
+    assert "only that it builds" in adopt(project, {"CMakeLists.txt": empty})
+    project.branch("good", {"README": "Calc\n"})
+    assert project.check().exit == 0
+    failing = f"{empty}enable_testing()\nadd_test(NAME no COMMAND false)\n"
+    project.branch("bad", {"CMakeLists.txt": failing})
+    assert project.check().codes == ["gate_failed"]
+
+
+def test_make_runs_the_tests_whatever_looks_up_to_date(project):
+    adopt(project, {"Makefile": f"{MAKE}test: adds\n\t./adds\n", "calc.c": ADD, "adds.c": TEST})
+    project.branch("good", {"calc.c": f"// Sums.\n{ADD}"})
+    assert project.check().exit == 0
+    for files in (
+        {"calc.c": SUBTRACT, "test/notes": "A folder is newer than its target.\n"},
+        {"Makefile": f"{MAKE}.PHONY: test\n"},
+    ):
+        project.branch("bad", files)
+        assert project.check().codes == ["gate_failed"]
+
+
+def test_make_with_no_tests_fails_a_broken_build_beside_a_committed_program(project):
+    said = adopt(
+        project, {"Makefile": MAKE.replace("adds:", "z adds:"), "calc.c": ADD, "adds.c": TEST}
+    )
+    assert "only that it builds" in said
+    project.branch("good", {"calc.c": f"// Sums.\n{ADD}"})
+    assert project.check().exit == 0
+    project.branch("bad", {"calc.c": "int add(\n", "z": "#!/bin/sh\n"})
+    assert project.check().codes == ["build_failed"]
+
+
+def test_cargo(project):
+    program("cargo", "cargo")
+    manifest = '[package]\nname = "calc"\nversion = "0.1.0"\n[lib]\ndoctest = false\n'
+    adopt(project, {"Cargo.toml": manifest, "src/lib.rs": RUST})
+    project.branch("good", {"src/lib.rs": f"// Sums.\n{RUST}"})
+    assert project.check().exit == 0
+    project.branch("bad", {"src/lib.rs": RUST.replace("a + b", "a * b")})
+    document = project.check()
+    assert document.codes == ["gate_failed"]
+    assert "adds" in document.message
+
+
+def test_pytest_never_tests_the_work_tree_that_is_installed_as_editable(project, tmp_path):
+    venv.create(env := tmp_path / "env", symlinks=True)
+    packages = Path(sysconfig.get_path("purelib", "venv", {"base": env}))
+    # As setuptools does it: a hook that finds whatever the import path does not have.
+    (packages / "editable.py").write_text(f"SOURCE = {str(project.path / 'src')!r}\n{EDITABLE}")
+    (packages / "calc.pth").write_text(f"{Path(pytest.__file__).parents[1]}\nimport editable\n")
+    project.env |= {
+        "PATH": f"{env / 'bin'}:{os.environ['PATH']}",
+        "STACKQUAL_SANDBOX": "off",  # It would hide the work tree.
+        "STACKQUAL_PASS_ENV": "PYTEST_DISABLE_PLUGIN_AUTOLOAD",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    }
+    adopt(project, PYTHON)
+    project.branch("good", {"src/calc/__init__.py": '"""Sums."""\n'})
+    project.branch("wrong", {"src/calc/sums.py": "def add(a, b):\n    return a - b\n"})
+    project.branch("gone", {"src/calc/sums.py": None})
+    project.git("checkout", "-q", "main")
+    assert project.check("good").exit == 0
+    assert project.check("wrong").counts("pytest") == {"regressed": 1}
+    document = project.check("gone")
+    assert document.exit == 1
+    assert f"outside the pull: {project.path}/src/calc/sums.py" in document.message
