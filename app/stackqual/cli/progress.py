@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 
 from rich.live import Live
@@ -20,10 +21,13 @@ _QUIET = (Outcome.NOT_APPLICABLE, Outcome.NOT_RUN)
 def follow(look: Callable[[], list[Progress]], advanced: threading.Event) -> list[Qualification]:
     """Return the documents once all have settled."""
     errors, told = console(stderr=True), set[str]()
+    costs = deque([0.0], maxlen=2)  # The first look is slow only because it compiles its queries.
     with Live(console=errors, transient=True, auto_refresh=False) as live:
         while True:
             advanced.clear()
+            began = time.thread_time()
             layers = look()
+            costs.append(time.thread_time() - began)
             if errors.is_terminal:
                 live.update(_bars(layers), refresh=True)
             else:
@@ -33,7 +37,8 @@ def follow(look: Callable[[], list[Progress]], advanced: threading.Event) -> lis
                         errors.print(plain(line), soft_wrap=True)
             if all(layer.document.state.settled for layer in layers):
                 return [layer.document for layer in layers]
-            time.sleep(0.03)  # Judgements come in bursts.
+            # Judgements come in bursts, and looking at many pulls must not slow the work.
+            time.sleep(min(1, max(0.03, 10 * min(costs))))
             advanced.wait(0.5 if errors.is_terminal else 1)
 
 
