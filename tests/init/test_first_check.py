@@ -1,15 +1,39 @@
 """The stumbles of a first ``check``."""
 
+from pathlib import Path
+
+import pytest
+
+from stackqual.domain.errors import StackqualError
+from stackqual.services.check import chain_inputs
+from stackqual.services.context import Context
+from stackqual.services.local import LocalStacks
+from stackqual.settings import Settings
+
 POLICY = '[gates.fine]\nkind = "command"\nrun = "test ! -e broken"\n'
+OWN = Path("stackqual.toml")
+pytestmark = pytest.mark.sqlite
 
 
-def refusal(project, *arguments):
-    done = project.run("check", *arguments)
-    assert done.returncode == 2
-    return done.stderr
+@pytest.fixture(autouse=True)
+def _in_the_project(project, monkeypatch):
+    monkeypatch.chdir(project.path)
 
 
-def test_from_no_policy_to_the_targets(project):
+def notes(project, branch=None, policy=None):
+    """All that ``check`` does before it runs anything."""
+    with Context(Settings(home=project.home)) as context:
+        chain = chain_inputs(LocalStacks(context, Path(), wanted=branch), policy)
+    return [note.code for note in chain[-1].stack.notes]
+
+
+def refusal(project, branch=None):
+    with pytest.raises(StackqualError) as raised:
+        notes(project, branch)
+    return str(raised.value)
+
+
+def test_from_no_policy_to_the_targets(project, caplog):
     project.commit({"a": "a\n"})
     project.git("branch", "-m", "master")
     project.git("branch", "old")
@@ -19,14 +43,12 @@ def test_from_no_policy_to_the_targets(project):
 
     (project.path / "stackqual.toml").write_text(POLICY)
     assert "add --policy stackqual.toml" in refusal(project)
-    tried = project.run("check", "--policy", "stackqual.toml")
-    assert tried.returncode == 0
-    assert "own_policy" not in tried.stdout
-    assert "uncommitted" not in tried.stderr
+    assert notes(project, policy=OWN) == []
+    assert "uncommitted" not in caplog.text
 
     project.commit({})
     assert "add --policy stackqual.toml" in refusal(project)
-    assert project.check("--policy", "stackqual.toml").notes == ["own_policy"]
+    assert notes(project, policy=OWN) == ["own_policy"]
     project.git("checkout", "-q", "master")
     assert "Merge it into master" in refusal(project, "work")
 
@@ -51,7 +73,7 @@ def test_a_policy_that_is_misnamed_or_repaired_only_in_the_work_tree(project):
     assert "A repair counts once it is on main" in said
 
 
-def test_uncommitted_changes_are_named_and_left_alone(project, tmp_path):
+def test_uncommitted_changes_are_named_and_left_alone(project, tmp_path, caplog):
     project.commit({"stackqual.toml": POLICY, "a": "a\n"})
     project.branch("other", {"c": "c\n"})
     project.branch("work", {"b": "b\n"})
@@ -66,4 +88,5 @@ def test_uncommitted_changes_are_named_and_left_alone(project, tmp_path):
     assert done.returncode == 0
     assert "without your uncommitted changes to a and broken." in done.stderr
     assert (project.path / ".git/index").read_bytes() == index
-    assert "uncommitted" not in project.run("check", "other").stderr
+    notes(project, "other")
+    assert "uncommitted" not in caplog.text

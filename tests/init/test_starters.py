@@ -1,12 +1,15 @@
 """Each starter policy, with the real tool, on a harmless change and on harmful ones."""
 
 import os
+import re
 import sysconfig
 import venv
 from pathlib import Path
 
 import pytest
 
+from stackqual.services.starters import write_policy
+from stackqual.services.starters.project import Project
 from tests.support.programs import program
 from tests.support.sandbox import sandboxed_if_possible
 
@@ -28,7 +31,7 @@ if(CALC_BUILD_TESTS)
   add_test(NAME adds COMMAND adds)
 endif()
 """
-MAKE = "adds: adds.c calc.c\n\tcc -o adds adds.c calc.c\n"
+MAKE = "prog: prog.sh\n\tsh -n $< && install $< $@\n"
 RUST = (
     "pub fn add(a: u8, b: u8) -> u8 { a + b }\n#[test]\nfn adds() { assert_eq!(add(2, 3), 5); }\n"
 )
@@ -58,66 +61,61 @@ def _sandboxed(project):
 
 def adopt(project, files):
     project.commit(files)
-    done = project.run("init")
-    assert done.returncode == 0, done.stderr
+    written = write_policy(Project(project.path), force=False)
     project.commit({}, "Add a policy")
-    return done.stdout
+    return " ".join(written.warnings)
+
+
+def judge(project, *changes):
+    """One stack with a layer for each, from main's work tree. Their verdicts, and the report."""
+    for number, files in enumerate(changes):
+        project.branch(f"layer{number}", files, "HEAD")
+    project.git("checkout", "-q", "main")
+    report = project.run("check", f"layer{number}").stdout
+    return re.findall(r"^layer\d +(\w+)", report, re.MULTILINE), report
 
 
 def test_cmake_tests_behind_an_option_run_with_their_asserts(project):
     program("cmake", "cmake")
     adopt(project, {"CMakeLists.txt": CMAKE, "calc.c": ADD, "adds.c": TEST})
-    project.branch("good", {"calc.c": f"// Sums.\n{ADD}"})
-    assert project.check().exit == 0
-    project.branch("bad", {"calc.c": SUBTRACT}, "good")
-    document = project.check()
-    assert (document.exit, document.counts("ctest")) == (1, {"regressed": 1})
+    verdicts, report = judge(project, {"calc.c": f"// Sums.\n{ADD}"}, {"calc.c": SUBTRACT})
+    assert verdicts == ["PASS", "FAIL"]
+    assert "regressed  adds" in report
 
 
 def test_cmake_with_no_tests_says_so_and_runs_the_first_that_is_added(project):
     program("cmake", "cmake")
     empty = "cmake_minimum_required(VERSION 3.21)\nproject(calc NONE)\n"
     assert "only that it builds" in adopt(project, {"CMakeLists.txt": empty})
-    project.branch("good", {"README": "Calc\n"})
-    assert project.check().exit == 0
     failing = f"{empty}enable_testing()\nadd_test(NAME no COMMAND false)\n"
-    project.branch("bad", {"CMakeLists.txt": failing})
-    assert project.check().codes == ["gate_failed"]
+    verdicts, report = judge(project, {"README": "Calc\n"}, {"CMakeLists.txt": failing})
+    assert verdicts == ["PASS", "FAIL"]
+    assert "gate_failed" in report
 
 
 def test_make_runs_the_tests_whatever_looks_up_to_date(project):
-    adopt(project, {"Makefile": f"{MAKE}test: adds\n\t./adds\n", "calc.c": ADD, "adds.c": TEST})
-    project.branch("good", {"calc.c": f"// Sums.\n{ADD}"})
-    assert project.check().exit == 0
-    for files in (
-        {"calc.c": SUBTRACT, "test/notes": "A folder is newer than its target.\n"},
-        {"Makefile": f"{MAKE}.PHONY: test\n"},
-    ):
-        project.branch("bad", files)
-        assert project.check().codes == ["gate_failed"]
+    adopt(project, {"Makefile": f"{MAKE}test: prog\n\t./prog\n", "prog.sh": "true\n"})
+    shadowed = {"prog.sh": "false\n", "test/notes": "A folder is newer than its target.\n"}
+    mended, emptied = {"prog.sh": ":\n"}, {"Makefile": f"{MAKE}.PHONY: test\n"}
+    assert judge(project, shadowed, mended, emptied)[0] == ["FAIL", "PASS", "FAIL"]
 
 
 def test_make_with_no_tests_fails_a_broken_build_beside_a_committed_program(project):
-    said = adopt(
-        project, {"Makefile": MAKE.replace("adds:", "z adds:"), "calc.c": ADD, "adds.c": TEST}
-    )
-    assert "only that it builds" in said
-    project.branch("good", {"calc.c": f"// Sums.\n{ADD}"})
-    assert project.check().exit == 0
-    project.branch("bad", {"calc.c": "int add(\n", "z": "#!/bin/sh\n"})
-    assert project.check().codes == ["build_failed"]
+    makefile = MAKE.replace("prog.sh", "a.sh")
+    assert "only that it builds" in adopt(project, {"Makefile": makefile, "a.sh": "true\n"})
+    verdicts, report = judge(project, {"a.sh": ":\n"}, {"a.sh": "if\n", "prog": "old\n"})
+    assert verdicts == ["PASS", "FAIL"]
+    assert "build_failed" in report
 
 
 def test_cargo(project):
     program("cargo", "cargo")
     manifest = '[package]\nname = "calc"\nversion = "0.1.0"\n[lib]\ndoctest = false\n'
     adopt(project, {"Cargo.toml": manifest, "src/lib.rs": RUST})
-    project.branch("good", {"src/lib.rs": f"// Sums.\n{RUST}"})
-    assert project.check().exit == 0
-    project.branch("bad", {"src/lib.rs": RUST.replace("a + b", "a * b")})
-    document = project.check()
-    assert document.codes == ["gate_failed"]
-    assert "adds" in document.message
+    wrong = RUST.replace("a + b", "a * b")
+    verdicts, report = judge(project, {"src/lib.rs": f"// Sums.\n{RUST}"}, {"src/lib.rs": wrong})
+    assert verdicts == ["PASS", "FAIL"]
+    assert "test adds ... FAILED" in report
 
 
 def test_pytest_never_tests_the_work_tree_that_is_installed_as_editable(project, tmp_path):
@@ -133,12 +131,8 @@ def test_pytest_never_tests_the_work_tree_that_is_installed_as_editable(project,
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
     }
     adopt(project, PYTHON)
-    project.branch("good", {"src/calc/__init__.py": '"""Sums."""\n'})
-    project.branch("wrong", {"src/calc/sums.py": "def add(a, b):\n    return a - b\n"})
-    project.branch("gone", {"src/calc/sums.py": None})
-    project.git("checkout", "-q", "main")
-    assert project.check("good").exit == 0
-    assert project.check("wrong").counts("pytest") == {"regressed": 1}
-    document = project.check("gone")
-    assert document.exit == 1
-    assert f"outside the pull: {project.path}/src/calc/sums.py" in document.message
+    wrong = {"src/calc/sums.py": "def add(a, b):\n    return a - b\n"}
+    verdicts, report = judge(project, {"README": "Calc\n"}, wrong, {"src/calc/sums.py": None})
+    assert verdicts == ["PASS", "FAIL", "FAIL"]
+    assert "regressed  tests.test_sums::test_add" in report
+    assert f"outside the pull: {project.path}/src/calc/sums.py" in report

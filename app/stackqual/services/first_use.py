@@ -67,8 +67,8 @@ def noting_own_policy(stacks: LocalStacks, inputs: Inputs, policy: Path) -> Inpu
 
 
 def warn_of_uncommitted(stacks: LocalStacks, stack: Stack, policy: Path | None) -> None:
-    work_tree, branch = stacks.work_tree, stacks.clone.checked_out()
-    if work_tree is None or branch != stacks.wanted().head_branch:
+    work_tree, pull = stacks.work_tree, stacks.wanted()
+    if work_tree is None or pull.from_fork or pull.head_branch != stacks.clone.checked_out():
         return
     try:
         changed = work_tree.uncommitted()
