@@ -1,4 +1,4 @@
-"""Pulls that arrive by signed webhook at a real service."""
+"""Pulls that arrive by signed webhook: at a real service, where gates have to run."""
 
 import pytest
 
@@ -43,14 +43,13 @@ def test_a_stack_from_opening_to_landing(project, service):
     assert (child["base"], child["ready"]) == (project.head("main"), True)
 
 
-def test_a_child_that_arrives_before_the_pull_of_its_base_branch(project, service):
+def test_a_child_that_arrives_before_the_pull_of_its_base_branch(project, desk):
     project.pull(1, {"one": "x"})
     project.pull(2, {"two": "x"}, start="pr1", base="pr1")
-    service.announce(2)
-    assert service.verdict(2)["prerequisites"] == []
-    service.announce(1)
-    child = service.verdict(2)
-    assert ([p["pull"] for p in child["prerequisites"]], child["target"]) == ([f"{NAME}#1"], "main")
+    desk.announce(2)
+    assert desk.edges(2) == []
+    desk.announce(1)
+    assert (desk.edges(2), desk.stack(2).target) == ([(1, "base_branch")], "main")
 
 
 def test_an_old_pass_never_stands_for_a_new_head(project, service):
@@ -64,13 +63,13 @@ def test_an_old_pass_never_stands_for_a_new_head(project, service):
     assert service.document(2)["stack_verdict"] is None
 
 
-def test_a_late_delivery_does_not_bring_an_old_head_back(project, service):
+def test_a_late_delivery_does_not_bring_an_old_head_back(project, desk):
     project.pull(1, {"README": "old"})
-    late = service.payload(1)
+    late = desk.payload(1)
     head = project.pull(1, {"README": "new"})
-    service.announce(1)
-    service.deliver(late)
-    assert service.verdict(1)["head"] == head
+    desk.announce(1)
+    desk.deliver(late)
+    assert desk.stack(1).head == head
 
 
 def test_a_new_revision_cancels_the_old_ones_processes(project, service):

@@ -38,6 +38,7 @@ def populate(project):
         item = f"/api/v1/qualifications/{found['id']}/gates/corpus/item"
         runs = service.http.get(item, params={"path": ITEM}).json()["item"]["candidate"]
         workers = service.http.get("/api/v1/workers").json()["items"]
+        service.stop(kill=True)  # So its worker stays listed.
     owner, name = NAME.split("/")
     one = {"owner": owner, "name": name, "number": 2, "id": found["id"], "reference": "v1"}
     one |= {"qualification": found["id"], "digest": runs[0]["log"], "path": ITEM, "file": FILE}
@@ -94,6 +95,7 @@ def test_no_request_breaks_the_server_or_its_document(server, project, monkeypat
         assert client.get(f"/api/v1/repos/{NAME}/pulls/2/qualification").json()["id"]
     every = {operation["operationId"] for operation in operations(app.openapi()).values()}
     unreached = every - {name for name, status in answers if status < 300}
+    print(done.stdout)
     print(f"{answers.total()} requests. Never answered with 2xx: {sorted(unreached)}")
     print(sorted(Counter(status for _, status in answers.elements()).items()))
     assert len(unreached) < len(every) / 3, unreached

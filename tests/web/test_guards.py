@@ -3,9 +3,11 @@
 import re
 from collections import defaultdict
 from itertools import cycle, islice
+from unittest.mock import ANY
 
 import pytest
 
+from stackqual.services.views import repositories
 from tests.web.site import PULLS, item, judgement
 
 GOOD = {"owner": "acme", "name": "widgets", "number": "1", "id": "1", "gate": "corpus"}
@@ -39,7 +41,9 @@ PAGES = [
 
 def operations(site):
     paths = site.get("/openapi.json").json()["paths"]
-    return [(method, path) for path in paths for method in paths[path] if path.startswith("/api/")]
+    for path in (path for path in paths if path.startswith("/api/")):
+        for method, operation in paths[path].items():
+            yield method, path, {one["name"] for one in operation.get("parameters", ())}
 
 
 def test_no_address_breaks_the_server(site):
@@ -48,7 +52,7 @@ def test_no_address_breaks_the_server(site):
     good, admin = GOOD | {"digest": digest}, site.bearer("admin")
     # Routes share their parameters' types, so each parameter takes the odd values in turn.
     odd_ones = defaultdict(lambda: cycle(ODD))
-    for method, path in [*(("get", page) for page in PAGES), *operations(site)]:
+    for method, path, declared in [*(("get", page, None) for page in PAGES), *operations(site)]:
         for name in re.findall(r"{(\w+)}", path):
             for odd in islice(odd_ones[name], 1 if name in ("owner", "name", "number") else 3):
                 response = site.client.request(
@@ -64,6 +68,8 @@ def test_no_address_breaks_the_server(site):
                     assert set(response.json()["error"]) == {"code", "message"}
         for odd in ("2147483647", "9" * 30, "%00%ff") if method == "get" else ():
             for names in (["page"], ["per_page", "transition", "state"], ["repo", "of"]):
+                if declared is not None and declared.isdisjoint(names):
+                    continue
                 query = "&".join(f"{name}={odd}" for name in names)
                 assert site.get(f"{path.format(**good)}?{query}").status_code < 500, (path, query)
 
@@ -92,6 +98,34 @@ def test_a_bad_body_is_refused(site, path, body):
     response = site.post(path, content=body, headers=headers)
     assert response.status_code in (400, 404)
     assert set(response.json()["error"]) == {"code", "message"}
+
+
+def test_every_error_has_one_shape(site, monkeypatch):
+    digest = site.context.blobs.put(b"log")
+    id = site.qualify(1, judgement("fail", [item("a", log=digest)], regressed=1))
+    blob, viewer = f"/api/v1/qualifications/{id}/blobs/{digest}", site.bearer("viewer")
+    assert site.get(blob, headers={"Range": "bytes=1-"}).content == b"og"
+    monkeypatch.setattr(repositories, "every", None)
+    wrong_method = site.client.patch(f"{PULLS}/1/range")
+    assert wrong_method.headers["Allow"] == "DELETE, PUT"
+    for response, status, code in [
+        (site.get(PULLS, params={"page": 0}), 400, "bad_request"),
+        (site.get(PULLS, headers={"Host": "other.invalid"}), 400, "bad_request"),
+        (site.get(blob, headers={"Range": "bytes=2-1"}), 400, "bad_request"),
+        (site.post(f"{PULLS}/1/probe"), 401, "unauthorized"),
+        (site.get("/metrics", headers={"Authorization": "Bearer x"}), 401, "unauthorized"),
+        (site.post(f"{PULLS}/1/probe", headers=viewer), 403, "forbidden"),
+        (site.get("/api/v1/nothing"), 404, "not_found"),
+        (site.get("/api/v1/references"), 404, "not_found"),
+        (wrong_method, 405, "method_not_allowed"),
+        (site.post("/healthz"), 405, "method_not_allowed"),
+        (site.get(f"{PULLS}/1/qualification", params={"head": "f" * 7}), 409, "other_head"),
+        (site.post(f"{PULLS}/1/rerun", content=b" " * (2**20 + 1)), 413, "too_large"),
+        (site.get(blob, headers={"Range": "bytes=9-"}), 416, "bad_request"),
+        (site.get("/api/v1/repos", headers={"Connection": "close"}), 500, "internal"),
+    ]:
+        error = {"code": code, "message": ANY}
+        assert (response.status_code, response.json()) == (status, {"error": error}), response.url
 
 
 def test_nothing_is_loaded_from_elsewhere(site):

@@ -142,7 +142,7 @@ def test_a_reviewer_signs_in_and_approves_only_the_head_that_they_saw(hosted, pa
     page.reload()
     approve.click()
     expect(page.get_by_role("region", name="Verdict")).to_contain_text("it is queued")
-    [approval] = edits_of(hosted.context, REPO, 1).approvals
+    [approval] = edits_of(hosted.context, REPO, 1).run_approvals
     assert (approval.head, approval.by) == (sha("pushed"), "reviewer")
 
     page.get_by_role("button", name="Sign out").click()

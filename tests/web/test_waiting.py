@@ -97,7 +97,7 @@ def test_a_script_that_has_pushed_never_gets_the_earlier_heads_verdict(site, ask
     site.qualify(1)
     for wait in (0, 0.01):
         refused = site.get(ONE, params={"head": sha("pushed"), "wait": wait})
-        assert (refused.status_code, refused.json()["error"]["code"]) == (409, "conflict")
+        assert (refused.status_code, refused.json()["error"]["code"]) == (409, "other_head")
     pushed = ask(ONE, head=sha("pushed")[:8].upper())
     opened = ask(f"{PULLS}/2/qualification", head=sha(2))
     site.qualify(1, judgement("fail"), head="pushed")
