@@ -1,0 +1,125 @@
+"""What a released version stored, read by today's code."""
+
+import json
+import re
+import shutil
+import sqlite3
+import tarfile
+from contextlib import closing
+
+import pytest
+from pydantic import TypeAdapter
+from sqlalchemy import Text, select, type_coerce
+
+from stackqual.domain.observations import Observation
+from stackqual.gates.registry import KINDS
+from stackqual.services.backups.restoring import restore
+from stackqual.services.context import Context
+from stackqual.settings import Settings
+from stackqual.store.columns import Json
+from stackqual.store.tables import Base, ObservationRow
+from stackqual_workers.embedded import embedded_workers
+from tests.released.service import FOLDER, UNFINISHED
+from tests.released.service.answers import client_of, longest_of_each_kind, lost, lost_answers
+from tests.released.service.contents import contents
+from tests.support.project import NAME, wait_for
+
+pytestmark = pytest.mark.sqlite
+ARCHIVES = {path.name.removesuffix(".tar.xz"): path for path in FOLDER.glob("*.tar.xz")}
+
+
+@pytest.fixture(scope="module", params=sorted(ARCHIVES))
+def released(request, tmp_path_factory):
+    with tarfile.open(ARCHIVES[request.param]) as archive:
+        archive.extraction_filter = lambda member, _: member
+        archive.extractall(folder := tmp_path_factory.mktemp("released") / request.param)
+    return folder
+
+
+@pytest.fixture
+def settings(released, tmp_path):
+    return Settings(home=shutil.copytree(released / "home", tmp_path / "home"), sandbox="off")
+
+
+def lost_by(settings, released, *, all_of_them=False):
+    answers = json.loads((released / "answers.json").read_text())
+    chosen = answers if all_of_them else longest_of_each_kind(answers)
+    with client_of(settings) as client:
+        return list(lost_answers(chosen, client))
+
+
+def lost_fields(settings):
+    """A record ignores a field that it does not know, so to be parsed is not enough."""
+    with Context(settings) as context, context.database.read() as session:
+        for table in Base.metadata.sorted_tables:
+            for column in (one for one in table.columns if isinstance(one.type, Json)):
+                query = select(type_coerce(column, Text), column.label("parsed"))
+                for text, parsed in session.execute(query.where(column.is_not(None))):
+                    yield from lost(json.loads(text), parsed.model_dump(mode="json"), str(column))
+        adapter = TypeAdapter(Observation)
+        for text in session.scalars(select(ObservationRow.observation)):
+            parsed = adapter.dump_python(adapter.validate_json(text), mode="json")
+            yield from lost(json.loads(text), parsed, "observations")
+
+
+def finish(settings):
+    with Context(settings) as context, embedded_workers(context), client_of(settings) as client:
+        address = f"/api/v1/repos/{NAME}/pulls/{UNFINISHED}/qualification"
+        return wait_for(lambda: (found := client.get(address).json())["verdict"] and found)
+
+
+def test_the_archive_is_small_and_has_rows_everywhere_and_no_secret(released):
+    assert ARCHIVES[released.name].stat().st_size < 400_000
+    path = f"file:{released}/home/stackqual.db?immutable=1"
+    with closing(sqlite3.connect(path, uri=True)) as database:
+        tables = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+        assert [t for (t,) in tables if not database.execute(f"SELECT 1 FROM {t}").fetchone()] == []
+        assert database.execute("SELECT 1 FROM jobs WHERE NOT running").fetchone()
+        verdicts = database.execute("SELECT judgement FROM verdicts").fetchall()
+    gates = [gate for (verdict,) in verdicts for gate in json.loads(verdict)["gates"]]
+    passed, failed = ({g["kind"] for g in gates if g["outcome"] == o} for o in ("pass", "fail"))
+    assert passed == failed
+    assert len(passed) >= 9
+    assert passed <= KINDS.keys()
+    for name, data in contents(released):
+        assert not re.search(rb"PRIVATE KEY|gh[sp]_\w{20}|sq_[\w-]{40}|/home/\w+/\.", data), name
+
+
+def test_its_home_has_every_field_answer_and_page_and_finishes_its_work(released, settings):
+    assert list(lost_fields(settings)) == []
+    assert lost_by(settings, released, all_of_them=True) == []
+    before = json.loads((released / "answers.json").read_text())
+    before = before[f"/api/v1/repos/{NAME}/pulls/{UNFINISHED}/qualification"]
+    after = finish(settings)
+    assert (before["state"], after["id"], after["verdict"]) == ("running", before["id"], "pass")
+
+
+def test_its_backup_restores_into_sqlite(released, tmp_path):
+    restore(settings := Settings(home=tmp_path), released / "backup")
+    assert lost_by(settings, released) == []
+
+
+def test_its_backup_restores_into_postgres(released, tmp_path, postgres_url):
+    restore(settings := Settings(home=tmp_path, database_url=postgres_url), released / "backup")
+    assert lost_by(settings, released) == []
+
+
+def test_its_postgres_database_is_upgraded_and_finishes_its_work(released, settings, postgres):
+    postgres.run((released / "postgres.sql").read_text(), url := postgres.new_database())
+    (settings.home / "stackqual.db").unlink()
+    settings = Settings(home=settings.home, database_url=url, sandbox="off")
+    assert list(lost_fields(settings)) == []
+    assert lost_by(settings, released) == []
+    assert finish(settings)["verdict"] == "pass"
+
+
+def test_a_stored_field_under_another_name_is_noticed(released, settings):
+    """It has a default, so the record is still parsed."""
+    with closing(sqlite3.connect(settings.home / "stackqual.db")) as database, database:
+        renamed = """replace(judgement, '"reasons":', '"causes":')"""
+        database.execute(f"UPDATE qualifications SET judgement = {renamed}")
+    assert set(lost_fields(settings)) == {"qualifications.judgement.causes is gone"}
+    address = f"/api/v1/repos/{NAME}/pulls/7/qualification"
+    recorded = {address: json.loads((released / "answers.json").read_text())[address]}
+    with client_of(settings) as client:
+        assert f"{address} .reasons had 1 entries, and has 0" in lost_answers(recorded, client)
