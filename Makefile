@@ -26,8 +26,8 @@ install: $(INSTALLED)
 install-dev: $(INSTALLED)-dev
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
-		"stackqual needs Python 3.11 or later; name one with: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11, 5) and \
+		"stackqual needs Python 3.11.5 or later; name one with: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip

@@ -76,3 +76,6 @@ def test_branches_are_followed_as_pulls_across_restarts(project, tmp_path, monke
     assert pulls() == [("z-lower", "main", "merged"), ("a-upper", "main", "open")]
     project.git("reset", "--hard", "main")
     assert pulls()[1:] == [("a-upper", "main", "closed")]
+    project.git("branch", "-m", "a-upper/again")
+    project.commit({"3": "3"})
+    assert pulls()[2:] == [("a-upper/again", "main", "open")]

@@ -47,6 +47,7 @@ class Branches:
         for child in self._open().values():
             if self._base_of(child) == ended["head"]["ref"]:
                 github.edit(child, base=self._base_of(number))
+        github.move_branch(ended["head"]["ref"], None)
 
     def _update(self, branch, ahead):
         github, head, number = self._github, ahead[0], self._open().get(branch)
