@@ -123,12 +123,13 @@ def test_pytest_never_tests_the_work_tree_that_is_installed_as_editable(project,
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": env}))
     # As setuptools does it: a hook that finds whatever the import path does not have.
     (packages / "editable.py").write_text(f"SOURCE = {str(project.path / 'src')!r}\n{EDITABLE}")
-    (packages / "calc.pth").write_text(f"{Path(pytest.__file__).parents[1]}\nimport editable\n")
+    (packages / "calc.pth").write_text("import editable\n")
+    for name in ("pytest", "_pytest", "py.py", "iniconfig", "packaging", "pluggy*", "pygments"):
+        for found in Path(pytest.__file__).parents[1].glob(name):
+            (packages / found.name).symlink_to(found)
     project.env |= {
         "PATH": f"{env / 'bin'}:{os.environ['PATH']}",
         "STACKQUAL_SANDBOX": "off",  # It would hide the work tree.
-        "STACKQUAL_PASS_ENV": "PYTEST_DISABLE_PLUGIN_AUTOLOAD",
-        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
     }
     adopt(project, PYTHON)
     wrong = {"src/calc/sums.py": "def add(a, b):\n    return a - b\n"}
