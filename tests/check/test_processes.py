@@ -1,5 +1,6 @@
 """Nothing that a command starts outlives its time-out, or stackqual."""
 
+import json
 import signal
 import subprocess
 import sys
@@ -20,6 +21,14 @@ def test_a_time_out_kills_the_whole_family(project):
     assert "still running after 2 s" in document.message
     assert len(project.marked("pids")) == 8
     assert alive(project) == []
+
+
+def test_a_time_out_ends_a_command_that_left_its_process_group(project):
+    moves = "import os, time; os.setpgid(0, os.getpgid(os.getppid())); time.sleep(600)"
+    run = json.dumps([sys.executable, "-IS", "-c", moves])
+    project.start(f'[gates.moves]\nkind = "command"\nrun = {run}\ntimeout = 0.3')
+    project.branch("work", {"change": ""})
+    assert "still running after" in project.check().message
 
 
 def test_a_command_that_leaves_a_daemon_is_not_waited_for(project):

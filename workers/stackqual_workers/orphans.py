@@ -13,7 +13,7 @@ _MOST_PASSES = 20
 def end_orphans(logs: Path) -> None:
     """A command is known by its log, which is that file or lies in that folder.
 
-    Each began a session, so no stranger shares one with it.
+    Its runner began a session, so no stranger shares one with it.
     """
     real, sessions = os.path.realpath(logs) + "/", set[int]()
     ended = set[int]()

@@ -85,6 +85,7 @@ class Command:
                 exceeded = exceeded or ("timeout" if now - started > self.timeout else self._over())
                 if exceeded:
                     kill(-pid)
+                    kill(pid)  # It may have left its group.
                 # Among thousands of processes, looking must not cost more than the command.
                 next_tick = now + max(TICK, 20 * (time.monotonic() - now))
         seconds = time.monotonic() - started
@@ -113,7 +114,7 @@ class Command:
                 (os.POSIX_SPAWN_OPEN, 1, self.stdout, flags, 0o644),
                 (os.POSIX_SPAWN_OPEN, 2, self.stderr, flags, 0o644),
             ],
-            setsid=True,
+            setpgroup=0,  # Portable builds of Python, such as conda's, lack setsid here.
             # Ignored signals are inherited: Python ignores two, and a shell's `&` two more.
             setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT),
         )
