@@ -1,6 +1,6 @@
 """Every route of the app, tried by every kind of caller."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 import pytest
 from fastapi.routing import iter_route_contexts
@@ -78,6 +78,8 @@ OF_NOTHING = {"finding": 99, "id": 99}
 LAST = ["rerun", "requalify", "probe", "approve_run", "rerun_form", "approve_run_form", "edit_edge"]
 LAST += ["sign_out"]
 OUTSIDERS = ("anonymous", "stranger", "admin elsewhere", "lab elsewhere", "lab")
+ALWAYS = ("anonymous", "admin elsewhere", "lab")
+COUNTING = ("list_repositories", "overview_page", "get_metrics")
 OF_THE_SERVICE = (OPEN, ANYONE, OPERATOR, ADMITS)
 
 
@@ -210,16 +212,14 @@ def may(needs, who, rank):
 
 
 def tried(everyone, name, turn):
-    """All who are refused, and all who only just may. Those who have more take turns.
-
-    A guard that is too weak shows in a refusal, and one that is too strong in the least role.
-    """
-    needs = ROUTES[name][0]
-    least = VIEWER if needs in (OPEN, ANYONE, SIGNED_IN) else needs
-    if isinstance(least, str) or name in ("list_repositories", "overview_page", "get_metrics"):
+    """Every role on every route. The ways of holding one take turns among the routes alike."""
+    if isinstance(ROUTES[name][0], str) or name in COUNTING:
         return everyone
-    above = [one for one in everyone if one[2] is not None and one[2] > least]
-    return [one for one in everyone if one not in above or one is above[turn % len(above)]]
+    alike = defaultdict(list)
+    for who, headers, rank in everyone:
+        kind = who if who in ALWAYS else ANYONE if rank is None else rank
+        alike[kind].append((who, headers, rank))
+    return [group[turn % len(group)] for group in alike.values()]
 
 
 @pytest.mark.parametrize("private", [False, True], ids=["public", "private"])
