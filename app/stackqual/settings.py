@@ -64,7 +64,7 @@ class Settings(BaseSettings):
     github_client_id: str | None = None
     github_client_secret: SecretStr | None = None
     public_url: str | None = None
-    reconcile_seconds: float = Field(default=60, ge=0.1)
+    poll_seconds: float = Field(default=60, ge=0.1)
     requalify_seconds: float = Field(default=60, ge=0)
     bots: Names = ("graphite-app[bot]", "mergify[bot]", "github-actions[bot]")
     slots: int = Field(default_factory=lambda: os.cpu_count() or 1, ge=1)

@@ -6,7 +6,7 @@ from tests.support.project import NAME, wait_for
 
 def test_a_service_that_gets_no_webhook_imports_obeys_and_reports(project):
     project.start('[gates.slow]\nkind = "command"\nrun = "true"\nstart = "manual"\n')
-    with hosting(project, app=False, webhook_secret=None, reconcile_seconds=0.3) as github:
+    with hosting(project, app=False, webhook_secret=None, poll_seconds=0.3) as github:
         head = github.open(1, {"notes": "1"})
         added = project.run("repo", "add", NAME, "--url", github.git_url)
         assert added.returncode == 0, added.stderr

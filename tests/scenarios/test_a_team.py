@@ -26,7 +26,7 @@ reference = ["{base}/model", "{input}"]
 @contextmanager
 def team(project, **options):
     service = Service(project)
-    with hosting(project, **{"reconcile_seconds": 1, "requalify_seconds": 0} | options) as github:
+    with hosting(project, **{"poll_seconds": 1, "requalify_seconds": 0} | options) as github:
         added = project.run("repo", "add", NAME, "--url", github.git_url)
         assert added.returncode == 0, added.stderr
         service.start()

@@ -88,7 +88,7 @@ def _say_how_it_runs(context: "Context", url: str) -> None:
     else:
         tell(f"GitHub:  {f'App {settings.github_app_id}' if context.github.is_app else 'a token'}")
         events = "webhooks, and polling" if settings.webhook_secret else "polling alone,"
-        events += f" every {settings.reconcile_seconds:g} s"
+        events += f" every {settings.poll_seconds:g} s"
     unset = "; STACKQUAL_WEBHOOK_SECRET is not set, so every webhook will be refused"
     tell(f"Events:  {events}{'' if settings.webhook_secret else unset}")
     if settings.broker_url:

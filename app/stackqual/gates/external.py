@@ -13,7 +13,8 @@ from stackqual.domain.trial import Result, Trial, outcome_of
 from stackqual.gates.bench import Bench
 from stackqual.gates.kind import About, GateKind
 
-_KEYS = {"kind", "paths", "required", "stage"}
+_KEYS = {"kind", "paths", "required", "stage", "start", "env", "jobs", "worker"}
+"""Any gate takes these, though the last five change nothing for a lab."""
 _UNSTEADY = (
     "Find what makes it unsteady, and push. Every result counts, so only a new candidate or a "
     "waiver clears it."

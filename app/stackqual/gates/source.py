@@ -24,8 +24,8 @@ from stackqual.gates.source_patterns import OwnChange, Pattern, Violation, scope
 
 _MOST_LISTED, _WIDTH = 100, 160
 _FOR_COMMANDS = (
-    *("build", "env", "fingerprint", "infrastructure", "jobs"),
-    *("memory", "network", "output_limit", "sanitizers", "timeout"),
+    *("build", "fingerprint", "infrastructure", "memory"),
+    *("network", "output_limit", "sanitizers", "timeout"),
 )
 
 

@@ -48,7 +48,7 @@ def pause_after(error: Exception, tries: int) -> timedelta:
 
 def reconcile(context: Context, repository_id: int, *, everything: bool = True) -> None:
     """Without ``everything``, that is read only if its time has come."""
-    period = timedelta(seconds=context.settings.reconcile_seconds)
+    period = timedelta(seconds=context.settings.poll_seconds)
     with context.database.write() as session:
         poll = polls.of(session, repository_id)
         if everything := everything or poll.round_at <= now():

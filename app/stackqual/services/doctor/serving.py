@@ -22,7 +22,7 @@ def webhook(
             return problem("webhook", message, "Set either or both. `check` needs neither.")
         message = (
             f"{_SECRET} is not set, so webhooks are refused. Polling alone works, and notices a "
-            f"change after up to {settings.reconcile_seconds:g} s."
+            f"change after up to {settings.poll_seconds:g} s."
         )
         return warning("webhook", message, "If GitHub can reach this machine, set it on both.")
     where = f"{(settings.public_url or 'https://HOST').rstrip('/')}/webhooks/github"
