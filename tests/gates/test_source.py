@@ -135,7 +135,7 @@ def test_the_quick_search_agrees_with_trying_each_line(regex, lines):
     [
         ("whitespace = false", "gates.s checks nothing"),
         ('build = "default"', "gates.s is of kind source, which takes no build"),
-        ("env = { A = 1 }", "which takes no env"),
+        ("timeout = 5", "which takes no timeout"),
         ('run = "true"', "which takes no run"),
         ("patterns = [{ never = 'a', once = 'b' }]", r"patterns\[0\] needs either"),
         ("patterns = [{ never = 'a', file = 'b' }]", "goes with once"),

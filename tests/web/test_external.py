@@ -232,5 +232,5 @@ def test_a_reference_is_of_a_finished_qualification_of_its_own_repository(lab):
 
 
 def test_settings_for_a_worker_are_refused():
-    with pytest.raises(PolicyError, match="takes no start or timeout"):
+    with pytest.raises(PolicyError, match="takes no timeout"):
         parse_policy('[gates.lab]\nkind = "external"\ntimeout = 5\nstart = "manual"', "policy")
