@@ -14,6 +14,10 @@ class NotFoundError(StackqualError):
     """The repository, pull, branch or record that was asked for does not exist."""
 
 
+class NotYoursError(StackqualError):
+    """The step is for someone else to take."""
+
+
 class PolicyError(StackqualError):
     """The policy cannot be used. Each line names the file, the key and a likely fix."""
 
