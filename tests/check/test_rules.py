@@ -1,5 +1,9 @@
+import os
+
+from stackqual.gates.bench import Bench
 from tests.support.programs import llvm
 from tests.support.project import CORPUS_GATE
+from tests.support.rack import Rack
 
 REWRITER = CORPUS_GATE.replace('kind = "corpus"', 'kind = "rewriter"')
 MFMA = """
@@ -51,6 +55,24 @@ def test_an_item_that_is_wrong_already_is_worsened_by_one_more_violation(project
         document = project.check()
         assert (document.exit, document.counts("corpus")) == (1, {"worsened": 3})
         assert f"rule never {lines[0]}: {lines[0]} at line 2" in document.message
+
+
+def test_an_output_is_not_taken_for_unchanged_because_its_namesake_was(project, monkeypatch):
+    stage = Bench.stage
+
+    def on_a_disk_with_coarse_times(bench, item):
+        os.utime(copy := stage(bench, item), (0, 0))
+        return copy
+
+    monkeypatch.setattr(Bench, "stage", on_a_disk_with_coarse_times)
+    rule = "rules = [{ never = 'hlt', scope = 'generated' }]"
+    items = {"corpus/one/k.s": "nop\n", "corpus/two/k.s": "ret\n"}
+    project.start(REWRITER + f"checks = []\nonly = '*/k.s'\n{rule}", **items)
+    with Rack(project) as rack:
+        rack.worker("one")
+        rack.open(1, {"tool": '#!/bin/sh\nsed s/ret/hlt/ "$1" > "$2"; touch -r "$1" "$2"'})
+        judged = rack.settle(1)
+    assert (judged.verdict, judged.gates[0].counts.regressed) == ("fail", 1)
 
 
 def test_rules_that_see_nothing_are_no_quiet_pass(project):

@@ -2,7 +2,7 @@ import hashlib
 
 import pytest
 
-from stackqual.gates.files import ends, portable_digest
+from stackqual.gates.files import ends, portable_digest, same_bytes
 
 
 @pytest.mark.parametrize("before", [0, (1 << 20) - 9, (1 << 20) - 4, 1 << 20])
@@ -10,6 +10,14 @@ def test_a_folders_path_is_found_wherever_it_falls_between_chunks(tmp_path, befo
     (file := tmp_path / "file").write_bytes(b"x" * before + b"/some/tree/tool")
     expected = hashlib.sha256(b"x" * before + b"{tree}/tool").hexdigest()
     assert portable_digest(file, {"tree": "/some/tree"}) == expected
+
+
+@pytest.mark.parametrize("size", [0, 5, 1 << 16, 200_000])
+@pytest.mark.parametrize("tails", [(b"", b""), (b"a", b"b"), (b"a", b""), (b"", b"a")])
+def test_files_are_compared_to_their_last_byte(tmp_path, size, tails):
+    for name, tail in zip("ab", tails, strict=True):
+        (tmp_path / name).write_bytes(b"x" * size + tail)
+    assert same_bytes(tmp_path / "a", tmp_path / "b") == (tails[0] == tails[1])
 
 
 def test_a_long_log_keeps_both_its_ends(tmp_path):

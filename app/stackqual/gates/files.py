@@ -30,6 +30,15 @@ def copy_with_digest(source: Path | bytes, target: Path) -> str:
     return digest.hexdigest()
 
 
+def same_bytes(one: Path, other: Path) -> bool:
+    """``filecmp`` remembers answers by path, size and time, which two items can share."""
+    with open(one, "rb") as first, open(other, "rb") as second:
+        while (chunk := first.read(_CHUNK)) == second.read(_CHUNK):
+            if not chunk:
+                return True
+    return False
+
+
 @contextmanager
 def _mapped(path: Path) -> Iterator[bytes | mmap.mmap]:
     if not regular_size(path):

@@ -1,6 +1,5 @@
 """What ``corpus`` and ``rewriter`` share: looking at the instructions in each output."""
 
-import filecmp
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -22,6 +21,7 @@ from stackqual.gates.bench import Bench, Keep
 from stackqual.gates.checks.code import is_binary, is_elf
 from stackqual.gates.checks.code_text import text_code
 from stackqual.gates.checks.rules import Rule
+from stackqual.gates.files import same_bytes
 from stackqual.gates.items import ItemGate
 from stackqual.gates.kind import Held
 from stackqual.gates.reading import Reading
@@ -100,7 +100,7 @@ class InspectingGate(ItemGate):
             return self._unjudged(observation, output, bench)
         assert task.item is not None
         source = bench.stage(task.item)
-        same = filecmp.cmp(source, output, shallow=False)
+        same = same_bytes(source, output)
         if same and self.rewrites and all(rule.scope == "generated" for rule in rules):
             return self._unjudged(observation, output, bench)
         # An error message in place of an object must not be read as assembly.

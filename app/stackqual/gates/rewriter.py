@@ -12,7 +12,7 @@ from stackqual.domain.fields import OneOrMore, Run
 from stackqual.domain.jobs import GateRecipe, Task
 from stackqual.domain.observations import Observation, Status
 from stackqual.gates.bench import Bench
-from stackqual.gates.files import portable_digest
+from stackqual.gates.files import same_bytes
 from stackqual.gates.inspecting import SILENT_ON, InspectingGate
 from stackqual.gates.items import OTHER_OUTPUT
 from stackqual.gates.kind import About, Held
@@ -109,13 +109,9 @@ class RewriterGate(InspectingGate):
         second = bench.produce(command, output, self.fail_on, self.refused, input=source)
         if not second.ok:
             return [f"the second pass ended as {second.status}: {second.message}"]
-        return [] if _same_bytes(output, expected) else ["the second pass gave other bytes"]
+        return [] if same_bytes(output, expected) else ["the second pass gave other bytes"]
 
 
 def _copy(source: Path, target: Path) -> None:
     target.unlink(missing_ok=True)
     shutil.copyfile(source, target)
-
-
-def _same_bytes(one: Path, other: Path) -> bool:
-    return portable_digest(one, {}) == portable_digest(other, {})
