@@ -32,6 +32,10 @@ class Record(BaseModel):
 
 
 def digest(*parts: object) -> str:
-    """SHA-256 of the parts as canonical JSON."""
+    """SHA-256 of the parts as canonical JSON.
+
+    Every field of a record counts, so a new one would change the keys of all stored evidence.
+    Let it default to None, for "as before", with ``Field(exclude_if=lambda value: value is None)``.
+    """
     text = json.dumps(parts, sort_keys=True, separators=(",", ":"), default=to_jsonable_python)
     return hashlib.sha256(text.encode()).hexdigest()
