@@ -89,5 +89,5 @@ async function keepUp() {
 localiseTimes(document);
 followTails(main);
 // A refused form came as the answer to a POST, and no GET would give its text and its error again.
-const isRefusal = main.querySelector(".form-error, [aria-invalid=true]");
+const isRefusal = main.querySelector(".form-error");
 if (main.dataset.refresh && !isRefusal) keepUp();

@@ -36,7 +36,7 @@ def blocking(review):
     with review.context.database.read() as session:
         pull = session.get_one(PullRow, review.bot.row(1).id)
         found = findings.blocking_on(session, pull)
-        assert views.counts(session, [pull.id])[pull.id].blocking == len(found)
+        assert views.counts(session, pull.id).blocking == len(found)
         return [(one.number, one.repaired) for one in found]
 
 

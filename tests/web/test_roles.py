@@ -31,7 +31,7 @@ TABLE = {
     (OPEN, 401): "deliver",
     (ADMITS, 200): "admit_worker show_stores",
     (ANYONE, 200): """
-        get_metrics list_repositories overview_page list_workers list_jobs workers_page""",
+        get_metrics list_repositories inbox_page list_workers list_jobs workers_page""",
     (ANYONE, 303): "sign_out",
     (ANYONE, 400): "finish_sign_in",
     (ANYONE, 403): "sign_in_operator",
@@ -79,7 +79,7 @@ LAST = ["rerun", "requalify", "probe", "approve_run", "rerun_form", "approve_run
 LAST += ["sign_out"]
 OUTSIDERS = ("anonymous", "stranger", "admin elsewhere", "lab elsewhere", "lab")
 ALWAYS = ("anonymous", "admin elsewhere", "lab")
-COUNTING = ("list_repositories", "overview_page", "get_metrics")
+COUNTING = ("list_repositories", "inbox_page", "get_metrics")
 OF_THE_SERVICE = (OPEN, ANYONE, OPERATOR, ADMITS)
 
 
@@ -250,7 +250,7 @@ def test_every_route_with_every_role(hosted, routes, private):
                 expected = 401
             if response.status_code != expected or "is not registered" in response.text:
                 wrong.setdefault(route[0], (who, expected, response, response.text[-200:]))
-            if route[0] in ("list_repositories", "overview_page"):
+            if route[0] in ("list_repositories", "inbox_page"):
                 assert (REPO in response.text) == can_read, (who, route)
             if route[0] == "get_metrics":
                 assert f"stackqual_open_pulls {can_read:.1f}" in response.text, who

@@ -13,7 +13,7 @@ from stackqual.services.sessions import signed_in
 from stackqual.services.tokens import holder_of
 from stackqual.store.tables import RepositoryRow
 from stackqual.web import cookies
-from stackqual.web.parameters import LARGEST, AppContext, Number
+from stackqual.web.parameters import LARGEST, AppContext, Number, OptionalNumber
 
 _bearer = HTTPBearer(
     auto_error=False, scheme_name="token", description="A token from `stackqual token create`."
@@ -21,7 +21,7 @@ _bearer = HTTPBearer(
 Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
 _CHALLENGE = {"WWW-Authenticate": "Bearer"}
 _READS = ("GET", "HEAD")
-_IN_QUERY = Query(ge=1, le=LARGEST)
+UNKNOWN_TOKEN = "The token is not known here, or was revoked."
 
 
 async def _form(request: Request) -> dict[str, str]:
@@ -36,7 +36,7 @@ Form = Annotated[dict[str, str], Depends(_form)]
 def identify(request: Request, context: AppContext, credentials: Credentials, form: Form) -> Access:
     if credentials:
         if (holder := holder_of(context, credentials.credentials)) is None:
-            raise HTTPException(401, "The token is not known here, or was revoked.", _CHALLENGE)
+            raise HTTPException(401, UNKNOWN_TOKEN, _CHALLENGE)
         if holder.role is Role.WORKER:
             raise HTTPException(403, f"{holder.actor} is a worker's token: it only fetches.")
         request.state.caller = holder
@@ -82,7 +82,7 @@ def _qualification_id(access: Asking, id: Number) -> int:
 
 
 def _asked_qualification(
-    access: Asking, repository: Readable, qualification: Annotated[int, _IN_QUERY]
+    access: Asking, repository: Readable, qualification: Annotated[int, Query(ge=1, le=LARGEST)]
 ) -> int:
     """One of this repository's, be it the service's or what ``check`` stored under its name."""
     if access.repository_of(qualification).key != repository.key:
@@ -91,7 +91,7 @@ def _asked_qualification(
 
 
 def _optional_qualification(
-    access: Asking, repository: Readable, qualification: Annotated[int | None, _IN_QUERY] = None
+    access: Asking, repository: Readable, qualification: OptionalNumber = None
 ) -> int | None:
     return qualification and _asked_qualification(access, repository, qualification)
 

@@ -9,7 +9,7 @@ from stackqual.domain.roles import Role
 from stackqual.services import joining
 from stackqual.services.pulses import version_of_service
 from stackqual.services.tokens import holder_of, repo_of
-from stackqual.web.access import Credentials
+from stackqual.web.access import UNKNOWN_TOKEN, Credentials
 from stackqual.web.parameters import AppContext
 
 router = APIRouter(include_in_schema=False)
@@ -19,7 +19,7 @@ router = APIRouter(include_in_schema=False)
 def admit_worker(context: AppContext, credentials: Credentials) -> Admission:
     holder = holder_of(context, credentials.credentials) if credentials else None
     if holder is None:
-        raise HTTPException(401, "The token is not known here, or was revoked.")
+        raise HTTPException(401, UNKNOWN_TOKEN)
     if holder.role is not Role.WORKER:
         raise HTTPException(403, f"The token has the role {holder.role}.")
     running = version_of_service(context) or version("stackqual")

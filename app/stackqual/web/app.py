@@ -5,23 +5,15 @@ from fastapi.staticfiles import StaticFiles
 
 from stackqual.resources import resource
 from stackqual.services.context import Context
-from stackqual.web import admission, api, errors, git_endpoint, operations, sign_in, webhooks
-from stackqual.web.dashboard import (
-    decisions,
-    diffs,
-    evidence,
-    findings,
-    forms,
-    pages,
-    references,
-    workers,
-)
+from stackqual.web import admission, errors, git_endpoint, operations, sign_in, webhooks
+from stackqual.web.api.routers import ROUTERS as API
+from stackqual.web.dashboard.routers import ROUTERS as PAGES
 from stackqual.web.etags import ETags
 from stackqual.web.middleware import BodyLimit, KnownHosts, SecurityHeaders
 from stackqual.web.openapi import DescribedApp
 from stackqual.web.waiting import Waiters
 
-_DASHBOARD = (workers, evidence, pages, forms, diffs, findings, decisions, references)
+_OTHERS = (operations.router, sign_in.router, admission.router, git_endpoint.router)
 
 
 def create_app(context: Context) -> FastAPI:
@@ -32,7 +24,6 @@ def create_app(context: Context) -> FastAPI:
         # Both of FastAPI's viewers load their scripts from a CDN.
         docs_url=None,
         redoc_url=None,
-        generate_unique_id_function=lambda route: route.name,
     )
     app.state.context = context
     app.state.waiters = Waiters()
@@ -43,6 +34,7 @@ def create_app(context: Context) -> FastAPI:
     app.add_middleware(SecurityHeaders)
     # No owner on GitHub is named "-", so this hides no pull's page.
     app.mount("/-/static", StaticFiles(directory=resource("templates") / "static"), "static")
-    for module in (webhooks, api, operations, sign_in, admission, git_endpoint, *_DASHBOARD):
-        app.include_router(module.router)
+    # One flat list: `include_router` would build each route twice, and match it at every level.
+    for router in (webhooks.router, *API, *_OTHERS, *PAGES):
+        app.router.routes += router.routes
     return app

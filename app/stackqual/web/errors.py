@@ -6,12 +6,13 @@ from enum import StrEnum
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from fastapi.routing import iter_route_contexts
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.routing import Route
 
 from stackqual.domain.errors import MachineFaultError, NotFoundError, StackqualError
 from stackqual.domain.records import Record
+from stackqual.services import decisions, findings
 from stackqual.services.awaited import OtherHeadError
 from stackqual.web.dashboard.rendering import render
 
@@ -42,6 +43,12 @@ _CODES = {
     500: ErrorCode.INTERNAL,
     503: ErrorCode.UNAVAILABLE,
 }
+_STATUSES = (
+    (findings.NotYoursError, 403),
+    (decisions.NotYoursError, 403),
+    (NotFoundError, 404),
+    (OtherHeadError, 409),
+)
 
 
 class Error(Record):
@@ -54,14 +61,14 @@ class ErrorBody(Record):
     error: Error
 
 
+def status_of(error: StackqualError) -> int:
+    return next((status for kind, status in _STATUSES if isinstance(error, kind)), 400)
+
+
 def install(app: FastAPI) -> None:
     @app.exception_handler(StackqualError)
     def refused(request: Request, error: StackqualError) -> Response:
-        return answer(request, 404 if isinstance(error, NotFoundError) else 400, str(error))
-
-    @app.exception_handler(OtherHeadError)
-    def moved(request: Request, error: OtherHeadError) -> Response:
-        return answer(request, 409, str(error))
+        return answer(request, status_of(error), str(error))
 
     @app.exception_handler(RequestValidationError)
     def invalid(request: Request, error: RequestValidationError) -> Response:
@@ -95,8 +102,8 @@ def install(app: FastAPI) -> None:
 
 def _allowed(request: Request) -> str:
     """Starlette names only the methods of the first route at the address."""
-    path, routes = request.scope["path"], iter_route_contexts(request.app.routes)
-    found = (route.methods for route in routes if route.methods and route.path_regex.match(path))
+    routes = (route for route in request.app.routes if isinstance(route, Route))
+    found = (r.methods or () for r in routes if r.path_regex.match(request.scope["path"]))
     return ", ".join(sorted(set[str]().union(*found))) or "GET, HEAD"
 
 

@@ -1,4 +1,4 @@
-"""Read-only git over HTTP."""
+"""Read-only git over HTTP: candidates for people to fetch, and trees for workers."""
 
 import os
 import zlib
@@ -21,6 +21,7 @@ from stackqual.services.context import Context
 from stackqual.services.fetching import answering
 from stackqual.services.tokens import holder_of
 from stackqual.store.tables import RepositoryRow
+from stackqual.web.access import UNKNOWN_TOKEN
 from stackqual.web.parameters import AppContext
 
 router = APIRouter(prefix="/{owner}/{name}.git", include_in_schema=False)
@@ -73,6 +74,9 @@ async def _body(request: Request) -> bytes:
     return await request.body()
 
 
+_Body = Annotated[bytes, Depends(_body)]
+
+
 @router.get("/info/refs")
 def git_refs(
     request: Request, context: AppContext, owner: str, name: str, service: str = ""
@@ -89,11 +93,7 @@ def git_refs(
 
 @router.post("/git-upload-pack")
 def git_upload_pack(
-    request: Request,
-    context: AppContext,
-    owner: str,
-    name: str,
-    body: Annotated[bytes, Depends(_body)],
+    request: Request, context: AppContext, owner: str, name: str, body: _Body
 ) -> Response:
     if isinstance(found := _repository(request, context, f"{owner}/{name}"), Response):
         return found
@@ -109,11 +109,7 @@ def git_upload_pack(
 
 @router.post("/trees")
 def git_trees(
-    request: Request,
-    context: AppContext,
-    owner: str,
-    name: str,
-    body: Annotated[bytes, Depends(_body)],
+    request: Request, context: AppContext, owner: str, name: str, body: _Body
 ) -> Response:
     found = _repository(request, context, f"{owner}/{name}", for_workers=True)
     if isinstance(found, Response):
@@ -141,7 +137,7 @@ def _repository(
             if caller is not ANONYMOUS:
                 return _refusal(403, "This needs a token with the role worker in this repository.")
     if caller is None or caller is ANONYMOUS:
-        unknown = "The token is not known here, or was revoked. " * (caller is None)
+        unknown = f"{UNKNOWN_TOKEN} " if caller is None else ""
         advice = "Give a token from `stackqual token create` as the password."
         refusal = _refusal(401, unknown + advice)
         refusal.headers["WWW-Authenticate"] = 'Basic realm="stackqual"'

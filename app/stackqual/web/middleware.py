@@ -58,7 +58,10 @@ class KnownHosts:
 
 
 class BodyLimit:
-    """A body is read before its sender is known, so the reading stops at the limit."""
+    """A body is read before its sender is known, so the reading stops at the limit.
+
+    Starlette's own limit answers in plain text, which is not how errors look here.
+    """
 
     def __init__(self, app: ASGIApp) -> None:
         self.app = app

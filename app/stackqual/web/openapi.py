@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI
 
 from stackqual.web.errors import ErrorBody
 
@@ -56,10 +56,17 @@ _PARAMETERS = {
     "page": "From 1.",
 }
 
-ERRORS: dict[int | str, dict[str, Any]] = {
+_ERRORS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": ErrorBody, "description": "The request was refused; the body says why."},
     "5XX": {"model": ErrorBody, "description": "stackqual could not answer; the body says why."},
 }
+
+
+def described_router(tag: str, prefix: str = "") -> APIRouter:
+    """For routes that the document lists. An operation's id is the name of its function."""
+    return APIRouter(
+        prefix=prefix, tags=[tag], responses=_ERRORS, generate_unique_id_function=lambda r: r.name
+    )
 
 
 class DescribedApp(FastAPI):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Literal
 
-from fastapi import APIRouter, Response
+from fastapi import Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -16,10 +16,10 @@ from stackqual.domain.reports import State, Verdict
 from stackqual.services import health
 from stackqual.services.views.gauges import Gauges, ServiceGauges, gauges
 from stackqual.web.access import Asking
-from stackqual.web.openapi import ERRORS
+from stackqual.web.openapi import described_router
 from stackqual.web.parameters import PlainContext
 
-router = APIRouter(tags=["operations"], responses=ERRORS)
+router = described_router("operations")
 
 _STANDINGS = (State.QUEUED, State.RUNNING, State.OUT_OF_SCOPE, *Verdict)
 

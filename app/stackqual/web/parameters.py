@@ -13,6 +13,7 @@ LARGEST = 2**31 - 1
 Number = Annotated[int, Path(ge=1, le=LARGEST)]
 WorkerName = Annotated[str, Path(pattern=r"^[A-Za-z0-9_.-]{1,100}$")]
 PageNumber = Annotated[int, Query(ge=1, le=LARGEST)]
+OptionalNumber = Annotated[int | None, Query(ge=1, le=LARGEST)]
 
 
 async def _context(request: Request) -> Context:

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Header, HTTPException, Request
+from fastapi import Header, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 
 from stackqual.domain.errors import StackqualError
@@ -10,10 +10,10 @@ from stackqual.domain.records import Record
 from stackqual.github.payloads import is_signed
 from stackqual.services.backlog import accept
 from stackqual.services.intake import Delivery
-from stackqual.web.openapi import ERRORS
+from stackqual.web.openapi import described_router
 from stackqual.web.parameters import PlainContext
 
-router = APIRouter(tags=["webhooks"], responses=ERRORS)
+router = described_router("webhooks")
 _LONGEST_GUID = 200
 _PAYLOAD = {
     "description": "The event, as GitHub sends it.",

@@ -16,7 +16,7 @@ from stackqual.git.merges import Merge, apply_change
 from stackqual.git.mirror import Mirror
 from stackqual.services.context import Context
 from stackqual.services.documents import find_pull
-from stackqual.services.views.layers import Layer, find_qualification, layer_of, present_layer
+from stackqual.services.views.layers import Layer, find_qualification, last_layer
 from stackqual.services.views.own_changes import (
     OwnChange,
     Revision,
@@ -26,7 +26,6 @@ from stackqual.services.views.own_changes import (
     revisions_of,
 )
 from stackqual.services.views.paging import Page, Window
-from stackqual.store import qualifications
 from stackqual.store.tables import PullRow
 
 Status = Literal["added", "deleted", "renamed", "modified", "unchanged"]
@@ -122,8 +121,8 @@ class Diff:
 
     def files(self, window: Window, containing: str = "") -> Page[ChangedFile]:
         names = [name for name in self.pairs if containing.lower() in name.lower()]
-        some = names[window.offset : window.offset + window.per_page]
-        return window.holding([self.describe(n, self.pairs[n]) for n in some], len(names))
+        some = [self.describe(name, self.pairs[name]) for name in window.part(names)]
+        return window.holding(some, len(names))
 
     def find(self, path: str) -> tuple[str, Pair]:
         """By its name on either side. A file that is not changed can be read too."""
@@ -185,19 +184,13 @@ class Diff:
 def revisions(context: Context, repo: str, number: int, window: Window) -> Page[Revision]:
     with context.database.read() as session:
         found = revisions_of(session, find_pull(session, repo, number))[::-1]
-    return window.holding(found[window.offset : window.offset + window.per_page], len(found))
+    return window.holding(window.part(found), len(found))
 
 
 def layer_of_pull(context: Context, repo: str, number: int) -> Layer:
     """A closed pull's revisions can be read though its last head was never qualified."""
     with context.database.read() as session:
-        pull = find_pull(session, repo, number)
-        try:
-            return present_layer(session, pull)
-        except NotFoundError:
-            if (last := qualifications.latest(session, pull.id)) is None:
-                raise
-            return layer_of(session, last)
+        return last_layer(session, find_pull(session, repo, number))
 
 
 def of_pull(context: Context, repo: str, number: int, choice: Choice) -> Diff:

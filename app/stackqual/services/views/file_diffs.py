@@ -1,7 +1,7 @@
 """The lines of a diff's files: many small files together, or one file a page at a time."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from stackqual.domain.diffs import Edit, Kind, Run, followed, reverse, row_of, runs, window
@@ -102,20 +102,18 @@ def together(
     room = _PAGE_ROWS
     for file in files:
         pair = diff.pairs[file.path]
-        changed, folded = sum(pair.counts or ()), FileDiff(file, head_path=pair.path)
+        changed, bare = sum(pair.counts or ()), FileDiff(file, head_path=pair.path)
         if pair.old and pair.new and pair.old.id == pair.new.id and not marked.get(pair.path):
-            yield folded
+            yield bare
         elif file.large or pair.counts is None:
-            yield _folded(folded, "large" if file.large else "binary")
+            yield replace(bare, folded="large" if file.large else "binary")
         elif changed > min(_FOLDED_ROWS, room):
-            yield _folded(folded, "long" if changed > _FOLDED_ROWS else "crowded")
+            yield replace(bare, folded="long" if changed > _FOLDED_ROWS else "crowded")
         else:
             shown = _opened(diff, file, pair, Opening(per_page=2 * _FOLDED_ROWS), marked)
-            if (
-                shown.total > len(shown.rows)
-                or sum(len(r.text) for r in shown.rows) > _FOLDED_BYTES
-            ):
-                yield _folded(folded, "long")
+            size = sum(len(row.text) for row in shown.rows)
+            if shown.total > len(shown.rows) or size > _FOLDED_BYTES:
+                yield replace(bare, folded="long")
             else:
                 room -= len(shown.rows)
                 yield shown
@@ -129,10 +127,6 @@ def alone(
     if max(file.size or 0, file.old_size or 0) > MOST_BYTES:
         return FileDiff(file, "too_large", head_path=pair.path)
     return _opened(diff, file, pair, opening, marked)
-
-
-def _folded(shown: FileDiff, why: Fold) -> FileDiff:
-    return FileDiff(shown.file, why, head_path=shown.head_path)
 
 
 def _opened(

@@ -2,15 +2,12 @@
 
 from dataclasses import dataclass
 
-from stackqual.domain.document import Qualification
-from stackqual.domain.errors import NotFoundError
 from stackqual.domain.findings import Severity
-from stackqual.domain.reports import State
 from stackqual.services.context import Context
 from stackqual.services.documents import find_pull
 from stackqual.services.placing import Excerpt, Placer
 from stackqual.services.views.findings import Counts, counts
-from stackqual.services.views.layers import Layer, present_layer
+from stackqual.services.views.layers import Layer, standing_layer
 from stackqual.store import findings
 
 
@@ -26,15 +23,9 @@ class Frame:
 def frame(context: Context, repo: str, number: int) -> Frame:
     with context.database.read() as session:
         row = find_pull(session, repo, number)
-        try:
-            layer = present_layer(session, row)
-        except NotFoundError:  # Findings outlast their pull's qualifications.
-            known = row.pull.model_dump(include={"repo", "number", "title", "draft", "head"})
-            unjudged = Qualification(**known, pull=row.pull.name, state=State.QUEUED)
-            layer = Layer(row.pull, unjudged, row.repository.local, superseded=True)
         heads = [revision.head for revision in row.revisions]
-        tally = counts(session, [row.id])[row.id]
-        return Frame(layer, tally, heads, findings.unvetted(session, row))
+        layer = standing_layer(session, row)
+        return Frame(layer, counts(session, row.id), heads, findings.unvetted(session, row))
 
 
 def excerpt(

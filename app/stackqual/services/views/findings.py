@@ -1,6 +1,6 @@
 """A pull's findings as they stand now: where each one's line is, and what its repair shows."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
@@ -48,12 +48,12 @@ _ANCHORS = {
 
 @dataclass(frozen=True)
 class Counts:
-    open: int = 0
+    open: int
     """Not closed, whether or not they are marked repaired."""
-    blocking: int = 0
-    awaiting_reviewer: int = 0
+    blocking: int
+    awaiting_reviewer: int
     """Marked repaired."""
-    closed: int = 0
+    closed: int
 
 
 @dataclass(frozen=True)
@@ -91,17 +91,11 @@ class FindingStep(Step):
     created_at: datetime
 
 
-def counts(session: Session, pull_ids: Collection[int]) -> dict[int, Counts]:
-    """Of every pull that is asked for."""
-    tallies = (IS_OPEN, BLOCKS, FindingRow.state == FindingState.REPAIRED, ~IS_OPEN)
-    unclosed, blocking, repaired, closed = (func.count(case((one, 1))) for one in tallies)
-    query = select(FindingRow.pull_id, unclosed, blocking, repaired, closed)
-    found, ids = dict.fromkeys(pull_ids, Counts()), list(pull_ids)
-    for start in range(0, len(ids), 5000):
-        some = query.where(FindingRow.pull_id.in_(ids[start : start + 5000]))
-        for id, live, grave, claimed, done in session.execute(some.group_by(FindingRow.pull_id)):
-            found[id] = Counts(live, grave, claimed, done)
-    return found
+def counts(session: Session, pull_id: int) -> Counts:
+    kinds = (IS_OPEN, BLOCKS, FindingRow.state == FindingState.REPAIRED, ~IS_OPEN)
+    query = select(*(func.count().filter(kind) for kind in kinds))
+    numbers: Sequence[int] = session.execute(query.where(FindingRow.pull_id == pull_id)).one()
+    return Counts(*numbers)
 
 
 def at_revision(context: Context, repo: str, number: int, head: str) -> list[Placed]:
@@ -155,7 +149,7 @@ def reviews(context: Context, repo: str, number: int, window: Window) -> Page[Re
         query = select(ReviewRow.review).filter_by(repository_id=pull.repository_id, number=number)
         every = session.scalars(query.order_by(ReviewRow.id.desc()))
         said = [review for review in every if review.body or review.state != "commented"]
-    return window.holding(said[window.offset : window.offset + window.per_page], len(said))
+    return window.holding(window.part(said), len(said))
 
 
 def _viewed(

@@ -82,8 +82,9 @@ class GateView:
     items: Page[ItemReport]
 
 
-def view(context: Context, id: int, gate: str, by: Filter, window: Window, of: Window) -> GateView:
-    """``window`` is on the items, and ``of`` on their groups."""
+def view(
+    context: Context, id: int, gate: str, by: Filter, on_items: Window, on_groups: Window
+) -> GateView:
     with context.database.read() as session:
         row = find_qualification(session, id)
         report = standing(session, row, gate)
@@ -94,8 +95,8 @@ def view(context: Context, id: int, gate: str, by: Filter, window: Window, of: W
             layer,
             report,
             Places.of(layer),
-            _groups(context, session, selection, kin, of),
-            _items(session, selection, kin, window),
+            _groups(context, session, selection, kin, on_groups),
+            _items(session, selection, kin, on_items),
         )
 
 
@@ -204,7 +205,7 @@ def _groups(
             first=first,
             excerpt=excerpt_of(context, telling_run(first.candidate)),
         )
-        for group in kin[window.offset : window.offset + window.per_page]
+        for group in window.part(kin)
         for first in [items.at(session, selection, group.first)]
     ]
     return window.holding(shown, len(kin))

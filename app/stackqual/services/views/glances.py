@@ -24,6 +24,8 @@ _MOST_PARAMETERS = 5000
 
 
 class Glance(NamedTuple):
+    """What a list needs to know of a pull, without its whole document."""
+
     id: int
     repository_id: int
     pull: Listed

@@ -90,14 +90,14 @@ def inbox(
 ) -> Inbox:
     with context.database.read() as session:
         every = [one for one in glances(session, shown, wanted.in_state) if one.known]
-        places, any_turn = _places(every), replace(wanted, turn=None)
+        positions, any_turn = _positions(every), replace(wanted, turn=None)
         admitted = list(filter(any_turn.admits, every)) if any_turn.narrows else every
         found = [one for one in admitted if wanted.turn in (None, one.turn)]
         ranks = {turn: rank for rank, turn in enumerate(Turn)}
-        found.sort(key=lambda one: (ranks[one.turn], places[one.id]))
-        listed = found[window.offset : window.offset + window.per_page]
+        found.sort(key=lambda one: (ranks[one.turn], positions[one.id]))
+        listed = window.part(found)
         rows = [
-            Row(layer, one.turn, one.below, places[one.id][2])
+            Row(layer, one.turn, one.below, positions[one.id][2])
             for one, layer in zip(listed, _layers(session, listed), strict=True)
         ]
         query = select(RepositoryRow).where(RepositoryRow.id.in_(readable))
@@ -139,7 +139,7 @@ def _present(session: Session, one: Glance) -> Layer | None:
     return Layer(row.pull.pull, document(session, row), one.local, created_at=row.created_at)
 
 
-def _places(every: list[Glance]) -> dict[int, tuple[int, int, int]]:
+def _positions(every: list[Glance]) -> dict[int, tuple[int, int, int]]:
     """Each pull's stack, newest first, its position there, and the stack's size."""
     # A local check has the name of the pull that it checks.
     keyed = {f"{one.repository_id} {one.name}": one for one in every}

@@ -19,6 +19,8 @@ from stackqual.store.tables import PullRow, QualificationRow
 
 @dataclass(frozen=True)
 class Layer:
+    """One pull of a stack, as one qualification judged it."""
+
     pull: Pull
     """As it is now, which may be a later revision than the document's."""
     document: Qualification
@@ -62,12 +64,20 @@ def present_layer(session: Session, pull: PullRow) -> Layer:
     return _layer(session, session.get_one(QualificationRow, found.id), found)
 
 
-def standing_layer(session: Session, pull: PullRow) -> Layer:
-    """The present layer, or else the last that it had, or else one that says that it had none."""
-    with suppress(NotFoundError):
+def last_layer(session: Session, pull: PullRow) -> Layer:
+    """The present layer, or else the last that it had."""
+    try:
         return present_layer(session, pull)
-    if row := qualifications.latest(session, pull.id):
-        return layer_of(session, row)
+    except NotFoundError:
+        if row := qualifications.latest(session, pull.id):
+            return layer_of(session, row)
+        raise
+
+
+def standing_layer(session: Session, pull: PullRow) -> Layer:
+    """The last layer, or else one that says that it had none."""
+    with suppress(NotFoundError):
+        return last_layer(session, pull)
     about = pull.pull.model_dump(include={"repo", "number", "title", "draft", "head"})
     nothing = Qualification(**about, pull=pull.pull.name, state=State.FINISHED)
     return Layer(pull.pull, nothing, pull.repository.local, superseded=True)

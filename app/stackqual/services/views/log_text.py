@@ -121,10 +121,8 @@ def _lines_with(path: Path, needles: Sequence[bytes], at: int = 0) -> Iterator[t
         hits = {needle: block.find(needle) for needle in needles}
         while hits := {needle: hit for needle, hit in hits.items() if hit >= 0}:
             first = min(hits.values())
-            start, end = (
-                block.rfind(b"\n", 0, first) + 1,
-                block.find(b"\n", first) + 1 or len(block),
-            )
+            start = block.rfind(b"\n", 0, first) + 1
+            end = block.find(b"\n", first) + 1 or len(block)
             yield at + start, block[start:end].rstrip(b"\n")
             hits = {n: hit if hit >= end else block.find(n, end) for n, hit in hits.items()}
         at += len(block)

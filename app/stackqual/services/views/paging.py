@@ -1,5 +1,6 @@
 """Long lists, a page at a time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -31,6 +32,9 @@ class Window:
 
     def cut(self, query: Query) -> Query:
         return query.offset(self.offset).limit(self.per_page)
+
+    def part(self, whole: Sequence[T]) -> list[T]:
+        return list(whole[self.offset : self.offset + self.per_page])
 
     def holding(self, items: list[T], total: int) -> Page[T]:
         pages = max(1, -(-total // self.per_page))

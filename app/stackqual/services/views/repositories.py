@@ -88,7 +88,7 @@ def pulls(context: Context, repo: str, wanted: PullFilter, window: Window) -> Pa
         repository, state = find_repository(session, repo).id, wanted.in_state
         if wanted.narrows:
             ids = [one.id for one in glances(session, [repository], state) if wanted.admits(one)]
-            shown, total = ids[::-1][window.offset : window.offset + window.per_page], len(ids)
+            shown, total = window.part(ids[::-1]), len(ids)
         else:
             query = select(PullRow.id).filter_by(repository_id=repository)
             query = query.filter_by(state=state) if state else query

@@ -131,9 +131,8 @@ class _Walk:
             self.rows.load([one.pull for one in row.inputs.stack.prerequisites][-MOST_PULLS:])
         edges = list(_edges(row)) if row else self._said_of(name)
         self.edges += edges
-        return [edge.needs for edge in edges], self.rows.resting_on(name) | self.probed.get(
-            name, set()
-        )
+        resting = self.rows.resting_on(name) | self.probed.get(name, set())
+        return [edge.needs for edge in edges], resting
 
     def _said_of(self, name: str) -> list[Edge]:
         """A pull with no qualification of its own has its edges from the stack that named it."""

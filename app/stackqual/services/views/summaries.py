@@ -45,7 +45,7 @@ class Summary:
 
 @dataclass(frozen=True)
 class Position:
-    """The parts of a document that speaks for its pull which depend on other rows."""
+    """The parts of a pull's present document that depend on other rows, and so may change."""
 
     requalification_due: bool
     approvals: Approvals

@@ -113,7 +113,7 @@ def queued(access: Access, state: JobState | None, window: Window) -> Page[Job]:
             listed += [
                 (place.job, place) for place in queue.places(access.context, session, SERVICE)
             ]
-        shown = listed[window.offset :][: window.per_page]
+        shown = window.part(listed)
         details = _details(session, [row for row, _ in shown], readable)
         found = [_job(row, place, details.get(row.digest)) for row, place in shown]
         return window.holding(found, len(listed))

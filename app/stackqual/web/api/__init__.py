@@ -1,40 +1,19 @@
 """The REST API. `web.access` says who may use each route."""
 
 from fastapi import APIRouter
+from pydantic import ConfigDict
 
-from stackqual.web.api import (
-    attestations,
-    audit,
-    decisions,
-    diffs,
-    edits,
-    exports,
-    findings,
-    items,
-    pulls,
-    qualifications,
-    references,
-    repositories,
-    stacks,
-    workers,
-)
-from stackqual.web.openapi import ERRORS
+from stackqual.domain.records import Record
+from stackqual.web.openapi import described_router
 
-router = APIRouter(prefix="/api/v1", responses=ERRORS)
-for _module in (
-    repositories,
-    pulls,
-    edits,
-    stacks,
-    qualifications,
-    items,
-    diffs,
-    findings,
-    decisions,
-    attestations,
-    references,
-    exports,
-    workers,
-    audit,
-):
-    router.include_router(_module.router)
+REPO = "/repos/{owner}/{name}"
+PULL = f"{REPO}/pulls/{{number}}"
+
+
+class RequestBody(Record):
+    # A misspelt key must not stand for its default, which may be "rerun everything".
+    model_config = ConfigDict(extra="forbid")
+
+
+def api_router(tag: str, prefix: str = "") -> APIRouter:
+    return described_router(tag, f"/api/v1{prefix}")

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, HTTPException, Query, Response
+from fastapi import HTTPException, Query, Response
 
 from stackqual.domain.attestations import Attestation, LabResult
 from stackqual.domain.roles import Caller
@@ -11,9 +11,10 @@ from stackqual.services import attestations
 from stackqual.services.context import Context
 from stackqual.services.views.paging import Page
 from stackqual.web.access import Asking, Lab, RepoName
+from stackqual.web.api import REPO, api_router
 from stackqual.web.parameters import AppContext, Number, Paging
 
-router = APIRouter(prefix="/repos/{owner}/{name}", tags=["attestations"])
+router = api_router("attestations", REPO)
 
 _RETRY: dict[int | str, dict[str, Any]] = {
     200: {"model": Attestation, "description": "A retry, which counts only once."}

@@ -1,14 +1,13 @@
 """Who did what."""
 
-from fastapi import APIRouter
-
 from stackqual.services.views import audit
 from stackqual.services.views.audit import AuditEntry
 from stackqual.services.views.paging import Page
 from stackqual.web.access import Maintainer, Operator, RepoName
+from stackqual.web.api import REPO, api_router
 from stackqual.web.parameters import AppContext, Paging
 
-router = APIRouter(tags=["audit"])
+router = api_router("audit")
 
 
 @router.get("/audit")
@@ -17,7 +16,7 @@ def list_audit(context: AppContext, _: Operator, window: Paging) -> Page[AuditEn
     return audit.entries(context, None, window)
 
 
-@router.get("/repos/{owner}/{name}/audit")
+@router.get(f"{REPO}/audit")
 def list_repository_audit(
     context: AppContext, repo: RepoName, _: Maintainer, window: Paging
 ) -> Page[AuditEntry]:

@@ -1,10 +1,8 @@
 """Approvals of the change, waivers, and leave for a pull to be judged by its own policy."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, HTTPException
+from fastapi import Depends
 
 from stackqual.domain.decisions import (
     ApprovalRequest,
@@ -18,9 +16,10 @@ from stackqual.services import decisions
 from stackqual.services.views import decisions as views
 from stackqual.services.views.paging import Page
 from stackqual.web.access import Asking, Maintainer, Readable, RepoName, Reviewer
+from stackqual.web.api import PULL, api_router
 from stackqual.web.parameters import AppContext, Number, Paging
 
-router = APIRouter(prefix="/repos/{owner}/{name}/pulls/{number}", tags=["decisions"])
+router = api_router("decisions", PULL)
 
 
 def _maintains(access: Asking, repository: Readable) -> bool:
@@ -28,14 +27,6 @@ def _maintains(access: Asking, repository: Readable) -> bool:
 
 
 Maintains = Annotated[bool, Depends(_maintains)]
-
-
-@contextmanager
-def _as_forbidden() -> Iterator[None]:
-    try:
-        yield
-    except decisions.NotYoursError as error:
-        raise HTTPException(403, str(error)) from error
 
 
 @router.get("/decisions")
@@ -51,8 +42,7 @@ def approve_change(
     context: AppContext, repo: RepoName, number: Number, by: Reviewer, body: ApprovalRequest
 ) -> Decision:
     """Approve of the own change. To let an outsider's head run, use `run-approvals` instead."""
-    with _as_forbidden():
-        return decisions.approve_change(context, repo, number, body, by)
+    return decisions.approve_change(context, repo, number, body, by)
 
 
 @router.delete("/approvals/{id}")
@@ -60,8 +50,7 @@ def withdraw_approval(
     context: AppContext, repo: RepoName, number: Number, id: Number, by: Reviewer, may: Maintains
 ) -> Decision:
     """One's own, or for a maintainer anyone's."""
-    with _as_forbidden():
-        return decisions.withdraw(context, repo, number, "approval", id, by, maintains=may)
+    return decisions.withdraw(context, repo, number, "approval", id, by, maintains=may)
 
 
 @router.post("/waivers", status_code=201)

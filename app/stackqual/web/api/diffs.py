@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Query
+from fastapi import Depends, Query
 from pydantic import Field
 
 from stackqual.services.views import diffs, file_diffs
@@ -11,11 +11,11 @@ from stackqual.services.views.file_diffs import FileLines, Opening
 from stackqual.services.views.own_changes import Revision
 from stackqual.services.views.paging import Page
 from stackqual.web.access import QualificationId, RepoName
+from stackqual.web.api import PULL, api_router
 from stackqual.web.parameters import LARGEST, AppContext, Number, Paging
 
-router = APIRouter(tags=["diffs"])
+router = api_router("diffs")
 
-_PULL = "/repos/{owner}/{name}/pulls/{number}"
 _REVISION = "A revision's number or head."
 
 CommitName = Annotated[str, Query(max_length=40, description="One of the own commits.")]
@@ -47,7 +47,7 @@ Chosen = Annotated[Choice, Depends(_choice)]
 Opened = Annotated[Opening, Depends(_opening)]
 
 
-@router.get(f"{_PULL}/revisions")
+@router.get(f"{PULL}/revisions")
 def list_revisions(
     context: AppContext, repo: RepoName, number: Number, window: Paging
 ) -> Page[Revision]:
@@ -55,7 +55,7 @@ def list_revisions(
     return diffs.revisions(context, repo, number, window)
 
 
-@router.get(f"{_PULL}/diff")
+@router.get(f"{PULL}/diff")
 def get_diff(
     context: AppContext,
     repo: RepoName,
@@ -68,7 +68,7 @@ def get_diff(
     return diffs.of_pull(context, repo, number, choice).summary(window, q)
 
 
-@router.get(f"{_PULL}/diff/lines")
+@router.get(f"{PULL}/diff/lines")
 def get_diff_lines(
     context: AppContext,
     repo: RepoName,

@@ -1,21 +1,20 @@
 """Maintainers' corrections to a pull's stack. Each requalifies the pull and all above it."""
 
-from fastapi import APIRouter
 from pydantic import ConfigDict, Field
 
 from stackqual.domain.document import Qualification
 from stackqual.domain.pulls import Edits
-from stackqual.domain.records import Record
 from stackqual.services import edits
 from stackqual.services.views import qualifications
 from stackqual.web.access import Maintainer, RepoName
+from stackqual.web.api import PULL, RequestBody, api_router
 from stackqual.web.parameters import AppContext, Number
 
-router = APIRouter(prefix="/repos/{owner}/{name}/pulls/{number}", tags=["edits"])
+router = api_router("edits", PULL)
 
 
-class EdgeRequest(Record):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+class EdgeRequest(RequestBody):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
 
     pull: str = Field(max_length=220)
     """The prerequisite, as ``N``, ``#N`` or ``owner/name#N``."""
@@ -25,9 +24,7 @@ class EdgeRequest(Record):
     """Shown with the edge, or in the note on its removal."""
 
 
-class RangeRequest(Record):
-    model_config = ConfigDict(extra="forbid")
-
+class RangeRequest(RequestBody):
     after: str = Field(max_length=100)
     """The full id of the commit after which the pull's own commits start."""
 

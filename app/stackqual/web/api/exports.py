@@ -1,12 +1,13 @@
 """A qualification as a file."""
 
-from fastapi import APIRouter, Response
+from fastapi import Response
 
 from stackqual.services import exports
 from stackqual.web.access import QualificationId
+from stackqual.web.api import api_router
 from stackqual.web.parameters import AppContext
 
-router = APIRouter(prefix="/qualifications/{id}", tags=["exports"])
+router = api_router("exports", "/qualifications/{id}")
 
 _MARKDOWN, _XML = "text/markdown", "application/xml"
 

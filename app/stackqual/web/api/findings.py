@@ -1,25 +1,23 @@
 """Findings and their replies."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, HTTPException
-from pydantic import ConfigDict, Field
+from fastapi import Depends
+from pydantic import Field
 
 from stackqual.domain.findings import LONGEST_TITLE, Severity
-from stackqual.domain.records import Record
 from stackqual.domain.reviews import Review
 from stackqual.domain.roles import Role
 from stackqual.services import findings
-from stackqual.services.findings import LONGEST_BODY, LONGEST_NAME, NotYoursError
+from stackqual.services.findings import LONGEST_BODY, LONGEST_NAME
 from stackqual.services.views import findings as views
 from stackqual.services.views.findings import Finding, FindingStep
 from stackqual.services.views.paging import Page
 from stackqual.web.access import Asking, Readable, RepoName, Reviewer, SignedIn
+from stackqual.web.api import PULL, RequestBody, api_router
 from stackqual.web.parameters import LARGEST, AppContext, Number, Paging
 
-router = APIRouter(prefix="/repos/{owner}/{name}/pulls/{number}", tags=["findings"])
+router = api_router("findings", PULL)
 
 Markdown = Annotated[str, Field(max_length=LONGEST_BODY)]
 Name = Annotated[str, Field(max_length=LONGEST_NAME)]
@@ -32,11 +30,7 @@ async def _which(repo: RepoName, number: Number, finding: Number) -> findings.Wh
 Which = Annotated[findings.Which, Depends(_which)]
 
 
-class _Request(Record):
-    model_config = ConfigDict(extra="forbid")
-
-
-class FindingRequest(_Request):
+class FindingRequest(RequestBody):
     severity: Severity
     title: str = Field(max_length=LONGEST_TITLE)
     body: Markdown = ""
@@ -46,11 +40,11 @@ class FindingRequest(_Request):
     line: int | None = Field(None, ge=1, le=LARGEST)
 
 
-class ReplyRequest(_Request):
+class ReplyRequest(RequestBody):
     body: Markdown
 
 
-class StepRequest(_Request):
+class StepRequest(RequestBody):
     body: Markdown = ""
 
 
@@ -62,19 +56,11 @@ class RepairRequest(StepRequest):
     gate: Name | None = None
 
 
-class AcceptRequest(_Request):
+class AcceptRequest(RequestBody):
     body: Markdown
     """Why it is accepted."""
     link: Name
     """Where the limit is tracked."""
-
-
-@contextmanager
-def _forbidding() -> Iterator[None]:
-    try:
-        yield
-    except NotYoursError as error:
-        raise HTTPException(403, str(error)) from error
 
 
 @router.get("/findings")
@@ -126,10 +112,9 @@ def repair_finding(
 ) -> Finding:
     """For the pull's author or a reviewer. It blocks until a reviewer resolves it."""
     is_reviewer = access.has(Role.REVIEWER, repository)
-    with _forbidding():
-        findings.mark_repaired(
-            context, which, caller.actor, is_reviewer=is_reviewer, **body.model_dump()
-        )
+    findings.mark_repaired(
+        context, which, caller.actor, is_reviewer=is_reviewer, **body.model_dump()
+    )
     return views.one(context, *which)
 
 
@@ -138,16 +123,14 @@ def resolve_finding(
     context: AppContext, which: Which, by: Reviewer, body: StepRequest | None = None
 ) -> Finding:
     """Refused to the pull's author, unless they raised it."""
-    with _forbidding():
-        findings.resolve(context, which, by, body.body if body else "")
+    findings.resolve(context, which, by, body.body if body else "")
     return views.one(context, *which)
 
 
 @router.post("/findings/{finding}/accept")
 def accept_finding(context: AppContext, which: Which, by: Reviewer, body: AcceptRequest) -> Finding:
     """Close it as a known limit. Refused to the pull's author, unless they raised it."""
-    with _forbidding():
-        findings.accept(context, which, by, body.body, body.link)
+    findings.accept(context, which, by, body.body, body.link)
     return views.one(context, *which)
 
 

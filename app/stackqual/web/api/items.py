@@ -2,7 +2,6 @@
 
 from urllib.parse import quote
 
-from fastapi import APIRouter
 from fastapi.responses import StreamingResponse
 
 from stackqual.domain.reports import ItemReport
@@ -10,10 +9,11 @@ from stackqual.services.views import gates, items
 from stackqual.services.views.item_table import as_csv
 from stackqual.services.views.paging import Page
 from stackqual.web.access import QualificationId
+from stackqual.web.api import api_router
 from stackqual.web.item_filters import CELL, Cell, Filtering, ItemPath
 from stackqual.web.parameters import AppContext, Paging
 
-router = APIRouter(tags=["items"])
+router = api_router("items")
 
 _GATE = "/qualifications/{id}/gates/{gate}"
 

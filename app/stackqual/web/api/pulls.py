@@ -3,13 +3,12 @@
 from dataclasses import replace
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Query, Request, Response
-from pydantic import ConfigDict, Field, StringConstraints
+from fastapi import Depends, Query, Request, Response
+from pydantic import Field, StringConstraints
 from starlette.concurrency import run_in_threadpool
 
 from stackqual.domain.document import Qualification
 from stackqual.domain.facts import Rerun
-from stackqual.domain.records import Record
 from stackqual.services import approvals
 from stackqual.services.awaited import Awaited, PresentQualification, present
 from stackqual.services.reruns import request_rerun
@@ -18,11 +17,12 @@ from stackqual.services.views import history, qualifications, repositories
 from stackqual.services.views.inbox import PullFilter
 from stackqual.services.views.paging import Page
 from stackqual.web.access import Credentials, RepoName, Reviewer, identify
+from stackqual.web.api import REPO, RequestBody, api_router
 from stackqual.web.catching_up import catch_up
 from stackqual.web.parameters import AppContext, Number, Paging, PlainContext
 from stackqual.web.waiting import Waiters
 
-router = APIRouter(prefix="/repos/{owner}/{name}/pulls", tags=["pulls"])
+router = api_router("pulls", f"{REPO}/pulls")
 
 Wait = Annotated[
     float, Query(ge=0, le=300, description="Seconds to wait, at most, for `stack_verdict`.")
@@ -33,17 +33,12 @@ Head = Annotated[
 ]
 
 
-class RerunRequest(Record):
-    # A misspelt key would otherwise mean "rerun everything".
-    model_config = ConfigDict(extra="forbid")
-
+class RerunRequest(RequestBody):
     gates: tuple[Annotated[str, StringConstraints(max_length=64)], ...] = Field((), max_length=200)
     """These start even if they are manual. With none, every gate that starts by itself."""
 
 
-class RunApprovalRequest(Record):
-    model_config = ConfigDict(extra="forbid")
-
+class RunApprovalRequest(RequestBody):
     head: str = Field(max_length=100)
     """The full id of the commit that you have read."""
 

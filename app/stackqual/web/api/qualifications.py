@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Query
+from fastapi import HTTPException, Query
 from fastapi.responses import FileResponse
 from starlette.datastructures import Headers
 from starlette.types import Message, Receive, Scope, Send
@@ -11,13 +11,12 @@ from starlette.types import Message, Receive, Scope, Send
 from stackqual.domain.document import Qualification
 from stackqual.services.views import logs, qualifications
 from stackqual.web.access import QualificationId
-from stackqual.web.parameters import LARGEST, AppContext
+from stackqual.web.api import api_router
+from stackqual.web.parameters import AppContext, OptionalNumber
 
-router = APIRouter(tags=["qualifications"])
+router = api_router("qualifications")
 
 _TEXT, _BYTES = "text/plain", "application/octet-stream"
-
-_Count = Annotated[int | None, Query(ge=1, le=LARGEST)]
 
 
 class StoredQualification(Qualification):
@@ -54,8 +53,8 @@ def get_log(
     context: AppContext,
     id: QualificationId,
     digest: str,
-    page: _Count = None,
-    line: _Count = None,
+    page: OptionalNumber = None,
+    line: OptionalNumber = None,
 ) -> logs.LogPart:
     """One part of a log: by default that with the line that says what went wrong, or the last."""
     return logs.part(context, id, digest, page, line)
@@ -67,7 +66,7 @@ def search_log(
     id: QualificationId,
     digest: str,
     q: Annotated[str, Query(min_length=1, max_length=300)],
-    after: _Count = None,
+    after: OptionalNumber = None,
 ) -> logs.Matches:
     """The first lines that hold the text, beyond the line `after`."""
     return logs.matches(context, id, digest, q, after or 0)

@@ -2,31 +2,27 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query
-from pydantic import ConfigDict, Field
+from fastapi import Query
+from pydantic import Field
 
-from stackqual.domain.records import Record
 from stackqual.domain.references import MOST_IN_NOTE, Reference, Snapshot
 from stackqual.services import references
 from stackqual.services.views import references as views
 from stackqual.services.views.paging import Page
 from stackqual.web.access import AskedQualification, Maintainer, RepoName
+from stackqual.web.api import REPO, RequestBody, api_router
 from stackqual.web.parameters import LARGEST, AppContext, Number, Paging
 
-router = APIRouter(prefix="/repos/{owner}/{name}", tags=["references"])
+router = api_router("references", REPO)
 
 
-class FreezeRequest(Record):
-    model_config = ConfigDict(extra="forbid")
-
+class FreezeRequest(RequestBody):
     name: str = Field(max_length=64)
     qualification: int = Field(ge=1, le=LARGEST, strict=True)
     reason: str = Field("", max_length=MOST_IN_NOTE)
 
 
-class SnapshotRequest(Record):
-    model_config = ConfigDict(extra="forbid")
-
+class SnapshotRequest(RequestBody):
     reason: str = Field("", max_length=MOST_IN_NOTE)
 
 

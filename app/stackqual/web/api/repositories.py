@@ -2,24 +2,21 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter
-from pydantic import ConfigDict, StringConstraints
+from pydantic import StringConstraints
 
 from stackqual.domain.pulls import check_repo_name
-from stackqual.domain.records import Record
 from stackqual.services.registration import register
 from stackqual.services.views import repositories
 from stackqual.services.views.paging import Page
 from stackqual.services.views.repositories import Repository
 from stackqual.web.access import Asking, Operator
+from stackqual.web.api import RequestBody, api_router
 from stackqual.web.parameters import AppContext, Paging
 
-router = APIRouter(prefix="/repos", tags=["repositories"])
+router = api_router("repositories", "/repos")
 
 
-class RepositoryRequest(Record):
-    model_config = ConfigDict(extra="forbid")
-
+class RepositoryRequest(RequestBody):
     name: Annotated[str, StringConstraints(max_length=201)]
     """``owner/name``, as GitHub spells it."""
     url: Annotated[str, StringConstraints(min_length=1, max_length=2000)]

@@ -1,14 +1,13 @@
 """Workers, the queue, and what a qualification is doing now."""
 
-from fastapi import APIRouter
-
 from stackqual.services.views import live, workers
 from stackqual.services.views.paging import Page
 from stackqual.services.workers import set_draining
 from stackqual.web.access import Asking, Operator, QualificationId
+from stackqual.web.api import api_router
 from stackqual.web.parameters import AppContext, Paging, WorkerName
 
-router = APIRouter(tags=["workers"])
+router = api_router("workers")
 
 
 @router.get("/qualifications/{id}/live")

@@ -15,7 +15,6 @@ from stackqual.domain.decisions import (
     person,
 )
 from stackqual.domain.errors import NotFoundError, StackqualError
-from stackqual.domain.roles import Role
 from stackqual.services import decisions
 from stackqual.services.documents import find_pull
 from stackqual.services.inputs import policy_of
@@ -25,6 +24,7 @@ from stackqual.services.views.paging import Window
 from stackqual.web.access import Maintainer, Reviewer
 from stackqual.web.dashboard.rendering import check_page, render
 from stackqual.web.dashboard.visit import PullVisit
+from stackqual.web.errors import status_of
 from stackqual.web.parameters import Number, PageNumber
 
 router = APIRouter(prefix="/{owner}/{name}/pull/{number}/decisions", include_in_schema=False)
@@ -56,7 +56,7 @@ class _Page(PullVisit):
             me=self.access.caller.actor,
             is_author=person(self.access.caller.actor) == person(layer.pull.author),
             may_review=self.may_review,
-            may_maintain=self.access.has(Role.MAINTAINER, self.repository),
+            may_maintain=self.may_maintain,
             refused=refused,
             error=error,
             typed=self.form,
@@ -73,8 +73,7 @@ class _Page(PullVisit):
             why = f"{first['loc'][0]}: {first['msg'].removeprefix('Value error, ')}."
             return self.show(1, name, why[0].upper() + why[1:], 400)
         except StackqualError as error:
-            status = 403 if isinstance(error, decisions.NotYoursError) else 400
-            return self.show(1, name, str(error), status)
+            return self.show(1, name, str(error), status_of(error))
         return RedirectResponse(f"/{self.repository.name}/pull/{self.number}/decisions", 303)
 
 
@@ -118,7 +117,6 @@ def allow_own_policy_form(page: Shown, by: Maintainer) -> Response:
 @router.post("/{kind}/{id}/withdraw")
 def withdraw_decision_form(page: Shown, kind: Kind, id: Number, by: Reviewer) -> Response:
     def withdraw() -> None:
-        may = page.access.has(Role.MAINTAINER, page.repository)
-        decisions.withdraw(page.context, *page.pull, kind, id, by, maintains=may)
+        decisions.withdraw(page.context, *page.pull, kind, id, by, maintains=page.may_maintain)
 
     return page.submit("withdraw", withdraw)

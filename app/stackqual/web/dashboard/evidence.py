@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Annotated
 from urllib.parse import urlencode
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse
 
 from stackqual.domain.roles import Role
@@ -21,13 +20,11 @@ from stackqual.web.dashboard import log_lines
 from stackqual.web.dashboard.pointers import pointers
 from stackqual.web.dashboard.rendering import check_page, render
 from stackqual.web.item_filters import Cell, Filtering, ItemPath, Words
-from stackqual.web.parameters import LARGEST, AppContext, PageNumber
+from stackqual.web.parameters import AppContext, OptionalNumber, PageNumber
 
 router = APIRouter(include_in_schema=False)
 
 _ITEMS_PER_PAGE, _GROUPS_PER_PAGE = 50, 10
-
-_Count = Annotated[int | None, Query(ge=1, le=LARGEST)]
 
 
 @router.get("/qualifications/{id}/gates/{gate}")
@@ -102,10 +99,10 @@ def log_page(
     id: QualificationId,
     digest: str,
     of: Words = "",
-    page: _Count = None,
-    line: _Count = None,
+    page: OptionalNumber = None,
+    line: OptionalNumber = None,
     q: Words = "",
-    after: _Count = None,
+    after: OptionalNumber = None,
 ) -> HTMLResponse:
     layer = qualifications.by_id(context, id)
     show = partial(render, request, "log.html", layer=layer, digest=digest, of=of, q=q)

@@ -68,7 +68,7 @@ def raise_finding_form(visit: Visit, by: Reviewer) -> Response:
         raised = findings.raise_finding(visit.context, repo, number, by, **said, line=line)
     except StackqualError as error:
         return _new_page(visit, visit.form, error)
-    return RedirectResponse(links.finding("{}#{}".format(*visit.pull), raised), 303)
+    return RedirectResponse(links.finding(visit.pull_name, raised), 303)
 
 
 @router.get("/{finding}")
@@ -117,7 +117,7 @@ def _step(
     except StackqualError as error:
         return _finding_page(visit, which, 1, form, error)
     last = views.history(visit.context, *which, Window(1, _STEPS_PER_PAGE)).pages
-    address = links.finding("{}#{}".format(*visit.pull), which[2])
+    address = links.finding(visit.pull_name, which[2])
     return RedirectResponse(f"{address}{f'?page={last}' * (last > 1)}#latest", 303)
 
 

@@ -21,8 +21,8 @@ def references(repo: str) -> str:
     return f"/{quote(repo)}/references"
 
 
-def places(of: Layer | None, repo: str | None) -> dict[str, str]:
-    """The navigation. References belong to a repository, so they show only within one."""
+def navigation(of: Layer | None, repo: str | None) -> dict[str, str]:
+    """References belong to a repository, so they show only within one."""
     repo = of.pull.repo if of else repo
     within = {"References": references(repo)} if repo and not (of and of.local) else {}
     return {"Inbox": "/", **within, "Workers": "/-/workers"}
@@ -59,8 +59,7 @@ def tabs(of: Layer) -> dict[str, str]:
 
 def line(of: Layer, path: str, number: int | None) -> str:
     """A place that a gate names, and so the candidate's, in the diff of just this layer."""
-    query = {"file": path, "line": number, "candidate": of.document.id}
-    return f"{tabs(of)['diff']}?{urlencode({k: v for k, v in query.items() if v})}#here"
+    return f"{tabs(of)['diff']}?{_query(file=path, line=number, candidate=of.document.id)}#here"
 
 
 def gate(id: int, name: str, transition: str | None = None) -> str:
@@ -68,8 +67,8 @@ def gate(id: int, name: str, transition: str | None = None) -> str:
     return f"{qualification(id)}/gates/{quote(name, safe='')}{query}"
 
 
-def log(id: int, digest: str, of: str) -> str:
-    return f"{qualification(id)}/logs/{quote(digest)}?" + urlencode({"of": of[:300]}) + "#here"
+def log(id: int, digest: str, of: str, line: int | None = None) -> str:
+    return f"{qualification(id)}/logs/{quote(digest)}?{_query(of=of[:300], line=line)}#here"
 
 
 def blob(id: int, digest: str) -> str:
@@ -78,8 +77,8 @@ def blob(id: int, digest: str) -> str:
 
 def diff(name: str, path: str | None = None, line: int | None = None, **view: str) -> str:
     """``view`` picks the revision (``to``), and an earlier one (``since``) or a ``commit``."""
-    query = view | ({"file": path} if path else {}) | ({"line": str(line)} if line else {})
-    return f"{pull(name)}/diff" + (f"?{urlencode(query)}#here" if query else "")
+    query = _query(**view, file=path, line=line)
+    return f"{pull(name)}/diff" + (f"?{query}#here" if query else "")
 
 
 def finding(name: str, number: int) -> str:
@@ -87,10 +86,13 @@ def finding(name: str, number: int) -> str:
 
 
 def new_finding(name: str, head: str, path: str | None = None, line: int | None = None) -> str:
-    query = {"head": head, "file": path, "line": line}
-    return f"{pull(name)}/findings/new?" + urlencode({k: v for k, v in query.items() if v})
+    return f"{pull(name)}/findings/new?{_query(head=head, file=path, line=line)}"
 
 
 def item(id: int, gate_name: str, path: str, cell: dict[str, str] | None = None) -> str:
     axes = {f"cell.{axis}": value for axis, value in (cell or {}).items()}
     return f"{gate(id, gate_name)}/item?" + urlencode({"path": path, **axes})
+
+
+def _query(**values: object) -> str:
+    return urlencode({name: value for name, value in values.items() if value})

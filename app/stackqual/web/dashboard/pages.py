@@ -30,7 +30,7 @@ _FIRST_FINDINGS = Window(per_page=5)
 
 
 @router.get("/")
-def overview_page(
+def inbox_page(
     request: Request,
     context: AppContext,
     access: Asking,

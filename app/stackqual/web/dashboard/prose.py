@@ -18,13 +18,7 @@ MOST_COLOURED = 3000
 """Characters of code in one text. A lexer's time can grow faster than its input."""
 _MARK = re.compile(r"[\[\]*_~<`\n]")
 _SAFE = re.compile(r"(?:https?://|mailto:)", re.I)
-_LEXERS = frozenset({"c", "cpp", "c++", "python", "py", "diff", "sh", "bash", "toml", "json"}) | {
-    "llvm",
-    "rust",
-    "go",
-    "yaml",
-    "cmake",
-}
+_LANGUAGES = re.compile(r"c|cpp|c\+\+|python|py|diff|sh|bash|toml|json|llvm|rust|go|yaml|cmake")
 
 
 class _Reader(MarkdownIt):
@@ -66,7 +60,7 @@ def _image(_self: Any, tokens: Sequence[Token], index: int, _options: Any, _env:
 def _fence(_self: Any, tokens: Sequence[Token], index: int, _options: Any, env: Any) -> str:
     token = tokens[index]
     language, code = "".join(token.info.lower().split()[:1]), str(escape(token.content))
-    if language in _LEXERS and env["coloured"] + len(token.content) <= MOST_COLOURED:
+    if _LANGUAGES.fullmatch(language) and env["coloured"] + len(token.content) <= MOST_COLOURED:
         env["coloured"] += len(token.content)
         lexer = get_lexer_by_name(language, stripnl=False)
         code = highlight(token.content, lexer, HtmlFormatter(nowrap=True, classprefix="t-"))

@@ -23,5 +23,13 @@ class PullVisit:
         return self.repository.name, self.number
 
     @property
+    def pull_name(self) -> str:
+        return f"{self.repository.name}#{self.number}"
+
+    @property
     def may_review(self) -> bool:
         return not self.repository.local and self.access.has(Role.REVIEWER, self.repository)
+
+    @property
+    def may_maintain(self) -> bool:
+        return self.access.has(Role.MAINTAINER, self.repository)
