@@ -10,9 +10,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.routing import Route
 
-from stackqual.domain.errors import MachineFaultError, NotFoundError, StackqualError
+from stackqual.domain.errors import MachineFaultError, NotFoundError, NotYoursError, StackqualError
 from stackqual.domain.records import Record
-from stackqual.services import decisions, findings
 from stackqual.services.awaited import OtherHeadError
 from stackqual.web.dashboard.rendering import render
 
@@ -43,12 +42,7 @@ _CODES = {
     500: ErrorCode.INTERNAL,
     503: ErrorCode.UNAVAILABLE,
 }
-_STATUSES = (
-    (findings.NotYoursError, 403),
-    (decisions.NotYoursError, 403),
-    (NotFoundError, 404),
-    (OtherHeadError, 409),
-)
+_STATUSES = ((NotYoursError, 403), (NotFoundError, 404), (OtherHeadError, 409))
 
 
 class Error(Record):

@@ -8,16 +8,17 @@ from pathlib import Path
 from typing import BinaryIO
 
 from stackqual.domain.records import Record
+from stackqual.domain.terminal import without_escapes
 from stackqual.gates.checks.code import blocks
 
 _NEAR = 4 << 10
 _CONTEXT, _WIDTH = 4, 500
 _MOST_TRIED = 5000
 _WORDS = (b"error", b"fail", b"fatal", b"assert", b"panic", b"undefined")
-_COLOUR = re.compile(rb"\x1b\[[0-9;]*[A-Za-z]")
 _ALARM = re.compile(
-    rb"(?<![-/\w])(?<!\b0 )(?:[a-z]{0,30}error|fail(?:ed|ure)?|fatal|assertion|panic(?:ked)?"
-    rb"|undefined (?:reference|symbol))(?![-/\w]|\.\w)"
+    r"(?<![-/\w])(?<!\b0 )(?:[a-z]{0,30}error|fail(?:ed|ure)?|fatal|assertion|panic(?:ked)?"
+    r"|undefined (?:reference|symbol))(?![-/\w]|\.\w)",
+    re.ASCII,
 )
 _OURS = re.compile(r"\$ |\[exit -?\d+\]$|\[standard output\]$")
 _NOT_FROM_THE_LOG = re.compile(r"\{\w+\}| \([^()]*\)$|^[a-z]+: (?=.*: )")
@@ -52,7 +53,7 @@ def telling_offset(path: Path, message: str) -> int | None:
             if not _OURS.match(line.decode(errors="replace")):
                 return offset
     for offset, line in islice(_lines_with(path, _WORDS), _MOST_TRIED):
-        if not line.startswith(b"$ ") and _ALARM.search(_COLOUR.sub(b"", line)):
+        if not line.startswith(b"$ ") and _ALARM.search(_plain(line)):
             return offset
     return None
 
@@ -135,6 +136,10 @@ def _cut_lines(file: BinaryIO) -> Iterator[bytes]:
             return
 
 
+def _plain(line: bytes) -> str:
+    return without_escapes(line.decode(errors="replace"))
+
+
 def _shortened(line: bytes) -> str:
-    text = _COLOUR.sub(b"", line).decode(errors="replace").removesuffix("\r")
+    text = _plain(line).removesuffix("\r")
     return text[:_WIDTH] + "…" * (len(text) > _WIDTH)

@@ -17,19 +17,6 @@ from stackqual.web.api import (
     workers,
 )
 
-ROUTERS = (
-    repositories.router,
-    pulls.router,
-    edits.router,
-    stacks.router,
-    qualifications.router,
-    items.router,
-    diffs.router,
-    findings.router,
-    decisions.router,
-    attestations.router,
-    references.router,
-    exports.router,
-    workers.router,
-    audit.router,
-)
+_MODULES = [repositories, pulls, edits, stacks, qualifications, items, diffs, findings, decisions]
+_MODULES += [attestations, references, exports, workers, audit]
+ROUTERS = [module.router for module in _MODULES]

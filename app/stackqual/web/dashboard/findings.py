@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from stackqual.domain.errors import NotFoundError, StackqualError
+from stackqual.domain.errors import NotFoundError, NotYoursError, StackqualError
 from stackqual.domain.findings import LONGEST_TITLE, may_close, same_person
 from stackqual.domain.roles import ANONYMOUS
 from stackqual.services import findings
@@ -31,7 +31,7 @@ class _Visit(PullVisit):
         return self.form.get(field, "")
 
     def show(self, template: str, error: StackqualError | None, **values: object) -> HTMLResponse:
-        status = 403 if isinstance(error, findings.NotYoursError) else 400 if error else 200
+        status = 403 if isinstance(error, NotYoursError) else 400 if error else 200
         values |= {"may_review": self.may_review, "error": error and str(error)}
         return render(self.request, template, status=status, headers=None, **values)
 

@@ -11,13 +11,5 @@ from stackqual.web.dashboard import (
     workers,
 )
 
-ROUTERS = (
-    workers.router,
-    evidence.router,
-    pages.router,
-    forms.router,
-    diffs.router,
-    findings.router,
-    decisions.router,
-    references.router,
-)
+_MODULES = [workers, evidence, pages, forms, diffs, findings, decisions, references]
+ROUTERS = [module.router for module in _MODULES]

@@ -7,8 +7,8 @@ from jinja2.filters import do_filesizeformat
 from markupsafe import Markup
 
 from stackqual.domain.pulls import split_name
+from stackqual.domain.terminal import without_escapes
 
-_TERMINAL_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 # Controls, halves of surrogate pairs, and the overrides that make text read backwards.
 _INVISIBLE = re.compile(
     r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -18,7 +18,7 @@ _INVISIBLE = re.compile(
 def printable(value: object) -> object:
     if not isinstance(value, str):
         return value
-    clean = _INVISIBLE.sub("\ufffd", _TERMINAL_ESCAPE.sub("", value))
+    clean = _INVISIBLE.sub("\ufffd", without_escapes(value))
     return Markup(clean) if isinstance(value, Markup) else clean
 
 
