@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from sqlalchemy import event, insert
 
-from stackqual.services import refresh
+from stackqual.services import refresh, stored_stacks
 from stackqual.store import pulls, repositories
 from stackqual.store.tables import LinkRow
 from tests.support.project import NAME
@@ -37,7 +37,7 @@ def test_one_push_among_2000_open_pulls(project, desk, monkeypatch):
     desk.announce(1, 2, 3, 4)
     desk.stack(3)
 
-    work, resolved, resolve = Counter(), [], refresh.resolve_stack
+    work, resolved, resolve = Counter(), [], stored_stacks.resolve_stack
 
     def recording(mirror, known, pull, **options):
         resolved.append(pull.name)
@@ -59,7 +59,7 @@ def test_one_push_among_2000_open_pulls(project, desk, monkeypatch):
         assert resolved == [name(2), name(3)]
         return dict(work)
 
-    monkeypatch.setattr(refresh, "resolve_stack", recording)
+    monkeypatch.setattr(stored_stacks, "resolve_stack", recording)
     push("warm")
     alone = push("alone")
     store_others(desk.context, range(100, 2100))

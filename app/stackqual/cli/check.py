@@ -26,6 +26,7 @@ from stackqual.cli.selection import Selection
 from stackqual.cli.terminal import console, print_json, say
 
 if TYPE_CHECKING:
+    from stackqual.domain.document import Qualification
     from stackqual.services.context import Context
 
 
@@ -77,13 +78,12 @@ def check(
     from stackqual.cli.summary import Source, print_check
     from stackqual.domain.facts import Rerun
     from stackqual.domain.pasting import options
-    from stackqual.domain.reports import State, Verdict
     from stackqual.services.check import chain_inputs, local_fields, open_chain
     from stackqual.services.progress import gravest_items, progress
     from stackqual_workers.embedded import embedded_workers
 
     empty_reports(markdown, junit)
-    selection = Selection(pull, repo, name, base, pulls)
+    selection = Selection(pull, repo, name, base, pulls, policy)
     with selection.open(home) as context:
         stacks = selection.stacks(context)
         chain = chain_inputs(stacks, policy)
@@ -109,11 +109,16 @@ def check(
                 given=options(given),
             )
             print_check(console(), source, documents)
-    top = documents[-1]
-    if top.stack_verdict is None and top.state is State.OUT_OF_SCOPE:
-        return
-    codes = {Verdict.PASS: PASS, Verdict.FAIL: FAIL, Verdict.INCONCLUSIVE: INCONCLUSIVE}
-    raise typer.Exit(codes[top.stack_verdict or Verdict.INCONCLUSIVE])
+    raise typer.Exit(exit_code(documents))
+
+
+def exit_code(documents: "list[Qualification]") -> int:
+    """With no verdict, only a stack that is out of scope from top to bottom blocks nothing."""
+    from stackqual.domain.reports import State, Verdict
+
+    if (verdict := documents[-1].stack_verdict) is None:
+        return PASS if all(one.state is State.OUT_OF_SCOPE for one in documents) else INCONCLUSIVE
+    return {Verdict.PASS: PASS, Verdict.FAIL: FAIL, Verdict.INCONCLUSIVE: INCONCLUSIVE}[verdict]
 
 
 def _export(context: "Context", id: int, markdown: Path | None, junit: Path | None) -> None:

@@ -73,9 +73,9 @@ def repro(
     from stackqual.services.repro import new_folder, reproduce
     from stackqual_workers.solo import solo
 
-    selection = Selection(pull, repo, name, base, pulls)
+    selection = Selection(pull, repo, name, base, pulls, policy)
     with selection.open(home, or_served=True) as context:
-        subject = _subject(context, selection, policy)
+        subject = _subject(context, selection)
         case = _case(subject, gate, item, cell or [])
         folder = new_folder(context, keep)
         try:
@@ -121,9 +121,9 @@ def bisect(
     from stackqual_workers.solo import solo
 
     out = console(stderr=as_json)
-    selection = Selection(pull, repo, name, base, pulls)
+    selection = Selection(pull, repo, name, base, pulls, policy)
     with selection.open(home, or_served=True) as context:
-        subject = _subject(context, selection, policy)
+        subject = _subject(context, selection)
         case = _case(subject, gate, item, cell or [])
         assert subject.inputs.stack.baseline is not None
         baseline = subject.inputs.stack.baseline.commit[:10]
@@ -139,14 +139,14 @@ def bisect(
     raise typer.Exit(PASS if result.culprit else INCONCLUSIVE)
 
 
-def _subject(context: "Context", selection: Selection, policy: Path | None) -> "Subject":
+def _subject(context: "Context", selection: Selection) -> "Subject":
     from stackqual.services.cases import local_subject, served_subject
 
     if not (served := selection.served(context)):
-        return local_subject(selection.stacks(context), policy)
+        return local_subject(selection.stacks(context), selection.policy)
     if selection.base:
         raise StackqualError("--base needs a clone: the service's records fix the target.")
-    return served_subject(context, *served, policy)
+    return served_subject(context, *served, selection.policy)
 
 
 def _case(subject: "Subject", gate: str | None, item: str | None, cell: list[str]) -> "Case":

@@ -49,8 +49,8 @@ PolicyPath = Annotated[
     Path | None,
     typer.Option("--policy", metavar="FILE", help="Use this policy, not the target's."),
 ]
-UnusedPolicy = Annotated[Path | None, typer.Option("--policy", metavar="FILE", hidden=True)]
-"""For a command that runs no gate, so that it takes the same options as ``check``."""
+HiddenPolicy = Annotated[Path | None, typer.Option("--policy", metavar="FILE", hidden=True)]
+"""For a command that runs no gate. Only its ``targets`` count, which shape the stack."""
 MarkdownPath = Annotated[
     Path | None, typer.Option("--markdown", metavar="FILE", help="Write the report as Markdown.")
 ]

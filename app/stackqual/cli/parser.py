@@ -1,15 +1,16 @@
 """Typer's commands, with plain help that has examples, and with errors in the shape of ours."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from difflib import get_close_matches
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from stackqual.cli import helping
-from stackqual.cli.options import WRONG_USE
+from stackqual.cli.options import WRONG_USE, empty_reports
 from stackqual.domain.errors import StackqualError
 from stackqual.domain.wording import listed
 
@@ -23,6 +24,13 @@ class Command(TyperCommand):
     allow_extra_args = True  # They are refused here, in our own words.
 
     def parse_args(self, ctx: "Context", args: list[str]) -> list[str]:
+        try:
+            return self._parse(ctx, args)
+        except StackqualError:
+            self._empty_old_reports(ctx, args)
+            raise
+
+    def _parse(self, ctx: "Context", args: list[str]) -> list[str]:
         with _in_our_words(ctx):
             extra = super().parse_args(ctx, list(args))
         if ctx.resilient_parsing:
@@ -30,12 +38,20 @@ class Command(TyperCommand):
         if extra:
             raise StackqualError(f"{_name(ctx)} did not expect {extra[0]!r}. {_see_help(ctx)}")
         # A script's unset variable would otherwise mean the current branch, or the current folder.
-        given = self.make_parser(ctx).parse_args(args)[0]
+        given = self.make_parser(ctx).parse_args(list(args))[0]
         for param in self.params:
             value = given.get(param.name)
             if value == "" or (isinstance(value, list) and "" in value):
                 raise StackqualError(f"{helping.label(param).split()[0]} cannot be empty.")
         return extra
+
+    def _empty_old_reports(self, ctx: "Context", args: list[str]) -> None:
+        """The command will not run, and CI would publish the PASS of an earlier run."""
+        ctx.resilient_parsing = ctx.ignore_unknown_options = True
+        given = self.make_parser(ctx).parse_args(list(args))[0]
+        for path in filter(None, map(given.get, ("markdown", "junit"))):
+            with suppress(StackqualError, OSError):  # The wrong use is the error to show.
+                empty_reports(Path(path) if Path(path).is_file() else None)
 
     def format_help(self, ctx: "Context", formatter: "HelpFormatter") -> None:
         helping.write_page(ctx, formatter, {})

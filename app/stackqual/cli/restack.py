@@ -9,12 +9,12 @@ from stackqual.cli.branches import branch_names
 from stackqual.cli.options import (
     INCONCLUSIVE,
     Base,
+    HiddenPolicy,
     Home,
     Json,
     Name,
     PullsPath,
     RepoPath,
-    UnusedPolicy,
     Wanted,
 )
 from stackqual.cli.selection import Selection
@@ -36,7 +36,7 @@ def restack(
     repo: RepoPath = Path(),
     name: Name = None,
     base: Base = None,
-    policy: UnusedPolicy = None,
+    policy: HiddenPolicy = None,
     pulls: PullsPath = None,
     as_json: Json = False,
     home: Home = None,
@@ -55,7 +55,7 @@ def restack(
     """
     from stackqual.services.restack import RestackError, restack_local, restack_served
 
-    selection = Selection(pull, repo, name, base, pulls)
+    selection = Selection(pull, repo, name, base, pulls, policy)
     with selection.open(home, or_served=True) as context:
         try:
             if served := selection.served(context):

@@ -21,6 +21,7 @@ class Selection:
     name: str | None
     base: str | None
     pulls: str | None
+    policy: Path | None
 
     def open(self, home: Path | None, *, or_served: bool = False) -> "Context":
         """It stays out of a fleet, unless the service's own records were asked for."""
@@ -40,13 +41,14 @@ class Selection:
             name=self.name,
             base=self.base,
             pull_list=self._pull_list,
+            policy=self.policy,
         )
 
     def served(self, context: "Context") -> tuple[str, str] | None:
         """The repository and the pull, if the service's records are to stand in for a clone."""
-        from stackqual.services.restack import is_served
+        from stackqual.services.registration import is_registered
 
-        return named if (named := self._numbered) and is_served(context, *named) else None
+        return named if (named := self._numbered) and is_registered(context, named[0]) else None
 
     @property
     def _numbered(self) -> tuple[str, str] | None:

@@ -8,15 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stackqual.cli.options import (
-    LOOPBACK,
-    PORT,
-    Home,
-)
+from stackqual.cli.options import LOOPBACK, PORT, Home
 from stackqual.cli.startup import process_settings
-from stackqual.cli.terminal import (
-    say,
-)
+from stackqual.cli.terminal import say
 
 if TYPE_CHECKING:
     from stackqual.services.context import Context

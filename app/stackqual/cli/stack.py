@@ -8,12 +8,12 @@ from stackqual.cli.options import (
     PASS,
     WRONG_USE,
     Base,
+    HiddenPolicy,
     Home,
     Json,
     Name,
     PullsPath,
     RepoPath,
-    UnusedPolicy,
     Wanted,
 )
 from stackqual.cli.selection import Selection
@@ -26,7 +26,7 @@ def stack(
     repo: RepoPath = Path(),
     name: Name = None,
     base: Base = None,
-    policy: UnusedPolicy = None,
+    policy: HiddenPolicy = None,
     pulls: PullsPath = None,
     as_json: Json = False,
     home: Home = None,
@@ -43,7 +43,7 @@ def stack(
     """
     from stackqual.cli.summary import print_stack
 
-    selection = Selection(pull, repo, name, base, pulls)
+    selection = Selection(pull, repo, name, base, pulls, policy)
     with selection.open(home) as context:
         stacks = selection.stacks(context)
         every = pulls is not None and pull is None

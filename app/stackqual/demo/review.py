@@ -12,7 +12,7 @@ from stackqual.domain.findings import Action
 from stackqual.git.following import Follower
 from stackqual.services import decisions, findings, references
 from stackqual.services.context import Context
-from stackqual.services.documents import find_repository
+from stackqual.services.lookup import find_repository
 from stackqual.services.views import decisions as decision_views
 from stackqual.services.views import findings as finding_views
 from stackqual.services.views.findings import Finding

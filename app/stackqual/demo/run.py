@@ -13,7 +13,7 @@ from stackqual.domain.errors import MachineFaultError
 from stackqual.domain.records import digest
 from stackqual.github.payloads import signature
 from stackqual.services.context import Context
-from stackqual.services.documents import find_repository
+from stackqual.services.lookup import find_repository
 from stackqual.store import pulls
 
 

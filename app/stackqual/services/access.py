@@ -8,6 +8,7 @@ from stackqual.domain.errors import MachineFaultError, NotFoundError
 from stackqual.domain.roles import Caller, Role
 from stackqual.services.context import Context
 from stackqual.services.exposure import is_exposed
+from stackqual.services.lookup import find_repository
 from stackqual.services.permissions import role_of
 from stackqual.store import repositories
 from stackqual.store.tables import PullRow, QualificationRow, RepositoryRow
@@ -20,7 +21,7 @@ def unknown_repository(name: str) -> NotFoundError:
 
 
 class Access:
-    """It lasts for one request."""
+    """Made anew for each request."""
 
     def __init__(self, context: Context, caller: Caller) -> None:
         self.context, self.caller = context, caller
@@ -65,8 +66,8 @@ class Access:
     def repository(self, name: str) -> RepositoryRow:
         """The registered one, or else what ``check`` has stored under that name."""
         with self.context.database.read() as session:
-            row = repositories.find(session, name) or repositories.find(session, name, local=True)
-        if row is None or not self.can_read(row):
+            row = find_repository(session, name)
+        if not self.can_read(row):
             raise unknown_repository(name)
         return row
 

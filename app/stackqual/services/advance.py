@@ -1,7 +1,9 @@
-"""Opens qualifications, moves them on, and stops them."""
+"""Moves qualifications on as their facts change, and stops them."""
 
 import logging
 import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from sqlalchemy import select
@@ -9,13 +11,14 @@ from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from stackqual.domain.core import stopped, walk
+from stackqual.domain.corpora import Item
 from stackqual.domain.errors import OutageError
 from stackqual.domain.facts import Facts, Inputs, Requests, Rerun
 from stackqual.domain.reasons import Code, Reason
 from stackqual.domain.reports import Verdict
 from stackqual.domain.reviewed import Reviewed
 from stackqual.services.context import Context, TaskName
-from stackqual.services.inputs import policy_of
+from stackqual.services.policies import policy_of
 from stackqual.store import (
     attestations,
     decisions,
@@ -26,11 +29,30 @@ from stackqual.store import (
     qualifications,
     references,
 )
+from stackqual.store.blobs import BlobStore
 from stackqual.store.database import DatabaseFaultError
 from stackqual.store.evidence import StoredEvidence
 from stackqual.store.tables import PullRow, QualificationRow
 
 log = logging.getLogger(__name__)
+
+
+class _NotAtHandError(Exception):
+    def __init__(self, blob: str) -> None:
+        self.blob = blob
+
+
+class _EvidenceAtHand(StoredEvidence):
+    """It downloads nothing: every writer would wait for a slow blob store."""
+
+    def __init__(self, session: Session, blobs: BlobStore) -> None:
+        super().__init__(session, blobs)
+        self._place = blobs.place
+
+    def items(self, listing: str) -> Sequence[Item]:
+        if not self._place(listing).is_file():
+            raise _NotAtHandError(listing)
+        return super().items(listing)
 
 
 def new_token() -> str:
@@ -56,15 +78,29 @@ def requests_for(
 
 def advance(context: Context, qualification: int) -> None:
     """Apply ``plan`` and ``judge`` to the facts as they are. Doing so twice changes nothing."""
-    with context.database.write() as session:
-        row = session.get_one(QualificationRow, qualification, with_for_update=True)
-        before = row.verdict
-        wanting = _apply(context, session, row)
+    while True:
+        try:
+            with context.database.write() as session:
+                row = session.get_one(QualificationRow, qualification, with_for_update=True)
+                before = row.verdict
+                wanting = _apply(context, session, row, _EvidenceAtHand)
+            break
+        except _NotAtHandError as lacking:
+            context.blobs.path(lacking.blob)  # It is at hand now, or this raises.
     if row.verdict and row.verdict != before:
         log.info("%s is %s (qualification %d)", row.inputs.stack.pull, row.verdict, row.id)
     context.advanced.set()
     if wanting:
         context.send(TaskName.WORK)
+
+
+@contextmanager
+def rejudging(context: Context) -> Iterator[Session]:
+    """A write in which ``rejudge`` is called. Gates that it lets go start after the commit."""
+    with context.database.write() as session:
+        yield session
+    context.advanced.set()
+    context.send(TaskName.WORK)
 
 
 def rejudge(context: Context, session: Session, pull: PullRow) -> None:
@@ -74,7 +110,7 @@ def rejudge(context: Context, session: Session, pull: PullRow) -> None:
     for row in filter(None, [own, *groups.holding(session, pull)]):
         session.refresh(row, with_for_update=True)
         try:
-            _apply(context, session, row)
+            _apply(context, session, row, StoredEvidence)
         except SQLAlchemyError:
             raise
         except Exception as error:  # Raised, it would lose the review and leave a PASS standing.
@@ -82,12 +118,17 @@ def rejudge(context: Context, session: Session, pull: PullRow) -> None:
     pulls.touch_above(session, pull)
 
 
-def facts_of(context: Context, session: Session, row: QualificationRow) -> Facts:
+def facts_of(
+    context: Context,
+    session: Session,
+    row: QualificationRow,
+    evidence: type[StoredEvidence] = StoredEvidence,
+) -> Facts:
     return Facts(
         inputs=row.inputs,
         policy=policy_of(row.inputs.policy),
         requests=row.requests,
-        evidence=StoredEvidence(session, context.blobs),
+        evidence=evidence(session, context.blobs),
         faults=jobs.faults(session, row.id),
         reviewed=_reviewed(session, row),
     )
@@ -107,12 +148,14 @@ def _reviewed(session: Session, row: QualificationRow) -> Reviewed:
     )
 
 
-def _apply(context: Context, session: Session, row: QualificationRow) -> bool:
-    """Whether it wants a job."""
+def _apply(
+    context: Context, session: Session, row: QualificationRow, evidence: type[StoredEvidence]
+) -> bool:
+    """Store what the facts give, and say whether a job is wanted."""
     row.dirty = False
     if row.superseded:
         return False
-    facts = facts_of(context, session, row)
+    facts = facts_of(context, session, row, evidence)
     wants, judgement = walk(facts)
     gates = facts.policy.gates if facts.policy else {}
     begun = {
@@ -151,7 +194,7 @@ def advance_dirty(context: Context, run: str) -> None:
 
 
 def _give_up(session: Session, row: QualificationRow, error: Exception) -> None:
-    """Even a finished one: its verdict is of facts that have changed since."""
+    """End it as INCONCLUSIVE, even if it had finished: the facts have changed since then."""
     log.error("Qualification %d could not be advanced", row.id, exc_info=error)
     reason = Reason(
         code=Code.INFRASTRUCTURE,

@@ -5,11 +5,10 @@ from collections.abc import Iterable
 
 from stackqual.domain.errors import StackqualError
 from stackqual.domain.pulls import RunApproval, split_name
-from stackqual.domain.roles import Role
 from stackqual.domain.stack import Layer, Outsider
 from stackqual.services.context import Context, TaskName
-from stackqual.services.documents import find_open_pull
-from stackqual.services.permissions import role_of
+from stackqual.services.lookup import find_open_pull
+from stackqual.services.permissions import can_write
 from stackqual.store import audit, pulls, repositories
 from stackqual.store.tables import PullRow, RepositoryRow
 
@@ -61,8 +60,5 @@ def _stranger(context: Context, repository: RepositoryRow, row: PullRow) -> str 
     if context.github is None:  # Nobody can be asked, but only writers push to its own branches.
         return pull.author if pull.from_fork else None
     # A writer may open a pull from anybody's fork, whose owner then decides what its head is.
-    for login in dict.fromkeys((pull.author, row.fork_owner or pull.author)):
-        role = role_of(context, repository, login)
-        if role is None or not role.includes(Role.REVIEWER):
-            return login
-    return None
+    logins = dict.fromkeys((pull.author, row.fork_owner or pull.author))
+    return next((login for login in logins if not can_write(context, repository, login)), None)

@@ -12,10 +12,10 @@ from stackqual.domain.records import Record
 from stackqual.domain.reports import Outcome, Verdict
 from stackqual.domain.wording import listed, suggestion
 from stackqual.services import merge_groups
-from stackqual.services.advance import rejudge
-from stackqual.services.context import Context, TaskName
-from stackqual.services.documents import find_pull, find_repository
-from stackqual.services.inputs import policy_of
+from stackqual.services.advance import rejudge, rejudging
+from stackqual.services.context import Context
+from stackqual.services.lookup import find_pull, find_repository
+from stackqual.services.policies import policy_of
 from stackqual.services.views.paging import Page, Window, count
 from stackqual.store import attestations, audit, qualifications, repositories
 from stackqual.store.qualifications import SERVICE
@@ -53,7 +53,7 @@ def attest(
     context: Context, repo: str, number: int | None, result: LabResult, by: str
 ) -> tuple[Attestation, bool]:
     """The record, and whether it is new. With no number, the commit is a merge group's."""
-    with context.database.write() as session:
+    with rejudging(context) as session:
         repositories.registered(session, repo)
         pull = find_pull(session, repo, number) if number else _group(session, repo, result.commit)
         session.refresh(pull, with_for_update=True)
@@ -67,8 +67,6 @@ def attest(
         detail = f"{result.gate}: {result.outcome} at {result.commit}"
         audit.record(session, by, "attest", pull.pull.name, detail)
         rejudge(context, session, pull)
-    context.advanced.set()
-    context.send(TaskName.WORK)  # A focused gate may have held others.
     return added, True
 
 

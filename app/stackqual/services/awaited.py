@@ -12,7 +12,8 @@ from stackqual.domain.errors import NotFoundError, StackqualError
 from stackqual.domain.pulls import PullState, split_name
 from stackqual.domain.reports import State
 from stackqual.services.context import Context
-from stackqual.services.documents import find_pull, find_repository, pull_document
+from stackqual.services.documents import pull_document
+from stackqual.services.lookup import find_pull, find_repository
 from stackqual.store import pulls, repositories
 from stackqual.store.qualifications import SERVICE, UNSETTLED
 from stackqual.store.tables import PullRow, QualificationRow, RepositoryRow

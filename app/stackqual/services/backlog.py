@@ -19,7 +19,7 @@ from stackqual.store.tables.intake import BacklogRow
 
 log = logging.getLogger(__name__)
 _TURN_SECONDS = 0.1
-"""Then other writers get theirs."""
+"""How long recording may keep other writers waiting."""
 
 
 def accept(context: Context, delivery: intake.Delivery) -> str:

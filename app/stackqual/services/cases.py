@@ -19,9 +19,10 @@ from stackqual.domain.transitions import Transition
 from stackqual.domain.wording import listed, suggestion
 from stackqual.gates.items import ItemGate
 from stackqual.services.context import Context
-from stackqual.services.documents import find_pull
-from stackqual.services.inputs import freeze, policy_of, read_policy
+from stackqual.services.inputs import freeze
 from stackqual.services.local import LocalStacks
+from stackqual.services.lookup import find_pull
+from stackqual.services.policies import policy_of, read_policy
 from stackqual.services.reruns import check_gates
 from stackqual.store import pulls, qualifications
 from stackqual.store.tables import QualificationRow

@@ -12,8 +12,9 @@ from stackqual.domain.stack import Stack
 from stackqual.services.advance import requests_for
 from stackqual.services.context import TaskName
 from stackqual.services.first_use import noting_own_policy, warn_of_uncommitted, way_to_a_policy
-from stackqual.services.inputs import freeze, policy_of, read_policy
+from stackqual.services.inputs import freeze
 from stackqual.services.local import LocalStacks
+from stackqual.services.policies import policy_of, read_policy
 from stackqual.services.reruns import check_gates
 from stackqual.services.scout import Field, Fields
 from stackqual.store import pulls, qualifications

@@ -8,16 +8,16 @@ from sqlalchemy.orm import Session
 
 from stackqual.domain.errors import MachineFaultError, StackqualError
 from stackqual.domain.orders import Order, order_in
-from stackqual.domain.roles import Role
 from stackqual.github.errors import GitHubError
 from stackqual.services import approvals, vetting
 from stackqual.services.answers import answer
+from stackqual.services.chains import PATIENCE
 from stackqual.services.context import Context, TaskName
-from stackqual.services.documents import PATIENCE, find_open_pull
-from stackqual.services.permissions import role_of
+from stackqual.services.lookup import find_open_pull
+from stackqual.services.permissions import can_write
 from stackqual.services.reading import Reader
-from stackqual.services.reconcile import pause_after
 from stackqual.services.reruns import record_rerun
+from stackqual.services.retries import log_failure, pause_after
 from stackqual.services.seeking import Seeker
 from stackqual.store import pulls, qualifications
 from stackqual.store.columns import now
@@ -27,7 +27,7 @@ from stackqual.store.tables.intake import CommandRow
 
 log = logging.getLogger(__name__)
 _LONGEST_WAIT = timedelta(days=1)
-"""For its pull. An outage of any length is waited out."""
+"""How long a command waits for its pull to turn up. An outage of any length is waited out."""
 _REFUSALS = (403, 404, 410, 422)
 
 
@@ -59,8 +59,7 @@ def run(context: Context) -> None:
             raise
         except Exception as error:
             if not isinstance(error, _TooEarlyError):
-                expected = isinstance(error, MachineFaultError)
-                log.warning("A command on %s: %s", repository.name, error, exc_info=not expected)
+                log_failure(log, f"A command on {repository.name}", error)
             due_at = now() + pause_after(error, command.tries)
         with context.database.write() as session:
             row = session.get_one(CommandRow, id)
@@ -95,8 +94,7 @@ def _reason_to_ignore(
     login = command.said.author
     if login.lower() == context.github.login().lower():
         return "It is stackqual's own comment."
-    role = role_of(context, repository, login, fresh=True)
-    if role is None or not role.includes(Role.REVIEWER):
+    if not can_write(context, repository, login, fresh=True):
         return "Its sender has no write access."
     if command.number is None:
         return None

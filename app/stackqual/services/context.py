@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Self
 
 from stackqual.domain.errors import StackqualError
 from stackqual.domain.pulls import check_repo_name
+from stackqual.git.environment import Login
 from stackqual.git.mirror import Mirror
-from stackqual.git.program import Login
 from stackqual.github.addresses import origin
 from stackqual.settings import Settings
 from stackqual.store.database import Database

@@ -14,25 +14,22 @@ from stackqual.domain.decisions import (
     WaiverRequest,
     person,
 )
-from stackqual.domain.errors import NotFoundError, StackqualError
+from stackqual.domain.errors import NotFoundError, NotYoursError, StackqualError
+from stackqual.domain.facts import Inputs
 from stackqual.domain.wording import listed
-from stackqual.services.advance import rejudge
+from stackqual.services.advance import rejudge, rejudging
 from stackqual.services.context import Context, TaskName
-from stackqual.services.documents import find_open_pull
-from stackqual.services.inputs import policy_of
+from stackqual.services.lookup import lock_open_pull
+from stackqual.services.policies import policy_of
 from stackqual.services.reruns import check_gates
 from stackqual.services.views.decisions import decision_of, present
 from stackqual.store import audit, decisions, groups, own_changes, pulls
-from stackqual.store.tables import PullRow, QualificationRow
+from stackqual.store.tables import PullRow
 from stackqual.store.tables.decisions import DecisionRow
 
 MOST_WAIVERS = 50
 _NOUNS = {"approval": "approval", "waiver": "waiver", "own_policy": "approval of its own policy"}
 _MADE = {"approval": "approve_change", "waiver": "waive", "own_policy": "allow_own_policy"}
-
-
-class NotYoursError(StackqualError):
-    """The caller has the role, but is the wrong person."""
 
 
 def approve_change(
@@ -41,7 +38,7 @@ def approve_change(
     with _deciding(context, repo, number) as (session, pull):
         if person(by) == person(pull.pull.author):
             raise NotYoursError(f"{by} wrote {pull.pull.name}, so someone else must approve it.")
-        change = _looked_at(session, pull, asked).inputs.stack.change
+        change = _looked_at(session, pull, asked).stack.change
         given = decisions.holding(session, "approval", change)
         row = next((one for one in given if one.made_by == by and one.review is None), None)
         row = row or _add(context, session, pull, "approval", asked, by, reason=asked.reason)
@@ -50,7 +47,7 @@ def approve_change(
 
 def waive(context: Context, repo: str, number: int, asked: WaiverRequest, by: str) -> Decision:
     with _deciding(context, repo, number) as (session, pull):
-        inputs = _looked_at(session, pull, asked).inputs
+        inputs = _looked_at(session, pull, asked)
         if (policy := policy_of(inputs.policy)) is None:
             raise StackqualError("The policy cannot be read, so it has no gate to waive.")
         check_gates((asked.gate,), list(policy.gates))
@@ -73,7 +70,7 @@ def allow_own_policy(
     context: Context, repo: str, number: int, asked: OwnPolicyRequest, by: str
 ) -> Decision:
     with _deciding(context, repo, number) as (session, pull):
-        change = _looked_at(session, pull, asked).inputs.stack.change
+        change = _looked_at(session, pull, asked).stack.change
         if given := decisions.holding(session, "own_policy", change):
             if (given[0].made_by, given[0].reason) == (by, asked.reason):
                 return decision_of(given[0], change)
@@ -104,17 +101,13 @@ def withdraw(
 
 @contextmanager
 def _deciding(context: Context, repo: str, number: int) -> Iterator[tuple[Session, PullRow]]:
-    with context.database.write() as session:
-        pull = find_open_pull(session, repo, number)
-        session.refresh(pull, with_for_update=True)
-        yield session, pull
-    context.advanced.set()
-    for task in (TaskName.REFRESH, TaskName.WORK):
-        context.send(task)
+    with rejudging(context) as session:
+        yield session, lock_open_pull(session, repo, number)
+    context.send(TaskName.REFRESH)
 
 
-def _looked_at(session: Session, pull: PullRow, looked: Looked) -> QualificationRow:
-    """The present qualification, if its own change is the one that the person saw."""
+def _looked_at(session: Session, pull: PullRow, looked: Looked) -> Inputs:
+    """Those of the present qualification, if its own change is the one that the person saw."""
     name, head = pull.pull.name, pull.pull.head
     if (judged := present(session, pull)) is None:
         raise StackqualError(f"Head {head[:10]} of {name} is not resolved yet; try again shortly.")
@@ -135,7 +128,7 @@ def _looked_at(session: Session, pull: PullRow, looked: Looked) -> Qualification
             f"Head {looked.head[:10]} has had several own changes, as its prerequisites changed. "
             "Also give the `change` of the qualification that you have read."
         )
-    return judged
+    return judged.inputs
 
 
 def _add(
@@ -174,7 +167,7 @@ def _take_effect(context: Context, session: Session, pull: PullRow, kind: Kind) 
     elif kind == "own_policy":
         # A stale pull has no verdict, from this very transaction until it is judged anew.
         for row in (pull, *groups.every_open(session, pull.repository_id)):
-            row.stale, row.tries, row.retry_at = row.stale + 1, 0, None
+            pulls.mark_stale(row)
         pulls.mark_above_stale(session, pull)
     decisions.touch(session, pull)
 

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from stackqual.domain.errors import StackqualError
 from stackqual.domain.wording import listed
 from stackqual.services.context import Context
-from stackqual.services.exposure import host_of
+from stackqual.services.exposure import is_web_address
 from stackqual.settings import Settings
 from stackqual.store.blobs import BlobStore
 from stackqual.store.shared_blobs import folder_of
@@ -38,8 +38,7 @@ def check_worker(settings: Settings) -> None:
         advice = ""
     _require(settings, "A worker", _SHARED | _OF_A_WORKER, advice)
     _check_broker(settings)
-    url = settings.url or ""
-    if not (url.startswith(("http://", "https://")) and host_of(url)):
+    if not is_web_address(settings.url or ""):
         raise StackqualError("STACKQUAL_URL must be written as https://stackqual.example.com.")
 
 

@@ -13,42 +13,22 @@ from sqlalchemy.orm import Session
 
 from stackqual.domain.decisions import Approvals, person
 from stackqual.domain.document import Qualification, Standing, is_due, is_ready, stack_verdict
-from stackqual.domain.errors import NotFoundError, StackqualError
+from stackqual.domain.errors import NotFoundError
 from stackqual.domain.facts import Inputs
 from stackqual.domain.pulls import split_name
 from stackqual.domain.reasons import Code, Reason
 from stackqual.domain.reports import State
-from stackqual.gates.policy_file import parse_policy
 from stackqual.services.chains import OPEN, UNJUDGED, LayerRow, layer_columns, standings
 from stackqual.services.chains import PATIENCE as PATIENCE
+from stackqual.services.lookup import find_pull as find_pull
+from stackqual.services.lookup import find_repository as find_repository
+from stackqual.services.policies import policy_of
 from stackqual.services.withholding import is_withheld
-from stackqual.store import decisions, groups, pulls, qualifications, repositories
+from stackqual.store import decisions, groups, qualifications, repositories
 from stackqual.store.qualifications import SERVICE
-from stackqual.store.tables import PullRow, QualificationRow, RepositoryRow
+from stackqual.store.tables import PullRow, QualificationRow
 
 Q = TypeVar("Q", bound=Qualification)
-
-
-def find_repository(session: Session, repo: str) -> RepositoryRow:
-    """The registered repository, or else what ``check`` has stored under that name."""
-    row = repositories.find(session, repo) or repositories.find(session, repo, local=True)
-    return row or repositories.registered(session, repo)
-
-
-def find_pull(session: Session, repo: str, number: int) -> PullRow:
-    repository = find_repository(session, repo)
-    if row := pulls.find(session, repository.id, f"#{number}"):
-        return row
-    raise NotFoundError(f"{repository.name} has no pull {number} that stackqual has heard of.")
-
-
-def find_open_pull(session: Session, repo: str, number: int) -> PullRow:
-    """For those who would change it."""
-    repositories.registered(session, repo)
-    row = find_pull(session, repo, number)
-    if row.state != "open":
-        raise StackqualError(f"{row.pull.name} is {row.state}, so nothing can be asked of it.")
-    return row
 
 
 def pull_document(session: Session, pull: PullRow) -> Qualification:
@@ -112,8 +92,7 @@ def _required_approvals(inputs: Inputs, state: str) -> int:
     """A pull's own policy may ask for more than the target's, and never for fewer."""
     if state == State.OUT_OF_SCOPE:
         return 0
-    file = inputs.policy
-    asked = 0 if file.error else parse_policy(file.text, file.name).approvals
+    asked = policy.approvals if (policy := policy_of(inputs.policy)) else 0
     return max(asked, inputs.own_policy.approvals if inputs.own_policy else 0)
 
 

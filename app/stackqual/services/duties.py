@@ -1,4 +1,4 @@
-"""What the service does with GitHub, once it has credentials."""
+"""The background tasks that speak to GitHub, and so run only with credentials."""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -20,7 +20,7 @@ from stackqual.domain.pulls import (
 )
 from stackqual.git.history import holds
 from stackqual.services.context import Context, TaskName
-from stackqual.services.documents import find_open_pull, find_pull
+from stackqual.services.lookup import find_open_pull, find_pull
 from stackqual.store import audit, pulls
 from stackqual.store.tables import PullRow
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from functools import cache, partial
 
 from sqlalchemy.orm import Session
 
@@ -13,8 +12,8 @@ from stackqual.domain.stack import Layer, Stack
 from stackqual.domain.wording import listed
 from stackqual.git.compose import compose
 from stackqual.services.context import Context
-from stackqual.services.resolve import resolve_stack
-from stackqual.store import pulls, repositories
+from stackqual.services.stored_stacks import StoredStacks
+from stackqual.store import repositories
 from stackqual.store.tables import RepositoryRow
 
 
@@ -58,18 +57,16 @@ def _candidate(
         step = f"Mend that in {repository.name}, or correct the declaration."
         return Reason(code=code, message=message, next_step=step, pulls=tuple(names))
 
-    mirror, known = context.mirror(repository.name), pulls.StoredPulls(session, repository)
-    base_of = cache(partial(mirror.fetch_branch, repository.url))
+    stacks = StoredStacks(context, session, repository)
     base, layers = "", dict[str, Layer]()
     for name in names:
-        if (pull := known.named(name)) is None:
+        if (pull := stacks.pulls.named(name)) is None:
             return reason(Code.UNKNOWN_PREREQUISITE, f"{name} is not a known pull.")
         if pull.state == "closed":
             return reason(Code.ABANDONED_PREREQUISITE, f"{name} was closed without merging.")
-        mirror.fetch_commits(repository.url, [pull.head])
+        stacks.mirror.fetch_commits(repository.url, [pull.head])
         try:
-            default = repository.default_branch
-            stack = resolve_stack(mirror, known, pull, default_branch=default, base_of=base_of)
+            stack = stacks.resolve(pull)
         except NotFoundError as error:
             return reason(Code.UNKNOWN_PREREQUISITE, str(error))
         base = stack.base
@@ -77,7 +74,7 @@ def _candidate(
             if stack.candidate is None:
                 return reason(stack.reasons[0].code, stack.reasons[0].message)
             layers |= {layer.pull: layer for layer in stack.layers}
-    composition = compose(mirror, base, list(layers.values()))
+    composition = compose(stacks.mirror, base, list(layers.values()))
     if composition.conflict:
         return reason(Code.CONFLICT, f"they clash in {listed(composition.conflict.files)}.")
     return composition.steps[-1].commit, list(layers.values())

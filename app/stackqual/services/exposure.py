@@ -30,6 +30,10 @@ def host_of(url: str) -> str:
     return ""
 
 
+def is_web_address(url: str) -> bool:
+    return url.startswith(("http://", "https://")) and bool(host_of(url))
+
+
 def answers_to(settings: Settings, host_header: str) -> bool:
     """Any site can point its own name at 127.0.0.1, and then read what is served there."""
     host = host_of(f"//{host_header}")
@@ -39,7 +43,7 @@ def answers_to(settings: Settings, host_header: str) -> bool:
 
 def check_serving(settings: Settings, host: str) -> None:
     url, missing = settings.public_url, listed(_missing(settings))
-    if url and not (url.startswith(("http://", "https://")) and host_of(url)):
+    if url and not is_web_address(url):
         raise StackqualError(
             f"STACKQUAL_PUBLIC_URL cannot be {url!r}; write it as https://stackqual.example.com."
         )

@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import cast
-from urllib.parse import urlsplit
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from stackqual.domain.errors import StackqualError
+from stackqual.domain.errors import NotYoursError, StackqualError
 from stackqual.domain.findings import (
     BLOCKING,
     LONGEST_TITLE,
@@ -23,11 +22,12 @@ from stackqual.domain.findings import (
     may_close,
     same_person,
 )
-from stackqual.services.advance import rejudge
-from stackqual.services.context import Context, TaskName
-from stackqual.services.documents import find_open_pull, find_pull
-from stackqual.services.inputs import policy_of
+from stackqual.services.advance import rejudge, rejudging
+from stackqual.services.context import Context
+from stackqual.services.exposure import is_web_address
+from stackqual.services.lookup import find_open_pull, find_pull
 from stackqual.services.placing import Placer
+from stackqual.services.policies import policy_of
 from stackqual.services.reruns import check_gates
 from stackqual.store import findings, qualifications, repositories
 from stackqual.store.tables import PullRow, QualificationRow
@@ -38,10 +38,6 @@ LONGEST_NAME = 2000
 _UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
 Which = tuple[str, int, int]
 """The repository, the pull's number and the finding's."""
-
-
-class NotYoursError(StackqualError):
-    """The role would do, but this person may not take this step."""
 
 
 def raise_finding(
@@ -64,8 +60,8 @@ def raise_finding(
     body, file = _text("body", body), _text("file", file or "", LONGEST_NAME) or None
     with context.database.read() as session:
         pull = find_open_pull(session, repo, number)
-        head = revision_of(pull, head)
-        file = _checked_file(Placer(context, session, pull), head, file, line)
+        head = _revision_of(pull, head)
+        file = Placer(context, session, pull).checked_file(head, file, line)
     statement = Statement(title=title, body=body, author=by, head=head, file=file, line=line)
     with _changing(context, repo, number) as (session, pull):
         row = findings.add(session, pull, cast(Severity, severity), statement)
@@ -116,13 +112,13 @@ def resolve(context: Context, which: Which, by: str, body: str = "") -> None:
 
 
 def accept(context: Context, which: Which, by: str, reason: str, link: str) -> None:
-    """As a known limit."""
+    """Close it as a known limit."""
     reason = _text("reason", reason, needed=True)
     _close(context, which, Step(action="accepted", by=by, body=reason, link=_link(link)))
 
 
 def reopen(context: Context, which: Which, by: str, body: str = "") -> None:
-    """A closed one, or one whose repair does not convince."""
+    """For a finding that is closed, or whose repair does not convince."""
     step = Step(action="reopened", by=by, body=_text("note", body))
     with _changing(context, *which[:2]) as (session, pull):
         row = findings.find(session, pull, which[2])
@@ -132,7 +128,7 @@ def reopen(context: Context, which: Which, by: str, body: str = "") -> None:
         _judge_again(context, session, pull, row)
 
 
-def revision_of(pull: PullRow, typed: str | None) -> str:
+def _revision_of(pull: PullRow, typed: str | None) -> str:
     if not typed:
         return pull.pull.head
     heads = {revision.head for revision in pull.revisions}
@@ -154,13 +150,11 @@ def _close(context: Context, which: Which, step: Step) -> None:
 
 @contextmanager
 def _changing(context: Context, repo: str, number: int) -> Iterator[tuple[Session, PullRow]]:
-    with context.database.write() as session:
+    with rejudging(context) as session:
         repositories.registered(session, repo)
         pull = find_pull(session, repo, number)
         findings.lock(session, pull)
         yield session, pull
-    context.advanced.set()
-    context.send(TaskName.WORK)  # Gates may have waited for this finding.
 
 
 def _judge_again(context: Context, session: Session, pull: PullRow, row: FindingRow) -> None:
@@ -191,24 +185,6 @@ def _one_of(commits: set[str], typed: str, what: str) -> str:
     return found[0]
 
 
-def _checked_file(placer: Placer, head: str, file: str | None, line: int | None) -> str | None:
-    if line is not None and (file is None or line < 1):
-        raise StackqualError("A line needs a file, and lines count from 1.")
-    if file is None or not placer.is_fetched(head):
-        return file
-    file = file.removeprefix("./")
-    if line is None and placer.deletes(head, file):
-        return file
-    if (path := placer.full_path(head, file)) is None:
-        raise StackqualError(f"Revision {head[:10]} has no file {file}.")
-    if line is not None:
-        if (lines := placer.follower.lines(head, path)) is None:
-            raise StackqualError(f"{path} is binary or over 8 MiB; leave the line out.")
-        if line > len(lines):
-            raise StackqualError(f"{path} ends at line {len(lines):,} in revision {head[:10]}.")
-    return path
-
-
 def _text(what: str, text: str, most: int = LONGEST_BODY, *, needed: bool = False) -> str:
     text = re.sub(r"\r\n?", "\n", text).rstrip().lstrip("\n" if most == LONGEST_BODY else None)
     if len(text) > most:
@@ -222,11 +198,6 @@ def _text(what: str, text: str, most: int = LONGEST_BODY, *, needed: bool = Fals
 
 def _link(typed: str) -> str:
     link = _text("tracking link", typed, LONGEST_NAME, needed=True)
-    try:
-        parts = urlsplit(link)
-        is_good = parts.scheme in ("http", "https") and bool(parts.hostname)
-    except ValueError:
-        is_good = False
-    if not is_good or not link.isprintable() or " " in link:
+    if not is_web_address(link.lower()) or not link.isprintable() or " " in link:
         raise StackqualError("The tracking link must be an http:// or https:// address.")
     return link

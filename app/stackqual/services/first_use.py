@@ -11,8 +11,8 @@ from stackqual.domain.stack import Stack
 from stackqual.domain.wording import listed
 from stackqual.git import trees
 from stackqual.git.program import GitError
-from stackqual.services.inputs import misnamed_policy
 from stackqual.services.local import LocalStacks
+from stackqual.services.policies import misnamed_policy
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from stackqual.domain.errors import MachineFaultError
 from stackqual.domain.wording import counted
 from stackqual.services.context import Context
-from stackqual.services.pulses import SILENT_SECONDS, seconds_since_sweep
+from stackqual.services.pulses import SILENT_SECONDS, blobs_of_scheduler, seconds_since_sweep
 from stackqual.settings import Settings
 from stackqual.store import workers
 from stackqual.store.database import SCHEMA
@@ -62,7 +62,23 @@ def check_scheduler(context: Context) -> str:
     said = f"The last sweep was {age:,.0f} s ago."
     if age > SILENT_SECONDS:
         raise MachineFaultError(said)
+    # With a token, this is the machine of a worker or a client, whose home is its own.
+    if context.settings.broker_url and not context.settings.token:
+        _check_same_stores(context)
     return said
+
+
+def _check_same_stores(context: Context) -> None:
+    """With others, pulls would be judged, and their code and logs could not be found."""
+    if (theirs := blobs_of_scheduler(context)) is None:
+        raise MachineFaultError(
+            f"It does not run in {context.settings.home}; give it and `serve` the same --home."
+        )
+    if theirs != str(context.blobs):
+        raise MachineFaultError(
+            f"It keeps blobs in {theirs}, not in {context.blobs}; give it and `serve` the same "
+            "STACKQUAL_BLOB_URL."
+        )
 
 
 def check_workers(context: Context) -> str:

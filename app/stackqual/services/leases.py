@@ -30,7 +30,7 @@ from stackqual.store.tables.workers import DeclineRow, WorkerRow
 
 T = TypeVar("T")
 PASSING = (DatabaseFaultError, IntegrityError)
-"""Worth another try. The second: two jobs that overlap stored one attempt at the same moment."""
+"""Errors worth a retry. The second: two jobs that overlap stored one attempt at the same moment."""
 _RETRY_SECONDS = 0.25
 
 

@@ -13,12 +13,14 @@ class ListedPulls:
         tip_patches: Mapping[str, str],
         fetch: Callable[[Pull], object] = lambda pull: None,
         above: Callable[[Collection[str]], Collection[str]] = lambda commits: (),
+        from_target: Callable[[Pull], bool] = lambda pull: False,
     ) -> None:
         """``fetch`` is called for each pull that a stack names, as few of a long list ever are.
 
-        ``above`` gives the commits of open pulls that descend from some others.
+        ``above`` gives the commits of open pulls that descend from some others. ``from_target``
+        says that a pull's own branch is a target, and so names no pull.
         """
-        self._fetch, self._above = fetch, above
+        self._fetch, self._above, self._from_target = fetch, above, from_target
         self._named: dict[tuple[str, str], Pull] = {}
         self._branches: dict[str, list[Pull]] = defaultdict(list)
         self._marks: dict[str, list[Pull]] = defaultdict(list)
@@ -43,7 +45,7 @@ class ListedPulls:
     def from_branch(self, branch: str) -> Sequence[Pull]:
         for pull in (found := self._branches.get(branch, [])):
             self._fetch(pull)
-        return found
+        return [] if any(map(self._from_target, found)) else found
 
     def in_native_stack(self, id: int) -> Sequence[Pull]:
         return self._marked([f"stack:{id}"])

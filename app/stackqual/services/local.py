@@ -34,13 +34,14 @@ class LocalStacks:
         name: str | None = None,
         base: str | None = None,
         pull_list: PullList | None = None,
+        policy: Path | None = None,
     ) -> None:
         self.context = context
         self.clone = Clone(path)
         self.work_tree = work_tree_at(path)
         self.name = check_repo_name(name or self.clone.name)
         self.mirror = context.mirror(self.name)
-        self._wanted, self._base, self._list = wanted, base, pull_list
+        self._wanted, self._base, self._list, self._policy = wanted, base, pull_list, policy
         self._bases: dict[str, str] = {}
         self._tried: set[str] = set()
         self._default_branch = base or self.clone.default_branch()
@@ -53,7 +54,11 @@ class LocalStacks:
             listed = self.clone.branch_pulls(self.name, self._default_branch, branch)
         self.listed, patches = self._record(listed)
         self.pulls = ListedPulls(
-            self.listed, patches, self._fetch, lambda commits: self._history.above(commits)
+            self.listed,
+            patches,
+            self._fetch,
+            lambda commits: self._history.above(commits),
+            self._is_from_target,
         )
 
     def wanted(self) -> Pull:
@@ -65,8 +70,9 @@ class LocalStacks:
             if pull := self.pulls.named(f"{self.name}#{number}"):
                 return pull
             raise NotFoundError(f"{self._list.name} has no pull {number}.")
-        for pull in self.pulls.from_branch(word):
-            if pull.state == "open":
+        for pull in reversed(self.open_pulls()):
+            if pull.head_branch == word and not pull.from_fork:
+                self._fetch(pull)
                 return pull
         raise NotFoundError(
             f"{self._list.name} has no open pull from branch {word!r}; give a number."
@@ -77,14 +83,21 @@ class LocalStacks:
 
     def resolve(self, pull: Pull) -> Stack:
         self._fetch(pull)
-        stack = resolve_stack(
+        return resolve_stack(
             self.mirror,
             self.pulls,
             pull,
             default_branch=self._default_branch,
             base_of=self._base_of,
+            target=self._base,
         )
-        return stack.model_copy(update={"target": self._base}) if self._base else stack
+
+    def _is_from_target(self, pull: Pull) -> bool:
+        if pull.number is None:  # Which local branches form a stack is settled by their commits.
+            return False
+        from stackqual.services.policies import is_from_target  # slow to import
+
+        return is_from_target(self.mirror, self._policy, pull)
 
     @cached_property
     def _history(self) -> History:
@@ -129,7 +142,6 @@ class LocalStacks:
                 self.mirror.fetch_pull(self.clone.origin_url, pull.number)
 
     def _base_of(self, branch: str) -> str:
-        branch = self._base or branch
         if branch not in self._bases:
             commit = self._bases[branch] = self.clone.target_commit(branch)
             self.mirror.fetch_commits(self.clone.url, [commit])

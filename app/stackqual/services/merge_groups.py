@@ -11,7 +11,7 @@ from stackqual.git.changes import difference
 from stackqual.git.history import History, merge_bases
 from stackqual.git.mirror import Mirror
 from stackqual.services.advance import supersede
-from stackqual.services.inputs import policy_of
+from stackqual.services.policies import policy_of
 from stackqual.store import groups, pulls, qualifications
 from stackqual.store.tables import PullRow, RepositoryRow
 

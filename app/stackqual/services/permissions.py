@@ -35,3 +35,10 @@ def role_of(
             PermissionRow(repository_id=key[0], login=key[1], role=role, asked_at=asked_at)
         )
     return role
+
+
+def can_write(
+    context: Context, repository: RepositoryRow, login: str, *, fresh: bool = False
+) -> bool:
+    role = role_of(context, repository, login, fresh=fresh)
+    return role is not None and role.includes(Role.REVIEWER)

@@ -7,6 +7,7 @@ from typing import Literal
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from stackqual.domain.errors import StackqualError
 from stackqual.domain.findings import Statement
 from stackqual.domain.records import Record
 from stackqual.git.following import Follower
@@ -62,11 +63,23 @@ class Placer:
         found = [path for path in fitting if self.follower.has_file(revision, path)]
         return found[0] if len(found) == 1 else None
 
-    def is_fetched(self, revision: str) -> bool:
-        return self._mirror.has_commit(revision)
-
-    def deletes(self, revision: str, file: str) -> bool:
-        return file in self._changed(revision) and not self.follower.has_file(revision, file)
+    def checked_file(self, head: str, file: str | None, line: int | None) -> str | None:
+        """The full path of a file that a person names. It raises if the place does not exist."""
+        if line is not None and (file is None or line < 1):
+            raise StackqualError("A line needs a file, and lines count from 1.")
+        if file is None or not self._mirror.has_commit(head):
+            return file
+        file = file.removeprefix("./")
+        if line is None and file in self._changed(head):  # The pull may delete it.
+            return file
+        if (path := self.full_path(head, file)) is None:
+            raise StackqualError(f"Revision {head[:10]} has no file {file}.")
+        if line is not None:
+            if (lines := self.follower.lines(head, path)) is None:
+                raise StackqualError(f"{path} is binary or over 8 MiB; leave the line out.")
+            if line > len(lines):
+                raise StackqualError(f"{path} ends at line {len(lines):,} in revision {head[:10]}.")
+        return path
 
     def excerpt(self, revision: str, file: str | None, line: int | None) -> Excerpt | None:
         path = self.full_path(revision, file) if file else None

@@ -7,7 +7,8 @@ from sqlalchemy.orm import Session
 from stackqual.domain.document import Qualification
 from stackqual.domain.reports import ItemReport
 from stackqual.services.context import Context
-from stackqual.services.documents import document, find_pull, pull_document
+from stackqual.services.documents import document, pull_document
+from stackqual.services.lookup import find_pull
 from stackqual.store import jobs, qualifications
 from stackqual.store.tables import QualificationRow
 
@@ -40,5 +41,5 @@ def gravest_items(context: Context, qualification: int, gate: str, most: int) ->
 
 
 def _progress(session: Session, document: Qualification) -> Progress:
-    running = document.id is not None and not document.state.settled
-    return Progress(document, jobs.remaining(session, document.id or 0) if running else {})
+    running = None if document.state.settled else document.id
+    return Progress(document, jobs.remaining(session, running) if running else {})

@@ -1,5 +1,6 @@
 """Tells every process, through the database, that the service is being swept."""
 
+import os
 import time
 from importlib.metadata import version
 from weakref import WeakKeyDictionary
@@ -13,6 +14,8 @@ from stackqual.store.tables.upkeep import PulseRow
 SILENT_SECONDS = 60
 _EVERY_SECONDS = 5
 _SWEEP = "sweep"
+_MARK = "scheduler"
+"""A file in the home, written at each beat, that names the scheduler's blob store."""
 _beaten: WeakKeyDictionary[Context, float] = WeakKeyDictionary()
 
 
@@ -20,10 +23,22 @@ def beat(context: Context) -> None:
     """Call it after each sweep. Few of the calls write."""
     if context in _beaten and time.monotonic() - _beaten[context] < _EVERY_SECONDS:
         return
+    if context.settings.broker_url:
+        draft = context.settings.home / f"{_MARK}.new"
+        draft.write_bytes(os.fsencode(str(context.blobs)))
+        draft.replace(context.settings.home / _MARK)
     running = version("stackqual")
     with context.database.write() as session:
         session.merge(PulseRow(name=_SWEEP, at=database_now(session), version=running))
     _beaten[context] = time.monotonic()
+
+
+def blobs_of_scheduler(context: Context) -> str | None:
+    """The name of its blob store. None unless a scheduler has been beating in this home."""
+    mark = context.settings.home / _MARK
+    if mark.exists() and time.time() - mark.stat().st_mtime <= SILENT_SECONDS + _EVERY_SECONDS:
+        return os.fsdecode(mark.read_bytes())
+    return None
 
 
 def seconds_since_sweep(session: Session) -> float | None:

@@ -2,19 +2,18 @@
 
 import logging
 from datetime import timedelta
-from pathlib import Path
 
 from sqlalchemy import Select, or_, select, update
 from sqlalchemy.orm import Session
 
-from stackqual.domain.errors import MachineFaultError
 from stackqual.domain.records import digest
 from stackqual.github.errors import GitHubError
 from stackqual.github.payloads import RepositoryDetails
 from stackqual.services import polling, visibility
 from stackqual.services.context import Context, TaskName
-from stackqual.services.inputs import read_policy
+from stackqual.services.policies import read_policy
 from stackqual.services.reading import Reader
+from stackqual.services.retries import log_failure, pause_after
 from stackqual.store import polls
 from stackqual.store.columns import now
 from stackqual.store.database import DatabaseFaultError
@@ -22,7 +21,6 @@ from stackqual.store.tables import PullRow, RepositoryRow
 from stackqual.store.tables.intake import PollRow
 
 log = logging.getLogger(__name__)
-_LONGEST_PAUSE = 300
 
 
 def due(context: Context, session: Session) -> bool:
@@ -39,11 +37,6 @@ def run(context: Context) -> None:
             raise
         except Exception as error:
             _back_off(context, id, error)
-
-
-def pause_after(error: Exception, tries: int) -> timedelta:
-    wait = error.wait if isinstance(error, GitHubError) else 0
-    return timedelta(seconds=max(wait, min(_LONGEST_PAUSE, 2 ** min(tries, 10))))
 
 
 def reconcile(context: Context, repository_id: int, *, everything: bool = True) -> None:
@@ -95,7 +88,7 @@ def _read_repository(context: Context, poll: PollRow) -> RepositoryRow:
 def _follow_policy(session: Session, poll: PollRow) -> None:
     """No push tells of an edit of the operator's file."""
     path = session.get_one(RepositoryRow, poll.repository_id).policy_path
-    seen = digest(read_policy(Path(path))) if path else None
+    seen = digest(read_policy(path)) if path else None
     if seen != poll.policy_digest:
         poll.policy_digest = seen
         _resolve_anew(session, poll.repository_id)
@@ -111,7 +104,6 @@ def _back_off(context: Context, repository_id: int, error: Exception) -> None:
         poll = polls.of(session, repository_id)
         if poll.problem != str(error):
             name = session.get_one(RepositoryRow, repository_id).name
-            expected = isinstance(error, MachineFaultError)
-            log.warning("%s cannot be read: %s", name, error, exc_info=not expected)
+            log_failure(log, f"{name} cannot be read", error)
         poll.round_at, poll.paused_until = now(), now() + pause_after(error, poll.tries)
         poll.tries, poll.problem = poll.tries + 1, str(error)

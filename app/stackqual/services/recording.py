@@ -88,7 +88,7 @@ def recount_comments(
 def record_commands(
     session: Session, repository: RepositoryRow, number: int, sent: IssueComment
 ) -> None:
-    """Of a comment as it was first written."""
+    """Store a comment's commands once, as they were first written."""
     written = sent.created_at or sent.updated_at
     if written is None or written < repository.added_at.replace(microsecond=0):
         return
@@ -168,7 +168,7 @@ def _is_newest(row: PullRow, event: PullRequestEvent, pull: Pull) -> bool:
 
 
 def _matters(pull: Pull) -> object:
-    """Of the comments, only what they declare."""
+    """The part of a pull that its stack depends on. Of comments, that is what they declare."""
     declared = {(one.pull, one.commit) for one in declared_by(pull)}
     rest = pull.model_copy(update={"title": "", "author": "", "comments": ()})
     return rest, declared, set(unresolved_mentions(pull))

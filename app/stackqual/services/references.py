@@ -7,9 +7,10 @@ from stackqual.domain.errors import NotFoundError, StackqualError
 from stackqual.domain.references import Reference, Snapshot, check_name, checked_note
 from stackqual.domain.reports import State
 from stackqual.domain.stack import Stack
-from stackqual.services.advance import rejudge
-from stackqual.services.context import Context, TaskName
-from stackqual.services.documents import document, find_open_pull, find_repository
+from stackqual.services.advance import rejudge, rejudging
+from stackqual.services.context import Context
+from stackqual.services.documents import document
+from stackqual.services.lookup import find_repository, lock_open_pull
 from stackqual.services.sheets import Sheets
 from stackqual.store import audit, pulls, qualifications, references
 from stackqual.store.columns import now
@@ -58,25 +59,22 @@ def why_not_frozen(state: State, stack: Stack) -> str | None:
 def mark_snapshot(context: Context, repo: str, number: int, reason: str, by: str) -> Snapshot:
     """Marking it again replaces the reason."""
     reason = checked_note(reason, "reason")
-    with context.database.write() as session:
-        pull = _locked(session, repo, number)
+    with rejudging(context) as session:
+        pull = lock_open_pull(session, repo, number)
         row = session.merge(SnapshotRow(pull_id=pull.id, reason=reason, by=by, at=now()))
         audit.record(session, by, "mark_snapshot", pull.pull.name, reason)
         _rejudge_from(context, session, pull)
-        marked = references.snapshot_of(session, row)
-    _announce(context)
-    return marked
+        return references.snapshot_of(session, row)
 
 
 def unmark_snapshot(context: Context, repo: str, number: int, by: str) -> None:
-    with context.database.write() as session:
-        pull = _locked(session, repo, number)
+    with rejudging(context) as session:
+        pull = lock_open_pull(session, repo, number)
         if (row := session.get(SnapshotRow, pull.id)) is None:
             raise NotFoundError(f"{pull.pull.name} is not marked as a snapshot.")
         session.delete(row)
         audit.record(session, by, "unmark_snapshot", pull.pull.name)
         _rejudge_from(context, session, pull)
-    _announce(context)
 
 
 def _check_free(session: Session, repository: RepositoryRow, name: str) -> None:
@@ -87,12 +85,6 @@ def _check_free(session: Session, repository: RepositoryRow, name: str) -> None:
         )
 
 
-def _locked(session: Session, repo: str, number: int) -> PullRow:
-    pull = find_open_pull(session, repo, number)
-    session.refresh(pull, with_for_update=True)
-    return pull
-
-
 def _rejudge_from(context: Context, session: Session, pull: PullRow) -> None:
     rejudge(context, session, pull)
     for upper in pulls.above(session, pull):
@@ -100,8 +92,3 @@ def _rejudge_from(context: Context, session: Session, pull: PullRow) -> None:
         below = row.inputs.stack.prerequisites if row else ()
         if any(one.pull.lower() == pull.pull.name.lower() for one in below):
             rejudge(context, session, upper)
-
-
-def _announce(context: Context) -> None:
-    context.advanced.set()
-    context.send(TaskName.WORK)

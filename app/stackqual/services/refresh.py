@@ -6,40 +6,35 @@ Git is slow, so it runs outside any write. A pull stays stale if another event c
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime, timedelta
-from functools import partial
-from pathlib import Path
 
 from sqlalchemy import ColumnElement, and_, or_, select
 from sqlalchemy.orm import Session
 
 from stackqual.domain.errors import MachineFaultError, StackqualError
-from stackqual.domain.facts import Inputs, PolicyFile, Rerun
+from stackqual.domain.facts import Inputs
 from stackqual.domain.pulls import Pull
-from stackqual.domain.reasons import Code
 from stackqual.domain.stack import Stack
 from stackqual.services import merge_groups, requalification, review_approvals, withholding
-from stackqual.services.advance import new_token, requests_for, supersede
+from stackqual.services.advance import new_token
 from stackqual.services.context import Context, TaskName
-from stackqual.services.inputs import freeze, is_from_target, read_policy
+from stackqual.services.inputs import freeze
+from stackqual.services.opening import open_qualification
 from stackqual.services.own_changes import meddlers, named
-from stackqual.services.resolve import resolve_stack
+from stackqual.services.policies import read_policy
+from stackqual.services.retries import log_failure, pause
+from stackqual.services.stored_stacks import StoredStacks
 from stackqual.store import (
     decisions,
-    groups,
-    own_changes,
     polls,
     pulls,
-    qualifications,
     repositories,
 )
 from stackqual.store.columns import now
 from stackqual.store.database import DatabaseFaultError
-from stackqual.store.qualifications import SERVICE
 from stackqual.store.tables import PullRow, RepositoryRow, TargetRow
 
 log = logging.getLogger(__name__)
-_LONGEST_PAUSE = 300
+_FIRST_PAUSE_SECONDS = 0.5
 
 
 def due(session: Session) -> list[RepositoryRow]:
@@ -68,8 +63,9 @@ def _is_pushed() -> ColumnElement[bool]:
     return and_(row.pushes > 0, or_(row.retry_at.is_(None), row.retry_at <= now()))
 
 
-def _next_try(tries: int) -> datetime:
-    return now() + timedelta(seconds=min(_LONGEST_PAUSE, 0.5 * 2 ** min(tries, 10)))
+def _put_off(row: PullRow | TargetRow) -> None:
+    row.retry_at = now() + pause(row.tries, _FIRST_PAUSE_SECONDS)
+    row.tries += 1
 
 
 class _Refresh:
@@ -98,8 +94,8 @@ class _Refresh:
             try:
                 self._fetch_target(branch)
             except (StackqualError, MachineFaultError) as error:
-                log.warning("%s: %s", self.repository.name, error)
-                self._put_off(branch)
+                log_failure(log, self.repository.name, error)
+                self._retry_target(branch)
         requalification.weigh_moves(self.context, self.repository)
         review_approvals.weigh(self.context, self.repository, self._stack_at)
 
@@ -114,15 +110,14 @@ class _Refresh:
         except DatabaseFaultError:
             raise  # It is no try of this pull's.
         except Exception as error:
-            expected = isinstance(error, StackqualError | MachineFaultError)
-            log.warning("%s: %s", seen.pull.name, error, exc_info=not expected)
+            log_failure(log, seen.pull.name, error)
             with self.database.write() as session:
                 row = session.get_one(PullRow, seen.id)
                 if withholding.is_withheld(row):
                     withholding.put_aside(row)
                     return
-                row.problem, row.retry_at = str(error), _next_try(row.tries)
-                row.tries += 1
+                row.problem = str(error)
+                _put_off(row)
                 if seen.pull.number is None and self.context.github:
                     polls.look_soon(session, self.repository.id)  # For the group ahead of it.
 
@@ -156,42 +151,33 @@ class _Refresh:
                 pulls.set_links(session, row, inputs.stack, patches.values())
                 if self._overtaken(session, inputs.stack):
                     return
-                self._open(session, row, inputs)
+                open_qualification(session, row, inputs, self.token)
             row.stale, row.tries, row.rerun, row.problem, row.retry_at = 0, 0, None, None, None
         self.context.send(TaskName.ADVANCE)
 
     def _inputs(self, row: PullRow) -> Inputs:
-        operators = self._operators()
-        stack = self._stack(row, pulls.with_history(row), operators)
+        path = self.repository.policy_path
+        operators = read_policy(path) if path else None
+        stack = self._stack(row, pulls.with_history(row))
         with self.database.read() as session:
             leave = decisions.leave(session, stack.change)
             unallowed = meddlers(session, self.mirror, row, stack) if leave else ()
         return freeze(self.context, stack, operators, served=True, leave=leave, meddlers=unallowed)
-
-    def _operators(self) -> PolicyFile | None:
-        path = self.repository.policy_path
-        return read_policy(Path(path)) if path else None
 
     def _stack_at(self, row: PullRow, head: str) -> Stack | None:
         """For a review of a revision that was never qualified, as at an import."""
         self.mirror.fetch_commits(self.repository.url, [head])
         if not self.mirror.has_commit(head):
             return None
-        return self._stack(row, row.pull.model_copy(update={"head": head}), self._operators())
+        return self._stack(row, row.pull.model_copy(update={"head": head}))
 
-    def _stack(self, row: PullRow, pull: Pull, operators: PolicyFile | None) -> Stack:
+    def _stack(self, row: PullRow, pull: Pull) -> Stack:
         if pull.number is None:
             stack = merge_groups.stack_of(self.mirror, pull, self._base_of(pull.base_branch))
         else:
-            from_target = partial(is_from_target, self.mirror, operators)
             with self.database.read(patient=True) as session:  # It may fetch a base.
-                stack = resolve_stack(
-                    self.mirror,
-                    pulls.StoredPulls(session, self.repository, from_target),
-                    pull,
-                    default_branch=self.repository.default_branch,
-                    base_of=self._base_of,
-                )
+                stacks = StoredStacks(self.context, session, self.repository, self._base_of)
+                stack = stacks.resolve(pull)
         with self.database.read() as session:
             return named(session, self.mirror, row, stack)
 
@@ -206,39 +192,6 @@ class _Refresh:
             for row in pulls.every(session, self.repository.id, PullRow.key.in_(keys))
         )
 
-    def _open(self, session: Session, row: PullRow, inputs: Inputs) -> None:
-        current = qualifications.latest(session, row.id)
-        alike = current and not current.superseded and _alike(current.inputs, inputs)
-        if alike and row.rerun is None:
-            return
-        started, begun = merge_groups.gates_to_start(inputs), frozenset[str]()
-        if current:
-            if alike or _same_candidate(current.inputs.stack, inputs.stack):
-                started, begun = started | current.requests.started, current.requests.begun
-            supersede(session, current, "a newer qualification took its place")
-        requests = requests_for(inputs, self.token, row.rerun, started)
-        requests = requests.model_copy(update={"begun": begun})
-        qualifications.add(session, row, SERVICE, inputs, requests)
-        if inputs.stack.number:
-            own_changes.record(session, row.id, inputs.stack)
-            groups.follow(session, row, current.inputs.stack if current else None, inputs.stack)
-            # Their authors' access may have changed, which no event tells.
-            decisions.review_heard(session, row.repository_id, inputs.stack.number)
-        row.requalify_at = None
-        self._bring_along(session, inputs.stack)
-
-    def _bring_along(self, session: Session, stack: Stack) -> None:
-        """The stack's verdict needs every layer judged on this base. Running ones may finish."""
-        keys = [layer.pull.removeprefix(stack.repo) for layer in stack.layers[:-1]]
-        for row in pulls.every(
-            session, self.repository.id, PullRow.key.in_(keys), PullRow.state == "open"
-        ):
-            judged = qualifications.latest(session, row.id)
-            if judged and judged.judgement.state.settled:
-                theirs = judged.inputs.stack
-                if theirs.target == stack.target and theirs.base != stack.base:
-                    row.rerun, row.stale = Rerun().joined(row.rerun), row.stale + 1
-
     def _fetch_target(self, branch: str) -> str:
         with self.database.read() as session:
             target = repositories.target(session, self.repository.id, branch)
@@ -248,48 +201,11 @@ class _Refresh:
             repositories.set_target(session, self.repository.id, branch, commit, pushes)
         return commit
 
-    def _put_off(self, branch: str) -> None:
+    def _retry_target(self, branch: str) -> None:
         """Until it is fetched, nothing that rests on the branch counts as fresh."""
         with self.database.write() as session:
             target = session.get_one(TargetRow, (self.repository.id, branch))
             if requalification.rests_on(session, self.repository, branch):
-                target.retry_at, target.tries = _next_try(target.tries), target.tries + 1
+                _put_off(target)
             else:
                 session.delete(target)
-
-
-def _same_candidate(old: Stack, new: Stack) -> bool:
-    """As when a draft is marked ready or a prerequisite lands: what was asked for still holds."""
-    return bool(old.candidate and new.candidate and old.candidate.tree == new.candidate.tree)
-
-
-def _alike(old: Inputs, new: Inputs) -> bool:
-    """Whether the two differ in no more than a moved target brings about."""
-
-    def essence(inputs: Inputs) -> object:
-        stack = inputs.stack
-        findings = [(reason.code, reason.pulls) for reason in stack.reasons]
-        vague = [note for note in stack.notes if note.code is Code.UNRESOLVED_DEPENDENCY]
-        chain = stack.declared, vague, stack.prerequisites, stack.carried, stack.own_commits
-        return (
-            stack.head,
-            stack.draft,
-            stack.expectations,
-            stack.outsiders,
-            stack.target,
-            chain,
-            findings,
-            inputs.elsewhere,
-            inputs.policy,
-            inputs.own_policy,
-            stack.change,
-            stack.members,
-        )
-
-    if old.stack.base == new.stack.base:
-        return (old.stack.candidate, old.stack.notes, essence(old)) == (
-            new.stack.candidate,
-            new.stack.notes,
-            essence(new),
-        )
-    return essence(old) == essence(new)

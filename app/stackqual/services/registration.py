@@ -12,7 +12,7 @@ from stackqual.git.mirror import Mirror
 from stackqual.git.program import GitError, without_credentials
 from stackqual.github.errors import GitHubError
 from stackqual.services.context import Context, TaskName
-from stackqual.services.inputs import read_policy
+from stackqual.services.policies import read_policy
 from stackqual.store import audit, polls, pulls, repositories
 from stackqual.store.columns import now
 from stackqual.store.tables import PullRow, RepositoryRow
@@ -74,8 +74,13 @@ def register(
     return row
 
 
+def is_registered(context: Context, name: str) -> bool:
+    with context.database.read() as session:
+        return repositories.find(session, name) is not None
+
+
 def _is_private(context: Context, name: str) -> bool:
-    """It is, until GitHub has said otherwise."""
+    """It counts as private until GitHub says otherwise."""
     with suppress(GitHubError):
         return not (context.github and context.github.get(name).get("private") is False)
     return True

@@ -27,7 +27,7 @@ def hear(
 ) -> None:
     """``before`` is the text that an edit replaced, whose own delivery may be lost."""
     kind: Kind = "comment"
-    said = Remark(author=sent.user.login if sent.user else "")
+    said = Remark(author=sent.author)
     if isinstance(sent, SentReview):
         kind, said = "review", said.model_copy(update={"commit": sent.commit_id})
     elif isinstance(sent, SentReviewComment):

@@ -17,7 +17,7 @@ from stackqual.git.history import holds
 from stackqual.git.mirror import Mirror
 from stackqual.git.program import GitError
 from stackqual.services.context import Context
-from stackqual.services.inputs import policy_of
+from stackqual.services.policies import policy_of
 from stackqual.store import pulls
 from stackqual.store.columns import now
 from stackqual.store.qualifications import SERVICE, UNSETTLED
@@ -37,7 +37,12 @@ def start_ripe(context: Context, repository: RepositoryRow) -> None:
         for row in pulls.every(session, repository.id, *is_ripe()):
             row.requalify_at = None
             if row.state == "open":
-                row.rerun, row.stale = Rerun().joined(row.rerun), row.stale + 1
+                requalify(row)
+
+
+def requalify(row: PullRow) -> None:
+    """The next refresh opens a new qualification, even if it is like the present one."""
+    row.rerun, row.stale = Rerun().joined(row.rerun), row.stale + 1
 
 
 def weigh_moves(context: Context, repository: RepositoryRow) -> None:
@@ -53,8 +58,8 @@ def weigh_moves(context: Context, repository: RepositoryRow) -> None:
         ]
         merged = {p.pull for *_, inputs in standing for p in inputs.stack.prerequisites if p.merged}
         landings = _landings(session, repository, merged)
-    scales = _Scales(context.mirror(repository.name), landings)
-    found = [scales.is_due(inputs, commits[inputs.stack.target]) for _, _, inputs in standing]
+    moves = _Moves(context.mirror(repository.name), landings)
+    found = [moves.is_due(inputs, commits[inputs.stack.target]) for _, _, inputs in standing]
     # Counted from the first move, so that later ones share the wait and cannot prolong it.
     at = now() + timedelta(seconds=context.settings.requalify_seconds)
     with context.database.write() as session:
@@ -96,8 +101,8 @@ def _mark_weighed(session: Session, repository: RepositoryRow, commits: dict[str
         session.execute(still.values(unweighed=False))
 
 
-class _Scales:
-    """Most pulls share a few bases, so git is asked once for each."""
+class _Moves:
+    """Whether a target's move outdates a qualification. Git is asked once for each base."""
 
     def __init__(self, mirror: Mirror, landings: dict[str, str]) -> None:
         self._mirror, self._landings = mirror, landings

@@ -6,8 +6,8 @@ from stackqual.domain.errors import StackqualError
 from stackqual.domain.facts import Rerun
 from stackqual.domain.wording import suggestion
 from stackqual.services.context import Context, TaskName
-from stackqual.services.documents import find_open_pull
-from stackqual.services.inputs import policy_of
+from stackqual.services.lookup import find_open_pull
+from stackqual.services.policies import policy_of
 from stackqual.store import audit, pulls, qualifications
 from stackqual.store.tables import PullRow
 
@@ -32,7 +32,7 @@ def record_rerun(session: Session, row: PullRow, rerun: Rerun, by: str) -> None:
         if known := judged or list(policy.gates if policy else ()):
             check_gates(rerun.gates, known)
     row.rerun = rerun.joined(row.rerun)
-    row.stale, row.tries, row.retry_at = row.stale + 1, 0, None
+    pulls.mark_stale(row)
     pulls.touch_above(session, row)
     asked = {"probe": rerun.probe, "run_full": rerun.full, "rerun": rerun.everything or rerun.gates}
     for action in list(filter(asked.get, asked)) or ["requalify"]:

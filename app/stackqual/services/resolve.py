@@ -24,10 +24,22 @@ from stackqual.git.own_commits import OwnCommits, Ownership
 
 
 def resolve_stack(
-    mirror: Mirror, pulls: Pulls, pull: Pull, *, default_branch: str, base_of: Callable[[str], str]
+    mirror: Mirror,
+    pulls: Pulls,
+    pull: Pull,
+    *,
+    default_branch: str,
+    base_of: Callable[[str], str],
+    target: str | None = None,
 ) -> Stack:
-    """``base_of`` gives a branch's commit, which the mirror holds, or raises ``NotFoundError``."""
-    return _Resolution(mirror, pulls, pull, default_branch, base_of).stack()
+    """``base_of`` gives a branch's commit, which the mirror holds, or raises ``NotFoundError``.
+
+    ``target`` stands in for every branch that a pull merges into, as ``--base`` asks.
+    """
+    if target is None:
+        return _Resolution(mirror, pulls, pull, default_branch, base_of).stack()
+    stack = _Resolution(mirror, pulls, pull, target, lambda _: base_of(target)).stack()
+    return stack.model_copy(update={"target": target})
 
 
 class _Resolution:

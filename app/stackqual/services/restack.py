@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import partial
 
 from sqlalchemy import select
 
@@ -18,9 +18,8 @@ from stackqual.git.restack import join, publish, replay
 from stackqual.services.context import Context
 from stackqual.services.listed_pulls import ListedPulls
 from stackqual.services.local import LocalStacks
-from stackqual.services.resolve import resolve_stack
+from stackqual.services.stored_stacks import StoredStacks
 from stackqual.store import repositories
-from stackqual.store.pulls import StoredPulls
 from stackqual.store.tables import PullRow, QualificationRow, RepositoryRow
 
 
@@ -65,36 +64,21 @@ def restack_local(stacks: LocalStacks, others: Sequence[LocalStacks]) -> Restack
     return restacker.restack(pull, [other.wanted() for other in others])
 
 
-def is_served(context: Context, name: str, wanted: str) -> bool:
-    with context.database.read() as session:
-        return bool(pull_number(name, wanted) and repositories.find(session, name))
-
-
 def restack_served(
     context: Context, name: str, wanted: str, others: Sequence[str], base: str | None
 ) -> Restacked:
     """From the service's records of a registered repository."""
     with context.database.read() as session:
         repository = repositories.registered(session, name)
-        mirror, pulls = context.mirror(repository.name), StoredPulls(session, repository)
-        fetch = cache(lambda branch: mirror.fetch_branch(repository.url, branch))
+        stacks = StoredStacks(context, session, repository)
 
         def named(word: str) -> Pull:
-            if pull := pulls.named(f"{repository.name}#{pull_number(name, word)}"):
+            if pull := stacks.pulls.named(f"{repository.name}#{pull_number(name, word)}"):
                 return pull
             raise NotFoundError(f"The service knows no pull {word!r} of {repository.name}.")
 
-        def resolve(pull: Pull) -> Stack:
-            stack = resolve_stack(
-                mirror,
-                pulls,
-                pull,
-                default_branch=base or repository.default_branch,
-                base_of=lambda branch: fetch(base or branch),
-            )
-            return stack.model_copy(update={"target": base or stack.target})
-
-        restacker = _Restacker(context, mirror, pulls, resolve)
+        resolve = partial(stacks.resolve, target=base)
+        restacker = _Restacker(context, stacks.mirror, stacks.pulls, resolve)
         return restacker.restack(named(wanted), [named(word) for word in others])
 
 

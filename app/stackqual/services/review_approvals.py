@@ -8,12 +8,11 @@ from sqlalchemy import Select, delete, select, update
 from sqlalchemy.orm import Session, aliased
 
 from stackqual.domain.decisions import person
-from stackqual.domain.errors import MachineFaultError, StackqualError
 from stackqual.domain.reviews import Review
-from stackqual.domain.roles import Role
 from stackqual.domain.stack import Stack
 from stackqual.services.context import Context
-from stackqual.services.permissions import role_of
+from stackqual.services.permissions import can_write
+from stackqual.services.retries import log_failure
 from stackqual.store import decisions, own_changes
 from stackqual.store.columns import now
 from stackqual.store.tables import PullRow, RepositoryRow
@@ -43,8 +42,7 @@ def weigh(context: Context, repository: RepositoryRow, stack_at: StackAt) -> Non
         try:
             _weigh(context, repository, pull, stack_at)
         except Exception as error:  # Raised, it would keep the other pulls waiting.
-            expected = isinstance(error, StackqualError | MachineFaultError)
-            log.warning("%s: %s", pull.pull.name, error, exc_info=not expected)
+            log_failure(log, pull.pull.name, error)
             with context.database.write() as session:
                 mine = update(UnweighedRow).filter_by(repository_id=repository.id, key=pull.key)
                 session.execute(mine.values(due_at=now() + _PAUSE))
@@ -59,8 +57,7 @@ def _weigh(context: Context, repository: RepositoryRow, pull: PullRow, stack_at:
     latest.pop(person(pull.pull.author), None)
     weighed = []
     for review in (r for r in latest.values() if r.state == "approved" and r.commit):
-        role = role_of(context, repository, review.author)
-        writes = role is not None and role.includes(Role.REVIEWER)
+        writes = can_write(context, repository, review.author)
         weighed.append(
             (review, writes, _change(context, pull, review, stack_at) if writes else None)
         )

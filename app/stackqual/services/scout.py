@@ -6,7 +6,6 @@ One pass over all their commits picks the few to resolve, so a long list of pull
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from functools import cache
 from pathlib import PurePosixPath
 
 from stackqual.domain.blobs import Blobs
@@ -30,7 +29,7 @@ from stackqual.git.history import History
 from stackqual.git.mirror import Mirror
 from stackqual.services.approvals import outsiders
 from stackqual.services.context import Context
-from stackqual.services.resolve import resolve_stack
+from stackqual.services.stored_stacks import StoredStacks
 from stackqual.store import pulls, repositories
 from stackqual.store.tables import PullRow
 
@@ -52,30 +51,20 @@ Fields = Callable[[Stack], AbstractContextManager[Field]]
 
 @contextmanager
 def stored_field(context: Context, stack: Stack) -> Iterator[Field]:
-    mirror = context.mirror(stack.repo)
     with context.database.read() as session:
         repository = repositories.registered(session, stack.repo)
-        known = pulls.StoredPulls(session, repository)
+        stacks = StoredStacks(context, session, repository)
+        stacks.bases[stack.target] = stack.base
         rows = pulls.every(session, repository.id, PullRow.state == "open", pulls.IS_PULL)
-        mirror.fetch_commits(repository.url, [row.pull.head for row in rows if row.unfetched])
-
-        @cache
-        def base_of(branch: str) -> str:
-            return (
-                stack.base
-                if branch == stack.target
-                else mirror.fetch_branch(repository.url, branch)
-            )
-
-        def resolve(pull: Pull) -> Stack:
-            default = repository.default_branch
-            return resolve_stack(mirror, known, pull, default_branch=default, base_of=base_of)
+        stacks.mirror.fetch_commits(
+            repository.url, [row.pull.head for row in rows if row.unfetched]
+        )
 
         def may_run(layers: Sequence[Layer]) -> bool:
             # Only a stack with outsiders of its own is sure to be built in a sandbox.
             return all(o.approved_by and stack.outsiders for o in outsiders(context, layers))
 
-        yield Field(mirror, [pulls.with_history(row) for row in rows], resolve, may_run)
+        yield Field(stacks.mirror, list(map(pulls.with_history, rows)), stacks.resolve, may_run)
 
 
 def scout(fields: Fields, blobs: Blobs, recipe: ScoutRecipe) -> Scouted:

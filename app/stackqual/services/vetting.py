@@ -6,12 +6,10 @@ from collections import defaultdict
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from stackqual.domain.errors import MachineFaultError
-from stackqual.domain.roles import Role
 from stackqual.services.context import Context, TaskName
 from stackqual.services.importing import importing
-from stackqual.services.permissions import role_of
-from stackqual.services.reconcile import pause_after
+from stackqual.services.permissions import can_write
+from stackqual.services.retries import log_failure, pause_after
 from stackqual.store.columns import now
 from stackqual.store.database import DatabaseFaultError
 from stackqual.store.tables import RepositoryRow
@@ -38,8 +36,7 @@ def run(context: Context) -> None:
         except DatabaseFaultError:
             raise
         except Exception as error:
-            expected = isinstance(error, MachineFaultError)
-            log.warning("Comments on pull %d wait: %s", number, error, exc_info=not expected)
+            log_failure(log, f"Comments on pull {number} wait", error)
             with context.database.write() as session:
                 for row in (session.get_one(RemarkRow, seen.id) for seen in rows):
                     if row.counts is None:
@@ -53,14 +50,9 @@ def _vet(context: Context, repository_id: int, number: int, rows: list[RemarkRow
     with context.database.read() as session:
         repository = session.get_one(RepositoryRow, repository_id)
     logins = {row.remark.author for row in rows}
-    writers = {login for login in logins if _is_writer(context, repository, login)}
+    # The answer is final, so it is never taken from the cache.
+    writers = {login for login in logins if can_write(context, repository, login, fresh=True)}
     with context.database.write() as session, importing(context, session, repository_id, number):
         for row in (session.get_one(RemarkRow, seen.id) for seen in rows):
             if row.counts is None:
                 row.counts, row.due_at = row.remark.author in writers, None
-
-
-def _is_writer(context: Context, repository: RepositoryRow, login: str) -> bool:
-    """The answer is final, so it is never taken from the cache."""
-    role = role_of(context, repository, login, fresh=True)
-    return role is not None and role.includes(Role.REVIEWER)

@@ -1,0 +1,87 @@
+"""Finds and reads a policy: the operator's file, a target's, or a pull's own."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from wcmatch import glob
+
+from stackqual.domain.errors import PolicyError
+from stackqual.domain.facts import PolicyFile
+from stackqual.domain.policy import POLICY_FILE, Policy
+from stackqual.domain.pulls import Pull
+from stackqual.domain.wording import listed
+from stackqual.gates.policy_file import SIZE_LIMIT, parse_policy, policy_text
+from stackqual.git import trees
+from stackqual.git.mirror import Mirror
+from stackqual.git.program import git, readable
+
+_MISNAMED = re.compile(r"\.?stackqual\.toml(\.txt|\.toml)?", re.IGNORECASE)
+
+
+def read_policy(path: Path | str) -> PolicyFile:
+    """The operator's file, which stands in for the target's."""
+    try:
+        with open(path, "rb") as file:
+            return _checked(file.read(SIZE_LIMIT + 1), str(path))
+    except OSError as error:
+        return PolicyFile(name=str(path), error=f"{path} cannot be read: {error.strerror}.")
+
+
+def policy_of(file: PolicyFile) -> Policy | None:
+    return None if file.error else parse_policy(file.text, file.name)
+
+
+def targets_policy(mirror: Mirror, target: str, tree: str) -> PolicyFile:
+    name = f"{POLICY_FILE} on {target}"
+    content = trees.read_file(mirror, tree, POLICY_FILE)
+    if content is None:
+        error = f"{target} has no {POLICY_FILE}; commit one there. `stackqual init` writes one."
+        if other := misnamed_policy(mirror, tree):
+            error = f"{target} has {other} but no {POLICY_FILE}; rename it."
+        return PolicyFile(name=name, error=error)
+    return _checked(content, name)
+
+
+def pulls_policy(mirror: Mirror, pull: str, tree: str, meddlers: Sequence[str]) -> PolicyFile:
+    name = f"{POLICY_FILE} of {pull}"
+    content = trees.read_file(mirror, tree, POLICY_FILE)
+    if content is None:
+        return PolicyFile(name=name, error=f"{pull} has no {POLICY_FILE} to be judged by.")
+    if meddlers:
+        error = (
+            f"Its {POLICY_FILE} holds changes by {listed(meddlers)}, which no maintainer has "
+            "allowed. Give that leave too, or merge it first."
+        )
+        return PolicyFile(name=name, error=error)
+    return _checked(content, name)
+
+
+def misnamed_policy(mirror: Mirror, tree: str) -> str | None:
+    names = readable(git(mirror.path, "ls-tree", "--name-only", "-z", tree)).split("\0")
+    return next((n for n in names if n != POLICY_FILE and _MISNAMED.fullmatch(n)), None)
+
+
+def is_from_target(mirror: Mirror, operators: Path | str | None, pull: Pull) -> bool:
+    """Whether the policy on the pull's own branch names that branch in ``targets``.
+
+    Anyone may open a pull from a release branch. Those into it must not then be judged elsewhere.
+    """
+    if operators:
+        policy = policy_of(read_policy(operators))
+    elif mirror.has_commit(pull.head):
+        content = trees.read_file(mirror, mirror.tree_of(pull.head), POLICY_FILE)
+        policy = policy_of(_checked(content, POLICY_FILE)) if content else None
+    else:
+        return False
+    named = [pattern for pattern in (policy and policy.targets) or () if pattern.strip("*/")]
+    return bool(named) and glob.globmatch(pull.head_branch, named, flags=glob.GLOBSTAR)
+
+
+def _checked(content: bytes, name: str) -> PolicyFile:
+    try:
+        text = policy_text(content, name)
+        parse_policy(text, name)
+    except PolicyError as error:
+        return PolicyFile(name=name, error=str(error))
+    return PolicyFile(name=name, text=text)
