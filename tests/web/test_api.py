@@ -1,7 +1,7 @@
 import pytest
 
 from stackqual.domain.facts import Rerun
-from stackqual.services.documents import find_pull, find_repository
+from stackqual.services.lookup import find_pull, find_repository
 from stackqual.services.registration import register
 from tests.support.repos import Repo
 from tests.web.site import PULLS, REPO, item, judgement, sha

@@ -5,7 +5,7 @@ from sqlalchemy.orm import Session
 
 from stackqual.domain.decisions import Decision, Kind
 from stackqual.services.context import Context
-from stackqual.services.documents import find_pull
+from stackqual.services.lookup import find_pull
 from stackqual.services.views.paging import Page, Window, count
 from stackqual.store import qualifications
 from stackqual.store.tables import PullRow, QualificationRow

@@ -15,7 +15,7 @@ from stackqual.git.diffs import LARGE, Pair, Version
 from stackqual.git.merges import Merge, apply_change
 from stackqual.git.mirror import Mirror
 from stackqual.services.context import Context
-from stackqual.services.documents import find_pull
+from stackqual.services.lookup import find_pull
 from stackqual.services.views.layers import Layer, find_qualification, last_layer
 from stackqual.services.views.own_changes import (
     OwnChange,

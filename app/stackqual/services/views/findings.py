@@ -21,7 +21,7 @@ from stackqual.domain.reviews import Review
 from stackqual.domain.verification import Verification
 from stackqual.github.addresses import web_url
 from stackqual.services.context import Context
-from stackqual.services.documents import find_pull
+from stackqual.services.lookup import find_pull
 from stackqual.services.placing import Placer, Whereabouts
 from stackqual.services.verifying import Verifier
 from stackqual.services.views.paging import Page, Window, count

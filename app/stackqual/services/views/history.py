@@ -10,7 +10,7 @@ from stackqual.domain.reasons import Code
 from stackqual.domain.records import Record
 from stackqual.domain.reports import State, Verdict
 from stackqual.services.context import Context
-from stackqual.services.documents import find_pull
+from stackqual.services.lookup import find_pull
 from stackqual.services.views.layers import is_superseded
 from stackqual.services.views.paging import Page, Window, count
 from stackqual.store.tables import PullRow, QualificationRow, VerdictRow

@@ -12,7 +12,7 @@ from stackqual.domain.reports import State, Verdict
 from stackqual.domain.turns import Turn
 from stackqual.git.program import without_credentials
 from stackqual.services.context import Context
-from stackqual.services.documents import find_repository
+from stackqual.services.lookup import find_repository
 from stackqual.services.views.glances import glances
 from stackqual.services.views.inbox import PullFilter
 from stackqual.services.views.layers import standing_layer

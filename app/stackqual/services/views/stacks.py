@@ -13,7 +13,7 @@ from stackqual.domain.reports import Outcome, State, Verdict
 from stackqual.domain.stack import Source
 from stackqual.domain.turns import Turn
 from stackqual.services.access import Access
-from stackqual.services.documents import find_pull
+from stackqual.services.lookup import find_pull
 from stackqual.services.views import outline
 from stackqual.services.views.layers import Layer, find_qualification, layer_of, standing_layer
 from stackqual.services.views.stack_rows import StackRows

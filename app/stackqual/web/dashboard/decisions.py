@@ -16,8 +16,8 @@ from stackqual.domain.decisions import (
 )
 from stackqual.domain.errors import NotFoundError, StackqualError
 from stackqual.services import decisions
-from stackqual.services.documents import find_pull
-from stackqual.services.inputs import policy_of
+from stackqual.services.lookup import find_pull
+from stackqual.services.policies import policy_of
 from stackqual.services.views.decisions import listing, present
 from stackqual.services.views.layers import standing_layer
 from stackqual.services.views.paging import Window
