@@ -105,7 +105,9 @@ class World:
     def observe(self, job, task, attempt):
         recipe = job.recipe
         if recipe.action == "survey":
-            return Observation(Status.OK, detail={t.key: "machine" for t in recipe.toolchains})
+            keys = [toolchain.key for toolchain in recipe.toolchains]
+            reports = {"reports": {key: {"id": "machine"} for key in keys}}
+            return Observation(Status.OK, detail=dict.fromkeys(keys, "machine") | reports)
         if recipe.action == "scout":
             return Observation(Status.OK)
         if recipe.action == "list":
