@@ -1,0 +1,167 @@
+"""Every policy in the manual is read, and those of the reference judge a small project."""
+
+import os
+import shutil
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from stackqual.domain.errors import PolicyError
+from stackqual.gates.policy_file import parse_policy
+from tests.docs.manual import NAMES, page
+
+[EXAMPLE] = page("docs/policy.md").blocks("toml")
+GUIDE = "docs/contributing.md"
+
+
+def completed(block):
+    """A block with no corpus is a fragment. It gets the build and the corpus of the example in
+    policy.md, and a gate that has no kind gets the keys of the gate of its name there."""
+    tables = tomllib.loads(block)
+    if "corpora" in tables:
+        return block
+    example = {part.partition("\n")[0]: part for part in EXAMPLE.split("\n\n")}
+    added = [example["[corpora.objects]"]]
+    if "default" not in tables.get("builds", {}):
+        added.append(example["[builds.default]"])
+    for name, gate in tables.get("gates", {}).items():
+        if "kind" not in gate and (header := f"[gates.{name}]") in block:
+            block = block.replace(header, example[header])
+        elif "kind" not in gate:
+            added.append(example[header])
+    return "\n\n".join([block, *added])
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if page(name).blocks("toml")])
+def test_the_reader_takes_every_block(name):
+    blocks = page(name).blocks("toml")
+    if name == GUIDE:  # tests/gates/test_new_kind.py registers its kind, and runs that one block.
+        assert len(blocks) == 1
+        return
+    for block in blocks:
+        assert parse_policy(completed(block), name).gates
+
+
+@pytest.mark.parametrize(
+    "block", ["[gates.numerics]\nworkers = 1", "[[gates.rewriter.rules]]\nx=1"]
+)
+def test_completing_a_fragment_hides_no_mistake(block):
+    with pytest.raises(PolicyError, match="is not a known key"):
+        parse_policy(completed(block), "page")
+
+
+def script(body):
+    return f"#!/bin/sh\n{body}\n"
+
+
+def rewriter(before=""):
+    return {"src/rewrite": script(f'{before}\ncp "$1" "$2"')}
+
+
+def generating(instruction):
+    """It appends a bank switch after the instruction, once."""
+    return rewriter(
+        f'grep -aq set_vgpr "$1" || {{ cp "$1" "$2"\n'
+        f'printf "\\nasm {instruction}\\nasm s_set_vgpr_msb 0\\n" >> "$2"; exit; }}'
+    )
+
+
+def bench(tops):
+    return {"src/bench": script(f'echo gemm {tops} TOPS > "$2"')}
+
+
+ELF = Path(shutil.which("true")).read_bytes()
+LL, HEADER = "llvm/test/CodeGen/add.ll", "llvm/lib/Target/AMDGPU/SIDefines.h"
+PROJECT = {
+    "Makefile": "all:\n\tmkdir -p bin && cp src/rewrite src/bench bin/\n",
+    **rewriter(),
+    **bench(100),
+    "corpus/plain.hsaco": ELF,
+    "corpus/loops/irreducible/loop.hsaco": ELF + b"irreducible",
+    # One float32, which the bytes that a rewrite appends to an object can change in one bank.
+    "tools/emulate": script(
+        'if [ $1 = --via ]; then "$2" "$4" "$TMPDIR/new" && set -- $3 "$TMPDIR/new" "$5"; fi\n'
+        'if grep -aq "wrong in bank $1" "$2"; then printf 2222; else printf 1111; fi > "$3"'
+    ),
+    "tests/sums.sh": "true\n",
+    "llvm/utils/update_llc_test_checks.py": script(
+        'shift 2; for file; do sed -i "2s/.*/CHECK: $(head -1 "$file")/" "$file"; done'
+    ),
+    LL: "add\nCHECK: add\n",
+    HEADER: "0xBF86\n",
+}
+PROGRAMS = {
+    "cc": "echo cc 1.0",
+    "clang-format": 'shift 2; ! grep -n "  " "$@"',
+    "pytest": 'sh tests/sums.sh || failure="<failure/>"\n'
+    'echo "<testsuite><testcase name=\'sums\'>$failure</testcase></testsuite>" > "${1#*=}"\n'
+    'test -z "$failure"',
+    "llvm-objdump": 'shift; for file; do printf "\\n%s:\\tfile format elf64-amdgpu\\n\\n" "$file"\n'
+    'printf "Disassembly of section .text:\\n\\n0000000000000100 <kernel>:\\n"\n'
+    'printf "\\ts_nop 0 // 000000000100: BF800000\\n"\n'
+    "sed -n 's,^asm \\(.*\\),\\t\\1 // 000000000104: BF860000,p' \"$file\"; done",
+}
+TRUNCATES = rewriter('head -c 200 "$1" > "$2"; exit')
+MISCOMPUTES = rewriter('grep -aq bank "$1" || { echo wrong in bank 2 | cat "$1" - > "$2"; exit; }')
+
+# By where the policy is: a harmless pull, and the gate that fails each bad one.
+STORIES = {
+    "README.md": (rewriter("# Copies."), [("rewrite", TRUNCATES)]),
+    "docs/policy.md": (
+        {"src/wmma/mma.c": "int a;\n"},
+        [("format", {"a.c": "int  a;\n"}), ("rewriter", TRUNCATES), ("numerics", MISCOMPUTES)],
+    ),
+    "docs/gates.md#tests": ({"tests/sums.sh": ":\n"}, [("unit", {"tests/sums.sh": "false\n"})]),
+    "docs/gates.md#generated": (
+        {LL: "sub\nCHECK: sub\n"},
+        [("check-lines", {LL: "sub\nCHECK: add\n"})],
+    ),
+    "docs/gates.md#source": (
+        {"llvm/lib/a.cpp": "dbgs() << 1;\n"},
+        [("source", {"llvm/lib/a.cpp": "std::cout << 1;\n"}), ("source", {"b.h": "0xBF86\n"})],
+    ),
+    "docs/gates.md#corpus": (
+        rewriter('grep -aq irreducible "$1" && exit 3'),
+        [("rewriter", rewriter('grep -aq irreducible "$1" || exit 3'))],
+    ),
+    "docs/gates.md#rules": (generating("s_wait_xcnt 0x0"), [("rewriter", generating("s_nop 0"))]),
+    "docs/gates.md#benchmark": (bench(98), [("speed", bench(96))]),
+}
+EXTERNAL = "docs/gates.md#external"
+
+
+def adopt(project, where, tmp_path):
+    (programs := tmp_path / "programs").mkdir()
+    for name, body in PROGRAMS.items():
+        (programs / name).write_text(script(body))
+        (programs / name).chmod(0o755)
+    project.env["PATH"] = f"{programs}:{os.environ['PATH']}"
+    [block] = page(where).blocks("toml")
+    project.commit(PROJECT | {"stackqual.toml": completed(block)})
+
+
+@pytest.mark.parametrize("where", STORIES)
+def test_it_runs_and_passes_a_harmless_pull_and_fails_a_bad_one(where, project, tmp_path):
+    adopt(project, where, tmp_path)
+    harmless, bad = STORIES[where]
+    project.branch("harmless", harmless)
+    document = project.check()
+    assert (document.exit, {gate["outcome"] for gate in document["gates"]}) == (0, {"pass"})
+    for number, (gate, files) in enumerate(bad):
+        project.branch(f"bad{number}", files)
+        document = project.check()
+        failed = [one["name"] for one in document["gates"] if one["outcome"] == "fail"]
+        assert (document.exit, failed) == (1, [gate]), document.message
+
+
+def test_the_external_gate_runs_and_awaits_a_lab(project, tmp_path):
+    adopt(project, EXTERNAL, tmp_path)
+    project.branch("work", {"src/wmma/mma.c": "int a;\n"})
+    document = project.check()
+    assert (document.exit, document.codes) == (3, ["evidence_missing"])
+
+
+def test_no_policy_of_the_reference_is_left_out():
+    told = [block for where in [*STORIES, EXTERNAL] for block in page(where).blocks("toml")]
+    assert [block for block in page("docs/gates.md").blocks("toml") if block not in told] == []
