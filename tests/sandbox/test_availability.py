@@ -8,6 +8,7 @@ import pytest
 
 from stackqual.domain.errors import StackqualError
 from stackqual.domain.fields import Limits
+from stackqual.gates.runs import Launch
 from stackqual.services.approvals import approve
 from stackqual.settings import Settings
 from stackqual_workers import folders
@@ -67,8 +68,7 @@ def test_secrets_stay_hidden_in_a_folder_that_the_operator_lists(boxed, monkeypa
     (scratch := boxed.home / "scratch").mkdir(parents=True)
     env, out = {"PATH": os.defpath}, scratch / "out"
     runner = RunnerProcess(Layout(settings, View(), env, scratch, tmp_path / "private").command)
-    files = {"stdout": out, "stderr": scratch / "log", "output": None}
-    runner.run(["cat", *names], cwd=str(boxed.user), env=env, limits=Limits(), **files)
+    runner.run(Launch(["cat", *names], str(boxed.user), env, Limits(), out, scratch / "log"))
     runner.close()
     assert out.read_text() == ".cargo/config.toml\n"
 

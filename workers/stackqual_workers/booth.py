@@ -16,7 +16,7 @@ from stackqual_workers.station import Station
 
 
 class Booth:
-    """One thread's, for one build, one fingerprint or one side of a gate."""
+    """One thread uses it, for one build, one fingerprint or one side of a gate."""
 
     def __init__(
         self, machine: Machine, folder: Path, limits: Limits, trees: Mapping[str, Path]

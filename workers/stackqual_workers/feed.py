@@ -5,9 +5,12 @@ from collections import deque
 from collections.abc import Callable, Iterable
 
 from stackqual.domain.jobs import Task
+from stackqual.domain.observations import Observation
 
 Todo = tuple[Task, int]
 """A task, and the number of its attempt."""
+Report = Callable[[Task, int, Observation], None]
+"""Takes the result of one attempt."""
 Source = Callable[[int], list[Todo]]
 """Gives up to so many more. Nothing means that there will be no more."""
 

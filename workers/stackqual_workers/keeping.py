@@ -8,13 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from stackqual.domain.fields import Limits
 from stackqual.domain.jobs import GateRecipe
 from stackqual.gates import links
 from stackqual.gates.bench import Bench
-from stackqual.gates.runs import Ending, Runner
+from stackqual.gates.runs import Ending, Launch, Runner
 from stackqual_workers.kept_trees import KeptTree, KeptTrees, copy_plain
 from stackqual_workers.machine import Machine
 from stackqual_workers.workspace import Workspace
@@ -91,24 +90,22 @@ class _Recorder:
     own: bool
     """Whether it records the job's own side, and not its rival."""
 
-    def run(self, argv: Sequence[str], **how: Any) -> Ending:
-        cwd, number = str(how["cwd"]), len(self._scripts) + 1
+    def run(self, launch: Launch) -> Ending:
+        number = len(self._scripts) + 1
         name = "run.sh" if number == 1 else f"run-{number}.sh"
         if "rival" in self.bench.trees:  # The two sides take turns at one command, many times.
-            name = "run.sh" if self.own else f"run-{self.trees[cwd].name}.sh"
+            name = "run.sh" if self.own else f"run-{self.trees[launch.cwd].name}.sh"
         if name not in self._scripts:
             self._scripts.append(name)
             logs = [log.name for log in self.bench.folder.glob("*.log")]
             _copy(self.bench.folder, self.keep / "given" / str(number), logs)
-            text = self._script(name, number, argv, cwd, how["env"])
+            text = self._script(name, number, launch)
             (self.keep / name).write_bytes(os.fsencode(text))
             (self.keep / name).chmod(0o755)
-        return self.runner.run(argv, **how)
+        return self.runner.run(launch)
 
-    def _script(
-        self, name: str, number: int, argv: Sequence[str], cwd: str, env: Mapping[str, str]
-    ) -> str:
-        quote = shlex.quote
+    def _script(self, name: str, number: int, launch: Launch) -> str:
+        quote, env = shlex.quote, launch.env
         lines = [f'ln -sfn "$here/again" {quote(str(self.scratch))}']
         for tree in self.trees.values():
             if tree.stamp:
@@ -120,9 +117,9 @@ class _Recorder:
         # By hand, a sanitizer's report belongs on the terminal.
         settings = [f"{k}={_LOG_PATH.sub('log_path=stderr', v)}" for k, v in env.items()]
         words = [quote(self._moved(setting)) for setting in settings]
-        command = shlex.join(map(self._moved, argv))
+        command = shlex.join(map(self._moved, launch.argv))
         lines += [
-            f"cd {quote(self._moved(cwd))}",
+            f"cd {quote(self._moved(launch.cwd))}",
             " \\\n  ".join(['exec env -i ${1+"TERM=$TERM"}', *words, f'"$@" {command}\n']),
         ]
         head = _HEAD.format(name=name, number=number, links=quote(str(self.scratch.parent)))

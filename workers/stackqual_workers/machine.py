@@ -42,10 +42,10 @@ class Machine:
         return self._slots.setdefault(key, Slots(key[1]))
 
     @contextmanager
-    def floor(self, pause: Callable[[], None], *, alone: bool) -> Iterator[None]:
-        """Every job holds it while it runs, in whichever process. A benchmark holds it alone."""
+    def occupied(self, pause: Callable[[], None], *, alone: bool) -> Iterator[None]:
+        """A lock that every job holds as it runs, in any process. A benchmark holds it alone."""
         with ExitStack() as held:
-            # One that waits for it alone stands in the door, or it would never get its turn.
+            # A job that waits to be alone keeps newcomers out, or it would never get its turn.
             with locked(self.scratch.parent / "door", pause):
                 held.enter_context(locked(self.scratch.parent / "floor", pause, alone=alone))
             yield

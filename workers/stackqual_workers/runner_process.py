@@ -15,8 +15,7 @@ from typing import Any
 from greenlet import getcurrent, greenlet
 
 from stackqual.domain.errors import MachineFaultError
-from stackqual.domain.fields import Limits
-from stackqual.gates.runs import Ending
+from stackqual.gates.runs import Ending, Launch
 from stackqual_workers.orphans import end_orphans
 
 SCRIPT = Path(__file__).with_name("runner.py")
@@ -38,17 +37,8 @@ class RunnerProcess:
         self._waiting: deque[greenlet] = deque()
         self.closed = False
 
-    def run(
-        self,
-        argv: Sequence[str],
-        *,
-        cwd: str,
-        env: Mapping[str, str],
-        limits: Limits,
-        stdout: Path,
-        stderr: Path,
-        output: Path | None,
-    ) -> Ending:
+    def run(self, launch: Launch) -> Ending:
+        argv, cwd, env, limits, stdout, stderr, output = launch
         request = {
             "argv": argv,
             "cwd": cwd,
@@ -148,7 +138,8 @@ class RunnerProcess:
 
 
 def _start(sandbox: Sequence[str] | None) -> subprocess.Popen[bytes]:
-    # In its own session, so that Ctrl-C cannot make a command look as if it had failed.
+    # In its own session, which its commands share. Otherwise Ctrl-C could make a command look as
+    # if it had failed, and `end_orphans` would take the processes around us for a command's.
     return subprocess.Popen(
         sandbox or [sys.executable, *PYTHON_OPTIONS, str(SCRIPT)],
         stdin=subprocess.PIPE,

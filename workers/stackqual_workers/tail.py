@@ -8,13 +8,11 @@ from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from stackqual.domain.terminal import without_escapes
 from stackqual_workers.booth import Booth
 
 MOST_BYTES, MOST_LINES, _WIDEST = 8 << 10, 40, 400
-_UNPRINTABLE = re.compile(
-    r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))"
-    r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]"
-)
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def tail(booths: Iterable[Booth], home: Path) -> str | None:
@@ -53,5 +51,5 @@ def _readable(line: str, folders: dict[str, Path]) -> str:
     line = line.rstrip("\r").rpartition("\r")[2]  # As a terminal would leave a progress line.
     for name, folder in folders.items():
         line = line.replace(str(folder), f"{{{name}}}")
-    line = _UNPRINTABLE.sub("", line)
+    line = _UNPRINTABLE.sub("", without_escapes(line))
     return line if len(line) <= _WIDEST else f"{line[:_WIDEST]}…"

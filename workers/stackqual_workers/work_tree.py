@@ -213,7 +213,7 @@ class WorkTree:
         trees.switch(mirror, tree, self.path, self._index)
 
     def _git(self, mirror: Mirror, *arguments: str, stdin: bytes = b"") -> bytes:
-        env = {"GIT_INDEX_FILE": str(self._index), "GIT_WORK_TREE": str(self.path)}
+        env = trees.working_in(self.path, self._index)
         return git(mirror.path, "-C", str(self.path), *arguments, stdin=stdin, env=env)
 
     def _record(self, contents: Contents) -> None:

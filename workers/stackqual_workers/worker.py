@@ -15,7 +15,7 @@ from stackqual.services.workers import report
 from stackqual.settings import Settings
 from stackqual.store.workers import REPORT_SECONDS
 from stackqual_workers.broker import connect
-from stackqual_workers.executors.survey import of_the_worker
+from stackqual_workers.executors.survey import worker_fingerprint
 from stackqual_workers.lifetime import TICK_SECONDS, Signals, once_the_database_answers, show_life
 from stackqual_workers.machine import Machine
 from stackqual_workers.member import Member, member
@@ -71,7 +71,7 @@ def _run(
 def _try_fingerprint(machine: Machine) -> None:
     """Otherwise a mistake in it shows only as jobs that are declined."""
     try:
-        first, second = of_the_worker(machine), of_the_worker(machine)
+        first, second = worker_fingerprint(machine), worker_fingerprint(machine)
     except MismatchError as error:
         log.warning("%s It declines every job until that works.", sentence(str(error)))
         return

@@ -14,8 +14,7 @@ from stackqual.domain.blobs import Blobs
 from stackqual.domain.builds import Checkout
 from stackqual.domain.fields import Limits
 from stackqual.domain.gate import Gate
-from stackqual.domain.jobs import GateRecipe, Task
-from stackqual.domain.observations import Observation
+from stackqual.domain.jobs import GateRecipe
 from stackqual.gates.bench import Bench
 from stackqual.git.mirror import Mirror
 from stackqual.git.sources import MirrorSources
@@ -23,11 +22,11 @@ from stackqual.store.shared_blobs import SharedBlobs
 from stackqual_workers import folders
 from stackqual_workers.booth import Booth
 from stackqual_workers.carrier import Carrier
+from stackqual_workers.feed import Report, Todo
 from stackqual_workers.machine import Machine
 from stackqual_workers.tail import tail
 
 _GIT_ID = re.compile(r"[0-9a-f]{40}")
-_Report = Callable[[Task, int, Observation], None]
 
 
 class CancelledError(Exception):
@@ -76,14 +75,14 @@ class Workspace:
         """Blobs that are put meanwhile go up side by side, and are stored for good on leaving."""
         return self._carrier.in_background() if self._carrier else nullcontext()
 
-    def expect(self, todo: Iterable[tuple[Task, int]]) -> None:
+    def expect(self, todo: Iterable[Todo]) -> None:
         """Begin to fetch what these tasks will need."""
         for task, _ in todo if self._carrier else ():
             item = [task.item.sha256] if task.item and not task.item.source else []
             self.blobs.expect([*item, *task.blobs.values()])
 
     @contextmanager
-    def carrying(self, todo: Iterable[tuple[Task, int]], report: _Report) -> Iterator[_Report]:
+    def carrying(self, todo: Iterable[Todo], report: Report) -> Iterator[Report]:
         """Fetch the tasks' blobs ahead, and hold each report back until its own are stored."""
         if (carrier := self._carrier) is None:
             yield report
@@ -133,7 +132,7 @@ class Workspace:
                 yield bench
 
     def booth(self, limits: Limits, trees: Mapping[str, Path], side: str = "tree") -> Booth:
-        """This thread's, for that side of the job's gate."""
+        """This thread's booth for that side of the job's gate, made at first use."""
         if self.cancelled.is_set():
             raise CancelledError
         booth = self._of_gate.get(key := (threading.get_ident(), side))

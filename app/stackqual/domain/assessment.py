@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from stackqual.domain.builds import Built
-from stackqual.domain.facts import Facts, Fault
+from stackqual.domain.facts import Facts
 from stackqual.domain.gate import Gate
 from stackqual.domain.ledger import Want
 from stackqual.domain.observations import Observation, Status
@@ -13,7 +13,7 @@ from stackqual.domain.preparation import Answer, Preparation
 from stackqual.domain.reasons import FAILING, Code, Reason
 from stackqual.domain.reports import BuildReport, Outcome
 from stackqual.domain.stack import Composed
-from stackqual.domain.trial import Result, fault_reason, trial_of
+from stackqual.domain.trial import Result, fault_reason, faulted, inconclusive, trial_of
 from stackqual.domain.waivers import must_pass, without_gate, without_items
 from stackqual.domain.wording import listed
 
@@ -98,6 +98,7 @@ class Assessment:
         return self._build_hold(main) if self.policy.build_of(gate) == main else None
 
     def _result(self, name: str, gate: Gate) -> Result:
+        """A waived gate runs only if the verdict needs it; otherwise it shows what is known."""
         if name not in self.waived:
             return self._unstarted(name, gate) or self._started(name, gate)
         if held := self._build_hold(self.policy.build_of(gate)):
@@ -118,6 +119,7 @@ class Assessment:
         )
 
     def _started(self, name: str, gate: Gate) -> Result:
+        """Assess it, unless a blocking finding holds a gate with ``start = "ready"``."""
         requests = self.facts.requests
         free = gate.attested or name in requests.started or name in requests.begun
         found = any(finding.number for finding in self.facts.reviewed.blocking)
@@ -190,7 +192,7 @@ class Assessment:
         if any(answer.pending for answer in answers):
             return Result(Outcome.QUEUED, "Preparing.")
         if faults := [answer.fault for answer in answers if answer.fault]:
-            return _faulted(name, faults[0])
+            return faulted(name, faults[0])
         if base and base.failure:
             message = f"Gate {name} needs the target, which does not build: {base.failure.message}"
             return _stopped(name, Code.BASELINE_BROKEN, message, "Repair the target's build.")
@@ -219,10 +221,4 @@ def _build_failed(name: str | None, failure: Observation) -> Reason:
 
 
 def _stopped(name: str, code: Code, message: str, next_step: str) -> Result:
-    reason = Reason(code=code, message=message, next_step=next_step, gate=name)
-    return Result(Outcome.INCONCLUSIVE, message, [reason])
-
-
-def _faulted(name: str, fault: Fault) -> Result:
-    reason = fault_reason(fault, f"Gate {name}", name)
-    return Result(Outcome.INCONCLUSIVE, reason.message, [reason])
+    return inconclusive(Reason(code=code, message=message, next_step=next_step, gate=name))

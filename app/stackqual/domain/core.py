@@ -43,22 +43,12 @@ def stopped(judgement: Judgement, reason: Reason) -> Judgement:
     reasons = [*judgement.reasons, reason]
     unfinished = {"outcome": Outcome.NOT_RUN, "summary": "Stopped before it finished."}
     gates = (g.model_copy(update=unfinished) if g.outcome.pending else g for g in judgement.gates)
-    return Judgement(
-        state=State.FINISHED,
-        verdict=_verdict(reasons),
-        reasons=_ranked(reasons),
-        notes=judgement.notes,
-        builds=judgement.builds,
-        gates=tuple(gates),
-        probe=judgement.probe,
-        waivers=judgement.waivers,
-        sandboxed=judgement.sandboxed,
-        environments=judgement.environments,
-    )
+    end = {"state": State.FINISHED, "verdict": _verdict(reasons), "reasons": _ranked(reasons)}
+    return judgement.model_copy(update={**end, "gates": tuple(gates), "items": {}})
 
 
 def walk(facts: Facts) -> tuple[list[Want], Judgement]:
-    """Both at the cost of one."""
+    """``plan`` and ``judge`` together, at the cost of one."""
     stack, policy, reviewed = facts.inputs.stack, facts.policy, facts.reviewed
     if policy is None:
         invalid = Reason(

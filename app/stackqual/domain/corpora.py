@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import PurePosixPath
+from urllib.parse import unquote_to_bytes
 
 from pydantic import StrictBool, TypeAdapter, field_validator
 
@@ -46,6 +47,10 @@ class Corpus(Table):
     def manifest_on_workers(self) -> bool:
         return (self.manifest or "").startswith("/")
 
+    @property
+    def paths_on_workers(self) -> list[str]:
+        return [path for path in (self.path, self.manifest) if path and path.startswith("/")]
+
 
 @dataclass(frozen=True, slots=True)
 class Item:
@@ -56,6 +61,11 @@ class Item:
     source: str | None = None
     """The file's URI on the workers. Without one, the content is in the blob store."""
     size: int = 0
+
+    @property
+    def file(self) -> bytes | None:
+        """The path that ``source`` stands for."""
+        return unquote_to_bytes(self.source.removeprefix("file://")) if self.source else None
 
 
 LISTING = TypeAdapter(list[Item])

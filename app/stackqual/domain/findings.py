@@ -1,13 +1,14 @@
 """Findings: what a reviewer holds against a pull, and the steps by which one is closed."""
 
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, get_args
 
+from stackqual.domain.decisions import person
 from stackqual.domain.records import Record
 
 Severity = Literal["P0", "P1", "P2", "P3"]
 Origin = Literal["stackqual", "comment", "review", "thread", "reply"]
-SEVERITIES = ("P0", "P1", "P2", "P3")
+SEVERITIES = get_args(Severity)
 BLOCKING = ("P0", "P1")
 LONGEST_TITLE = 200
 
@@ -78,13 +79,10 @@ def blocks(severity: str | None, state: str) -> bool:
 
 
 def same_person(one: str, other: str) -> bool:
-    """A token that is named after a login is taken to be that person's."""
-    first, second = (
-        name.lower().removeprefix("token:").removeprefix("github:") for name in (one, other)
-    )
-    return bool(first) and first == second
+    """Deleted accounts have no name, and are not one person."""
+    return person(one) == person(other) != ""
 
 
 def may_close(who: str, raised_by: str, pull_author: str) -> bool:
-    """Of a reviewer. Nobody rules on what another holds against their own pull."""
+    """For a reviewer. Nobody rules on what another holds against their own pull."""
     return not same_person(who, pull_author) or same_person(who, raised_by)

@@ -18,7 +18,7 @@ Stage = Literal["focused", "full"]
 
 
 class Gate(Limits, ABC):
-    # Every other setting keys the evidence, so a new one is safe by default.
+    # Every other setting keys the evidence, so a new one is safe by default; see `digest`.
     unkeyed: ClassVar[frozenset[str]] = frozenset(
         {"build", "stage", "start", "paths", "required", "jobs"}
     )

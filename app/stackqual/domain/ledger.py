@@ -45,7 +45,7 @@ class Gathered:
 
 @dataclass
 class Ledger:
-    """One purpose's page of the wants."""
+    """Asks on behalf of one gate or build. All ledgers of a walk share their ``wants``."""
 
     facts: Facts
     wants: dict[str, Want]

@@ -7,14 +7,15 @@ import re
 from collections.abc import Iterable
 from itertools import groupby
 
-_TERMINAL_ESCAPE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+from stackqual.domain.terminal import without_escapes
+
 _PLAIN_WORD = re.compile(r"\(?(?:[A-Za-z]+(?:['-][a-z]+)*'?|\d{1,6}(?:[,.]\d{1,3})*%?)\)?[,.;:]?")
 _COMMIT = re.compile(r"[0-9a-f]{7}", re.I)
 
 
 def one_line(text: str, width: int) -> str:
     """At most ``width`` characters, all of them printable."""
-    line = " ".join(_TERMINAL_ESCAPE.sub("", text[: 8 * width]).split())
+    line = " ".join(without_escapes(text[: 8 * width]).split())
     if len(line) > width or len(text) > 8 * width:
         line = line[: width - 1] + "…"
     return "".join(char if char.isprintable() else "\ufffd" for char in line)

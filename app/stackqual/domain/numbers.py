@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, FiniteFloat, model_validator
 
 from stackqual.domain.errors import StackqualError
 from stackqual.domain.records import Record
+from stackqual.domain.wording import counted
 
 Format = Literal["raw", "npy", "text"]
 
@@ -163,7 +164,7 @@ class Difference(Record):
     def summary(self) -> str:
         if self.problem is not None:
             return self.problem
-        total = f"{self.elements:,} element{'' if self.elements == 1 else 's'}"
+        total = counted(self.elements, "element")
         if self.mismatches:
             verb = "differs" if self.mismatches == 1 else "differ"
             worst = f"; the worst is {self.worst[0].describe()}" if self.worst else ""

@@ -86,7 +86,7 @@ def needs_of(job: Job, stack: Stack, pinned: str | None) -> Needs:
             parts += recipe.environment, sorted(builds)
             if (item := job.tasks[0].item) and item.source:
                 parts += recipe.repo, recipe.settings.get("corpus")
-        case ListRecipe() if recipe.corpus.on_workers or recipe.corpus.manifest_on_workers:
+        case ListRecipe() if recipe.corpus.paths_on_workers:
             parts += recipe.corpus.path, recipe.corpus.manifest
         case _:
             return Needs(at_service=True)
@@ -100,7 +100,7 @@ def needs_of(job: Job, stack: Stack, pinned: str | None) -> Needs:
 
 
 def declines(needs: Needs, offers: Collection[Offer]) -> dict[str, Decline]:
-    """By name, of those that would otherwise do."""
+    """By name, the workers that are equipped for it and have declined it."""
     return {
         offer.name: offer.declined[needs.environment]
         for offer in offers

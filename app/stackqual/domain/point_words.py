@@ -4,6 +4,7 @@ import re
 
 from stackqual.domain.findings import LONGEST_TITLE
 from stackqual.domain.remarks import Point
+from stackqual.domain.wording import cut
 
 LONGEST_LINE = 4000
 _TAGS = r"</?(?:b|i|em|strong|sub|sup|summary|details|li|code|h[1-6])>"
@@ -107,8 +108,7 @@ def _title(text: str) -> str:
 
 
 def shortened(words: str) -> str:
-    words = words.rstrip(".:") or words
-    return words if len(words) <= LONGEST_TITLE else words[: LONGEST_TITLE - 1] + "…"
+    return cut(words.rstrip(".:") or words, LONGEST_TITLE)
 
 
 def _place(where: str, *texts: str) -> tuple[str | None, int | None]:

@@ -51,7 +51,7 @@ class Preparation:
 
     @property
     def environments(self) -> tuple[EnvironmentReport, ...]:
-        """Those that were asked about and are known."""
+        """The environments that were asked about and have been surveyed."""
         return tuple(
             seen.model_copy(update={"hosts": tuple(sorted(self._hosts[id])) or seen.hosts})
             for id, seen in self._surveyed.items()
@@ -62,7 +62,7 @@ class Preparation:
         return all(seen.sandboxed for seen in self._surveyed.values()) if self._surveyed else None
 
     def hosts(self, environment: Environment) -> set[str]:
-        """For a ledger to add to."""
+        """Where this environment's results came from. Ledgers add to the set."""
         return self._hosts[environment.id]
 
     def environment(self, gate: Gate) -> Answer[Environment]:
@@ -97,7 +97,7 @@ class Preparation:
 
     def items(self, name: str, worker: tuple[str, ...]) -> Answer[Sequence[Item]]:
         corpus = self.policy.corpora[name]
-        on_disk = corpus.on_workers or corpus.manifest_on_workers
+        on_disk = corpus.paths_on_workers
         recipe = ListRecipe(
             repo=self.facts.inputs.stack.repo,
             corpus=corpus,

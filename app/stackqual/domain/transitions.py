@@ -43,7 +43,7 @@ def _shown_by(baseline: Runs, after: Observation) -> bool:
 
 
 def is_suspect(baseline: Runs, candidate: Runs) -> bool:
-    """So is a baseline that the machine may have failed: a regression could hide behind it."""
+    """A would-be regression, or a baseline that the machine may have failed, hiding one."""
     before = {run.status for run in baseline}
     # A check that timed out or was killed makes its item wrong.
     hides = before & {Status.CRASHED, Status.WRONG} and not all(run.ok for run in candidate)

@@ -126,6 +126,14 @@ class Result:
     """Every item of ``must_pass`` is there and ok."""
 
 
+def inconclusive(reason: Reason) -> Result:
+    return Result(Outcome.INCONCLUSIVE, reason.message, [reason])
+
+
+def faulted(gate: str, fault: Fault) -> Result:
+    return inconclusive(fault_reason(fault, f"Gate {gate}", gate))
+
+
 def outcome_of(reasons: Sequence[Reason]) -> Outcome:
     if any(reason.code in FAILING for reason in reasons):
         return Outcome.FAIL

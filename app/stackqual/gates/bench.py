@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from pathlib import Path
 from typing import ClassVar
-from urllib.parse import unquote_to_bytes
 
 from stackqual.domain.blobs import Blobs
 from stackqual.domain.commands import Command, expand, placeholders
@@ -20,7 +19,7 @@ from stackqual.domain.observations import Observation, Status
 from stackqual.domain.sources import Sources
 from stackqual.gates import links, sanitizers
 from stackqual.gates.files import copy_with_digest, ends, portable_digest, regular_size
-from stackqual.gates.runs import Ending, Run, Runner
+from stackqual.gates.runs import Ending, Launch, Run, Runner
 from stackqual.gates.tools import Sandbox, Tools
 
 LOG_LIMIT = 4 << 20
@@ -72,8 +71,7 @@ class Bench:
         copy = self.place("input", item.path.rpartition("/")[2])
         if os.access(copy, os.F_OK, follow_symlinks=False):
             copy.unlink()
-        source = item.source and unquote_to_bytes(item.source.removeprefix("file://"))
-        if copy_with_digest(source or self.blobs.path(item.sha256), copy) != item.sha256:
+        if copy_with_digest(item.file or self.blobs.path(item.sha256), copy) != item.sha256:
             raise MachineFaultError(f"{item.path} changed while the corpus was being run")
         return copy
 
@@ -82,22 +80,16 @@ class Bench:
         values = {**self.cell, **self.trees, **{name: str(path) for name, path in files.items()}}
         argv = expand(command, values, self.changed)
         log = self.folder / f"{len(self.runs)}.log"
+        env, cwd, stdout = self.env, self.trees["tree"], capture or log
+        if self.limits.sanitizers:
+            env = {**env, **sanitizers.options(env, str(self.folder))}
+        launch = Launch(argv, cwd, env, self.limits, stdout, log, files.get("output"))
         began = time.monotonic()
-        ending = self.runner.run(
-            argv,
-            cwd=self.trees["tree"],
-            env={**self.env, **sanitizers.options(self.env, str(self.folder))}
-            if self.limits.sanitizers
-            else self.env,
-            limits=self.limits,
-            stdout=capture or log,
-            stderr=log,
-            output=files.get("output"),
-        )
+        ending = self.runner.run(launch)
         swept = links.sweep(self.folder)
         if self.limits.sanitizers:
             sanitizers.collect(self.folder, log)
-        run = Run(ending, self.limits, log, capture or log, swept)
+        run = Run(ending, self.limits, log, stdout, swept)
         self.runs.append((argv, run))
         # A tool that cannot write may not be able to say so either.
         if ending.disk_full:

@@ -13,7 +13,7 @@ from stackqual.domain.measurements import Better
 from stackqual.domain.observations import Observation, Status
 from stackqual.domain.reasons import Code
 from stackqual.domain.reports import Outcome
-from stackqual.domain.trial import Result, Trial, fault_reason
+from stackqual.domain.trial import Result, Trial, faulted, inconclusive
 from stackqual.gates.bench import Bench
 from stackqual.gates.benchmarks import results
 from stackqual.gates.benchmarks.comparison import Compared, compare
@@ -131,8 +131,8 @@ class BenchmarkGate(RunningGate):
     def assess(self, trial: Trial) -> Result:
         if trial.baseline is None:
             message = f"Gate {trial.name} has nothing to compare with: the baseline does not build."
-            reason = trial.reason(Code.BASELINE_BROKEN, message, "Land the repair by itself first.")
-            return Result(Outcome.INCONCLUSIVE, message, [reason])
+            step = "Land the repair by itself first."
+            return inconclusive(trial.reason(Code.BASELINE_BROKEN, message, step))
         recipe = trial.recipe(trial.candidate, rival=trial.baseline)
         gathered = trial.ledger.gather(recipe)
         if runs := gathered.whole:
@@ -142,8 +142,7 @@ class BenchmarkGate(RunningGate):
                 return result
             gathered = trial.ledger.gather(recipe, goal=Goal(attempts=len(runs) + 1))
         if gathered.fault:
-            reason = fault_reason(gathered.fault, f"Gate {trial.name}", trial.name)
-            return Result(Outcome.INCONCLUSIVE, reason.message, [reason])
+            return faulted(trial.name, gathered.fault)
         return Result(Outcome.RUNNING, "Measuring again." if runs else "Measuring.")
 
     def _judge(self, trial: Trial, runs: Sequence[Observation]) -> tuple[Result, bool]:

@@ -1,4 +1,4 @@
-"""``command``: exit 0 passes."""
+"""``command``: exit 0 passes. Other kinds with no items borrow its waiting and its advice."""
 
 import re
 from typing import ClassVar
@@ -11,11 +11,13 @@ from stackqual.domain.observations import Observation
 from stackqual.domain.reasons import Code, Reason
 from stackqual.domain.reports import ItemReport, Outcome
 from stackqual.domain.transitions import Transition, same_outcomes
-from stackqual.domain.trial import Result, Trial, fault_reason, outcome_of
+from stackqual.domain.trial import Result, Trial, faulted, inconclusive, outcome_of
 from stackqual.domain.wording import listed
 from stackqual.gates.bench import Bench
 from stackqual.gates.kind import About, RunningGate
 
+MEND = "Read the gate's log, mend the change and push."
+REPAIR_BASELINE = "Repair it on the target or in a prerequisite, or make this pull repair it."
 UNSTEADY = "Find what makes it unsteady. Every attempt counts, so a rerun will not clear it."
 _ESCAPED_BYTE = re.compile(r"\\x[89a-f][0-9a-f]")
 
@@ -29,10 +31,7 @@ def unsettled(trial: Trial, *sides: Gathered) -> Result | None:
     """The result for as long as a run is still to come, or if one could not be made."""
     if any(side.pending for side in sides):
         return Result(Outcome.RUNNING, "Running.")
-    if trial.ledger.faults:
-        reason = fault_reason(trial.ledger.faults[0], f"Gate {trial.name}", trial.name)
-        return Result(Outcome.INCONCLUSIVE, reason.message, [reason])
-    return None
+    return faulted(trial.name, trial.ledger.faults[0]) if trial.ledger.faults else None
 
 
 class CommandGate(RunningGate):
@@ -61,10 +60,8 @@ class CommandGate(RunningGate):
         recipe = self.recipe(trial, trial.candidate)
         if escaped := [path for path in recipe.changed if _ESCAPED_BYTE.search(path)]:
             message = f"Gate {trial.name} cannot be given {listed(escaped)}: the name is not UTF-8."
-            reason = trial.reason(
-                Code.INCOMPLETE, message, "Rename it, or narrow the gate's paths."
-            )
-            return Result(Outcome.INCONCLUSIVE, message, [reason])
+            step = "Rename it, or narrow the gate's paths."
+            return inconclusive(trial.reason(Code.INCOMPLETE, message, step))
         candidate, baseline = trial.ledger.gather(recipe), Gathered()
         if candidate.whole and all(run.ok for run in candidate.whole):
             return Result(Outcome.PASS, "Exited 0.", log=candidate.whole[-1].log)
@@ -98,9 +95,8 @@ class CommandGate(RunningGate):
             return Transition.FLAKY, [trial.reason(Code.FLAKY, message, UNSTEADY)]
         if self.has_no_baseline or (baseline and baseline[0].ok):
             message = f"Gate {trial.name} fails with this change: {why}"
-            step = "Read the gate's log, mend the change and push."
-            return Transition.REGRESSED, [trial.reason(Code.GATE_FAILED, message, step)]
+            return Transition.REGRESSED, [trial.reason(Code.GATE_FAILED, message, MEND)]
         where = "fails on both sides" if baseline else "fails, and the baseline does not build"
-        step = "Repair it on the target or in a prerequisite, or make this pull repair it."
-        reason = trial.reason(Code.BASELINE_BROKEN, f"Gate {trial.name} {where}: {why}", step)
+        message = f"Gate {trial.name} {where}: {why}"
+        reason = trial.reason(Code.BASELINE_BROKEN, message, REPAIR_BASELINE)
         return Transition.STILL_FAILING if baseline else Transition.UNKNOWN, [reason]

@@ -73,9 +73,8 @@ class Register:
         entry = next((entry for entry in entries if all(map(entry.fits, candidate))), None)
         if entry is None:
             passes = all(run.ok for run in candidate)
-            self._noted[Code.UNEXPECTED_PASS if passes else Code.UNEXPECTED_FAILURE][item.path] = (
-                None
-            )
+            code = Code.UNEXPECTED_PASS if passes else Code.UNEXPECTED_FAILURE
+            self._noted[code][item.path] = None
             return kind, None
         # An entry may outlive its bug, so it excuses a safe refusal and never new harm.
         if kind is Transition.REGRESSED and entry.status == "refused":

@@ -11,6 +11,7 @@ from stackqual.domain.observations import Observation
 from stackqual.domain.reasons import Code, Reason
 from stackqual.domain.trial import Result, Trial, outcome_of
 from stackqual.gates.bench import Bench
+from stackqual.gates.command import REPAIR_BASELINE
 from stackqual.gates.kind import About, GateKind
 
 _KEYS = {"kind", "paths", "required", "stage", "start", "env", "jobs", "worker"}
@@ -104,8 +105,8 @@ def _failed(
         step = "Read the lab's report, mend the change and push."
         return trial.reason(Code.GATE_FAILED, f"{gate} fails with this change {why}", step)
     if before:
-        step = "Repair it on the target or in a prerequisite, or make this pull repair it."
-        return trial.reason(Code.BASELINE_BROKEN, f"{gate} fails on both sides {why}", step)
+        message = f"{gate} fails on both sides {why}"
+        return trial.reason(Code.BASELINE_BROKEN, message, REPAIR_BASELINE)
     assert trial.stack.baseline is not None
     step = (
         f"The lab tests the baseline, {trial.stack.baseline.commit}, and posts the failure again "

@@ -14,7 +14,7 @@ from stackqual.domain.errors import MachineFaultError
 
 
 def is_folder(path: str | Path) -> bool:
-    """And not a link to one."""
+    """A link to a folder is none."""
     try:
         return stat.S_ISDIR(os.lstat(path).st_mode)
     except FileNotFoundError:
@@ -22,7 +22,7 @@ def is_folder(path: str | Path) -> bool:
 
 
 def make_folder(path: str | Path) -> None:
-    """In place of anything else of that name."""
+    """A file or a link of that name is replaced."""
     if not is_folder(path):
         with suppress(FileNotFoundError):
             os.unlink(path)

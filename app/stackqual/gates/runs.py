@@ -5,7 +5,7 @@ import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from stackqual.domain.commands import Command, programs
 from stackqual.domain.fields import Limits, Match
@@ -49,18 +49,21 @@ class Ending:
     disk_full: bool = False
 
 
+class Launch(NamedTuple):
+    """What the runner is asked to start."""
+
+    argv: Sequence[str]
+    cwd: str
+    env: Mapping[str, str]
+    limits: Limits
+    stdout: Path
+    stderr: Path
+    output: Path | None = None
+    """A further file that is held to the output limit."""
+
+
 class Runner(Protocol):
-    def run(
-        self,
-        argv: Sequence[str],
-        *,
-        cwd: str,
-        env: Mapping[str, str],
-        limits: Limits,
-        stdout: Path,
-        stderr: Path,
-        output: Path | None,
-    ) -> Ending: ...
+    def run(self, launch: Launch) -> Ending: ...
 
 
 @dataclass(frozen=True)

@@ -11,29 +11,28 @@ from stackqual.domain.jobs import (
     Recipe,
     ScoutRecipe,
     SurveyRecipe,
-    Task,
 )
 from stackqual.domain.observations import Observation, Status
 from stackqual.gates.registry import gate_from
 from stackqual_workers.executors.building import build
 from stackqual_workers.executors.composing import compose_trial
-from stackqual_workers.executors.gating import Report, run_gate
+from stackqual_workers.executors.gating import run_gate
 from stackqual_workers.executors.listing import list_corpus
 from stackqual_workers.executors.survey import survey
-from stackqual_workers.feed import Feed
+from stackqual_workers.feed import Feed, Report, Todo
 from stackqual_workers.workspace import Workspace
 
 
 def execute(
     recipe: Recipe,
-    todo: Sequence[tuple[Task, int]],
+    todo: Sequence[Todo],
     workspace: Workspace,
     report: Report,
     feed: Feed | None = None,
 ) -> None:
-    """``todo`` has each task with the number of its attempt. A feed has this worker's part."""
+    """If several workers share the job, ``feed`` has this one's part of ``todo``."""
     measures = isinstance(recipe, GateRecipe) and gate_from(recipe.settings).measures_time
-    with workspace.machine.floor(workspace.pause, alone=measures):
+    with workspace.machine.occupied(workspace.pause, alone=measures):
         match recipe:
             case GateRecipe():
                 run_gate(recipe, todo, workspace, report, Feed(todo) if feed is None else feed)

@@ -11,7 +11,6 @@ from pathlib import Path
 from stackqual.domain.builds import Artifacts, Checkout
 from stackqual.domain.errors import MachineFaultError, OutageError
 from stackqual.domain.jobs import GateRecipe, Task
-from stackqual.domain.observations import Observation
 from stackqual.domain.records import digest
 from stackqual.gates.bench import Keep
 from stackqual.gates.kind import GateKind, Held
@@ -19,7 +18,7 @@ from stackqual.gates.registry import gate_from
 from stackqual_workers import artifacts, folders
 from stackqual_workers.executors.building import pool_of
 from stackqual_workers.executors.survey import verify
-from stackqual_workers.feed import MOST_IN_WAVE, Feed
+from stackqual_workers.feed import MOST_IN_WAVE, Feed, Report, Todo
 from stackqual_workers.workspace import Workspace
 
 _MOST_FAULTS = 50
@@ -30,12 +29,10 @@ _BATCH_RUNS, _BATCH_BYTES, _BATCH_SECONDS = 200, 32 << 20, 5
 _SAMPLED, _RERUNS_KEPT = 32, 250
 """How many of a job's first runs, and of its reruns, keep their outputs."""
 
-Report = Callable[[Task, int, Observation], None]
-
 
 def run_gate(
     recipe: GateRecipe,
-    todo: Sequence[tuple[Task, int]],
+    todo: Sequence[Todo],
     workspace: Workspace,
     report: Report,
     feed: Feed,
@@ -154,7 +151,7 @@ class _Lane:
         return {name: at.rename(self._folder / f"{number}-{name}") for name, at in files.items()}
 
 
-def _to_keep(todo: Sequence[tuple[Task, int]]) -> dict[str, Keep]:
+def _to_keep(todo: Sequence[Todo]) -> dict[str, Keep]:
     """Both sides list their tasks in one order, so they keep the outputs of the same items."""
     reruns = islice((task.key for task, attempt in todo if attempt > 1), _RERUNS_KEPT)
     sample = {task.key: Keep.SAMPLE for task, _ in todo[:_SAMPLED]}

@@ -1,6 +1,5 @@
 """Lists a corpus's items with their digests."""
 
-import hashlib
 import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
@@ -14,6 +13,7 @@ from stackqual.domain.observations import Observation, Status
 from stackqual.domain.records import digest
 from stackqual.git import trees
 from stackqual.git.program import readable
+from stackqual.store.blobs import digest_of
 from stackqual_workers.workspace import CancelledError, Workspace
 
 
@@ -88,9 +88,7 @@ def _on_disk(corpus: Corpus) -> Iterator[Item]:
         if matches(path := readable(os.fsencode(file.relative_to(root)))):
             if not file.is_file():
                 raise MachineFaultError(f"{readable(os.fsencode(file))} is not a readable file")
-            with file.open("rb") as content:
-                sha256 = hashlib.file_digest(content, "sha256").hexdigest()
-            yield _item(corpus, path, sha256, file.stat().st_size, file.as_uri())
+            yield _item(corpus, path, digest_of(file), file.stat().st_size, file.as_uri())
 
 
 def _files(folder: Path, above: set[Path]) -> Iterator[Path]:

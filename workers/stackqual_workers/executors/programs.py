@@ -1,12 +1,12 @@
 """The programs that commands name, as this machine has them."""
 
-import hashlib
 import os
 import re
 import shutil
 import time
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 
 from stackqual.domain.builds import Build, Toolchain
 from stackqual.domain.errors import MachineFaultError
@@ -15,6 +15,7 @@ from stackqual.domain.records import digest
 from stackqual.domain.reports import Tool
 from stackqual.gates.bench import Bench
 from stackqual.gates.files import ends
+from stackqual.store.blobs import digest_of
 from stackqual_workers.workspace import CancelledError, Workspace
 
 # Any other program might do its work when asked for its version.
@@ -30,7 +31,7 @@ _versions: dict[str, tuple[float, str | None]] = {}
 
 
 def tools_of(toolchain: Toolchain, workspace: Workspace) -> tuple[Tool, ...]:
-    """Those that are there."""
+    """The toolchain's programs that this machine has."""
     env = workspace.machine.env | toolchain.env
     found = {name: sha for name in toolchain.programs if (sha := _program(name, env["PATH"]))}
     keys = {
@@ -63,14 +64,14 @@ def _version(name: str, bench: Bench) -> str | None:
 
 
 def _program(name: str, search: str) -> str | None:
+    """Its SHA-256, if it is installed."""
     path = name if name.startswith("/") else shutil.which(name, path=search)
     if path is None or not os.path.isfile(path) or not os.access(path, os.R_OK):
         return None
     status = os.stat(path)
-    return _contents(path, (status.st_ino, status.st_size, status.st_ctime_ns))
+    return _digest(path, (status.st_ino, status.st_size, status.st_ctime_ns))
 
 
 @lru_cache(maxsize=256)
-def _contents(path: str, _version: tuple[int, ...]) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _digest(path: str, _status: tuple[int, ...]) -> str:
+    return digest_of(Path(path))

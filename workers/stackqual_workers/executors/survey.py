@@ -6,7 +6,6 @@ import subprocess
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
-from urllib.parse import unquote_to_bytes
 
 from stackqual.domain.builds import Build, Environment, Toolchain, environment_id
 from stackqual.domain.commands import Command
@@ -33,7 +32,7 @@ class Printed:
 
 def survey(recipe: SurveyRecipe, workspace: Workspace) -> Observation:
     machine, outputs = workspace.machine, dict[str, list[Printed]]()
-    fingerprints, reports, own = {}, {}, of_the_worker(machine)
+    fingerprints, reports, own = {}, {}, worker_fingerprint(machine)
     for toolchain in recipe.toolchains:
         key = digest(toolchain.fingerprints, toolchain.env, toolchain.network, toolchain.borrowed)
         if key not in outputs:
@@ -58,7 +57,7 @@ def verify(environment: Environment, workspace: Workspace) -> None:
     tools = tools_of(toolchain, workspace)
     if lacking := sorted({*environment.found} - {tool.name for tool in tools}):
         raise MismatchError(f"{listed(lacking)} is not installed on the worker")
-    outputs = [*of_the_worker(machine), *_outputs(toolchain, workspace)]
+    outputs = [*worker_fingerprint(machine), *_outputs(toolchain, workspace)]
     if environment.sandboxed and machine.confinement.lacking:
         message = f"the worker is not sandboxed, as the others were: {machine.confinement.lacking}"
         raise MismatchError(message, toolchain)
@@ -69,13 +68,12 @@ def verify(environment: Environment, workspace: Workspace) -> None:
 
 def verify_files(job: Job) -> None:
     """A corpus at an absolute path need not be on every worker."""
-    paths: list[str | bytes | None] = []
-    if isinstance(recipe := job.recipe, ListRecipe):
-        corpus = recipe.corpus
-        paths += [path for path in (corpus.path, corpus.manifest) if path and path[0] == "/"]
-    elif (item := job.tasks[0].item) and item.source:
-        paths.append(unquote_to_bytes(item.source.removeprefix("file://")))
-    for path in filter(None, paths):
+    paths: list[str | bytes] = []
+    if isinstance(job.recipe, ListRecipe):
+        paths += job.recipe.corpus.paths_on_workers
+    elif (item := job.tasks[0].item) and item.file:
+        paths.append(item.file)
+    for path in paths:
         if not os.path.exists(path):
             raise MismatchError(f"{os.fsdecode(path)} is not on the worker")
 
@@ -86,7 +84,7 @@ def _system() -> str:
     return f"{machine}, stackqual {version('stackqual')}"
 
 
-def of_the_worker(machine: Machine) -> list[Printed]:
+def worker_fingerprint(machine: Machine) -> list[Printed]:
     """The operator's command runs outside the sandbox, which hides most of what it would read."""
     if not (command := machine.settings.fingerprint):
         return []

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from stackqual.domain.errors import MachineFaultError, StackqualError
 from stackqual.domain.fields import Limits
+from stackqual.gates.runs import Launch
 from stackqual.settings import Settings
 from stackqual_workers.runner_process import RunnerProcess
 from stackqual_workers.sandbox.layout import Layout, View
@@ -48,16 +49,9 @@ def probe(settings: Settings) -> str | None:
         scratch.mkdir()
         layout = Layout(settings, View(), env, scratch, Path(name, "private"))
         runner, log = RunnerProcess(layout.command), scratch / "log"
+        launch = Launch(["/bin/sh", "-c", ":"], str(scratch), env, Limits(timeout=60), log, log)
         try:
-            ending = runner.run(
-                ["/bin/sh", "-c", ":"],
-                cwd=str(scratch),
-                env=env,
-                limits=Limits(timeout=60),
-                stdout=log,
-                stderr=log,
-                output=None,
-            )
+            ending = runner.run(launch)
         except MachineFaultError as error:
             return str(error)
         finally:

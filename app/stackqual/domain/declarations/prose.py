@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from stackqual.domain.declarations.clauses import has_plain_subject, is_asserted, opens_clause
-from stackqual.domain.declarations.findings import Finding, line_around
+from stackqual.domain.declarations.mentions import Mention, line_around
 from stackqual.domain.declarations.phrases import (
     ASIDE,
     FIRST,
@@ -40,9 +40,9 @@ _OBJECT_OF = pattern(r"\b(?:fix(?:es)?|closes|resolves|see|supersedes|replaces|r
 _ABOUT_MERGING = pattern(r"merge|land|go(?:es)?~in|pre-?req")
 
 
-def in_prose(text: str) -> Iterator[Finding]:
+def in_prose(text: str) -> Iterator[Mention]:
     found = [*_after_leads(text), *_before_trails(text)]
-    return (finding for _, finding in sorted(found, key=lambda pair: pair[0]))
+    return (mention for _, mention in sorted(found, key=lambda pair: pair[0]))
 
 
 def announces_list(text: str) -> bool:
@@ -67,7 +67,7 @@ def _counts(text: str, lead: re.Match[str]) -> bool:
     return is_asserted(text, start)
 
 
-def _after_leads(text: str) -> Iterator[tuple[int, Finding]]:
+def _after_leads(text: str) -> Iterator[tuple[int, Mention]]:
     position = 0
     while lead := LEAD.search(text, position):
         offsets, end = run_at(text, lead.end(), loose=bool(lead["loose"]))
@@ -81,9 +81,9 @@ def _after_leads(text: str) -> Iterator[tuple[int, Finding]]:
             continue
         for at in offsets:
             start = lead.start() if at - lead.start() < 100 else at
-            yield at, Finding(text[at], line_around(text, start, at))
+            yield at, Mention(text[at], line_around(text, start, at))
         if unnamed and has_plain_subject(text, lead.start()):
-            yield end, Finding(None, line_around(text, lead.start(), end))
+            yield end, Mention(None, line_around(text, lead.start(), end))
 
 
 def _is_unnamed(text: str, lead: re.Match[str], end: int) -> bool:
@@ -98,7 +98,7 @@ def _is_unnamed(text: str, lead: re.Match[str], end: int) -> bool:
     return bool(work and not ASIDE.search(work[0]))
 
 
-def _before_trails(text: str) -> Iterator[tuple[int, Finding]]:
+def _before_trails(text: str) -> Iterator[tuple[int, Mention]]:
     for subjects in _SUBJECTS.finditer(text):
         start = subjects.start()
         trail = TRAIL.match(text, subjects.end())
@@ -111,10 +111,10 @@ def _before_trails(text: str) -> Iterator[tuple[int, Finding]]:
         outside_remarks = re.finditer(rf"\([^()]*\)|({OTHER})", subjects[0])
         for match in [match for match in outside_remarks if match[1]][skipped:]:
             at = start + match.start()
-            yield at, Finding(text[at], line_around(text, at, at))
+            yield at, Mention(text[at], line_around(text, at, at))
     for subject in _UNNAMED_SUBJECT.finditer(text):
         if "following" in subject[0]:
             continue
         trail = TRAIL.match(text, subject.end())
         if trail and _ABOUT_MERGING.search(trail[0]) and is_asserted(text, subject.start()):
-            yield subject.start(), Finding(None, line_around(text, subject.start(), trail.end()))
+            yield subject.start(), Mention(None, line_around(text, subject.start(), trail.end()))

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
 
-from stackqual.domain.declarations.findings import Finding, shorten
 from stackqual.domain.declarations.markup import Block, blocks
+from stackqual.domain.declarations.mentions import LONGEST_QUOTE, Mention
 from stackqual.domain.declarations.prose import in_prose
 from stackqual.domain.declarations.references import Reference, Symbols
 from stackqual.domain.declarations.sections import Sections
 from stackqual.domain.declarations.stack_lists import in_stack_list, in_written_order
+from stackqual.domain.wording import cut
 
 
 @dataclass(frozen=True)
@@ -25,15 +26,15 @@ class Statement:
 def read(repo: str, number: int, markdown: str) -> tuple[Statement, ...]:
     symbols = Symbols(repo, number)
     found: dict[str, Statement] = {}
-    for finding in _findings(list(blocks(markdown, symbols)), symbols):
-        if (key := finding.symbol or finding.line) not in found:
-            reference = symbols[finding.symbol] if finding.symbol else None
-            quote = shorten(symbols.spell(finding.line)[:1000])
-            found[key] = Statement(reference, quote, finding.in_stack_list)
+    for mention in _mentions(list(blocks(markdown, symbols)), symbols):
+        if (key := mention.symbol or mention.line) not in found:
+            reference = symbols[mention.symbol] if mention.symbol else None
+            quote = cut(" ".join(symbols.spell(mention.line)[:1000].split()), LONGEST_QUOTE)
+            found[key] = Statement(reference, quote, mention.in_stack_list)
     return tuple(found.values())
 
 
-def _findings(all_blocks: Sequence[Block], symbols: Symbols) -> Iterator[Finding]:
+def _mentions(all_blocks: Sequence[Block], symbols: Symbols) -> Iterator[Mention]:
     sections = Sections()
     end = 0
     for group, members in groupby(all_blocks, key=lambda block: block.group):

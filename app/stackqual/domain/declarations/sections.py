@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from stackqual.domain.declarations.findings import Finding
 from stackqual.domain.declarations.markup import Block
+from stackqual.domain.declarations.mentions import Mention
 from stackqual.domain.declarations.phrases import ASIDE, LEAD, TITLE, WITHDRAWN, pattern
 from stackqual.domain.declarations.prose import announces_list, names_unnumbered_work
 from stackqual.domain.declarations.references import OTHER, REF, SELF
@@ -25,7 +25,7 @@ class Sections:
         """That of the heading or lead-in whose list is open."""
         self._under_heading = False
 
-    def read(self, block: Block) -> Iterator[Finding]:
+    def read(self, block: Block) -> Iterator[Mention]:
         listed = False
         if self._depth is not None and block.depth > self._depth:
             listed = True
@@ -50,21 +50,21 @@ def _is_introduction(block: Block) -> bool:
     return is_sentence and not ASIDE.search(block.text) and not LEAD.search(block.text)
 
 
-def _below_title(text: str) -> Iterator[Finding]:
+def _below_title(text: str) -> Iterator[Mention]:
     """A list without bullets, in the same paragraph as its title."""
     title, _, rest = text.partition("\n")
     if rest and (TITLE.fullmatch(title) or announces_list(title)):
         yield from _bare_lines(rest)
 
 
-def _bare_lines(text: str) -> Iterator[Finding]:
+def _bare_lines(text: str) -> Iterator[Mention]:
     for line in text.split("\n"):
         if not _OPENS_WITH_REFERENCE.match(line) or _SENTENCE.search(line):
             return
         yield from _entry(line)
 
 
-def _entry(line: str) -> Iterator[Finding]:
+def _entry(line: str) -> Iterator[Mention]:
     if _DISOWNED.search(line):
         return
     if opening := _OPENS_WITH_REFERENCE.match(line):
@@ -77,5 +77,5 @@ def _entry(line: str) -> Iterator[Finding]:
     else:
         offsets = []
         if " " in line and " | " not in line and names_unnumbered_work(line):
-            yield Finding(None, line[:400])
-    yield from (Finding(line[at], line[:400]) for at in offsets if line[at] != SELF)
+            yield Mention(None, line[:400])
+    yield from (Mention(line[at], line[:400]) for at in offsets if line[at] != SELF)

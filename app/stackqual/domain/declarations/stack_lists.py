@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stackqual.domain.declarations.findings import Finding
 from stackqual.domain.declarations.markup import Block
+from stackqual.domain.declarations.mentions import Mention
 from stackqual.domain.declarations.phrases import PULLS, pattern
 from stackqual.domain.declarations.references import REF, SELF, Symbols
 
@@ -40,7 +40,7 @@ class _Entry:
 
 def in_stack_list(
     items: Sequence[Block], before: str, after: str, symbols: Symbols
-) -> list[Finding] | None:
+) -> list[Mention] | None:
     """What a list or table declares, given the text around it. None if it is not a stack."""
     footer = after if _TOOL_FOOTER.search(after) else ""
     title_first = "spr" in footer.split() or "by spr" in footer or items[0].kind == "row"
@@ -60,18 +60,18 @@ def in_stack_list(
     else:
         oldest_first = _oldest_first(entries, here, f"{before}\n{footer}", items[0], symbols)
         if oldest_first is None:
-            return [Finding(None, f"{before} {entries[here].line}"[-400:])]
+            return [Mention(None, f"{before} {entries[here].line}"[-400:])]
         below = entries[:here] if oldest_first else entries[here + 1 :]
     return [
-        Finding(entry.symbol, entry.line[:400], in_stack_list=True)
+        Mention(entry.symbol, entry.line[:400], in_stack_list=True)
         for entry in below
         if entry.symbol not in (None, SELF)
     ]
 
 
-def in_written_order(text: str, before: str, symbols: Symbols) -> list[Finding]:
+def in_written_order(text: str, before: str, symbols: Symbols) -> list[Mention]:
     """A stack without bullets: "Merge order: #1 → #2 → this PR", or one pull to a line."""
-    found: list[Finding] = []
+    found: list[Mention] = []
     lines = text.split("\n")
     for line in lines:
         title, _, rest = line.partition(":") if ":" in line else (before, "", line)
@@ -79,7 +79,7 @@ def in_written_order(text: str, before: str, symbols: Symbols) -> list[Finding]:
             items = [Block("item", step.strip(" .")) for step in steps]
             if all(len(item.text) <= 60 for item in items):
                 listed = in_stack_list(items, title, "", symbols) or ()
-                found += [Finding(each.symbol, line[:400], True) for each in listed]
+                found += [Mention(each.symbol, line[:400], True) for each in listed]
     if not re.search(REF, lines[0]) and not _TRUNK.fullmatch(lines[0]):
         before, lines = lines[0][-200:], lines[1:]
     items = [Block("item", line) for line in lines]

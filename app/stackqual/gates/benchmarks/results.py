@@ -14,7 +14,7 @@ from stackqual.domain.wording import counted, listed
 from stackqual.gates.benchmarks.comparison import Compared, span
 from stackqual.gates.benchmarks.rounds import SIDES, Attempt, SideName
 from stackqual.gates.benchmarks.values import NO_VALUE
-from stackqual.gates.command import UNSTEADY
+from stackqual.gates.command import MEND, UNSTEADY
 
 _NOISY = "Rerun to add rounds, quieten the machine, or raise the gate's repeats or threshold."
 _REASONS: dict[Finding, tuple[Code, str, str]] = {
@@ -88,18 +88,15 @@ def failed(trial: Trial, attempts: Sequence[Attempt]) -> Result:
         transition, step = Transition.FLAKY, UNSTEADY
     elif not before:
         code, what = Code.GATE_FAILED, "fails with this change"
-        transition, step = Transition.REGRESSED, "Read the gate's log, mend the change and push."
+        transition, step = Transition.REGRESSED, MEND
     elif not after:
         code, what = Code.BASELINE_BROKEN, "fails on the baseline, so there is nothing to compare"
     elif all(failure.message == NO_VALUE for failure in (*before, *after)):
         code, what = Code.NO_EVIDENCE, "measured nothing on either side"
         step = "Have its command print its values, or write them to {output}."
     else:
-        code, what, transition = (
-            Code.BASELINE_BROKEN,
-            "fails on both sides",
-            Transition.STILL_FAILING,
-        )
+        code, what = Code.BASELINE_BROKEN, "fails on both sides"
+        transition = Transition.STILL_FAILING
     reasons = [trial.reason(code, f"Gate {trial.name} {what}: {why}", step)]
     runs = {side: tuple(_observed(attempt, side) for attempt in attempts) for side in SIDES}
     item = ItemReport(

@@ -105,11 +105,10 @@ def _section(image: Image, section: Section) -> Iterator[str]:
     names = image.string_table(image.names_index)
     if names and section.name >= names.size:
         yield "has its name outside the string table"
+    kinds = _LINKS.get(str(section.type))
     if section.link >= len(image.sections):
         yield "links to a section that does not exist"
-    elif (kinds := _LINKS.get(str(section.type))) and image.sections[
-        section.link
-    ].type not in kinds:
+    elif kinds and image.sections[section.link].type not in kinds:
         yield "links to the wrong kind of section"
     if section.addralign.bit_count() > 1:
         yield "has an alignment that is not a power of two"

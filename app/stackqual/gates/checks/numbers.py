@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from stackqual.domain.numbers import Difference, Dtype, Format, Tolerance, UnusableReferenceError
+from stackqual.domain.wording import counted
 from stackqual.gates.checks.number_files import read_numbers
 from stackqual.gates.checks.number_tally import Tally
 from stackqual.gates.checks.number_types import PACKED_FP4, Array, Numbers, UnreadableError
@@ -108,7 +109,7 @@ class _Source:
         while len(self.take()):
             pass
         if not self._problem and self.count != expected:
-            elements = f"{self.count:,} element{'' if self.count == 1 else 's'}"
+            elements = counted(self.count, "element")
             self._problem = f"{self._name} has {elements}, expected {expected:,}"
         return self._problem
 

@@ -12,17 +12,16 @@ from stackqual.domain.trial import Result, Trial, outcome_of
 from stackqual.domain.wording import counted, listed
 from stackqual.gates.checks.case_changes import TRANSITIONS, Comparison, Finding
 from stackqual.gates.checks.cases import FAILURES, State
-from stackqual.gates.command import UNSTEADY
+from stackqual.gates.command import MEND, REPAIR_BASELINE, UNSTEADY
 from stackqual.gates.suites.items import label, listed_tests, message_of
 from stackqual.gates.suites.runs import ABNORMAL, trouble_of
 from stackqual.gates.suites.wording import summary
 
-_MEND = "Read the tests' logs, mend the change and push."
 _REASONS = {
     (Finding.BROKEN, Finding.NEW_FAILING, Finding.WORSE): (
         Code.GATE_FAILED,
         "failed with this change",
-        _MEND,
+        "Read the tests' logs, mend the change and push.",
     ),
     (Finding.UNSTEADY,): (Code.FLAKY, "failed only some of the time", UNSTEADY),
     (Finding.LOST,): (
@@ -131,10 +130,7 @@ class SuiteTally:
             transition, step = Transition.FLAKY, UNSTEADY
         elif before == {False} and all(trouble_of(run) == ABNORMAL for run in troubled):
             code, what = Code.GATE_FAILED, "goes wrong with this change"
-            transition, step = (
-                Transition.REGRESSED,
-                "Read the gate's log, mend the change and push.",
-            )
+            transition, step = Transition.REGRESSED, MEND
         elif not self.comparison.states and trouble_of(troubled[0]) != ABNORMAL:
             code, what = Code.NO_EVIDENCE, "has no test result"
         elif before == {False}:
@@ -142,7 +138,7 @@ class SuiteTally:
         else:
             code = Code.BASELINE_BROKEN
             what = "goes wrong on both sides" if before else "goes wrong, and has no baseline"
-            step = "Repair it on the target or in a prerequisite, or make this pull repair it."
+            step = REPAIR_BASELINE
         name = self.trial.name
         before_runs, after_runs = (
             tuple(Observation(run.status, run.message, log=run.log) for run in side)

@@ -1,4 +1,4 @@
-"""What the readers of prose and of lists find."""
+"""A mention of a prerequisite, as the readers of prose and of lists find it."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ LONGEST_QUOTE = 200
 
 
 @dataclass(frozen=True)
-class Finding:
+class Mention:
     symbol: str | None
     """None when the text declares a dependency but names no pull."""
     line: str
@@ -19,8 +19,3 @@ def line_around(text: str, start: int, end: int) -> str:
     before = "" if start > 80 and "\n" not in before else before.rpartition("\n")[2]
     end = min(end, start + LONGEST_QUOTE)
     return before + text[start:end] + text[end : end + LONGEST_QUOTE].partition("\n")[0]
-
-
-def shorten(line: str) -> str:
-    line = " ".join(line.split())
-    return line if len(line) <= LONGEST_QUOTE else line[: LONGEST_QUOTE - 1] + "…"
