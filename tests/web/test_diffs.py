@@ -98,6 +98,16 @@ def test_a_pull_without_a_candidate_still_has_its_own_change(reader):
     assert reader.changes(3, "code.py") == [("-line 30", None), ("+mine", 30)]
 
 
+def test_a_release_branch_stays_the_target_though_a_pull_comes_from_it(reader):
+    policy = 'targets = ["main", "pr1"]\n[gates.unit]\nkind = "command"\nrun = "true"\n'
+    reader.open(1, {"stackqual.toml": policy})
+    reader.project.git("checkout", "-q", "pr1")
+    reader.project.commit({"landed.txt": "landed\n"}, "Land on the release branch")
+    reader.open(2, {"two.txt": "2\n"}, start="pr1", base="pr1", body="Depends on #99")
+    assert (reader.desk.stack(2).target, reader.json(2)["estimated"]) == ("pr1", True)
+    assert list(reader.files(2)) == ["two.txt"]
+
+
 def test_a_start_that_no_branch_holds_outlives_garbage_collection(reader):
     reader.open(1, {"one.txt": "1\n"})
     reader.open(2, {"two.txt": "2\n"})

@@ -203,12 +203,12 @@ def of_pull(context: Context, repo: str, number: int, choice: Choice) -> Diff:
         if choice.commit:
             # With no revision named, a link to a commit outlives the next push.
             others = [] if choice.to else [other for other in every[::-1] if other != to]
-            return _of_commit(session, mirror, pull, every, [to, *others], choice.commit)
-        diff = _own(session, mirror, pull, every, to)
+            return _of_commit(context, session, pull, every, [to, *others], choice.commit)
+        diff = _own(context, session, pull, every, to)
         if not choice.since:
             return diff
         since = named_revision(every, choice.since)
-        was, own = own_change(session, mirror, pull, since), diff.own
+        was, own = own_change(context, session, pull, since), diff.own
     return replace(
         diff,
         since=since,
@@ -221,24 +221,24 @@ def of_pull(context: Context, repo: str, number: int, choice: Choice) -> Diff:
 def of_qualification(context: Context, id: int, commit: str = "") -> Diff:
     with context.database.read() as session:
         row = find_qualification(session, id)
-        pull, mirror = row.pull, context.mirror(row.pull.repository.name)
+        pull = row.pull
         to = named_revision(revisions_of(session, pull), row.head)
         to = to.model_copy(update={"qualification": id, "verdict": row.judgement.verdict})
         if commit:
-            return _of_commit(session, mirror, pull, [to], [to], commit)
-        return _own(session, mirror, pull, [to], to)
+            return _of_commit(context, session, pull, [to], [to], commit)
+        return _own(context, session, pull, [to], to)
 
 
 def _own(
-    session: Session, mirror: Mirror, pull: PullRow, every: list[Revision], to: Revision
+    context: Context, session: Session, pull: PullRow, every: list[Revision], to: Revision
 ) -> Diff:
-    own = own_change(session, mirror, pull, to)
+    mirror, own = context.mirror(pull.repository.name), own_change(context, session, pull, to)
     return Diff(mirror, every, to, own, Merge(mirror.tree_of(own.ground)), estimated=own.estimated)
 
 
 def _of_commit(
+    context: Context,
     session: Session,
-    mirror: Mirror,
     pull: PullRow,
     every: list[Revision],
     among: list[Revision],
@@ -246,13 +246,14 @@ def _of_commit(
 ) -> Diff:
     for to in among:
         try:
-            diff = _own(session, mirror, pull, every, to)
+            diff = _own(context, session, pull, every, to)
         except NotFoundError:
             if len(among) == 1:
                 raise
             continue
         if commit := named_commit(diff.own.commits, name):
-            return replace(diff, commit=diff.own_commit(commit), old=replay.before(mirror, commit))
+            old = replay.before(diff.mirror, commit)
+            return replace(diff, commit=diff.own_commit(commit), old=old)
     whose = "this pull" if len(among) > 1 else f"revision {among[0].number}"
     raise NotFoundError(f"{name!r} is not an own commit of {whose}.")
 

@@ -18,7 +18,9 @@ from stackqual.git.history import holds
 from stackqual.git.landings import landing_in
 from stackqual.git.mirror import Mirror
 from stackqual.git.own_commits import Ownership
-from stackqual.store import pulls, repositories
+from stackqual.services.context import Context
+from stackqual.services.stored_stacks import StoredStacks
+from stackqual.store import repositories
 from stackqual.store.tables import PullRow, QualificationRow
 
 _SHORT_ID = re.compile(r"[0-9a-f]{7,40}")
@@ -82,8 +84,8 @@ def named_commit(commits: Sequence[str], name: str) -> str | None:
     return found[0] if found else None
 
 
-def own_change(session: Session, mirror: Mirror, pull: PullRow, revision: Revision) -> OwnChange:
-    head = revision.head
+def own_change(context: Context, session: Session, pull: PullRow, revision: Revision) -> OwnChange:
+    mirror, head = context.mirror(pull.repository.name), revision.head
     if not mirror.has_commit(head):
         raise NotFoundError(f"Revision {revision.number}, at {head[:10]}, has not been fetched.")
     stack = None
@@ -91,11 +93,11 @@ def own_change(session: Session, mirror: Mirror, pull: PullRow, revision: Revisi
         stack = session.get_one(QualificationRow, revision.qualification).inputs.stack
         if stack.layers and mirror.has_commit(ground := stack.layers[-1].merge_base):
             return OwnChange(head, ground, stack.own_commits, stack.carried)
-    return _estimated(session, mirror, pull, head, stack)
+    return _estimated(context, session, pull, head, stack)
 
 
 def _estimated(
-    session: Session, mirror: Mirror, row: PullRow, head: str, stack: Stack | None
+    context: Context, session: Session, row: PullRow, head: str, stack: Stack | None
 ) -> OwnChange:
     """For a head that was replaced before it was resolved, or whose graph is broken."""
     query = select(QualificationRow.inputs).filter_by(pull_id=row.id)
@@ -103,10 +105,11 @@ def _estimated(
         inputs := session.scalar(query.order_by(QualificationRow.id.desc()).limit(1))
     ):
         stack = inputs.stack
-    known, heads = pulls.StoredPulls(session, row.repository), [r.head for r in row.revisions]
+    stored = StoredStacks(context, session, row.repository)
+    mirror, known, heads = stored.mirror, stored.pulls, [r.head for r in row.revisions]
     earlier = tuple(heads[: heads.index(head)])
     pull = row.pull.model_copy(update={"head": head, "earlier_heads": earlier})
-    branches = BaseBranches(known, row.repository.default_branch, lambda pull: False)
+    branches = BaseBranches(known, row.repository.default_branch)
     below = [*reversed(list(branches.chain(pull))[1:])]
     for prerequisite in stack.prerequisites if stack else ():
         if split_name(prerequisite.pull)[0].lower() == pull.repo.lower():
