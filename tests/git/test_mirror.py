@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from stackqual.domain.errors import NotFoundError
-from stackqual.git import mirror as mirror_module
+from stackqual.git import remote
 from stackqual.git.mirror import Mirror
 from stackqual.git.program import git
 from tests.support.repos import Repo
@@ -86,10 +86,8 @@ def test_many_create_and_fetch_at_once(repo, url, tmp_path):
 def test_thousands_of_unknown_ids_cost_few_calls(repo, url, mirror, monkeypatch):
     heads = [repo.branch("topic", {"b": str(n)}) for n in range(3)]
     calls = []
-    real = mirror_module.git_remote
-    monkeypatch.setattr(
-        mirror_module, "git_remote", lambda *a, **k: calls.append(a) or real(*a, **k)
-    )
+    real = remote.git_remote
+    monkeypatch.setattr(remote, "git_remote", lambda *a, **k: calls.append(a) or real(*a, **k))
     mirror.fetch_commits(url, [*unknown_ids(3000), *heads, "not an id"])
     assert all(map(mirror.has_commit, heads))
     assert len(calls) == 2

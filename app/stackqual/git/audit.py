@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from stackqual.domain.reasons import Reason
 from stackqual.domain.stack import Composed, Layer
+from stackqual.domain.wording import listed
 from stackqual.git import wording
 from stackqual.git.changes import difference
 from stackqual.git.compose import Conflict
@@ -149,7 +150,7 @@ class Audit:
         heads = [layer.head for layer in self.below if layer.head in self.history.parents]
         names = {layer.head: layer.pull for layer in self.below}
         tops = self.history.newest(heads)
-        where = wording.listed([names[top] for top in tops]) if tops else self.target
+        where = listed(names[top] for top in tops) if tops else self.target
         advice = f"Rebase the pull's own commits onto {where}"
         if len(tops) > 1 or self.own.merge_base not in self.history.reach(self.own.pull.head):
             return f"{advice}."

@@ -1,6 +1,6 @@
 """The files that differ between two trees."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -23,12 +23,18 @@ class Difference:
         return tuple(change.path for change in self.changes)
 
 
-def difference(mirror: Mirror, old: str, new: str) -> Difference:
+def raw_changes(mirror: Mirror, old: str, new: str) -> Iterator[tuple[list[bytes], bytes]]:
+    """Each path, after git's fields: the old and new mode, the old and new id, and the status."""
     options = ("-r", "-z", "--no-renames", "--ignore-submodules=none")
     fields = git(mirror.path, "diff-tree", *options, old, new).split(b"\0")[:-1]
+    for row, path in zip(fields[::2], fields[1::2], strict=True):
+        yield row.removeprefix(b":").split(), path
+
+
+def difference(mirror: Mirror, old: str, new: str) -> Difference:
     changes, submodules = [], []
-    for row, path in zip(fields[::2], map(readable, fields[1::2]), strict=True):
-        old_mode, new_mode, _, _, status = row.removeprefix(b":").split()
+    for (old_mode, new_mode, _, _, status), raw in raw_changes(mirror, old, new):
+        path = readable(raw)
         changes.append(Change(path=path, status=_STATUS.get(status, "modified")))
         if _SUBMODULE in (old_mode, new_mode):
             submodules.append(path)

@@ -14,6 +14,7 @@ import pygit2
 from stackqual.domain.diffs import Edit
 from stackqual.git.mirror import Mirror
 from stackqual.git.program import git, lines, readable
+from stackqual.git.trees import read_blob
 
 LARGE = 2**21
 """Bytes. A larger file is not read until it is asked for by name."""
@@ -113,7 +114,7 @@ def content(mirror: Mirror, version: Version | None) -> bytes:
         return f"Submodule at {version.id}\n".encode()
     if version.size > LARGE:  # pygit2 would hold the GIL meanwhile.
         return git(mirror.path, "cat-file", "blob", version.id, timeout=_SECONDS)
-    return mirror.repository[version.id].peel(pygit2.Blob).data
+    return read_blob(mirror, version.id)
 
 
 def edits(mirror: Mirror, old: Version | None, new: Version | None) -> tuple[Edit, ...] | None:
@@ -130,7 +131,7 @@ def _edits(git_dir: Path, old: str, new: str) -> tuple[Edit, ...]:
     patch = git(git_dir, "diff", "--text", "--unified=0", *_PLAINLY, old, new, timeout=_SECONDS)
     found: list[Edit] = []
     last = None
-    for last in _hunks(patch):
+    for last in hunks(patch):
         if len(found) < _MOST_EDITS:
             found.append(last)
     if last and last != found[-1]:
@@ -141,7 +142,8 @@ def _edits(git_dir: Path, old: str, new: str) -> tuple[Edit, ...]:
     return tuple(found)
 
 
-def _hunks(patch: bytes) -> Iterator[Edit]:
+def hunks(patch: bytes) -> Iterator[Edit]:
+    """Of a patch with no lines of context."""
     for hunk in _HUNK.finditer(patch):
         old, removed, new, added = map(int, hunk.groups(b"1"))
         # Git numbers an empty range by the line before it.

@@ -16,7 +16,7 @@ import pygit2
 from stackqual.domain.sources import Drift
 from stackqual.git.mirror import Mirror
 from stackqual.git.program import git
-from stackqual.git.trees import read_blob
+from stackqual.git.trees import read_blob, rows_of, working_in
 
 LARGEST_DIFFED = 16 << 20
 LINK = "120000"
@@ -29,9 +29,8 @@ class Entry(NamedTuple):
 
 def entries(mirror: Mirror, tree: str) -> dict[str, Entry]:
     found = {}
-    for row in git(mirror.path, "ls-tree", "-r", "-z", tree).split(b"\0")[:-1]:
-        about, _, path = row.partition(b"\t")
-        mode, kind, blob = about.decode().split()
+    for row, path in rows_of(mirror, tree):
+        mode, kind, blob = row.partition(b"\t")[0].decode().split()
         if kind == "blob":
             found[os.fsdecode(path)] = Entry(mode, blob)
     return found
@@ -46,7 +45,7 @@ def stage(mirror: Mirror, tree: str, paths: Collection[str], scratch: Path) -> d
     """Check just these files out into a new folder. Gives the variables that make git use it."""
     root = Path(tempfile.mkdtemp(dir=scratch))
     (root / "tree").mkdir()
-    env = {"GIT_INDEX_FILE": str(root / "index"), "GIT_WORK_TREE": str(root / "tree")}
+    env = working_in(root / "tree", root / "index")
     git(mirror.path, "read-tree", tree, env=env)
     git(mirror.path, "checkout-index", "-z", "--stdin", stdin=separated(paths), env=env)
     return env

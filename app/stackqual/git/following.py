@@ -1,16 +1,16 @@
 """Follows a line of a file from one commit to another, related by history or not."""
 
-import re
 from dataclasses import dataclass
 from functools import cache
 
 import pygit2
 
+from stackqual.domain.diffs import Edit, followed
+from stackqual.git.diffs import hunks
 from stackqual.git.mirror import Mirror
 from stackqual.git.program import git, readable
 
 LARGEST_FILE = 8 << 20
-_HUNK = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@", re.M)
 _DISTINCTIVE = 12
 """A shorter line, such as a brace, is too common to be known again by its text."""
 
@@ -29,7 +29,7 @@ class Follower:
     def __init__(self, mirror: Mirror) -> None:
         self._mirror = mirror
         self._renames = cache(self._find_renames)
-        self._hunks = cache(self._find_hunks)
+        self._edits = cache(self._find_edits)
         self._lines = cache(self._read)
 
     def has_file(self, commit: str, path: str) -> bool:
@@ -54,15 +54,12 @@ class Follower:
             return None
         if before == after:
             return line
-        text, shift = old[line - 1].strip(), 0
-        for start, removed, added in self._hunks(before, after):
-            if start <= line < start + removed:
-                return _moved(text, old, new)
-            if start + max(removed, 1) <= line:
-                shift += added - removed
+        text = old[line - 1].strip()
+        if (now := followed(self._edits(before, after), line)) is None:
+            return _moved(text, old, new)
         # A diff pairs up any two like lines, so a common one counts only with a neighbour.
-        beside = (_near(old, line + by) == _near(new, line + shift + by) != b"" for by in (-1, 1))
-        return line + shift if any(beside) or _only_place(text, old, new) else None
+        beside = (_near(old, line + by) == _near(new, now + by) != b"" for by in (-1, 1))
+        return now if any(beside) or _only_place(text, old, new) else None
 
     def _blob(self, commit: str, path: str) -> str | None:
         if "\0" in path or not self._mirror.has_commit(commit):
@@ -79,11 +76,9 @@ class Follower:
             return None
         return content.data.removesuffix(b"\n").split(b"\n") if content.size else []
 
-    def _find_hunks(self, before: str, after: str) -> list[tuple[int, int, int]]:
-        """Where each starts in the old file, and how many lines it removes and adds."""
+    def _find_edits(self, before: str, after: str) -> list[Edit]:
         options = ("--unified=0", "--histogram", "--ignore-cr-at-eol", "--text")
-        patch = git(self._mirror.path, "diff", *options, before, after)
-        return [(int(at), int(out or 1), int(new or 1)) for at, out, new in _HUNK.findall(patch)]
+        return list(hunks(git(self._mirror.path, "diff", *options, before, after)))
 
     def _find_renames(self, old: str, new: str) -> dict[str, str]:
         options = ("-r", "-z", "--find-renames", "--diff-filter=R", "--name-status")

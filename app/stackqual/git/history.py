@@ -17,6 +17,13 @@ def merge_bases(git_dir: Path, one: str, other: str) -> list[str]:
     return answer.decode().split()
 
 
+def independent(git_dir: Path, commits: Collection[str]) -> set[str]:
+    """Those that no other of them reaches."""
+    if len(commits) < 2:
+        return set(commits)
+    return set(git(git_dir, "merge-base", "--independent", *commits).decode().split())
+
+
 class History:
     """What some heads reach and the base does not."""
 

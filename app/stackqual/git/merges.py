@@ -8,7 +8,7 @@ import pygit2
 from stackqual.git.mirror import Mirror
 from stackqual.git.program import GitError, git_with_status, readable
 
-_EMAIL = "stackqual@localhost"
+EMAIL = "stackqual@localhost"
 
 
 @dataclass(frozen=True)
@@ -23,18 +23,14 @@ def write_commit(mirror: Mirror, tree: str, parents: Sequence[str] = (), message
     """A commit whose id depends on the arguments alone."""
     # Younger than its parents, as git's walks expect.
     time = max((mirror.commit(parent).commit_time for parent in parents), default=0) + 1
-    author = pygit2.Signature("stackqual", _EMAIL, time, 0)
+    author = pygit2.Signature("stackqual", EMAIL, time, 0)
     distinct = [pygit2.Oid(hex=parent) for parent in dict.fromkeys(parents)]
     return str(mirror.repository.create_commit(None, author, author, message, tree, distinct))
 
 
 def is_written(mirror: Mirror, commit: str) -> bool:
     """Whether it looks like one of ``write_commit``'s."""
-    return mirror.commit(commit).committer.raw_email == _EMAIL.encode()
-
-
-def empty_commit(mirror: Mirror) -> str:
-    return write_commit(mirror, str(mirror.repository.TreeBuilder().write()))
+    return mirror.commit(commit).committer.raw_email == EMAIL.encode()
 
 
 def merge_commits(mirror: Mirror, ours: str, theirs: str) -> Merge:
@@ -49,6 +45,20 @@ def merge_commits(mirror: Mirror, ours: str, theirs: str) -> Merge:
     # Git moves a file out of a folder's way by adding its side's name.
     names = {path.removesuffix(f"~{ours}").removesuffix(f"~{theirs}") for path in paths if path}
     return Merge(tree, status == 0, tuple(sorted(names)))
+
+
+def merge_all(mirror: Mirror, commits: Sequence[str]) -> tuple[str, Merge]:
+    """A commit with git's unaided merge of them all, and how that went.
+
+    As in git's own virtual bases, conflict markers stay. With no commits, it is an empty one.
+    """
+    merged, *rest = commits or [write_commit(mirror, str(mirror.repository.TreeBuilder().write()))]
+    clean, conflicts = True, set[str]()
+    for commit in rest:
+        merge = merge_commits(mirror, merged, commit)
+        clean, conflicts = clean and merge.clean, conflicts.union(merge.conflicts)
+        merged = write_commit(mirror, merge.tree, [merged, commit])
+    return merged, Merge(mirror.tree_of(merged), clean, tuple(sorted(conflicts)))
 
 
 def apply_change(mirror: Mirror, onto: str, start: str, end: str) -> Merge:

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from stackqual.domain.pulls import Pull, Pulls
 from stackqual.domain.stack import Layer
 from stackqual.git.carried import Neighbours, Overlap
-from stackqual.git.history import History
+from stackqual.git.history import History, independent
 from stackqual.git.landings import Landing
-from stackqual.git.merges import apply_change, empty_commit, is_written, merge_commits, write_commit
+from stackqual.git.merges import apply_change, is_written, merge_all, write_commit
 from stackqual.git.mirror import Mirror
-from stackqual.git.program import git
 
 
 @dataclass(frozen=True)
@@ -181,7 +180,8 @@ class Ownership:
         for commit in self.history.oldest_first(self.history.reach(head)):
             if not span.isdisjoint(self.history.parents[commit]):
                 span.add(commit)
-        start = self._merged(self.history.boundary(span))
+        forks = independent(self._mirror.path, self.history.boundary(span))
+        start, _ = merge_all(self._mirror, sorted(forks))
         inseparable = []
         for commit in self.history.oldest_first(span - own):
             parent, *more = self.history.parents[commit]
@@ -190,15 +190,3 @@ class Ownership:
             else:
                 inseparable.append(commit)
         return start, tuple(inseparable)
-
-    def _merged(self, commits: AbstractSet[str]) -> str:
-        newest = sorted(commits)
-        if len(newest) > 1:
-            listing = git(self._mirror.path, "merge-base", "--independent", *newest)
-            newest = sorted(listing.decode().split())
-        merged, *rest = newest or [empty_commit(self._mirror)]
-        for commit in rest:
-            # As in git's own virtual bases, conflict markers stay: both sides must then agree.
-            tree = merge_commits(self._mirror, merged, commit).tree
-            merged = write_commit(self._mirror, tree, [merged, commit])
-        return merged

@@ -8,58 +8,15 @@ import subprocess
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from stackqual.domain.errors import MachineFaultError
+from stackqual.git.environment import Login, for_local, for_remote
 
 REMOTE_TIMEOUT = 1800.0
 """Seconds. The first fetch of a repository the size of LLVM takes many minutes."""
 
-# Inherited from a hook or an alias, these would point git at parts of another repository.
-_REPOSITORY_VARIABLES = frozenset(
-    {
-        "GIT_ALTERNATE_OBJECT_DIRECTORIES",
-        "GIT_COMMON_DIR",
-        "GIT_DIR",
-        "GIT_GRAFT_FILE",
-        "GIT_INDEX_FILE",
-        "GIT_NAMESPACE",
-        "GIT_OBJECT_DIRECTORY",
-        "GIT_PREFIX",
-        "GIT_QUARANTINE_PATH",
-        "GIT_SHALLOW_FILE",
-        "GIT_WORK_TREE",
-    }
-)
-_ALWAYS = {"LC_ALL": "C", "GIT_NO_REPLACE_OBJECTS": "1", "GIT_TERMINAL_PROMPT": "0"}
-_LOCAL = {
-    "GIT_ATTR_NOSYSTEM": "1",
-    "GIT_CONFIG_GLOBAL": os.devnull,
-    "GIT_CONFIG_NOSYSTEM": "1",
-    "GIT_NO_LAZY_FETCH": "1",
-    # Git reads the user's attributes and ignore files from here even with no config.
-    "XDG_CONFIG_HOME": os.devnull,
-}
-_REMOTE = {"GCM_INTERACTIVE": "never", "SSH_ASKPASS_REQUIRE": "never"}
-_REMOTE_CONFIG = (
-    f"core.hooksPath={os.devnull}",
-    "http.lowSpeedLimit=1",
-    "http.lowSpeedTime=120",
-    "protocol.ext.allow=never",
-    "protocol.version=2",  # Older versions refuse most fetches by commit id.
-)
-# The shell's own echo, so that the token is on no command line.
-_HELPER = '!f() { echo username=x-access-token; echo "password=$STACKQUAL_GIT_TOKEN"; }; f'
-
 _running: set[subprocess.Popen[bytes]] = set()
-
-
-@dataclass(frozen=True)
-class Login:
-    origin: str
-    """The one scheme, host and port that may be given the token."""
-    token: str = field(repr=False)
 
 
 class GitError(MachineFaultError):
@@ -75,10 +32,7 @@ def git(
     env: Mapping[str, str] | None = None,
     timeout: float | None = None,
 ) -> bytes:
-    """Run a local operation from within ``git_dir`` and return its standard output.
-
-    The user's configuration is left out, so that ids and merges are the same on every machine.
-    """
+    """Run a local operation from within ``git_dir`` and return its standard output."""
     return git_with_status(git_dir, *arguments, stdin=stdin, env=env, timeout=timeout)[1]
 
 
@@ -91,7 +45,7 @@ def git_with_status(
     timeout: float | None = None,
 ) -> tuple[int, bytes]:
     """As ``git``, for commands whose exit status is part of their answer."""
-    return _run(git_dir, (), arguments, stdin, _local(env), accept, cwd=git_dir, timeout=timeout)
+    return _run(git_dir, (), arguments, stdin, for_local(env), accept, cwd=git_dir, timeout=timeout)
 
 
 @contextmanager
@@ -103,7 +57,7 @@ def git_streaming(
         given.write(stdin)
         given.seek(0)
         streams = given.fileno(), subprocess.DEVNULL
-        with _started(git_dir, arguments, _local(env), git_dir, *streams) as process:
+        with _started(git_dir, arguments, for_local(env), git_dir, *streams) as process:
             assert process.stdout is not None
             yield process.stdout.fileno()
 
@@ -111,21 +65,8 @@ def git_streaming(
 def git_remote(
     git_dir: Path, *arguments: str, stdin: bytes = b"", login: Login | None = None
 ) -> bytes:
-    """Talk to another repository, with the user's proxies but never a prompt.
-
-    The user's own credentials serve unless there is a ``login``.
-    """
-    inherited = {
-        name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES
-    }
-    environment = inherited | _ALWAYS | _REMOTE
-    config = list(_REMOTE_CONFIG)
-    if login:
-        # A helper, unlike a header, is not carried along a redirect to another host. The empty
-        # one clears the user's helpers, which would store the token.
-        config += "credential.helper=", f"credential.{login.origin}.helper={_HELPER}"
-        environment |= {"STACKQUAL_GIT_TOKEN": login.token, "GIT_ASKPASS": ""}
-    options = [word for setting in config for word in ("-c", setting)]
+    """Talk to another repository."""
+    options, environment = for_remote(login)
     return _run(git_dir, options, arguments, stdin, environment, (0,), timeout=REMOTE_TIMEOUT)[1]
 
 
@@ -141,15 +82,6 @@ def readable(raw: bytes) -> str:
 
 def without_credentials(text: str) -> str:
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
-
-
-def _local(env: Mapping[str, str] | None) -> dict[str, str]:
-    inherited = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith("GIT_") or name == "GIT_EXEC_PATH"
-    }
-    return {**inherited, **_ALWAYS, **_LOCAL, **(env or {})}
 
 
 @contextmanager

@@ -1,9 +1,9 @@
-"""What a commit or a revision is held against, so that only its author's work shows."""
+"""One commit as a reviewer reads it: its message, and the tree that its diff starts from."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from stackqual.git.merges import Merge, empty_commit, merge_commits, write_commit
+from stackqual.git.merges import Merge, merge_all
 from stackqual.git.mirror import Mirror
 from stackqual.git.program import readable
 
@@ -28,11 +28,4 @@ def described(mirror: Mirror, sha: str) -> Described:
 
 def before(mirror: Mirror, commit: str) -> Merge:
     """Its parent, or git's own merge of its parents: a merge's change is what was done by hand."""
-    parents = [str(id) for id in mirror.commit(commit).parent_ids]
-    merged, *rest = parents or [empty_commit(mirror)]
-    clean, conflicts = True, set[str]()
-    for parent in rest:
-        merge = merge_commits(mirror, merged, parent)
-        clean, conflicts = clean and merge.clean, conflicts.union(merge.conflicts)
-        merged = write_commit(mirror, merge.tree, [merged, parent])
-    return Merge(mirror.tree_of(merged), clean, tuple(sorted(conflicts)))
+    return merge_all(mirror, [str(id) for id in mirror.commit(commit).parent_ids])[1]

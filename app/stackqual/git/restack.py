@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pygit2
 
-from stackqual.git.merges import apply_change, empty_commit, merge_commits, write_commit
+from stackqual.git.changes import raw_changes
+from stackqual.git.history import independent
+from stackqual.git.merges import EMAIL, apply_change, merge_all, merge_commits, write_commit
 from stackqual.git.mirror import Mirror
 from stackqual.git.program import git, readable
 
@@ -27,7 +29,7 @@ class Replay:
 
 def join(mirror: Mirror, heads: Mapping[str, str]) -> str | None:
     """A commit that holds all of the named heads, or None if git cannot merge them."""
-    newest = git(mirror.path, "merge-base", "--independent", *heads.values()).decode().split()
+    newest = independent(mirror.path, heads.values())
     names = {head: name for name, head in heads.items() if head in newest}
     joined, *rest = names
     for head in rest:
@@ -51,7 +53,8 @@ def replay(mirror: Mirror, onto: str, commits: Sequence[str], final_tree: str) -
         if parents == [onto]:
             onto = commit  # It is in place, and keeps its id and its signature.
         else:
-            pick = apply_change(mirror, onto, _before(mirror, parents), commit)
+            before, _ = merge_all(mirror, parents)
+            pick = apply_change(mirror, onto, before, commit)
             settled.update(pick.conflicts)
             tree = _with_files_of(mirror, pick.tree, final_tree, settled) if settled else pick.tree
             if len(parents) > 1 and tree == mirror.tree_of(onto):
@@ -71,22 +74,12 @@ def publish(mirror: Mirror, commit: str) -> str:
     return ref
 
 
-def _before(mirror: Mirror, parents: Sequence[str]) -> str:
-    """What a commit's author started from. For a merge, that is what git merged unaided."""
-    start, *others = parents or [empty_commit(mirror)]
-    for other in others:
-        start = write_commit(mirror, merge_commits(mirror, start, other).tree, [start, other])
-    return start
-
-
 def _with_files_of(mirror: Mirror, tree: str, source: str, paths: AbstractSet[str]) -> str:
-    options = ("-r", "-z", "--no-renames", "--ignore-submodules=none")
-    fields = git(mirror.path, "diff-tree", *options, tree, source).split(b"\0")[:-1]
-    entries = []
-    for row, path in zip(fields[::2], fields[1::2], strict=True):
-        if _SIDE.sub("", readable(path)) in paths:
-            _, mode, _, blob, _ = row.split()
-            entries.append(b"%s %s\t%s\0" % (mode, blob, path))
+    entries = [
+        b"%s %s\t%s\0" % (mode, blob, path)
+        for (_, mode, _, blob, _), path in raw_changes(mirror, tree, source)
+        if _SIDE.sub("", readable(path)) in paths
+    ]
     if not entries:
         return tree
     with tempfile.TemporaryDirectory() as folder:
@@ -106,7 +99,7 @@ def _copy(mirror: Mirror, commit: str, tree: str, parent: str) -> str:
     rewritten = [
         f"tree {tree}\nparent {parent}".encode(),
         *(field for field in fields if field.startswith(b"author ")),
-        f"committer stackqual <stackqual@localhost> {time} +0000".encode(),
+        f"committer stackqual <{EMAIL}> {time} +0000".encode(),
         *(field for field in fields if field.startswith(b"encoding ")),
     ]
     content = b"\n".join([*rewritten, b"", message])

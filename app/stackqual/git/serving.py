@@ -10,11 +10,10 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-import pygit2
-
 from stackqual.domain.errors import NotFoundError, StackqualError
 from stackqual.git.mirror import Mirror
 from stackqual.git.program import git, git_streaming, lines
+from stackqual.git.remote import is_ref
 
 _CONFIG = "[core]\nbare = true\n[uploadpack]\nallowAnySHA1InWant = true\n"
 _LENGTH = re.compile(rb"[0-9a-f]{4}")
@@ -62,14 +61,14 @@ def upload_pack(
     offered = [
         f"{commit} {ref}"
         for ref, commit in refs.items()
-        if _is_ref(ref) and mirror.has_commit(commit)
+        if is_ref(ref) and mirror.has_commit(commit)
     ]
     # The mirror's objects under other refs: its own name every commit that it ever held.
     with tempfile.TemporaryDirectory(prefix="stackqual-") as folder:
         view = Path(folder)
         (view / "refs").mkdir()
         (view / "config").write_text(_CONFIG)
-        (view / "HEAD").write_bytes(lines([f"ref: {head if _is_ref(head) else 'refs/heads/main'}"]))
+        (view / "HEAD").write_bytes(lines([f"ref: {head if is_ref(head) else 'refs/heads/main'}"]))
         (view / "packed-refs").write_bytes(lines(offered))
         env = {
             "GIT_OBJECT_DIRECTORY": str(mirror.path / "objects"),
@@ -80,10 +79,6 @@ def upload_pack(
             view, "upload-pack", *options, ".", stdin=request or b"", env=env
         ) as out:
             yield out
-
-
-def _is_ref(name: str) -> bool:
-    return "\0" not in name and pygit2.reference_is_valid_name(name)
 
 
 def _named(request: bytes) -> Iterator[tuple[str, str, int]]:

@@ -58,7 +58,7 @@ def folder_id(mirror: Mirror, tree: str, path: str) -> str | None:
 
 
 def files(mirror: Mirror, tree: str) -> Iterator[File]:
-    for row, path in _rows(mirror, tree):
+    for row, path in rows_of(mirror, tree):
         mode, kind, blob = row.partition(b"\t")[0].decode().split()
         if mode == "120000":
             entry = _entry(mirror, tree, os.fsdecode(path))
@@ -69,13 +69,13 @@ def files(mirror: Mirror, tree: str) -> Iterator[File]:
 
 def cut_down(mirror: Mirror, tree: str, keep: Callable[[str], bool], index: Path) -> str:
     """The tree with only the files to keep. ``index`` is a path that is free for scratch."""
-    return _written(mirror, [r for r, path in _rows(mirror, tree) if keep(readable(path))], index)
+    return _written(mirror, [r for r, path in rows_of(mirror, tree) if keep(readable(path))], index)
 
 
 def overlay(mirror: Mirror, under: str, over: str, take: Callable[[str], bool], index: Path) -> str:
     """``under``, with the paths to take as they are in ``over``."""
-    rows = [row for row, path in _rows(mirror, under) if not take(readable(path))]
-    rows += [row for row, path in _rows(mirror, over) if take(readable(path))]
+    rows = [row for row, path in rows_of(mirror, under) if not take(readable(path))]
+    rows += [row for row, path in rows_of(mirror, over) if take(readable(path))]
     return _written(mirror, rows, index)
 
 
@@ -108,9 +108,14 @@ def _grafted(mirror: Mirror, tree: str | None, path: str, subtree: str) -> str:
     return str(builder.write())
 
 
+def working_in(folder: Path, index: Path) -> dict[str, str]:
+    """The variables that give the bare mirror a work tree."""
+    return {"GIT_INDEX_FILE": str(index), "GIT_WORK_TREE": str(folder)}
+
+
 def switch(mirror: Mirror, tree: str, folder: Path, index: Path) -> None:
     """Make the folder's tracked files the tree's, touching only those that differ."""
-    env = {"GIT_INDEX_FILE": str(index), "GIT_WORK_TREE": str(folder)}
+    env = working_in(folder, index)
     anew = converts_anew(mirror, tree, folder, index)
     git(mirror.path, "read-tree", "--reset", "-u", tree, env=env)
     if anew:
@@ -120,24 +125,19 @@ def switch(mirror: Mirror, tree: str, folder: Path, index: Path) -> None:
 
 def converts_anew(mirror: Mirror, tree: str, folder: Path, index: Path) -> bool:
     """Whether the tree has other attributes, which change the bytes of files that are the same."""
-    env = {"GIT_INDEX_FILE": str(index), "GIT_WORK_TREE": str(folder)}
-    differing = (
-        "diff-index",
-        "--cached",
-        "--name-only",
-        tree,
-        "--",
-        ":(top,glob)**/.gitattributes",
-    )
+    env = working_in(folder, index)
+    attributes = ":(top,glob)**/.gitattributes"
+    differing = ("diff-index", "--cached", "--name-only", tree, "--", attributes)
     return index.exists() and bool(git(mirror.path, *differing, env=env))
 
 
 def carry_over(mirror: Mirror, old: str, new: str, folder: Path, index: Path) -> None:
     """As ``switch``, but a file that the trees share stays as it is, even if it was edited."""
-    env = {"GIT_INDEX_FILE": str(index), "GIT_WORK_TREE": str(folder)}
+    env = working_in(folder, index)
     git(mirror.path, "read-tree", "-m", "-u", old, new, env=env)
 
 
-def _rows(mirror: Mirror, tree: str) -> Iterator[tuple[bytes, bytes]]:
+def rows_of(mirror: Mirror, tree: str) -> Iterator[tuple[bytes, bytes]]:
+    """Each line of ``git ls-tree -r``, and its path."""
     for row in git(mirror.path, "ls-tree", "-r", "-z", tree).split(b"\0")[:-1]:
         yield row, row.partition(b"\t")[2]

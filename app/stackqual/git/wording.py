@@ -4,23 +4,21 @@ from collections.abc import Sequence
 
 from stackqual.domain.pulls import OwnRange, Pull
 from stackqual.domain.reasons import Code, Reason
+from stackqual.domain.wording import counted, listed
 
 Words = tuple[str, ...]
-_MOST_LISTED = 5
 
 
-def listed(words: Sequence[str]) -> str:
-    if len(words) > _MOST_LISTED:
-        words = [*words[: _MOST_LISTED - 1], f"{len(words) - _MOST_LISTED + 1} more"]
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+def _few(words: Sequence[str]) -> str:
+    return listed(words, 5)
 
 
-def _count(commits: Words) -> str:
-    return "1 commit" if len(commits) == 1 else f"{len(commits)} commits"
+def _commits(commits: Words) -> str:
+    return counted(len(commits), "commit")
 
 
 def _in(files: Words) -> str:
-    return f" in {listed(files)}" if files else ""
+    return f" in {_few(files)}" if files else ""
 
 
 def missing_commit(pull: Pull) -> Reason:
@@ -45,7 +43,7 @@ def pin_mismatch(pull: Pull, pinned: str) -> Reason:
 
 
 def conflict(rivals: Sequence[str], target: str, files: Words) -> Reason:
-    other = listed(rivals) or target
+    other = _few(rivals) or target
     return Reason(
         code=Code.CONFLICT,
         message=f"The pull's own change conflicts with {other}{_in(files)}.",
@@ -56,7 +54,7 @@ def conflict(rivals: Sequence[str], target: str, files: Words) -> Reason:
 
 
 def conflict_below(pull: str, rivals: Sequence[str], target: str, files: Words) -> Reason:
-    other = listed(rivals) or target
+    other = _few(rivals) or target
     return Reason(
         code=Code.CONFLICT,
         message=f"The prerequisite {pull} conflicts with {other}{_in(files)}.",
@@ -69,8 +67,8 @@ def conflict_below(pull: str, rivals: Sequence[str], target: str, files: Words) 
 def conflict_without(carried: Sequence[str], files: Words) -> Reason:
     return Reason(
         code=Code.CONFLICT,
-        message=f"The pull's own change does not apply{_in(files)} without {listed(carried)}.",
-        next_step=f"Declare {listed(carried)}, or rebase so that the change stands alone.",
+        message=f"The pull's own change does not apply{_in(files)} without {_few(carried)}.",
+        next_step=f"Declare {_few(carried)}, or rebase so that the change stands alone.",
         pulls=tuple(carried),
         files=files,
     )
@@ -81,7 +79,7 @@ def undeclared_commits(carried: Sequence[Pull], commits: Words) -> Reason:
     line = "Depends on " + ", ".join(f"#{p.number}" if p.number else p.name for p in carried)
     return Reason(
         code=Code.UNDECLARED_COMMITS,
-        message=f"The branch carries {listed(names)}, which the pull does not declare.",
+        message=f"The branch carries {_few(names)}, which the pull does not declare.",
         next_step=f"Add `{line}` to the description, or rebase to leave those commits out.",
         pulls=names,
         commits=commits,
@@ -92,7 +90,7 @@ def needs_rebase(
     pulls: Sequence[str], commits: Words, files: Words, *, conflicts: bool, how: str
 ) -> Reason:
     outcome = "conflict" if conflicts else "differ from the candidate"
-    cause = f", because it holds superseded commits of {listed(pulls)}" if pulls else ""
+    cause = f", because it holds superseded commits of {_few(pulls)}" if pulls else ""
     return Reason(
         code=Code.NEEDS_REBASE,
         message=f"Merging the branch as pushed would {outcome}{_in(files)}{cause}.",
@@ -114,7 +112,7 @@ def unrelated(target: str) -> Reason:
 def submodules(paths: Words) -> Reason:
     return Reason(
         code=Code.INCOMPLETE,
-        message=f"Submodules are not checked out, so no gate sees the change to {listed(paths)}.",
+        message=f"Submodules are not checked out, so no gate sees the change to {_few(paths)}.",
         next_step="Test the submodule's new commit by other means, in a pull of its own.",
         files=paths,
     )
@@ -147,7 +145,7 @@ def _assumed(message: str, next_step: str, pulls: Words = (), commits: Words = (
 
 def withdrawn(pull: str, commits: Words) -> Reason:
     return _assumed(
-        f"The candidate leaves out {_count(commits)} that {pull} dropped and this branch holds.",
+        f"The candidate leaves out {_commits(commits)} that {pull} dropped and this branch holds.",
         f"If that work now belongs here, run `git rebase --force-rebase` onto the head of {pull}.",
         (pull,),
         commits,
@@ -156,7 +154,7 @@ def withdrawn(pull: str, commits: Words) -> Reason:
 
 def taken_over(pull: str, commits: Words) -> Reason:
     return _assumed(
-        f"The own commits include {_count(commits)} that {pull} once had and has dropped.",
+        f"The own commits include {_commits(commits)} that {pull} once had and has dropped.",
         "If a rebase brought that work along by mistake, drop it from this branch too.",
         (pull,),
         commits,
@@ -165,7 +163,7 @@ def taken_over(pull: str, commits: Words) -> Reason:
 
 def edited_copies(pull: str, commits: Words) -> Reason:
     return _assumed(
-        f"The own commits include {_count(commits)} with an author and subject from {pull}, "
+        f"The own commits include {_commits(commits)} with an author and subject from {pull}, "
         "but with a change that no recorded head of that pull has.",
         f"If that is an old version of {pull}, rebase onto its head and drop it.",
         (pull,),
@@ -176,7 +174,7 @@ def edited_copies(pull: str, commits: Words) -> Reason:
 def old_version(pull: str, commits: Words) -> Reason:
     return Reason(
         code=Code.NEEDS_REBASE,
-        message=f"The branch holds another version of {_count(commits)} of {pull}.",
+        message=f"The branch holds another version of {_commits(commits)} of {pull}.",
         next_step=f"Rebase onto the head of {pull}, with any edit of yours as a new commit.",
         pulls=(pull,),
         commits=commits,
@@ -185,7 +183,7 @@ def old_version(pull: str, commits: Words) -> Reason:
 
 def overlap(pull: str, commits: Words) -> Reason:
     return _assumed(
-        f"The own commits include {_count(commits)} that {pull} has too.",
+        f"The own commits include {_commits(commits)} that {pull} has too.",
         f"If that work belongs to {pull}, declare it as a prerequisite or rebase without it.",
         (pull,),
         commits,
@@ -194,7 +192,7 @@ def overlap(pull: str, commits: Words) -> Reason:
 
 def inseparable(commits: Words) -> Reason:
     return _assumed(
-        f"The own commits include {_count(commits)} of other pulls, entangled with this one's.",
+        f"The own commits include {_commits(commits)} of other pulls, entangled with this one's.",
         "Rebase so that the pull's own commits come last.",
         commits=commits,
     )

@@ -1,1 +1,1 @@
-"""What GitHub sends, read into the domain's words."""
+"""GitHub's API, and what it sends, read into the domain's words."""

@@ -54,6 +54,15 @@ class Account(BaseModel):
     login: str = ""
 
 
+class Authored(BaseModel):
+    user: Account | None = None
+
+    @property
+    def author(self) -> str:
+        """Empty for an account that was deleted."""
+        return self.user.login if self.user else ""
+
+
 class Repository(BaseModel):
     full_name: str
     private: bool | None = None
@@ -93,12 +102,11 @@ class StackPlace(BaseModel):
         return NativeStack(id=self.id, position=self.position)
 
 
-class PullRequest(BaseModel):
+class PullRequest(Authored):
     number: Number
     state: str = "open"
     title: str = ""
     body: str | None = None
-    user: Account | None = None
     draft: bool = False
     merged: bool | None = None
     merged_at: str | None = None
@@ -120,7 +128,7 @@ class PullRequest(BaseModel):
             number=self.number,
             title=self.title,
             body=self.body or "",
-            author=self.user.login if self.user else "",
+            author=self.author,
             state=state,
             draft=self.draft,
             base_branch=self.base.ref,
@@ -148,9 +156,8 @@ class Issue(BaseModel):
     """Present only if the issue is a pull."""
 
 
-class IssueComment(BaseModel):
+class IssueComment(Authored):
     id: Id
-    user: Account | None = None
     body: str | None = None
     created_at: AwareDatetime | None = None
     updated_at: AwareDatetime | None = None
@@ -158,7 +165,7 @@ class IssueComment(BaseModel):
     author_association: str | None = None
 
     def as_comment(self) -> Comment:
-        return Comment(author=self.user.login if self.user else "", body=self.body or "")
+        return Comment(author=self.author, body=self.body or "")
 
 
 class IssueCommentEvent(Editing):

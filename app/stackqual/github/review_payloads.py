@@ -3,12 +3,11 @@
 from pydantic import AwareDatetime, BaseModel
 
 from stackqual.domain.reviews import Review, ReviewComment
-from stackqual.github.payloads import Account, Editing, Id, Number, Sha
+from stackqual.github.payloads import Account, Authored, Editing, Id, Number, Sha
 
 
-class SentReview(BaseModel):
+class SentReview(Authored):
     id: Id
-    user: Account | None = None
     state: str
     commit_id: Sha | None = None
     body: str | None = None
@@ -18,7 +17,7 @@ class SentReview(BaseModel):
     def as_review(self) -> Review:
         return Review(
             id=self.id,
-            author=self.user.login if self.user else "",
+            author=self.author,
             state=self.state.lower(),
             commit=self.commit_id,
             body=self.body or "",
@@ -26,10 +25,9 @@ class SentReview(BaseModel):
         )
 
 
-class SentReviewComment(BaseModel):
+class SentReviewComment(Authored):
     id: Id
     pull_request_review_id: Id | None = None
-    user: Account | None = None
     commit_id: Sha | None = None
     original_commit_id: Sha | None = None
     path: str
@@ -47,7 +45,7 @@ class SentReviewComment(BaseModel):
         return ReviewComment(
             id=self.id,
             review=self.pull_request_review_id,
-            author=self.user.login if self.user else "",
+            author=self.author,
             commit=self.original_commit_id or self.commit_id,
             path=self.path,
             line=None if self.side == "LEFT" else self.original_line or self.line,

@@ -1,4 +1,7 @@
-"""Approvals, waivers and leave. A change's name is its pull's alone, so it finds them."""
+"""Approvals, waivers, and leave to use a pull's own policy.
+
+No two pulls share the name of a change, so that name is enough to find them.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection

@@ -8,7 +8,7 @@ from stackqual.domain.stack import Stack
 from stackqual.store import pulls, qualifications
 from stackqual.store.qualifications import SERVICE
 from stackqual.store.tables import PullRow, QualificationRow
-from stackqual.store.tables.core import IS_GROUP
+from stackqual.store.tables.pulls import IS_GROUP
 
 
 def every_open(session: Session, repository_id: int) -> list[PullRow]:
@@ -44,11 +44,11 @@ def follow(session: Session, pull: PullRow, old: Stack | None, new: Stack) -> No
     same = old and old.change == new.change and set(landed_with(new)) <= set(landed_with(old))
     for group in every_open(session, pull.repository_id):
         if not same and group.stale:  # It may be being resolved, from the old stack.
-            mark_stale(group)
+            pulls.mark_stale(group)
     for row in holding(session, pull):
         pulls.touch_above(session, row.pull)
         if not same:
-            mark_stale(row.pull)
+            pulls.mark_stale(row.pull)
 
 
 def mark_behind_stale(session: Session, ahead: PullRow) -> None:
@@ -57,8 +57,4 @@ def mark_behind_stale(session: Session, ahead: PullRow) -> None:
         row = qualifications.latest(session, group.id, SERVICE)
         lands_it = group.stale or (row and ahead.pull.head in row.inputs.stack.own_commits)
         if lands_it and group is not ahead:
-            mark_stale(group)
-
-
-def mark_stale(group: PullRow) -> None:
-    group.stale, group.tries, group.retry_at = group.stale + 1, 0, None
+            pulls.mark_stale(group)

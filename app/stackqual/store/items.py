@@ -35,7 +35,7 @@ class Selection:
         if self.cells is not None:
             where.append(ItemRow.cell.in_(map(_cell, self.cells)))
         if self.text:
-            where.append(ItemRow.folded_path.contains(_folded(self.text), autoescape=True))
+            where.append(ItemRow.folded_path.contains(self.text.casefold(), autoescape=True))
         return where
 
 
@@ -65,7 +65,7 @@ def replace(session: Session, qualification: int, gate: str, items: Sequence[Ite
             "gate": gate,
             "position": position,
             "transition": item.transition,
-            "folded_path": _folded(item.path),
+            "folded_path": item.path.casefold(),
             "cell": _cell(item.cell),
             "signature_key": _key(signature_of(item)),
             "report": item,
@@ -91,7 +91,7 @@ def at(session: Session, selection: Selection, position: int) -> ItemReport:
 
 def named(session: Session, selection: Selection, path: str) -> list[ItemReport]:
     """In every cell."""
-    query = select(ItemRow.report).where(*selection.where, ItemRow.folded_path == _folded(path))
+    query = select(ItemRow.report).where(*selection.where, ItemRow.folded_path == path.casefold())
     return [item for item in session.scalars(query.order_by(ItemRow.position)) if item.path == path]
 
 
@@ -114,8 +114,3 @@ def _key(text: str) -> str:
 
 def _cell(cell: Mapping[str, str]) -> str:
     return json.dumps(sorted(cell.items())) if cell else ""
-
-
-def _folded(text: str) -> str:
-    """PostgreSQL's text holds no NUL."""
-    return text.casefold().replace("\0", "\ufffd")

@@ -47,9 +47,18 @@ def add(session: Session, repository_id: int, subject: str, name: str) -> Report
     return row
 
 
+def wants_success(row: ReportRow) -> bool:
+    """Of a check. A comment lets nothing merge."""
+    return row.wanted is not None and row.wanted.green and row.name != COMMENT
+
+
+def is_withdrawal(row: ReportRow) -> bool:
+    return row.rank is not None and row.rank <= Rank.LATE_WITHDRAWAL
+
+
 def want(row: ReportRow, report: Report | None, urgency: Rank, *, live: bool = True) -> None:
     if report != row.wanted:
-        if row.wanted and row.wanted.green and row.name != COMMENT:
+        if wants_success(row):
             row.leased_until = None  # A withdrawal does not wait for a sender that may be dead.
         row.wanted, row.wanted_at, row.tries, row.retry_at = report, now(), 0, None
     row.urgency, row.live = urgency, live

@@ -86,6 +86,16 @@ def above(session: Session, row: PullRow) -> list[PullRow]:
     return [other for other in dict.fromkeys(found) if other.id != row.id and other.state == "open"]
 
 
+def mark_stale(row: PullRow) -> None:
+    """Have its stack resolved again, at once even if the last tries failed."""
+    row.stale, row.tries, row.retry_at = row.stale + 1, 0, None
+
+
+def mark_unreported(session: Session, which: ColumnElement[bool]) -> None:
+    """Have the reporter work out again what GitHub should show of these pulls."""
+    session.execute(update(PullRow).where(which).values(unreported=PullRow.unreported + 1))
+
+
 def mark_above_stale(session: Session, row: PullRow) -> None:
     session.execute(
         update(PullRow)
@@ -113,8 +123,7 @@ def mark_across_stale(session: Session, repository: RepositoryRow) -> None:
 def touch_above(session: Session, row: PullRow) -> None:
     """What is reported of a pull, and of those above it, follows its standing."""
     ids = [row.id, *(other.id for other in _linked(session, {_link_to(row.pull)}))]
-    touched = update(PullRow).where(PullRow.id.in_(ids))
-    session.execute(touched.values(unreported=PullRow.unreported + 1))
+    mark_unreported(session, PullRow.id.in_(ids))
 
 
 def at_head(session: Session, repository_id: int, head: str) -> list[PullRow]:
@@ -140,7 +149,8 @@ def out_of_scope_above(session: Session, row: PullRow) -> list[PullRow]:
 
 def mark_changed(session: Session, row: PullRow) -> None:
     """The fetch marks those above once more, which catches any that were being resolved."""
-    row.stale, row.unfetched, row.tries, row.retry_at = row.stale + 1, True, 0, None
+    mark_stale(row)
+    row.unfetched = True
     session.flush()
     mark_above_stale(session, row)
 

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from stackqual.git.mirror import OLDEST_GIT, recent_git
+from stackqual.git.creation import OLDEST_GIT, recent_git
 from stackqual.git.program import GitError
 from stackqual.services.doctor.diagnoses import Diagnosis, ok, problem, warning
 from stackqual.settings import Settings

@@ -55,7 +55,7 @@ def sign_in(settings: Settings) -> Diagnosis:
     try:
         check_serving(settings, "127.0.0.1")
     except StackqualError as error:
-        return problem("sign-in", str(error), "See docs/access.md; `serve` refuses to start.")
+        return problem("sign-in", str(error), "See docs/security.md; `serve` refuses to start.")
     url = settings.public_url
     if not (url and has_sign_in(settings)):
         return ok("sign-in", "Not set up: `serve` listens on loopback and prints a one-time link.")

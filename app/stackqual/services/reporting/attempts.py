@@ -26,7 +26,7 @@ class Attempt:
         self.id, self.repository_id, self.repo = row.id, row.repository_id, row.repository.name
         self.subject, self.name, self.report = row.subject, row.name, row.wanted
         self.remote_id = row.remote_id
-        self.is_success = self.report.green and self.name != COMMENT
+        self.is_success = outbox.wants_success(row)
         self._before = row.sent, row.green, row.doubt_until
         self._write = outbox.spend(session)
         # A comment takes a search as well, and two senders would make two comments.
@@ -109,7 +109,7 @@ def _backoff(failures: int, longest: float) -> float:
 
 def _delay(row: ReportRow, refused: bool) -> timedelta:
     """It outgrows the repository's pause, so that one bad report cannot hold up the rest."""
-    withdrawal = row.rank is not None and row.rank <= Rank.LATE_WITHDRAWAL
+    withdrawal = outbox.is_withdrawal(row)
     if refused:
         return timedelta(seconds=min(600 if withdrawal else 21_600, 15 * 4 ** min(row.tries, 6)))
     if withdrawal:  # At first the pause alone holds it, and it is the first to go afterwards.

@@ -51,10 +51,9 @@ def _begin(context: Context, session: Session) -> Attempt | None:
     row = session.scalar(outbox.sendable(session, last).with_for_update(skip_locked=True))
     if row is None:
         return None
-    is_withdrawal = row.rank is not None and row.rank <= Rank.LATE_WITHDRAWAL
-    if not is_withdrawal and backlog.newest(session):
+    if not outbox.is_withdrawal(row) and backlog.newest(session):
         return None  # A delivery came during the wait for the turn, and may outdate the report.
-    if row.wanted and row.wanted.green and row.name != COMMENT:
+    if outbox.wants_success(row):
         planned = row.wanted
         wanted.commit(row.repository_id, row.subject)
         if row.wanted != planned:

@@ -7,7 +7,7 @@ may be due. Most turn out not to be, so the checks wait a moment for the answer.
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from sqlalchemy import or_, select, update
+from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
 from stackqual.domain.reports import State, Verdict
@@ -73,5 +73,4 @@ def _touch(session: Session, repository_id: int, branch: str, tip: str | None) -
         behind = select(ReportRow.subject).filter_by(repository_id=repository_id, behind=True)
         moved = judged.stands_at.is_distinct_from(tip)
         minding = minding.where(or_(moved, judged.head.in_(behind)))
-    touched = update(PullRow).where(PullRow.id.in_(minding))
-    session.execute(touched.values(unreported=PullRow.unreported + 1))
+    pulls.mark_unreported(session, PullRow.id.in_(minding))

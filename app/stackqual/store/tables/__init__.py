@@ -5,30 +5,21 @@ from stackqual.store.tables import (
     attestations,
     decisions,
     findings,
-    intake,
     outbox,
     references,
     upkeep,
     workers,
 )
-from stackqual.store.tables.core import (
-    Base,
-    CommentRow,
-    DeliveryRow,
-    FaultRow,
+from stackqual.store.tables.base import Base
+from stackqual.store.tables.intake import CommentRow, DeliveryRow
+from stackqual.store.tables.pulls import LinkRow, PullRow, RepositoryRow, RevisionRow, TargetRow
+from stackqual.store.tables.qualifications import (
     ItemRow,
-    JobRow,
-    LeaseRow,
-    LinkRow,
     ObservationRow,
-    PullRow,
     QualificationRow,
-    RepositoryRow,
-    RevisionRow,
-    TargetRow,
     VerdictRow,
-    WantRow,
 )
+from stackqual.store.tables.queue import FaultRow, JobRow, LeaseRow, WantRow
 
 __all__ = [
     "Base",
@@ -51,7 +42,6 @@ __all__ = [
     "attestations",
     "decisions",
     "findings",
-    "intake",
     "outbox",
     "references",
     "upkeep",

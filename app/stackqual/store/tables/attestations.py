@@ -7,7 +7,7 @@ from sqlalchemy.orm import Mapped, mapped_column
 
 from stackqual.domain.attestations import LabResult
 from stackqual.store.columns import Json, now
-from stackqual.store.tables.core import Base
+from stackqual.store.tables.base import Base
 
 
 class AttestationRow(Base):

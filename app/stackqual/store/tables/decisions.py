@@ -6,7 +6,7 @@ from sqlalchemy import JSON, BigInteger, ForeignKey, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column
 
 from stackqual.store.columns import now
-from stackqual.store.tables.core import Base
+from stackqual.store.tables.base import Base
 
 
 class OwnChangeRow(Base):

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Mapped, mapped_column
 from stackqual.domain.findings import Origin, Repair, Severity, Statement, Step
 from stackqual.domain.remarks import Kind, Remark
 from stackqual.store.columns import Json, now
-from stackqual.store.tables.core import Base
+from stackqual.store.tables.base import Base
 
 
 class FindingRow(Base):

@@ -8,7 +8,18 @@ from sqlalchemy.orm import Mapped, mapped_column
 from stackqual.domain.pulls import Comment
 from stackqual.domain.reviews import Review, ReviewComment
 from stackqual.store.columns import Json, now
-from stackqual.store.tables.core import Base
+from stackqual.store.tables.base import Base
+
+
+class DeliveryRow(Base):
+    __tablename__ = "deliveries"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    guid: Mapped[str | None] = mapped_column(index=True)
+    event: Mapped[str]
+    payload: Mapped[bytes]
+    outcome: Mapped[str]
+    received_at: Mapped[datetime] = mapped_column(default=now)
 
 
 class BacklogRow(Base):
@@ -90,7 +101,7 @@ class CommandRow(Base):
     comment_id: Mapped[int | None] = mapped_column(BigInteger)
     head: Mapped[str | None]
     """The check's commit, if it is no comment."""
-    said: Mapped[Comment]
+    said: Mapped[Comment] = mapped_column(Json(Comment))
     """Who gave the commands, and their lines."""
     outcome: Mapped[str | None]
     """``obeyed``, ``mistaken`` or ``ignored``. Null while it waits."""
@@ -101,6 +112,20 @@ class CommandRow(Base):
     due_at: Mapped[datetime | None] = mapped_column(default=now, index=True)
     """Null once nothing is left to do or say."""
     received_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class CommentRow(Base):
+    """Kept by number, since a comment may be heard of before its pull."""
+
+    __tablename__ = "comments"
+
+    repository_id: Mapped[int] = mapped_column(ForeignKey("repositories.id"), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[int] = mapped_column(BigInteger, primary_key=True)
+    """GitHub's, which rises with time."""
+    comment: Mapped[Comment | None] = mapped_column(Json(Comment))
+    """Null once deleted. The row stays, so that a late delivery cannot bring it back."""
+    updated_at: Mapped[datetime | None]
 
 
 class _OnPull:

@@ -7,7 +7,8 @@ from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from stackqual.domain.checks import Report
 from stackqual.store.columns import Json, now
-from stackqual.store.tables.core import Base, RepositoryRow
+from stackqual.store.tables.base import Base
+from stackqual.store.tables.pulls import RepositoryRow
 
 
 class ReportRow(Base):
@@ -78,5 +79,5 @@ class ReportedTargetRow(Base):
     repository_id: Mapped[int] = mapped_column(ForeignKey("repositories.id"), primary_key=True)
     branch: Mapped[str] = mapped_column(primary_key=True)
     look: Mapped[str | None]
-    """Null while the reports wait to hear what a move means."""
+    """Its commit and state. Null while the reports wait to hear what a move means."""
     moving_since: Mapped[datetime | None]

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from sqlalchemy.orm import Mapped, mapped_column
 
-from stackqual.store.tables.core import Base
+from stackqual.store.tables.base import Base
 
 
 class PulseRow(Base):
