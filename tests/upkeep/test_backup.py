@@ -1,9 +1,11 @@
 """A restored service is the one that was backed up, whichever database either has."""
 
 import json
+import os
 import shutil
 import stat
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 from sqlalchemy import select
@@ -180,3 +182,56 @@ def test_the_commands(past, project, tmp_path):
     assert (tmp_path / "copy/backup.json").exists()
     shutil.rmtree(project.home / "mirrors")
     assert f"has no mirror of {NAME}" in project.run("backup", tmp_path / "other").stderr
+
+
+@pytest.fixture
+def synced(monkeypatch):
+    """What has been forced to the disk, in order."""
+    paths, real = [], os.fsync
+
+    def fsync(descriptor):
+        paths.append(Path(os.readlink(f"/proc/self/fd/{descriptor}")))
+        real(descriptor)
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    return paths
+
+
+def test_all_of_a_backup_is_on_disk_before_its_seal(past, tmp_path, synced):
+    back_up(past.office.context, folder := tmp_path / "backup")
+    at = synced.index(seal := folder / "backup.json")
+    assert set(synced[:at]) >= {folder, *folder.rglob("*")} - {seal}
+    assert set(synced[at:]) >= {folder, tmp_path}
+
+
+def test_what_restored_rows_name_is_on_disk_before_them(past, tmp_path, synced, monkeypatch):
+    def load(session, rows):
+        named = {*home.glob("mirrors/**/*"), *home.glob("blobs/**/*")}
+        assert {home / "blobs", home / "mirrors", home} | named <= set(synced)
+        raise InterruptedError
+
+    monkeypatch.setattr(restoring, "load", load)
+    with pytest.raises(InterruptedError):
+        restore(Settings(home=(home := tmp_path / "home")), past.backup)
+
+
+def test_a_backup_that_could_not_be_sealed_leaves_its_folder_empty(past, tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        back_up(past.office.context, tmp_path / "backup")
+    assert not any((tmp_path / "backup").iterdir())
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_damaged_blob_is_left_out(past, tmp_path, caplog, shared):
+    store = tmp_path / ("shelf" if shared else "home/blobs")
+    settings = Settings(home=tmp_path / "home", blob_url=str(store) if shared else None)
+    whole = restore(settings, past.backup).blobs
+    with Context(settings) as context:
+        damaged = context.blobs.put(b"whole at first")
+        cut(store, f"{damaged[:2]}/{damaged[2:]}")
+        assert back_up(context, tmp_path / "backup").blobs == whole
+    assert f"Blob {damaged} is damaged" in caplog.text

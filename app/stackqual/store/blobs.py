@@ -15,6 +15,7 @@ from stackqual.domain.errors import MachineFaultError
 
 Writer = Callable[[Path], object]
 DIGEST = re.compile(r"[0-9a-f]{64}")
+_EMPTY = hashlib.sha256().hexdigest()
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +45,8 @@ class BlobStore:
         place = self.place(digest)
         with suppress(FileNotFoundError, PermissionError):
             os.utime(place)
-            return
+            if not _was_emptied(digest, place):
+                return
         place.parent.mkdir(parents=True, exist_ok=True)
         # Under its name only once whole, so that a reader never sees half of it.
         partial = _beside(place)
@@ -57,8 +59,10 @@ class BlobStore:
 
     def find(self, digest: str) -> Path | None:
         """None only if it is not there. A store that cannot be asked raises."""
-        known = DIGEST.fullmatch(digest) and self.place(digest).is_file()
-        return self.place(digest) if known else None
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if DIGEST.fullmatch(digest) and not _was_emptied(digest, place := self.place(digest)):
+                return place
+        return None
 
     def path(self, digest: str) -> Path:
         if path := self.find(digest):
@@ -79,7 +83,7 @@ class BlobStore:
                     yield StoredBlob(digest, status.st_size, _time(status))
 
     def copy_to(self, digest: str, path: Path) -> bool:
-        """False if it is not there."""
+        """False if it is not there. The copy is not checked against the digest."""
         try:
             source = self.place(digest).open("rb")
         except FileNotFoundError:
@@ -121,6 +125,11 @@ class BlobStore:
 def digest_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _was_emptied(digest: str, place: Path) -> bool:
+    """A put does not wait for the disk, so a power cut can leave a name with no content."""
+    return digest != _EMPTY and place.stat().st_size == 0
 
 
 def _beside(place: Path) -> Path:

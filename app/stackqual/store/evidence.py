@@ -47,6 +47,7 @@ def append(session: Session, recipe: str, results: Sequence[Result]) -> None:
     for key, attempt, observation in results:
         while (key, attempt) in taken:
             attempt += 1
+        taken.add((key, attempt))
         content = _OBSERVATION.dump_json(observation, exclude_defaults=True)
         rows.append({"recipe": recipe, "item": key, "attempt": attempt, "observation": content})
     session.execute(insert(row), rows)

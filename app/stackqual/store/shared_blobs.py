@@ -13,7 +13,8 @@ from urllib.parse import unquote
 from stackqual.domain.errors import MachineFaultError, StackqualError
 from stackqual.store.blobs import DIGEST, BlobStore, StoredBlob, Writer, digest_of
 from stackqual.store.bucket import BucketShelf
-from stackqual.store.shelves import FolderShelf, Shelf, flush
+from stackqual.store.disk import flush
+from stackqual.store.shelves import FolderShelf, Shelf
 
 _IN_USE_SECONDS = 60
 """For how long a path holds good. A job, which may take longer, links to the file."""
@@ -66,7 +67,8 @@ class SharedBlobs(BlobStore):
     def cache(self, digest: str, write: Writer) -> Path:
         def verified(to: Path) -> None:
             write(to)
-            self._verify(digest, to)
+            if digest_of(to) != digest:
+                raise MachineFaultError(f"blob {digest} of {self} is damaged: it has other content")
             flush(to)
             self._room -= max(to.stat().st_size, _BLOCK)
 
@@ -89,9 +91,7 @@ class SharedBlobs(BlobStore):
         return self.shelf.listing()
 
     def copy_to(self, digest: str, path: Path) -> bool:
-        if found := self.shelf.copy_to(digest, path):
-            self._verify(digest, path)
-        return found
+        return self.shelf.copy_to(digest, path)
 
     def delete(self, digest: str, unless_put_since: datetime) -> bool:
         if deleted := self.shelf.delete(digest, unless_put_since):
@@ -127,7 +127,3 @@ class SharedBlobs(BlobStore):
     def _download(self, digest: str, to: Path) -> None:
         if not self.shelf.copy_to(digest, to):
             raise _AbsentError
-
-    def _verify(self, digest: str, path: Path) -> None:
-        if digest_of(path) != digest:
-            raise MachineFaultError(f"blob {digest} of {self} is damaged: it has other content")

@@ -11,6 +11,7 @@ from typing import Protocol
 
 from stackqual.domain.errors import MachineFaultError, OutageError
 from stackqual.store.blobs import BlobStore, StoredBlob
+from stackqual.store.disk import flush
 
 
 class Shelf(Protocol):
@@ -38,15 +39,6 @@ def reaching(shelf: Shelf, *errors: type[Exception]) -> Iterator[None]:
             raise MachineFaultError("the disk is full") from error
         cause = (isinstance(error, OSError) and error.strerror) or str(error) or repr(error)
         raise OutageError(f"the blob store {shelf} cannot be reached: {cause}") from error
-
-
-def flush(path: Path) -> None:
-    """Or a power cut could leave an empty file under a digest."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 class FolderShelf:

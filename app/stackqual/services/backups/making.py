@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
@@ -14,7 +13,7 @@ from sqlalchemy.orm import Session
 from stackqual.domain.errors import MachineFaultError, StackqualError
 from stackqual.domain.wording import listed
 from stackqual.git.archive import archive
-from stackqual.services.backups.seal import BLOBS, DATABASE, MIRRORS, Contents, seal
+from stackqual.services.backups.seal import BLOBS, DATABASE, MIRRORS, Contents, discard, seal
 from stackqual.services.context import Context
 from stackqual.services.upkeep_turn import upkeep_turn
 from stackqual.store.blobs import digest_of
@@ -55,8 +54,7 @@ def back_up(
         )
         seal(folder, contents, blobs)
     except BaseException:
-        for part in (DATABASE, MIRRORS, BLOBS):
-            shutil.rmtree(folder / part, ignore_errors=True)
+        discard(folder)
         raise
     return contents
 

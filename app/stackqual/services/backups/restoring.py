@@ -4,7 +4,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from stackqual.domain.errors import StackqualError
@@ -16,7 +16,8 @@ from stackqual.services.context import Context
 from stackqual.services.sweep import clear_up_after
 from stackqual.services.upkeep_turn import upkeep_turn
 from stackqual.settings import Settings
-from stackqual.store import outbox
+from stackqual.store import outbox, pulls
+from stackqual.store.disk import flush, flush_tree
 from stackqual.store.dump import filled_tables, load, upgraded
 from stackqual.store.qualifications import SERVICE, UNSETTLED
 from stackqual.store.tables import LeaseRow, PullRow, QualificationRow
@@ -40,6 +41,7 @@ def restore(settings: Settings, folder: Path) -> Contents:
         try:
             for name in contents.mirrors:
                 unarchive(folder / MIRRORS / name, context.mirror(name))
+            _flush(settings.home / "mirrors", context.blobs.root)
             with (
                 upgraded(folder / DATABASE, contents.schema_revision, settings.home) as rows,
                 context.database.write(patient=True) as session,
@@ -55,6 +57,12 @@ def restore(settings: Settings, folder: Path) -> Contents:
         for process in processes:
             clear_up_after(context, process)
     return contents
+
+
+def _flush(*folders: Path) -> None:
+    for folder in filter(Path.exists, folders):
+        flush_tree(folder)
+        flush(folder.parent)
 
 
 def _check_database(context: Context, session: Session) -> None:
@@ -79,5 +87,4 @@ def _doubt_reports(session: Session) -> None:
         if row.name != outbox.COMMENT:
             row.green, row.remote_id, row.writes = True, None, row.writes + 1
         outbox.rank(row)
-    still_open = update(PullRow).filter_by(state="open")
-    session.execute(still_open.values(unreported=PullRow.unreported + 1))
+    pulls.mark_unreported(session, PullRow.state == "open")

@@ -1,7 +1,8 @@
 """What makes a folder a whole backup: the checksums of its files, and a last file with theirs."""
 
-import os
 import re
+import shutil
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from stackqual.domain.errors import StackqualError
 from stackqual.domain.records import Record
 from stackqual.store import database
 from stackqual.store.blobs import digest_of
+from stackqual.store.disk import flush, flush_tree
 
 DATABASE, MIRRORS, BLOBS = "database", "mirrors", "blobs"
 _SEAL, _SUMS = "backup.json", "SHA256SUMS"
@@ -38,10 +40,21 @@ def seal(folder: Path, contents: Contents, blobs: list[Path]) -> None:
     lines = (f"{sums[path]}  {path.relative_to(folder)}\n" for path in sorted(sums))
     (folder / _SUMS).write_text("".join(lines))
     sealed = _Seal(contents=contents, checksums=digest_of(folder / _SUMS))
-    with (folder / _SEAL).open("w") as file:
-        file.write(sealed.model_dump_json(indent=2) + "\n")
-        file.flush()
-        os.fsync(file.fileno())
+    flush_tree(folder)  # Or a power cut could keep the seal and lose what it vouches for.
+    (folder / _SEAL).write_text(sealed.model_dump_json(indent=2) + "\n")
+    flush(folder / _SEAL)
+    flush(folder)
+    with suppress(PermissionError):  # One may be allowed to add to a folder and not to read it.
+        flush(folder.resolve().parent)
+
+
+def discard(folder: Path) -> None:
+    """Remove what a failed backup wrote, the seal first."""
+    for name in (_SEAL, _SUMS):
+        with suppress(OSError):
+            (folder / name).unlink()
+    for part in (DATABASE, MIRRORS, BLOBS):
+        shutil.rmtree(folder / part, ignore_errors=True)
 
 
 def verified(folder: Path) -> tuple[Contents, list[Path]]:
