@@ -54,7 +54,10 @@ NUMERICAL = GATE.replace('"corpus"\ncorpus', '"numerical"\ncorpus') + 'format = 
             COMMAND + 'run = "y"\nonly = "a"',
             "no only. Leave that out, or use kind corpus, rewriter",
         ),
-        ('[gates.x]\nkind = "external"\nnetwrok = 1', "key. Use kind, paths, required or stage."),
+        (
+            '[gates.x]\nkind = "external"\nnetwrok = 1',
+            "key. Use env, jobs, kind, paths, required, stage, start or worker.",
+        ),
         (REWRITER + 'checks = "elf"\nagain = "x"', "gates.g never runs again"),
         (COMMAND + 'run = "y > {output}"', "gates.x has {output} in run, where it has no value"),
         (COMMAND + 'run = ["y", "--files={changed}"]', "has {changed} inside a word in run"),
