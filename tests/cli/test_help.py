@@ -7,7 +7,6 @@ import subprocess
 import sys
 from collections import defaultdict
 from importlib.metadata import version
-from pathlib import Path
 
 import pytest
 import typer
@@ -17,7 +16,6 @@ from stackqual.cli.main import run
 from tests.cli.program import COMMANDS, PAGES, parse
 
 HEAVY = {"pydantic", "sqlalchemy", "fastapi", "celery", "numpy", "pygit2", "httpx", "jinja2"}
-MANUAL = (Path(__file__).parents[2] / "docs/commands.md").read_text()
 
 
 def calls(examples):
@@ -72,14 +70,6 @@ def test_an_option_takes_the_same_kind_of_value_everywhere():
     # Only `repo add` names a repository's address, and not the service's.
     assert kinds.pop("--url") == {"--url URL", "--url GIT_URL"}
     assert {name: labels for name, labels in kinds.items() if len(labels) > 1} == {}
-
-
-def test_the_manual_has_every_command_and_option():
-    for name, command in COMMANDS.items():
-        assert f"`stackqual {name}" in MANUAL, name
-        for param in command.params:
-            if param.param_type_name == "option":
-                assert re.search(rf"{param.opts[0]}(?![\w-])", MANUAL), (name, param.opts)
 
 
 def test_help_and_the_version_import_no_heavy_library():

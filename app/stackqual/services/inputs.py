@@ -14,8 +14,7 @@ from stackqual.git.mirror import Mirror
 from stackqual.services.approvals import outsiders
 from stackqual.services.context import Context
 from stackqual.services.elsewhere import candidates_elsewhere
-from stackqual.services.policies import policy_of as policy_of
-from stackqual.services.policies import pulls_policy, targets_policy
+from stackqual.services.policies import policy_of, pulls_policy, targets_policy
 from stackqual.services.policies import read_policy as read_policy
 
 ELSEWHERE = ".prerequisites"
