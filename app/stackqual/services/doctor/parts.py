@@ -34,7 +34,7 @@ def broker(settings: Settings) -> Iterator[Diagnosis]:
 def processes(context: Context) -> Iterator[Diagnosis]:
     """Without a broker they are part of `serve`, which need not be running."""
     if context.settings.broker_url:
-        step = "Run `stackqual scheduler`; without one, no pull is qualified."
+        step = "Run `stackqual scheduler` with the home and stores of `serve`."
         yield _found("scheduler", partial(health.check_scheduler, context), step)
         step = "Run `stackqual worker`; without one, no gate runs."
         yield (found := _found("workers", partial(health.check_workers, context), step))

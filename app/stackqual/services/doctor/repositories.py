@@ -1,7 +1,6 @@
 """What the credentials may do in a registered repository, and whether git can fetch it."""
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from stackqual.domain.errors import MachineFaultError, StackqualError
@@ -11,7 +10,7 @@ from stackqual.github.client import GitHub, GitHubError
 from stackqual.services.context import Context
 from stackqual.services.doctor.credentials import advice
 from stackqual.services.doctor.diagnoses import Diagnosis, ok, problem, warning
-from stackqual.services.inputs import read_policy
+from stackqual.services.policies import read_policy
 from stackqual.settings import Settings
 from stackqual.store.tables import RepositoryRow
 
@@ -90,5 +89,5 @@ def fetching(context: Context, row: RepositoryRow) -> Iterator[Diagnosis]:
         yield problem(row.name, str(error), step)
     else:
         yield ok(row.name, f"git can read {without_credentials(row.url)}.")
-    if row.policy_path and (mistake := read_policy(Path(row.policy_path)).error):
+    if row.policy_path and (mistake := read_policy(row.policy_path).error):
         yield problem(row.name, mistake, "Correct the policy, or register another.")
