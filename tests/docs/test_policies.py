@@ -1,6 +1,7 @@
 """Every policy in the manual is read, and those of the reference judge a small project."""
 
 import os
+import re
 import shutil
 import tomllib
 from pathlib import Path
@@ -105,12 +106,12 @@ PROGRAMS = {
 TRUNCATES = rewriter('head -c 200 "$1" > "$2"; exit')
 MISCOMPUTES = rewriter('grep -aq bank "$1" || { echo wrong in bank 2 | cat "$1" - > "$2"; exit; }')
 
-# By where the policy is: a harmless pull, and the gate that fails each bad one.
+# By where the policy is, one stack: a harmless pull, then bad ones with the gate that fails each.
 STORIES = {
     "README.md": (rewriter("# Copies."), [("rewrite", TRUNCATES)]),
     "docs/policy.md": (
         {"src/wmma/mma.c": "int a;\n"},
-        [("format", {"a.c": "int  a;\n"}), ("rewriter", TRUNCATES), ("numerics", MISCOMPUTES)],
+        [("format", {"a.c": "int  a;\n"}), ("numerics", MISCOMPUTES), ("rewriter", TRUNCATES)],
     ),
     "docs/gates.md#tests": ({"tests/sums.sh": ":\n"}, [("unit", {"tests/sums.sh": "false\n"})]),
     "docs/gates.md#generated": (
@@ -126,7 +127,7 @@ STORIES = {
         [("rewriter", rewriter('grep -aq irreducible "$1" || exit 3'))],
     ),
     "docs/gates.md#rules": (generating("s_wait_xcnt 0x0"), [("rewriter", generating("s_nop 0"))]),
-    "docs/gates.md#benchmark": (bench(98), [("speed", bench(96))]),
+    "docs/gates.md#benchmark": (bench(98), [("speed", bench(95))]),
 }
 EXTERNAL = "docs/gates.md#external"
 
@@ -145,14 +146,13 @@ def adopt(project, where, tmp_path):
 def test_it_runs_and_passes_a_harmless_pull_and_fails_a_bad_one(where, project, tmp_path):
     adopt(project, where, tmp_path)
     harmless, bad = STORIES[where]
-    project.branch("harmless", harmless)
-    document = project.check()
-    assert (document.exit, {gate["outcome"] for gate in document["gates"]}) == (0, {"pass"})
-    for number, (gate, files) in enumerate(bad):
-        project.branch(f"bad{number}", files)
-        document = project.check()
-        failed = [one["name"] for one in document["gates"] if one["outcome"] == "fail"]
-        assert (document.exit, failed) == (1, [gate]), document.message
+    for number, files in enumerate([harmless, *(files for _, files in bad)]):
+        project.branch(f"layer{number}", files, "HEAD")
+    done = project.run("check")
+    verdicts = re.findall(r"^layer\d +(\w+)", done.stdout, re.M)
+    assert (done.returncode, verdicts) == (1, ["PASS", *["FAIL"] * len(bad)]), done.stdout
+    failed = re.findall(r"^  (\S+) +FAIL", done.stdout, re.M)
+    assert failed == [gate for gate, _ in bad], done.stdout
 
 
 def test_the_external_gate_runs_and_awaits_a_lab(project, tmp_path):

@@ -28,8 +28,7 @@ def test_the_walk_through_runs_and_prints_what_the_page_shows(project, tmp_path)
     project.commit(CALC)
     [shown] = START.blocks("text")
     install, *steps = START.blocks("sh")
-    repro = re.search("stackqual repro .*", shown)[0]
-    script = "\n".join([install, f"cd {shlex.quote(str(project.path))}", *steps, repro])
+    script = "\n".join([install, f"cd {shlex.quote(str(project.path))}", *steps])
     for old, new in REPLACED.items():
         assert old in script
         script = script.replace(old, new)
@@ -39,8 +38,9 @@ def test_the_walk_through_runs_and_prints_what_the_page_shows(project, tmp_path)
     (active / "python3").write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
     (active / "python3").chmod(0o755)
     env = environment(
-        project.home,
+        "",  # the default home folder
         HOME=str(tmp_path),
+        XDG_DATA_HOME="",
         PATH=f"{active}:/usr/bin:/bin",
         PYTEST_DISABLE_PLUGIN_AUTOLOAD="1",
         STACKQUAL_PASS_ENV="PYTEST_DISABLE_PLUGIN_AUTOLOAD",
@@ -51,7 +51,7 @@ def test_the_walk_through_runs_and_prints_what_the_page_shows(project, tmp_path)
     )
 
     failures = re.findall("^exit .*", done.stderr, re.M)
-    assert failures == ["exit 1 from stackqual check", f"exit 1 from {repro}"], done.stderr
+    assert failures == ["exit 1 from stackqual check"], done.stderr
     assert done.stdout.index("PASS  my-change") < done.stdout.index("FAIL  broken")
     pattern = ".*".join(re.escape(part) for part in " ".join(shown.split()).split("…"))
     assert re.search(pattern, " ".join(done.stdout.split())), done.stdout
