@@ -81,6 +81,7 @@ def test_items_are_compared_candidate_against_candidate(service):
     assert compared(service, "v1", service.ids[2], gate="unit")["differences"]["items"] == items[3:]
     page = service.http.get(f"/{NAME}/references/v1?qualification={service.ids[2]}").text
     assert "never qualifies another head" in page
+    assert "4 of 8 items differ, in corpus and unit." in page
     assert not any(raw in page for raw in ("<b>", "<i>", "\x1b", "\0"))
 
 

@@ -69,6 +69,7 @@ def _environment() -> Environment:
         short_name=text.short_name,
         size=text.size,
         with_code=text.with_code,
+        without_tree_folders=text.without_tree_folders,
         words=text.words,
     )
     return environment

@@ -36,6 +36,11 @@ def short_name(pull: str, repo: str) -> str:
     return key.removeprefix("@") if owner.lower() == repo.lower() else pull
 
 
+def without_tree_folders(command: str) -> str:
+    """A work tree's path is padded to a fixed length, and would fill the whole line."""
+    return re.sub(r"(?<!\S)/\S*?_{8,}(?:/tree\b)?", "…", command)
+
+
 def with_code(text: str) -> Markup:
     """Sets what stackqual's own advice puts between backticks as code."""
     pieces = re.split(r"`([^`]+)`", text)

@@ -15,6 +15,7 @@ class Visitor:
     csrf: str | None = None
     sign_in: str | None = None
     """Where to, for one who can and has not."""
+    is_anonymous: bool = False
 
 
 def visitor(request: Request) -> Visitor:
@@ -25,10 +26,9 @@ def visitor(request: Request) -> Visitor:
         return Visitor(caller.actor, cookies.csrf_token(cookies.read(request, cookies.SESSION)))
     settings, path = request.app.state.context.settings, request.scope["path"]
     if not has_sign_in(settings):
-        return Visitor()
+        return Visitor(is_anonymous=True)
     here = quote(path) + (f"?{request.query_params}" if request.query_params else "")
     back = here if request.method == "GET" and not path.startswith("/-/") else "/"
     # The callback goes to the public address, so the cookie must be set there too.
-    return Visitor(
-        sign_in=f"{settings.public_url.rstrip('/')}/-/sign-in?{urlencode({'next': back})}"
-    )
+    address = f"{settings.public_url.rstrip('/')}/-/sign-in?{urlencode({'next': back})}"
+    return Visitor(sign_in=address, is_anonymous=True)
