@@ -15,7 +15,6 @@ from stackqual.services.approvals import outsiders
 from stackqual.services.context import Context
 from stackqual.services.elsewhere import candidates_elsewhere
 from stackqual.services.policies import policy_of, pulls_policy, targets_policy
-from stackqual.services.policies import read_policy as read_policy
 
 ELSEWHERE = ".prerequisites"
 
