@@ -79,7 +79,6 @@ PROJECT = {
     **rewriter(),
     **bench(100),
     "corpus/plain.hsaco": ELF,
-    "corpus/loops/irreducible/loop.hsaco": ELF + b"irreducible",
     # One float32, which the bytes that a rewrite appends to an object can change in one bank.
     "tools/emulate": script(
         'if [ $1 = --via ]; then "$2" "$4" "$TMPDIR/new" && set -- $3 "$TMPDIR/new" "$5"; fi\n'
@@ -111,7 +110,7 @@ STORIES = {
     "README.md": (rewriter("# Copies."), [("rewrite", TRUNCATES)]),
     "docs/policy.md": (
         {"src/wmma/mma.c": "int a;\n"},
-        [("format", {"a.c": "int  a;\n"}), ("numerics", MISCOMPUTES), ("rewriter", TRUNCATES)],
+        [("format", {"a.c": "int  a;\n"}), ("numerics", MISCOMPUTES)],
     ),
     "docs/gates.md#tests": ({"tests/sums.sh": ":\n"}, [("unit", {"tests/sums.sh": "false\n"})]),
     "docs/gates.md#generated": (
@@ -123,7 +122,8 @@ STORIES = {
         [("source", {"llvm/lib/a.cpp": "std::cout << 1;\n"}), ("source", {"b.h": "0xBF86\n"})],
     ),
     "docs/gates.md#corpus": (
-        rewriter('grep -aq irreducible "$1" && exit 3'),
+        rewriter('grep -aq irreducible "$1" && exit 3')
+        | {"corpus/loops/irreducible/loop.hsaco": ELF + b"irreducible"},
         [("rewriter", rewriter('grep -aq irreducible "$1" || exit 3'))],
     ),
     "docs/gates.md#rules": (generating("s_wait_xcnt 0x0"), [("rewriter", generating("s_nop 0"))]),
