@@ -1,4 +1,8 @@
+import hashlib
+
 import pytest
+
+from stackqual.store.blobs import BlobStore
 
 POLICY = """
 [corpora.items]
@@ -78,3 +82,22 @@ def test_a_tolerance_scaled_by_the_references_magnitudes(project):
     assert project.check().counts("numerics") == {"changed": 6}
     project.branch("beyond", {"kernel": script("echo 1.5 3 $1")})
     assert project.check().counts("numerics") == {"regressed": 6}
+
+
+@pytest.mark.parametrize(
+    ("build", "stored"),
+    [("", b"1.5 2.5 0\n"), ('[builds.default]\nrun = "true"\nartifacts = ["table"]', b"1.5 2.5 0")],
+    ids=["reference", "artifact"],
+)
+def test_a_stored_file_that_was_cut_short_judges_nothing(project, build, stored):
+    policy = POLICY.replace("[0, 1]", "[0]")
+    policy = policy.replace('["{tree}/kernel", "{bank}", "{input}"]', '"cat table # {input}"')
+    project.start(policy + build, table="1.5 2.5 0", model=RIGHT)
+    project.branch("work", {"README": "words"})
+    assert project.check()["verdict"] == "pass"
+    blob = BlobStore(project.home / "blobs").place(hashlib.sha256(stored).hexdigest())
+    blob.chmod(0o644)
+    blob.write_bytes(stored[:7])
+    project.branch("more", {"corpus/new.txt": "new"})
+    damaged = project.check()
+    assert (damaged.codes, "is damaged" in damaged.message) == (["infrastructure"], True)

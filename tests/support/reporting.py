@@ -7,7 +7,7 @@ from stackqual.domain.checks import MERGE_ORDER, QUALIFICATION
 from stackqual.domain.facts import Rerun
 from stackqual.domain.reasons import Reason
 from stackqual.domain.reports import Judgement
-from stackqual.services.documents import find_pull
+from stackqual.services.lookup import find_pull
 from stackqual.services.refresh import refresh
 from stackqual.services.reporting import attempts, outbox, standing, targets
 from stackqual.services.reruns import request_rerun

@@ -14,7 +14,7 @@ from stackqual.domain.globs import path_matcher
 from stackqual.domain.observations import Observation, Status
 from stackqual.domain.records import Record, digest
 from stackqual.domain.wording import listed
-from stackqual.gates.files import portable_digest, search
+from stackqual.gates.files import intact, portable_digest, search
 from stackqual_workers import folders
 
 LONGEST_HOME = 100
@@ -80,7 +80,7 @@ def lay_out(artifacts: Artifacts, parent: Path, blobs: Blobs) -> Path:
         if entry.link is not None:
             file.symlink_to(entry.link.replace(manifest.origin, str(root)))
         elif entry.blob:
-            shutil.copyfile(blobs.path(entry.blob), file)
+            shutil.copyfile(intact(blobs, entry.blob), file)
             repoint(file, origin, os.fsencode(root))
             file.chmod(0o755 if entry.executable else 0o644)
     return root

@@ -9,6 +9,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from stackqual.domain.blobs import Blobs
+from stackqual.domain.errors import MachineFaultError
+
 _CHUNK = 1 << 16
 
 
@@ -28,6 +31,14 @@ def copy_with_digest(source: Path | bytes, target: Path) -> str:
             digest.update(chunk)
             written.write(chunk)
     return digest.hexdigest()
+
+
+def intact(blobs: Blobs, digest: str) -> Path:
+    """A blob that both sides rest on. Cut short by a power cut, it would spoil them alike."""
+    with (path := blobs.path(digest)).open("rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest() != digest:
+            raise MachineFaultError(f"the stored file {path} is damaged")
+    return path
 
 
 def same_bytes(one: Path, other: Path) -> bool:

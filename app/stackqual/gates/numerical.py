@@ -19,7 +19,7 @@ from stackqual.domain.reports import GateReport
 from stackqual.domain.trial import Result, Trial
 from stackqual.gates.bench import Bench
 from stackqual.gates.checks.number_errors import errors_of
-from stackqual.gates.files import regular_size
+from stackqual.gates.files import intact, regular_size
 from stackqual.gates.items import OTHER_OUTPUT, ItemGate, Tasks
 from stackqual.gates.kind import About
 
@@ -117,7 +117,7 @@ class NumericalGate(ItemGate):
         observation = bench.produce(self.run, output, self.fail_on, self.refused, input=source)
         if not observation.ok:
             return observation
-        kept = {name: bench.blobs.path(blob) for name, blob in task.blobs.items()}
+        kept = {name: intact(bench.blobs, blob) for name, blob in task.blobs.items()}
         difference = self._compare(output, kept["reference"], kept.get("magnitude"))
         if difference.ok:
             return bench.kept(observation, output)

@@ -19,7 +19,6 @@ from stackqual.domain.pulls import split_name
 from stackqual.domain.reasons import Code, Reason
 from stackqual.domain.reports import State
 from stackqual.services.chains import OPEN, PATIENCE, UNJUDGED, LayerRow, layer_columns, standings
-from stackqual.services.lookup import find_pull as find_pull
 from stackqual.services.policies import policy_of
 from stackqual.services.withholding import is_withheld
 from stackqual.store import decisions, groups, qualifications, repositories
