@@ -17,8 +17,8 @@ from stackqual.domain.pulls import Pull
 from stackqual.domain.stack import Layer
 from stackqual.git.compose import compose
 from stackqual.git.mirror import Mirror
-from stackqual.services.listed_pulls import ListedPulls
-from stackqual.services.resolve import resolve_stack
+from stackqual.services.stacks.listed_pulls import ListedPulls
+from stackqual.services.stacks.resolve import resolve_stack
 
 
 class Bench:

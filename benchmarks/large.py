@@ -17,8 +17,8 @@ from stackqual.domain.reasons import Code, Reason
 from stackqual.domain.reports import Cost, Counts, GateReport, ItemCost, ItemReport, Judgement
 from stackqual.domain.stack import Change, Composed, Layer, Prerequisite, Stack
 from stackqual.services.context import Context
-from stackqual.services.intake import Delivery, receive
-from stackqual.services.refresh import refresh
+from stackqual.services.events.intake import Delivery, receive
+from stackqual.services.judging.refresh import refresh
 from stackqual.services.registration import register
 from stackqual.store import pulls, qualifications, repositories
 from stackqual.store.tables import QualificationRow

@@ -16,8 +16,8 @@ from measure import cpu_of, git, print_table
 from sqlalchemy import event, func, select
 
 from stackqual.services.context import Context
-from stackqual.services.intake import Delivery, receive
-from stackqual.services.refresh import due, refresh
+from stackqual.services.events.intake import Delivery, receive
+from stackqual.services.judging.refresh import due, refresh
 from stackqual.services.registration import register
 from stackqual.settings import Settings
 from stackqual.store.tables import PullRow, QualificationRow

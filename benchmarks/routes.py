@@ -30,9 +30,9 @@ from sqlalchemy import func, select
 
 from stackqual.domain.roles import Role
 from stackqual.github.payloads import signature
-from stackqual.services import backlog
 from stackqual.services.context import Context
-from stackqual.services.tokens import create_token
+from stackqual.services.events import backlog
+from stackqual.services.security.tokens import create_token
 from stackqual.settings import Settings
 from stackqual.store.tables import DeliveryRow
 from stackqual.store.tables.intake import BacklogRow

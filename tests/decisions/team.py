@@ -1,12 +1,12 @@
 """A service in this process whose gates really run, and the people who review on it."""
 
 from stackqual.domain.checks import MERGE_ORDER
-from stackqual.services import merge_groups
-from stackqual.services.advance import advance_dirty
-from stackqual.services.documents import pull_document
-from stackqual.services.leases import trees_in_use
-from stackqual.services.refresh import refresh
+from stackqual.services.fleet.leases import trees_in_use
+from stackqual.services.judging.advance import advance_dirty
+from stackqual.services.judging.documents import pull_document
+from stackqual.services.judging.refresh import refresh
 from stackqual.services.reporting.standing import standing_of
+from stackqual.services.stacks import merge_groups
 from stackqual.store import repositories
 from stackqual_workers.job_loop import JobLoop
 from stackqual_workers.machine import Machine

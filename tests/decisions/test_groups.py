@@ -1,6 +1,6 @@
 """A merge group is green only if nothing stands against any pull that it would land."""
 
-from stackqual.services import merge_groups
+from stackqual.services.stacks import merge_groups
 from stackqual.store import repositories
 from tests.decisions.team import EXPECTED, POLICY, REFUSES
 from tests.support.project import NAME

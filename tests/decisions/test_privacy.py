@@ -6,12 +6,12 @@ import pytest
 
 from stackqual.domain.errors import NotFoundError
 from stackqual.domain.roles import ANONYMOUS, OPERATOR
-from stackqual.services.access import Access
-from stackqual.services.advance import advance_dirty
-from stackqual.services.awaited import Awaited, if_decided
-from stackqual.services.references import mark_snapshot
-from stackqual.services.refresh import refresh
+from stackqual.services.judging.advance import advance_dirty
+from stackqual.services.judging.awaited import Awaited, if_decided
+from stackqual.services.judging.refresh import refresh
 from stackqual.services.registration import register
+from stackqual.services.reviews.references import mark_snapshot
+from stackqual.services.security.access import Access
 from tests.support.desk import Desk
 from tests.support.project import NAME
 

@@ -1,6 +1,6 @@
 """GitHub's reviews as approvals, and what the merge-order check says of them."""
 
-from stackqual.services import reconcile
+from stackqual.services.events import reconcile
 from tests.support.project import CORPUS_GATE
 from tests.support.reporting import GREEN, office_for
 

@@ -3,10 +3,10 @@
 import hashlib
 
 from stackqual.domain.roles import Role
-from stackqual.services import advance
-from stackqual.services.refresh import refresh
+from stackqual.services.judging import advance
+from stackqual.services.judging.refresh import refresh
 from stackqual.services.registration import register
-from stackqual.services.tokens import create_token
+from stackqual.services.security.tokens import create_token
 from tests.decisions.team import EXPECTED, POLICY, REFUSES
 from tests.support.project import ITEMS, NAME
 from tests.web.site import PULLS

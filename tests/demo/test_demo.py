@@ -11,9 +11,9 @@ from pathlib import Path
 from sqlalchemy import func, select
 
 from stackqual.domain.reports import Outcome
-from stackqual.services import findings as steps
 from stackqual.services.context import Context
-from stackqual.services.progress import pulls_progress
+from stackqual.services.judging.progress import pulls_progress
+from stackqual.services.reviews import findings as steps
 from stackqual.services.views import findings as finding_views
 from stackqual.services.views import references
 from stackqual.services.views.paging import Window

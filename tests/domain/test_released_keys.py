@@ -11,8 +11,8 @@ from sqlalchemy import select
 from stackqual.domain.core import plan
 from stackqual.gates.policy_file import parse_policy
 from stackqual.gates.registry import KINDS
-from stackqual.services.advance import facts_of
 from stackqual.services.context import Context
+from stackqual.services.judging.advance import facts_of
 from stackqual.store.tables import QualificationRow
 from tests.released.test_service import released, settings  # noqa: F401
 

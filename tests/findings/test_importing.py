@@ -1,9 +1,9 @@
 import pytest
 
-from stackqual.services import vetting
 from stackqual.services.context import Context
-from stackqual.services.findings import reopen, resolve
 from stackqual.services.registration import register
+from stackqual.services.reviews import vetting
+from stackqual.services.reviews.findings import reopen, resolve
 from stackqual.services.views import findings as views
 from stackqual.services.views.paging import Window
 from stackqual.store import findings

@@ -9,8 +9,8 @@ from stackqual.domain.errors import StackqualError
 from stackqual.domain.observations import Observation, Status
 from stackqual.services.backups.making import back_up
 from stackqual.services.context import Context
-from stackqual.services.deployment import check_no_fleet, check_service, check_worker
-from stackqual.services.joining import check_stores, stores_of
+from stackqual.services.fleet.deployment import check_no_fleet, check_service, check_worker
+from stackqual.services.fleet.joining import check_stores, stores_of
 from stackqual.services.registration import register
 from stackqual.services.retention import collect
 from stackqual.settings import Settings

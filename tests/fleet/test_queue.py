@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from stackqual.domain.placement import Needs, Offer, Post, lack, needs_of
 from stackqual.domain.stack import Outsider
-from stackqual.services import leases
+from stackqual.services.fleet import leases
 from stackqual.store.database import DatabaseFaultError
 from stackqual.store.tables import JobRow, LeaseRow, ObservationRow, QualificationRow
 from stackqual.store.tables.workers import DeclineRow

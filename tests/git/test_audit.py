@@ -1,7 +1,7 @@
 """Branches that hold more, or less, than they declare."""
 
 from stackqual.git.clone import Clone
-from stackqual.services.resolve import resolve_stack
+from stackqual.services.stacks.resolve import resolve_stack
 from tests.support.pulls import REPO, MemoryPulls, codes, make_pull, name
 
 

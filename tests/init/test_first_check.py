@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from stackqual.domain.errors import StackqualError
-from stackqual.services.check import chain_inputs
 from stackqual.services.context import Context
-from stackqual.services.local import LocalStacks
+from stackqual.services.local_commands.check import chain_inputs
+from stackqual.services.local_commands.local import LocalStacks
 from stackqual.settings import Settings
 
 POLICY = '[gates.fine]\nkind = "command"\nrun = "test ! -e broken"\n'

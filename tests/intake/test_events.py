@@ -8,7 +8,7 @@ import pytest
 
 from stackqual.github.payloads import json_of
 from stackqual.services.context import Context
-from stackqual.services.intake import Delivery, receive
+from stackqual.services.events.intake import Delivery, receive
 from stackqual.services.registration import register
 from stackqual.settings import Settings
 from stackqual.store import repositories, reviews

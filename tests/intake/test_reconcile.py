@@ -3,9 +3,9 @@ from datetime import timedelta
 
 import pytest
 
-from stackqual.services import reconcile
 from stackqual.services.context import Context
-from stackqual.services.refresh import refresh
+from stackqual.services.events import reconcile
+from stackqual.services.judging.refresh import refresh
 from stackqual.services.registration import register
 from stackqual.store import repositories
 from stackqual.store.columns import now
@@ -27,7 +27,7 @@ def is_due(bot):
 
 
 def test_an_import_brings_what_open_pulls_rest_on(bot, github, monkeypatch):
-    monkeypatch.setattr("stackqual.services.polling.RECENTLY_CLOSED", 0)
+    monkeypatch.setattr("stackqual.services.events.polling.RECENTLY_CLOSED", 0)
     for number in (1, 2, 3):
         github.open(number, {f"f{number}": "x"})
     github.open(4, {"d": "4"}, base="pr2")

@@ -1,7 +1,7 @@
 import pytest
 
-from stackqual.services import backlog
-from stackqual.services.intake import Delivery
+from stackqual.services.events import backlog
+from stackqual.services.events.intake import Delivery
 from stackqual.services.reporting import outbox
 
 

@@ -4,11 +4,11 @@ import pytest
 from sqlalchemy import select
 
 from stackqual.domain.facts import Rerun
-from stackqual.services.advance import advance_dirty
-from stackqual.services.approvals import approve
-from stackqual.services.refresh import due
+from stackqual.services.judging.advance import advance_dirty
+from stackqual.services.judging.refresh import due
+from stackqual.services.judging.reruns import request_rerun
 from stackqual.services.registration import register
-from stackqual.services.reruns import request_rerun
+from stackqual.services.security.approvals import approve
 from stackqual.store.qualifications import SERVICE
 from stackqual.store.tables import QualificationRow, TargetRow
 from tests.support.listening import Listener

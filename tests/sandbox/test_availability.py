@@ -9,7 +9,7 @@ import pytest
 from stackqual.domain.errors import StackqualError
 from stackqual.domain.fields import Limits
 from stackqual.gates.runs import Launch
-from stackqual.services.approvals import approve
+from stackqual.services.security.approvals import approve
 from stackqual.settings import Settings
 from stackqual_workers import folders
 from stackqual_workers.runner_process import RunnerProcess

@@ -72,6 +72,7 @@ def test_a_stack_lands_from_the_bottom_through_the_queue(project):
         shows(github, mended, "success", order=True)
         assert not ever_green(github, child, ORDER)
 
+        wait_for(lambda: github.comments_on(1, github.login))  # A merged pull gets no first one.
         github.squash_merge(1)
         github.deliver(service.url)
         shows(github, child, "success", order=True)

@@ -4,9 +4,9 @@ import pytest
 
 from stackqual.domain.errors import StackqualError
 from stackqual.domain.jobs import ScoutRecipe
-from stackqual.services.advance import advance_dirty
-from stackqual.services.approvals import approve
-from stackqual.services.scout import scout, stored_field
+from stackqual.services.judging.advance import advance_dirty
+from stackqual.services.security.approvals import approve
+from stackqual.services.stacks.scout import scout, stored_field
 from stackqual.store import jobs
 from stackqual.store.qualifications import SERVICE
 from stackqual.store.tables import QualificationRow

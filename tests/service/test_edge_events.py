@@ -6,8 +6,8 @@ from itertools import permutations
 import pytest
 
 from stackqual.github.pull_list import read_pull_list
-from stackqual.services.listed_pulls import ListedPulls
-from stackqual.services.refresh import refresh
+from stackqual.services.judging.refresh import refresh
+from stackqual.services.stacks.listed_pulls import ListedPulls
 from stackqual.settings import Settings
 from tests.support.project import NAME
 from tests.support.pulls import codes, make_pull, name

@@ -1,6 +1,6 @@
 import pytest
 
-from stackqual.services.refresh import refresh
+from stackqual.services.judging.refresh import refresh
 from stackqual.services.registration import register
 from stackqual.store import repositories
 from stackqual.store.tables import QualificationRow

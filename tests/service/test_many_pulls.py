@@ -5,7 +5,8 @@ from collections import Counter
 import pytest
 from sqlalchemy import event, insert
 
-from stackqual.services import refresh, stored_stacks
+from stackqual.services.judging import refresh
+from stackqual.services.stacks import stored_stacks
 from stackqual.store import pulls, repositories
 from stackqual.store.tables import LinkRow
 from tests.support.project import NAME

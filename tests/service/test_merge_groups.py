@@ -1,6 +1,6 @@
-from stackqual.services import merge_groups
-from stackqual.services.documents import pull_document
-from stackqual.services.refresh import refresh
+from stackqual.services.judging.documents import pull_document
+from stackqual.services.judging.refresh import refresh
+from stackqual.services.stacks import merge_groups
 from stackqual.store import repositories
 from tests.support.project import NAME
 

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from stackqual.services.refresh import refresh
+from stackqual.services.judging.refresh import refresh
 from stackqual.services.registration import register
-from stackqual.services.restack import restack_served
-from stackqual.services.scout import stored_field
+from stackqual.services.stacks.restack import restack_served
+from stackqual.services.stacks.scout import stored_field
 from stackqual.store.tables import QualificationRow
 from tests.support.project import CORPUS_GATE, NAME, Project
 

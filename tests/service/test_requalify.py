@@ -6,7 +6,7 @@ from stackqual.domain.globs import path_matcher
 from stackqual.domain.overlap import footing
 from stackqual.domain.reports import Judgement
 from stackqual.gates.policy_file import parse_policy
-from stackqual.services import refresh
+from stackqual.services.judging import refresh
 from stackqual.store import qualifications
 from stackqual.store.tables import QualificationRow
 from tests.support.desk import Desk

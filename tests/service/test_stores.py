@@ -7,10 +7,10 @@ import pytest
 from sqlalchemy import select
 
 from stackqual.domain.errors import MachineFaultError
-from stackqual.services import pulses
-from stackqual.services.advance import advance
 from stackqual.services.context import Context
-from stackqual.services.health import check_scheduler
+from stackqual.services.fleet import pulses
+from stackqual.services.fleet.health import check_scheduler
+from stackqual.services.judging.advance import advance
 from stackqual.settings import Settings
 from stackqual.store.tables import QualificationRow
 

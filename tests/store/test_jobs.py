@@ -12,12 +12,12 @@ from stackqual.domain.jobs import Goal, Job, SurveyRecipe, Task
 from stackqual.domain.ledger import Want
 from stackqual.domain.observations import Observation, Status
 from stackqual.domain.placement import Post
-from stackqual.services import advance as advancing
-from stackqual.services import leases
-from stackqual.services.advance import advance, advance_dirty, supersede
-from stackqual.services.sweep import sweep
+from stackqual.services.fleet import leases
+from stackqual.services.fleet.sweep import sweep
+from stackqual.services.fleet.workers import set_draining
+from stackqual.services.judging import advance as advancing
+from stackqual.services.judging.advance import advance, advance_dirty, supersede
 from stackqual.services.views import queue
-from stackqual.services.workers import set_draining
 from stackqual.store import jobs, qualifications
 from stackqual.store.columns import now
 from stackqual.store.leases import LONGEST_OUTAGE, MOST_LOSSES, Setback

@@ -3,8 +3,8 @@
 import json
 
 from stackqual.services.context import Context
-from stackqual.services.intake import Delivery, receive
-from stackqual.services.refresh import refresh
+from stackqual.services.events.intake import Delivery, receive
+from stackqual.services.judging.refresh import refresh
 from stackqual.services.registration import register
 from stackqual.services.views.qualifications import of_pull
 from stackqual.settings import Settings

@@ -2,8 +2,8 @@
 
 from sqlalchemy import select, update
 
-from stackqual.services import commands, reconcile
-from stackqual.services.refresh import refresh
+from stackqual.services.events import commands, reconcile
+from stackqual.services.judging.refresh import refresh
 from stackqual.store import pulls, qualifications, repositories
 from stackqual.store.columns import now
 from stackqual.store.tables.intake import CommandRow, PollRow

@@ -2,7 +2,7 @@
 
 from stackqual.domain.pulls import Pull
 from stackqual.git.mirror import Mirror
-from stackqual.services.resolve import resolve_stack
+from stackqual.services.stacks.resolve import resolve_stack
 from tests.support.repos import Repo
 
 REPO = "acme/widgets"

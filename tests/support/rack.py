@@ -11,10 +11,10 @@ from pydantic import SecretStr
 from sqlalchemy import select, update
 
 from stackqual.domain.placement import Post
-from stackqual.services.advance import advance_dirty
-from stackqual.services.refresh import refresh
-from stackqual.services.sweep import clear_up_after, sweep
-from stackqual.services.workers import Identity, report
+from stackqual.services.fleet.sweep import clear_up_after, sweep
+from stackqual.services.fleet.workers import Identity, report
+from stackqual.services.judging.advance import advance_dirty
+from stackqual.services.judging.refresh import refresh
 from stackqual.store.columns import now
 from stackqual.store.tables import JobRow, LeaseRow
 from stackqual_workers.job_loop import JobLoop

@@ -7,10 +7,10 @@ from stackqual.domain.checks import MERGE_ORDER, QUALIFICATION
 from stackqual.domain.facts import Rerun
 from stackqual.domain.reasons import Reason
 from stackqual.domain.reports import Judgement
+from stackqual.services.judging.refresh import refresh
+from stackqual.services.judging.reruns import request_rerun
 from stackqual.services.lookup import find_pull
-from stackqual.services.refresh import refresh
 from stackqual.services.reporting import attempts, outbox, standing, targets
-from stackqual.services.reruns import request_rerun
 from stackqual.store import outbox as stored
 from stackqual.store import qualifications
 from stackqual.store.columns import now

@@ -7,7 +7,7 @@ from stackqual.domain.roles import Role
 from stackqual.services.backups.making import back_up
 from stackqual.services.backups.restoring import restore
 from stackqual.services.context import Context
-from stackqual.services.tokens import create_token
+from stackqual.services.security.tokens import create_token
 from stackqual.settings import Settings
 from tests.support.project import Project
 from tests.upkeep.history import POLICY, Office, age_blobs, live_through

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from sqlalchemy import select
 
 from stackqual.domain.core import walk
-from stackqual.services import decisions, findings
-from stackqual.services.advance import facts_of
-from stackqual.services.decisions import WaiverRequest
-from stackqual.services.references import freeze
+from stackqual.services.judging.advance import facts_of
+from stackqual.services.reviews import decisions, findings
+from stackqual.services.reviews.decisions import WaiverRequest
+from stackqual.services.reviews.references import freeze
 from stackqual.store.tables import QualificationRow
 from stackqual_workers.embedded import embedded_workers
 from tests.support.desk import Desk

@@ -20,7 +20,7 @@ from stackqual.services.backups import making, restoring
 from stackqual.services.backups.making import back_up
 from stackqual.services.backups.restoring import restore
 from stackqual.services.context import Context
-from stackqual.services.tokens import create_token
+from stackqual.services.security.tokens import create_token
 from stackqual.settings import Settings
 from stackqual.store import outbox
 from stackqual.store.tables import Base

@@ -5,9 +5,9 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import text, update
 
-from stackqual.services import pulses
 from stackqual.services.context import Context
 from stackqual.services.doctor import examine
+from stackqual.services.fleet import pulses
 from stackqual.settings import Settings
 from stackqual.store.columns import now
 from stackqual.store.tables.upkeep import PulseRow

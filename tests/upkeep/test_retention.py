@@ -6,13 +6,14 @@ from datetime import timedelta
 from sqlalchemy import select, update
 
 from stackqual.domain.reports import State
-from stackqual.services import retention, sessions
-from stackqual.services.advance import advance_dirty
+from stackqual.services import retention
 from stackqual.services.context import Context
-from stackqual.services.references import freeze
-from stackqual.services.refresh import refresh
+from stackqual.services.fleet.sweep import resume_service
+from stackqual.services.judging.advance import advance_dirty
+from stackqual.services.judging.refresh import refresh
 from stackqual.services.retention import Collected, collect, observations, retain
-from stackqual.services.sweep import resume_service
+from stackqual.services.reviews.references import freeze
+from stackqual.services.security import sessions
 from stackqual.services.views import findings
 from stackqual.settings import Settings
 from stackqual.store import evidence, qualifications

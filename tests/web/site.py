@@ -16,8 +16,8 @@ from stackqual.domain.reasons import Reason
 from stackqual.domain.reports import Counts, GateReport, ItemReport, Judgement
 from stackqual.domain.roles import Role
 from stackqual.domain.stack import Composed, Prerequisite, Stack
-from stackqual.services import sessions
-from stackqual.services.tokens import create_token
+from stackqual.services.security import sessions
+from stackqual.services.security.tokens import create_token
 from stackqual.store import pulls, qualifications, repositories
 from stackqual.store.tables import RepositoryRow
 from stackqual.web.cookies import SESSION, csrf_token

@@ -5,8 +5,9 @@ from datetime import timedelta
 import pytest
 
 from stackqual.domain.reports import BuildReport
-from stackqual.services import edits, permissions
-from stackqual.services.sessions import operator_link
+from stackqual.services.security import permissions
+from stackqual.services.security.sessions import operator_link
+from stackqual.services.stacks import edits
 from stackqual.services.views import audit
 from stackqual.services.views.paging import Window
 from stackqual.store.columns import now

@@ -8,11 +8,11 @@ import pytest
 from sqlalchemy import select, text
 
 from stackqual.domain.facts import Rerun
-from stackqual.services import backlog, recording
 from stackqual.services.context import Context, TaskName
-from stackqual.services.intake import Delivery
-from stackqual.services.refresh import refresh
-from stackqual.services.reruns import request_rerun
+from stackqual.services.events import backlog, recording
+from stackqual.services.events.intake import Delivery
+from stackqual.services.judging.refresh import refresh
+from stackqual.services.judging.reruns import request_rerun
 from stackqual.store.database import DatabaseFaultError
 from stackqual.store.tables import DeliveryRow
 from stackqual.web import catching_up

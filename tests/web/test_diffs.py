@@ -7,7 +7,7 @@ import re
 import pytest
 
 from stackqual.git.program import git
-from stackqual.services.refresh import refresh
+from stackqual.services.judging.refresh import refresh
 from stackqual.web.dashboard import highlighting
 from tests.support.desk import Desk
 from tests.web.site import PULLS, REPO, Site

@@ -10,11 +10,11 @@ from sqlalchemy import select
 from stackqual.domain.errors import PolicyError, StackqualError
 from stackqual.domain.roles import Role
 from stackqual.gates.policy_file import parse_policy
-from stackqual.services import merge_groups
-from stackqual.services.advance import advance_dirty
-from stackqual.services.attestations import MOST_RESULTS
-from stackqual.services.refresh import refresh
-from stackqual.services.tokens import create_token
+from stackqual.services.judging.advance import advance_dirty
+from stackqual.services.judging.refresh import refresh
+from stackqual.services.reviews.attestations import MOST_RESULTS
+from stackqual.services.security.tokens import create_token
+from stackqual.services.stacks import merge_groups
 from stackqual.store import repositories
 from stackqual.store.tables import QualificationRow
 from tests.support.desk import Desk

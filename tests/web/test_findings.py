@@ -1,6 +1,6 @@
 import pytest
 
-from stackqual.services.advance import advance
+from stackqual.services.judging.advance import advance
 from stackqual.services.registration import register
 from stackqual.services.views import findings as views
 from stackqual.store import findings

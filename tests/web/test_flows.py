@@ -5,8 +5,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from stackqual.services import sessions
 from stackqual.services.context import Context
+from stackqual.services.security import sessions
 from stackqual.settings import Settings
 from stackqual.web.cookies import SESSION
 from tests.support.project import CORPUS_GATE, NAME, Project, tool, wait_for

@@ -13,8 +13,8 @@ import pytest
 
 from stackqual.domain.roles import Role
 from stackqual.services.context import Context
-from stackqual.services.refresh import refresh
-from stackqual.services.tokens import create_token
+from stackqual.services.judging.refresh import refresh
+from stackqual.services.security.tokens import create_token
 from stackqual.settings import Settings
 from stackqual.web.api import repositories
 from tests.support.project import NAME

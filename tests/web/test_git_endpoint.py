@@ -12,7 +12,7 @@ import pytest
 from stackqual.domain.fetching import fetch_command
 from stackqual.git.mirror import Mirror
 from stackqual.git.serving import packet
-from stackqual.services.refresh import refresh
+from stackqual.services.judging.refresh import refresh
 from stackqual.store import repositories
 from tests.support.desk import Desk
 from tests.support.project import wait_for

@@ -6,8 +6,8 @@ import pytest
 from sqlalchemy import event
 
 from stackqual.domain.reports import Judgement
-from stackqual.services.awaited import Awaited, present
-from stackqual.services.status import in_one_read
+from stackqual.services.judging.awaited import Awaited, present
+from stackqual.services.judging.status import in_one_read
 from stackqual.store import pulls, qualifications, repositories
 from stackqual.store.tables import PullRow, TargetRow
 from stackqual.store.tables.decisions import DecisionRow

@@ -7,10 +7,10 @@ from fastapi.routing import iter_route_contexts
 from sqlalchemy import update
 
 from stackqual.domain.roles import Role
-from stackqual.services.findings import raise_finding
-from stackqual.services.references import freeze
 from stackqual.services.registration import register
-from stackqual.services.tokens import create_token, revoke_token
+from stackqual.services.reviews.findings import raise_finding
+from stackqual.services.reviews.references import freeze
+from stackqual.services.security.tokens import create_token, revoke_token
 from stackqual.store import qualifications
 from stackqual.store.columns import now
 from stackqual.store.tables import QualificationRow

@@ -10,8 +10,8 @@ from pydantic import SecretStr
 from stackqual.domain.reasons import Reason
 from stackqual.domain.reports import Judgement
 from stackqual.domain.stack import Outsider
-from stackqual.services import sessions
-from stackqual.services.edits import edits_of
+from stackqual.services.security import sessions
+from stackqual.services.stacks.edits import edits_of
 from stackqual.web.sign_in import return_address
 from tests.web.site import REPO, judgement, sha
 

@@ -11,7 +11,7 @@ from starlette.responses import StreamingResponse
 
 from stackqual.domain.reports import Judgement
 from stackqual.services.context import Context
-from stackqual.services.tokens import revoke_token
+from stackqual.services.security.tokens import revoke_token
 from stackqual.web.etags import ETags
 from tests.support.project import wait_for
 from tests.web.site import PULLS, REPO, Site, judgement, serving, sha

@@ -14,9 +14,9 @@ from stackqual.git import trees, worker_mirror
 from stackqual.git.packs import packing
 from stackqual.git.program import git
 from stackqual.git.worker_mirror import WorkerMirror
-from stackqual.services import pulses
-from stackqual.services.inputs import sources_of, with_elsewhere
-from stackqual.services.tokens import create_token, revoke_token
+from stackqual.services.fleet import pulses
+from stackqual.services.judging.inputs import sources_of, with_elsewhere
+from stackqual.services.security.tokens import create_token, revoke_token
 from stackqual.settings import Settings
 from stackqual.store.tables.upkeep import PulseRow
 from stackqual_workers.uplink import Uplink

@@ -10,9 +10,9 @@ from stackqual.domain.jobs import Goal, Job, SurveyRecipe, Task
 from stackqual.domain.ledger import Want
 from stackqual.domain.observations import Observation, Status
 from stackqual.domain.reports import Outcome
-from stackqual.services import leases
-from stackqual.services.sweep import clear_up_after
-from stackqual.services.workers import Identity, report
+from stackqual.services.fleet import leases
+from stackqual.services.fleet.sweep import clear_up_after
+from stackqual.services.fleet.workers import Identity, report
 from stackqual.store import evidence, jobs
 from stackqual.store.columns import now
 from stackqual.store.tables import JobRow, QualificationRow

@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from stackqual.services import pulses
-from stackqual.services.advance import advance_dirty
-from stackqual.services.backlog import record_all
 from stackqual.services.context import Context, TaskName
-from stackqual.services.duties import DUTIES
-from stackqual.services.refresh import refresh
-from stackqual.services.sweep import sweep
+from stackqual.services.events.backlog import record_all
+from stackqual.services.events.duties import DUTIES
+from stackqual.services.fleet import pulses
+from stackqual.services.fleet.sweep import sweep
+from stackqual.services.judging.advance import advance_dirty
+from stackqual.services.judging.refresh import refresh
 from stackqual.store.qualifications import SERVICE
 from stackqual_workers.crew import Handler
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from stackqual.services.advance import advance_dirty
 from stackqual.services.context import Context, TaskName
+from stackqual.services.fleet.sweep import resume_service, sweep
+from stackqual.services.fleet.workers import report
+from stackqual.services.judging.advance import advance_dirty
 from stackqual.services.retention import RETENTION_SECONDS, retain
-from stackqual.services.scout import Fields
-from stackqual.services.sweep import resume_service, sweep
-from stackqual.services.workers import report
+from stackqual.services.stacks.scout import Fields
 from stackqual.store.workers import REPORT_SECONDS
 from stackqual_workers.control import SWEEP_SECONDS, control_tasks, sweep_service
 from stackqual_workers.member import member

@@ -13,8 +13,8 @@ from stackqual.domain.errors import MachineFaultError, MismatchError, OutageErro
 from stackqual.domain.facts import Fault
 from stackqual.domain.jobs import GateRecipe
 from stackqual.domain.placement import Decline, Post
-from stackqual.services import leases
 from stackqual.services.context import Context
+from stackqual.services.fleet import leases
 from stackqual.store.database import DatabaseFaultError
 from stackqual.store.leases import Setback
 from stackqual_workers.executors.survey import verify_files

@@ -10,9 +10,9 @@ from importlib.metadata import version
 from stackqual.domain.placement import Post
 from stackqual.git.mirror import Mirror
 from stackqual.services.context import Context
-from stackqual.services.leases import trees_in_use
-from stackqual.services.scout import Fields, scout, stored_field
-from stackqual.services.workers import Identity
+from stackqual.services.fleet.leases import trees_in_use
+from stackqual.services.fleet.workers import Identity
+from stackqual.services.stacks.scout import Fields, scout, stored_field
 from stackqual.store.qualifications import SERVICE
 from stackqual_workers.crew import Crew
 from stackqual_workers.job_loop import JobLoop

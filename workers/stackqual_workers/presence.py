@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from stackqual.services.context import Context
-from stackqual.services.sweep import clear_up_after
+from stackqual.services.fleet.sweep import clear_up_after
 from stackqual_workers import folders
 from stackqual_workers.orphans import end_orphans
 

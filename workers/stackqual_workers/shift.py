@@ -12,8 +12,8 @@ from functools import partial
 from stackqual.domain.jobs import GateRecipe, Task
 from stackqual.domain.observations import Observation
 from stackqual.domain.placement import Decline
-from stackqual.services import leases
 from stackqual.services.context import Context, TaskName
+from stackqual.services.fleet import leases
 from stackqual.store.evidence import Result
 from stackqual.store.leases import LONGEST_OUTAGE, Setback
 from stackqual_workers.executors.dispatch import execute

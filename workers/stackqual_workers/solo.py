@@ -8,9 +8,9 @@ from pathlib import Path
 
 from stackqual.domain.observations import Observation
 from stackqual.services.context import Context
-from stackqual.services.experiment import Order
-from stackqual.services.leases import trees_in_use
-from stackqual.services.scout import scout, stored_field
+from stackqual.services.fleet.leases import trees_in_use
+from stackqual.services.local_commands.experiment import Order
+from stackqual.services.stacks.scout import scout, stored_field
 from stackqual_workers.executors.dispatch import execute
 from stackqual_workers.keeping import KeepingWorkspace
 from stackqual_workers.kept_trees import KeptTrees

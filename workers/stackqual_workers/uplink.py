@@ -17,7 +17,7 @@ from stackqual.git.mirror import Mirror
 from stackqual.git.packs import PACK_TYPE, PackRequest
 from stackqual.git.program import without_credentials
 from stackqual.git.worker_mirror import WorkerMirror
-from stackqual.services import joining
+from stackqual.services.fleet import joining
 from stackqual.settings import Settings
 
 _TIMEOUT = httpx.Timeout(120, connect=10)

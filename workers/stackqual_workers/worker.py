@@ -10,8 +10,8 @@ from stackqual.domain.errors import MachineFaultError, MismatchError, StackqualE
 from stackqual.domain.placement import Post
 from stackqual.domain.wording import counted, listed, sentence
 from stackqual.services.context import Context, TaskName
-from stackqual.services.joining import check_stores
-from stackqual.services.workers import report
+from stackqual.services.fleet.joining import check_stores
+from stackqual.services.fleet.workers import report
 from stackqual.settings import Settings
 from stackqual.store.workers import REPORT_SECONDS
 from stackqual_workers.broker import connect

@@ -78,8 +78,8 @@ def check(
     from stackqual.cli.summary import Source, print_check
     from stackqual.domain.facts import Rerun
     from stackqual.domain.pasting import options
-    from stackqual.services.check import chain_inputs, local_fields, open_chain
-    from stackqual.services.progress import gravest_items, progress
+    from stackqual.services.judging.progress import gravest_items, progress
+    from stackqual.services.local_commands.check import chain_inputs, local_fields, open_chain
     from stackqual_workers.embedded import embedded_workers
 
     empty_reports(markdown, junit)
@@ -122,7 +122,7 @@ def exit_code(documents: "list[Qualification]") -> int:
 
 
 def _export(context: "Context", id: int, markdown: Path | None, junit: Path | None) -> None:
-    from stackqual.services import exports
+    from stackqual.services.judging import exports
 
     if markdown:
         markdown.write_bytes(exports.markdown_report(context, id).encode(errors="replace"))

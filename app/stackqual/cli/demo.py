@@ -50,9 +50,9 @@ def demo(
     from stackqual.demo.run import deliver, sample_repository
     from stackqual.demo.story import Story
     from stackqual.services.context import Context
-    from stackqual.services.progress import pulls_progress
+    from stackqual.services.judging.progress import pulls_progress
     from stackqual.services.registration import register
-    from stackqual.services.sessions import operator_link
+    from stackqual.services.security.sessions import operator_link
     from stackqual.settings import load_settings
     from stackqual.web.server import listen, serving
     from stackqual_workers.embedded import embedded_workers

@@ -10,8 +10,8 @@ from rich.text import Text
 from stackqual.cli.terminal import Trimmed, plain
 from stackqual.domain.cases import Showing
 from stackqual.domain.pasting import command_line
-from stackqual.services.bisect import Bisection, Step
-from stackqual.services.repro import Reproduction
+from stackqual.services.local_commands.bisect import Bisection, Step
+from stackqual.services.local_commands.repro import Reproduction
 
 _HEADLINES = {
     True: ("Reproduced", "bold red"),

@@ -25,8 +25,8 @@ from stackqual.domain.errors import StackqualError
 
 if TYPE_CHECKING:
     from stackqual.domain.cases import Case
-    from stackqual.services.cases import Subject
     from stackqual.services.context import Context
+    from stackqual.services.local_commands.cases import Subject
 
 GateName = Annotated[
     str | None,
@@ -70,7 +70,7 @@ def repro(
       stackqual repro --gate numerics --item add.hsaco --cell bank=2 --keep out
     """
     from stackqual.cli.failure_summary import print_reproduction
-    from stackqual.services.repro import new_folder, reproduce
+    from stackqual.services.local_commands.repro import new_folder, reproduce
     from stackqual_workers.solo import solo
 
     selection = Selection(pull, repo, name, base, pulls, policy)
@@ -116,8 +116,8 @@ def bisect(
       stackqual bisect my-branch --gate unit
     """
     from stackqual.cli.failure_summary import print_bisection, print_step
-    from stackqual.services.bisect import Bisector
-    from stackqual.services.experiment import Experiment
+    from stackqual.services.local_commands.bisect import Bisector
+    from stackqual.services.local_commands.experiment import Experiment
     from stackqual_workers.solo import solo
 
     out = console(stderr=as_json)
@@ -140,7 +140,7 @@ def bisect(
 
 
 def _subject(context: "Context", selection: Selection) -> "Subject":
-    from stackqual.services.cases import local_subject, served_subject
+    from stackqual.services.local_commands.cases import local_subject, served_subject
 
     if not (served := selection.served(context)):
         return local_subject(selection.stacks(context), selection.policy)
@@ -150,7 +150,7 @@ def _subject(context: "Context", selection: Selection) -> "Subject":
 
 
 def _case(subject: "Subject", gate: str | None, item: str | None, cell: list[str]) -> "Case":
-    from stackqual.services.cases import choose
+    from stackqual.services.local_commands.cases import choose
 
     stack, policy = subject.inputs.stack, subject.policy
     if stack.baseline is None or stack.candidate is None:

@@ -54,7 +54,7 @@ def worker(
       stackqual worker
       stackqual worker --label gpu --slots 4 --fingerprint "hipcc --version"
     """
-    from stackqual.services.deployment import check_worker
+    from stackqual.services.fleet.deployment import check_worker
     from stackqual_workers.worker import run_worker
 
     settings = process_settings(
@@ -73,7 +73,7 @@ def scheduler(alive_file: AliveFile = None, home: Home = None) -> None:
     Examples:
       stackqual scheduler --home /var/lib/stackqual
     """
-    from stackqual.services.deployment import check_service
+    from stackqual.services.fleet.deployment import check_service
     from stackqual_workers.scheduler import run_scheduler
 
     settings = process_settings(home)

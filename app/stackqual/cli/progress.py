@@ -13,7 +13,7 @@ from stackqual.cli.labels import badge, short_name
 from stackqual.cli.terminal import console, plain
 from stackqual.domain.document import Qualification
 from stackqual.domain.reports import Outcome
-from stackqual.services.progress import Progress
+from stackqual.services.judging.progress import Progress
 
 _QUIET = (Outcome.NOT_APPLICABLE, Outcome.NOT_RUN)
 

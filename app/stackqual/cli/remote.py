@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from stackqual.cli.terminal import say
 from stackqual.domain.errors import MachineFaultError, NotFoundError, StackqualError
 from stackqual.github.addresses import origin
-from stackqual.services.exposure import host_of, is_loopback
+from stackqual.services.security.exposure import host_of, is_loopback
 
 Model = TypeVar("Model", bound=BaseModel)
 _GRACE_SECONDS = 30

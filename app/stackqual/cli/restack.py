@@ -22,7 +22,7 @@ from stackqual.cli.terminal import complain, print_json, print_lines
 from stackqual.domain.wording import counted, listed
 
 if TYPE_CHECKING:
-    from stackqual.services.restack import Restacked
+    from stackqual.services.stacks.restack import Restacked
 
 
 def restack(
@@ -53,7 +53,7 @@ def restack(
       # From the service's records, with no clone.
       stackqual restack 14 --name acme/widgets
     """
-    from stackqual.services.restack import RestackError, restack_local, restack_served
+    from stackqual.services.stacks.restack import RestackError, restack_local, restack_served
 
     selection = Selection(pull, repo, name, base, pulls, policy)
     with selection.open(home, or_served=True) as context:

@@ -11,7 +11,7 @@ from stackqual.domain.errors import NotFoundError
 
 if TYPE_CHECKING:
     from stackqual.services.context import Context
-    from stackqual.services.local import LocalStacks, PullList
+    from stackqual.services.local_commands.local import LocalStacks, PullList
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Selection:
 
     def stacks(self, context: "Context", other: str | None = None) -> "LocalStacks":
         """Those of the clone, seen from the pull or from another."""
-        from stackqual.services.local import LocalStacks
+        from stackqual.services.local_commands.local import LocalStacks
 
         return LocalStacks(
             context,
@@ -61,7 +61,7 @@ class Selection:
     @cached_property
     def _pull_list(self) -> "PullList | None":
         from stackqual.github.pull_list import SIZE_LIMIT
-        from stackqual.services.local import PullList
+        from stackqual.services.local_commands.local import PullList
 
         if self.pulls is None:
             return None

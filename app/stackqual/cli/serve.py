@@ -42,8 +42,8 @@ def serve(
       stackqual serve --host 0.0.0.0 --port 8080 --home /var/lib/stackqual
     """
     from stackqual.services.context import Context
-    from stackqual.services.deployment import check_no_fleet, check_service
-    from stackqual.services.exposure import check_serving
+    from stackqual.services.fleet.deployment import check_no_fleet, check_service
+    from stackqual.services.security.exposure import check_serving
     from stackqual.web.server import listen, serving
     from stackqual_workers.broker import Broker
     from stackqual_workers.embedded import embedded_workers
@@ -70,8 +70,8 @@ def serve(
 
 def _say_how_it_runs(context: "Context", url: str) -> None:
     from stackqual.logs import is_structured
-    from stackqual.services.exposure import has_sign_in
-    from stackqual.services.sessions import operator_link
+    from stackqual.services.security.exposure import has_sign_in
+    from stackqual.services.security.sessions import operator_link
     from stackqual_workers.sandbox import probe
 
     settings, tell = context.settings, partial(log.info, "%s") if is_structured() else say

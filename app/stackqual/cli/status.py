@@ -105,7 +105,7 @@ def status(
 def _find(word: str, name: str | None, url: str | None) -> tuple[str, str]:
     """The pull's name, and the service to ask. An address never overrides the configured one."""
     from stackqual.domain.pulls import check_repo_name, pull_name
-    from stackqual.services.exposure import host_of
+    from stackqual.services.security.exposure import host_of
 
     if not (found := _NAMED.fullmatch(word) or _ADDRESS.fullmatch(word)):
         raise StackqualError(f"{word!r} is no pull; give its number, OWNER/NAME#N or its address.")

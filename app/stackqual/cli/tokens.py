@@ -51,7 +51,7 @@ def create(
       stackqual token create gpu-1 --role worker
       stackqual token create lab --gate hardware --scope acme/widgets
     """
-    from stackqual.services.tokens import create_token
+    from stackqual.services.security.tokens import create_token
 
     if role is None and not gate:
         raise StackqualError(f"Give --role {'|'.join(Role)}, or --gate NAME for a lab.")
@@ -66,7 +66,7 @@ def list_(as_json: Json = False, home: Home = None) -> None:
       stackqual token list
       stackqual token list --json
     """
-    from stackqual.services.tokens import list_tokens
+    from stackqual.services.security.tokens import list_tokens
 
     with open_context(home) as context:
         tokens = list_tokens(context)
@@ -100,7 +100,7 @@ def revoke(
     Examples:
       stackqual token revoke ci
     """
-    from stackqual.services.tokens import revoke_token
+    from stackqual.services.security.tokens import revoke_token
 
     with open_context(home) as context:
         revoke_token(context, name)
@@ -121,7 +121,7 @@ def link(
       stackqual token link --url http://127.0.0.1:8080
     """
     from stackqual.github.addresses import origin
-    from stackqual.services.sessions import operator_link
+    from stackqual.services.security.sessions import operator_link
 
     if url and origin(url) is None:
         raise StackqualError("--url must be an address such as https://stackqual.example.com.")

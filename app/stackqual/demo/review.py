@@ -10,9 +10,9 @@ from stackqual.demo.repository import REPO
 from stackqual.domain.decisions import ApprovalRequest
 from stackqual.domain.findings import Action
 from stackqual.git.following import Follower
-from stackqual.services import decisions, findings, references
 from stackqual.services.context import Context
 from stackqual.services.lookup import find_repository
+from stackqual.services.reviews import decisions, findings, references
 from stackqual.services.views import decisions as decision_views
 from stackqual.services.views import findings as finding_views
 from stackqual.services.views.findings import Finding

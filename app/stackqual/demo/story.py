@@ -10,7 +10,7 @@ from stackqual.demo.run import still_to_push
 from stackqual.domain.document import Qualification
 from stackqual.domain.wording import counted, listed
 from stackqual.services.context import Context
-from stackqual.services.progress import pulls_progress
+from stackqual.services.judging.progress import pulls_progress
 from stackqual.services.views import references
 from stackqual.services.views.findings import Finding
 from stackqual.services.views.paging import Window

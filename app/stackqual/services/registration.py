@@ -12,7 +12,7 @@ from stackqual.git.mirror import Mirror
 from stackqual.git.program import GitError, without_credentials
 from stackqual.github.errors import GitHubError
 from stackqual.services.context import Context, TaskName
-from stackqual.services.policies import read_policy
+from stackqual.services.judging.policies import read_policy
 from stackqual.store import audit, polls, pulls, repositories
 from stackqual.store.columns import now
 from stackqual.store.tables import PullRow, RepositoryRow

@@ -8,9 +8,9 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from stackqual.domain.errors import MachineFaultError, NotFoundError
 from stackqual.domain.roles import ANONYMOUS, Caller, Role
-from stackqual.services.access import Access
-from stackqual.services.sessions import signed_in
-from stackqual.services.tokens import holder_of
+from stackqual.services.security.access import Access
+from stackqual.services.security.sessions import signed_in
+from stackqual.services.security.tokens import holder_of
 from stackqual.store.tables import RepositoryRow
 from stackqual.web import cookies
 from stackqual.web.parameters import LARGEST, AppContext, Number, OptionalNumber

@@ -6,9 +6,9 @@ from fastapi import APIRouter, HTTPException
 
 from stackqual.domain.admission import PATH, Admission
 from stackqual.domain.roles import Role
-from stackqual.services import joining
-from stackqual.services.pulses import version_of_service
-from stackqual.services.tokens import holder_of, repo_of
+from stackqual.services.fleet import joining
+from stackqual.services.fleet.pulses import version_of_service
+from stackqual.services.security.tokens import holder_of, repo_of
 from stackqual.web.access import UNKNOWN_TOKEN, Credentials
 from stackqual.web.parameters import AppContext
 

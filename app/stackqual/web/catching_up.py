@@ -7,8 +7,8 @@ from weakref import WeakKeyDictionary
 from starlette.concurrency import run_in_threadpool
 
 from stackqual.domain.errors import MachineFaultError
-from stackqual.services import backlog
 from stackqual.services.context import Context
+from stackqual.services.events import backlog
 
 PATIENCE_SECONDS = 20.0
 _turns: WeakKeyDictionary[Context, asyncio.Lock] = WeakKeyDictionary()

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from fastapi import Request, Response
 
-from stackqual.services.exposure import has_sign_in, host_of, is_loopback
+from stackqual.services.security.exposure import has_sign_in, host_of, is_loopback
 from stackqual.settings import Settings
 
 SESSION, SIGN_IN = "stackqual_session", "stackqual_sign_in"

@@ -12,7 +12,7 @@ from starlette.routing import Route
 
 from stackqual.domain.errors import MachineFaultError, NotFoundError, NotYoursError, StackqualError
 from stackqual.domain.records import Record
-from stackqual.services.awaited import OtherHeadError
+from stackqual.services.judging.awaited import OtherHeadError
 from stackqual.web.dashboard.rendering import render
 
 _FOR_PROGRAMS = ("/api/", "/webhooks/", "/healthz", "/readyz", "/metrics", "/openapi.json")

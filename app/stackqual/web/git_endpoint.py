@@ -16,10 +16,10 @@ from stackqual.domain.errors import NotFoundError, StackqualError
 from stackqual.domain.roles import ANONYMOUS
 from stackqual.git.packs import PACK_TYPE, PackRequest, packing
 from stackqual.git.serving import packet
-from stackqual.services.access import Access
 from stackqual.services.context import Context
-from stackqual.services.fetching import answering
-from stackqual.services.tokens import holder_of
+from stackqual.services.security.access import Access
+from stackqual.services.security.tokens import holder_of
+from stackqual.services.stacks.fetching import answering
 from stackqual.store.tables import RepositoryRow
 from stackqual.web.access import UNKNOWN_TOKEN
 from stackqual.web.parameters import AppContext

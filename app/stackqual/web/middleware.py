@@ -5,7 +5,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from stackqual.services.exposure import answers_to
+from stackqual.services.security.exposure import answers_to
 from stackqual.web.errors import answer
 
 MOST_IN_DELIVERY = 25 * 2**20

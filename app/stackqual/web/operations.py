@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 from stackqual.domain.errors import MachineFaultError
 from stackqual.domain.records import Record
 from stackqual.domain.reports import State, Verdict
-from stackqual.services import health
+from stackqual.services.fleet import health
 from stackqual.services.views.gauges import Gauges, ServiceGauges, gauges
 from stackqual.web.access import Asking
 from stackqual.web.openapi import described_router

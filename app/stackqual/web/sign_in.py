@@ -10,8 +10,8 @@ from fastapi.responses import RedirectResponse
 
 from stackqual.domain.errors import StackqualError
 from stackqual.github import oauth
-from stackqual.services import sessions
-from stackqual.services.exposure import has_sign_in
+from stackqual.services.security import sessions
+from stackqual.services.security.exposure import has_sign_in
 from stackqual.settings import Settings
 from stackqual.web import cookies
 from stackqual.web.access import Asking

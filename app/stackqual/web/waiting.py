@@ -8,9 +8,9 @@ from contextlib import suppress
 from fastapi import Request
 from starlette.concurrency import run_in_threadpool
 
-from stackqual.services import awaited
-from stackqual.services.awaited import Awaited, PresentQualification
 from stackqual.services.context import Context
+from stackqual.services.judging import awaited
+from stackqual.services.judging.awaited import Awaited, PresentQualification
 from stackqual.web.catching_up import catch_up
 
 log = logging.getLogger(__name__)

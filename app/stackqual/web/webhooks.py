@@ -8,8 +8,8 @@ from fastapi.concurrency import run_in_threadpool
 from stackqual.domain.errors import StackqualError
 from stackqual.domain.records import Record
 from stackqual.github.payloads import is_signed
-from stackqual.services.backlog import accept
-from stackqual.services.intake import Delivery
+from stackqual.services.events.backlog import accept
+from stackqual.services.events.intake import Delivery
 from stackqual.web.openapi import described_router
 from stackqual.web.parameters import PlainContext
 

@@ -22,7 +22,7 @@ from sqlalchemy import select
 from stackqual.domain.placement import Decline
 from stackqual.domain.roles import Role
 from stackqual.services.context import Context
-from stackqual.services.tokens import create_token
+from stackqual.services.security.tokens import create_token
 from stackqual.settings import Settings
 from stackqual.store import backlog
 from stackqual.store.columns import now

@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 import httpx
 
-from stackqual.services import intake
+from stackqual.services.events import intake
 from tests.support.github.accounts import account
 from tests.support.github.fake import FakeGitHub, verb
 from tests.support.service import SECRET

@@ -4,7 +4,7 @@ from stackqual.domain.jobs import ComposeRecipe
 from stackqual.domain.observations import Observation, Status
 from stackqual.domain.wording import listed
 from stackqual.git.compose import compose
-from stackqual.services.inputs import sources_of, with_elsewhere
+from stackqual.services.judging.inputs import sources_of, with_elsewhere
 from stackqual_workers.workspace import Workspace
 
 

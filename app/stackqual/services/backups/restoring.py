@@ -13,7 +13,7 @@ from stackqual.git.archive import unarchive
 from stackqual.services.backups.making import BLOBS_AT_ONCE, mirrors_in
 from stackqual.services.backups.seal import DATABASE, MIRRORS, Contents, verified
 from stackqual.services.context import Context
-from stackqual.services.sweep import clear_up_after
+from stackqual.services.fleet.sweep import clear_up_after
 from stackqual.services.upkeep_turn import upkeep_turn
 from stackqual.settings import Settings
 from stackqual.store import outbox, pulls

@@ -8,9 +8,9 @@ from sqlalchemy import func, select
 from stackqual.domain.errors import MachineFaultError, StackqualError
 from stackqual.github.client import GitHub
 from stackqual.services.context import Context
-from stackqual.services.deployment import check_service
 from stackqual.services.doctor import credentials, machine, parts, repositories, serving
 from stackqual.services.doctor.diagnoses import Diagnosis, problem, warning
+from stackqual.services.fleet.deployment import check_service
 from stackqual.settings import Settings, unknown_variables
 from stackqual.store.tables import DeliveryRow, RepositoryRow
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from stackqual.github.client import GitHub, GitHubError
 from stackqual.services.doctor.diagnoses import Diagnosis, ok, problem, warning
-from stackqual.services.exposure import host_of, is_loopback
+from stackqual.services.security.exposure import host_of, is_loopback
 from stackqual.settings import Settings
 
 _SUBJECT = "credentials"

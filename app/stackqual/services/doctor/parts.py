@@ -7,9 +7,9 @@ from sqlalchemy import select
 
 from stackqual.domain.errors import MachineFaultError, StackqualError
 from stackqual.domain.placement import Post, lack
-from stackqual.services import health
 from stackqual.services.context import Context
 from stackqual.services.doctor.diagnoses import Diagnosis, ok, problem, warning
+from stackqual.services.fleet import health
 from stackqual.settings import Settings
 from stackqual.store import workers
 from stackqual.store.columns import database_now

@@ -10,7 +10,7 @@ from stackqual.github.client import GitHub, GitHubError
 from stackqual.services.context import Context
 from stackqual.services.doctor.credentials import advice
 from stackqual.services.doctor.diagnoses import Diagnosis, ok, problem, warning
-from stackqual.services.policies import read_policy
+from stackqual.services.judging.policies import read_policy
 from stackqual.settings import Settings
 from stackqual.store.tables import RepositoryRow
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from stackqual.domain.errors import StackqualError
 from stackqual.github.client import GitHub, GitHubError
 from stackqual.services.doctor.diagnoses import Diagnosis, ok, problem, warning
-from stackqual.services.exposure import check_serving, has_sign_in, host_of, is_loopback
+from stackqual.services.security.exposure import check_serving, has_sign_in, host_of, is_loopback
 from stackqual.settings import Settings
 
 _SECRET = "STACKQUAL_WEBHOOK_SECRET"

@@ -6,8 +6,8 @@ from sqlalchemy.orm import Session
 
 from stackqual.github import reports
 from stackqual.github.errors import GitHubError
-from stackqual.services.backlog import record_all
 from stackqual.services.context import Context
+from stackqual.services.events.backlog import record_all
 from stackqual.services.reporting import targets
 from stackqual.services.reporting.attempts import Attempt
 from stackqual.services.reporting.wanted import Wanted, unreported

@@ -17,7 +17,7 @@ from stackqual.domain.pulls import split_name
 from stackqual.domain.reports import State, Verdict
 from stackqual.domain.wording import counted
 from stackqual.github.reports import BODY_BYTES
-from stackqual.services.documents import pull_document
+from stackqual.services.judging.documents import pull_document
 from stackqual.services.reporting import targets
 from stackqual.services.reporting.markdown import as_markdown
 from stackqual.store import pulls, qualifications, repositories

@@ -17,7 +17,7 @@ from sqlalchemy import ColumnElement, delete, func, select
 from sqlalchemy.orm import InstrumentedAttribute
 
 from stackqual.services.context import Context
-from stackqual.services.deployment import check_blobs_were_moved
+from stackqual.services.fleet.deployment import check_blobs_were_moved
 from stackqual.services.retention import observations
 from stackqual.services.retention.history import History
 from stackqual.services.retention.needs import Needs

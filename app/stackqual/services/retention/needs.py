@@ -14,9 +14,9 @@ from stackqual.domain.facts import Evidence, Facts
 from stackqual.domain.ledger import Want
 from stackqual.domain.observations import Attempts
 from stackqual.domain.reasons import Code
-from stackqual.services.advance import facts_of
 from stackqual.services.context import Context
-from stackqual.services.trials import trials
+from stackqual.services.judging.advance import facts_of
+from stackqual.services.judging.trials import trials
 from stackqual.store.qualifications import UNSETTLED
 from stackqual.store.tables import JobRow, QualificationRow, VerdictRow
 from stackqual.store.tables.workers import TimingRow

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from stackqual.domain.findings import Severity
 from stackqual.services.context import Context
 from stackqual.services.lookup import find_pull
-from stackqual.services.placing import Excerpt, Placer
+from stackqual.services.reviews.placing import Excerpt, Placer
 from stackqual.services.views.findings import Counts, counts
 from stackqual.services.views.layers import Layer, standing_layer
 from stackqual.store import findings

@@ -22,8 +22,8 @@ from stackqual.domain.verification import Verification
 from stackqual.github.addresses import web_url
 from stackqual.services.context import Context
 from stackqual.services.lookup import find_pull
-from stackqual.services.placing import Placer, Whereabouts
-from stackqual.services.verifying import Verifier
+from stackqual.services.reviews.placing import Placer, Whereabouts
+from stackqual.services.reviews.verifying import Verifier
 from stackqual.services.views.paging import Page, Window, count
 from stackqual.store import findings
 from stackqual.store.findings import BLOCKS, IS_OPEN

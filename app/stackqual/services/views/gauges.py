@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from stackqual.services.context import Context
-from stackqual.services.pulses import seconds_since_sweep
+from stackqual.services.fleet.pulses import seconds_since_sweep
 from stackqual.services.views.paging import count
 from stackqual.store import workers
 from stackqual.store.columns import database_now

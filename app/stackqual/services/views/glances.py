@@ -14,8 +14,8 @@ from stackqual.domain.document import is_due
 from stackqual.domain.pulls import PullState
 from stackqual.domain.reports import State, Verdict
 from stackqual.domain.turns import Turn, turn_of
-from stackqual.services.chains import PATIENCE
-from stackqual.services.documents import document
+from stackqual.services.judging.chains import PATIENCE
+from stackqual.services.judging.documents import document
 from stackqual.services.views.summaries import Listed, Position, Stored
 from stackqual.store import decisions
 from stackqual.store.tables import PullRow, QualificationRow, RepositoryRow, TargetRow

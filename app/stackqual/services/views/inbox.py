@@ -12,7 +12,7 @@ from stackqual.domain.pulls import PullState
 from stackqual.domain.reports import State
 from stackqual.domain.turns import Turn
 from stackqual.services.context import Context
-from stackqual.services.documents import document
+from stackqual.services.judging.documents import document
 from stackqual.services.views import outline
 from stackqual.services.views.glances import Glance, glances
 from stackqual.services.views.layers import Layer, standing_layer

@@ -16,7 +16,7 @@ from stackqual.domain.stack import Stack
 from stackqual.domain.transitions import Transition
 from stackqual.domain.wording import cell_name, listed
 from stackqual.services.context import Context
-from stackqual.services.policies import policy_of
+from stackqual.services.judging.policies import policy_of
 from stackqual.services.views import gates, outputs
 from stackqual.services.views.layers import Layer, find_qualification, layer_of
 from stackqual.services.views.log_text import Excerpt

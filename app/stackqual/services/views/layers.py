@@ -12,7 +12,7 @@ from stackqual.domain.errors import NotFoundError
 from stackqual.domain.pulls import Pull
 from stackqual.domain.reports import State
 from stackqual.domain.turns import Turn, turn_of
-from stackqual.services.documents import document, pull_document
+from stackqual.services.judging.documents import document, pull_document
 from stackqual.store import qualifications
 from stackqual.store.tables import PullRow, QualificationRow
 

@@ -19,7 +19,7 @@ from stackqual.git.landings import landing_in
 from stackqual.git.mirror import Mirror
 from stackqual.git.own_commits import Ownership
 from stackqual.services.context import Context
-from stackqual.services.stored_stacks import StoredStacks
+from stackqual.services.stacks.stored_stacks import StoredStacks
 from stackqual.store import repositories
 from stackqual.store.tables import PullRow, QualificationRow
 

@@ -11,7 +11,7 @@ from stackqual.domain.errors import NotFoundError
 from stackqual.domain.reports import ItemReport
 from stackqual.domain.stack import Prerequisite
 from stackqual.services.context import Context
-from stackqual.services.documents import pull_document
+from stackqual.services.judging.documents import pull_document
 from stackqual.services.lookup import find_pull
 from stackqual.services.views import history
 from stackqual.services.views.layers import Layer, find_qualification, layer_of, present_layer

@@ -11,7 +11,7 @@ from stackqual.domain.fairness import in_order
 from stackqual.domain.placement import Needs, Offer, Post, declines, lack
 from stackqual.domain.wording import counted, listed
 from stackqual.services.context import Context
-from stackqual.services.unserved import is_fleet
+from stackqual.services.fleet.unserved import is_fleet
 from stackqual.store import order, workers
 from stackqual.store.columns import database_now
 from stackqual.store.tables import JobRow

@@ -14,8 +14,8 @@ from stackqual.domain.references import ItemResult, Place, Reference, Sheet, Sna
 from stackqual.domain.reports import Counts, GateReport, Outcome, Verdict
 from stackqual.domain.wording import suggestion
 from stackqual.services.context import Context
+from stackqual.services.judging.sheets import Sheets
 from stackqual.services.lookup import find_repository
-from stackqual.services.sheets import Sheets
 from stackqual.services.views.layers import find_qualification, layer_of
 from stackqual.services.views.paging import Page, Window, count
 from stackqual.store import references

@@ -12,8 +12,8 @@ from stackqual.domain.records import Record
 from stackqual.domain.reports import Outcome, State, Verdict
 from stackqual.domain.stack import Source
 from stackqual.domain.turns import Turn
-from stackqual.services.access import Access
 from stackqual.services.lookup import find_pull
+from stackqual.services.security.access import Access
 from stackqual.services.views import outline
 from stackqual.services.views.layers import Layer, find_qualification, layer_of, standing_layer
 from stackqual.services.views.stack_rows import StackRows

@@ -16,7 +16,7 @@ from stackqual.domain.pulls import pull_name
 from stackqual.domain.reasons import Code
 from stackqual.domain.records import Record
 from stackqual.domain.turns import Brief, Turn, turn_of, unmerged
-from stackqual.services.documents import own_approvals
+from stackqual.services.judging.documents import own_approvals
 
 _MOST_REMEMBERED = 20_000
 _OF_STACK = ("pull", "draft", "baseline", "candidate", "prerequisites")

@@ -12,8 +12,8 @@ from sqlalchemy.orm import Session
 
 from stackqual.domain import estimates
 from stackqual.domain.records import Record
-from stackqual.services.access import Access
-from stackqual.services.exposure import is_exposed
+from stackqual.services.security.access import Access
+from stackqual.services.security.exposure import is_exposed
 from stackqual.services.views import queue
 from stackqual.services.views.live import tail_of, work_of
 from stackqual.services.views.paging import Page, Window, count

@@ -7,8 +7,8 @@ from fastapi import HTTPException, Query, Response
 from stackqual.domain.attestations import Attestation, LabResult
 from stackqual.domain.roles import Caller
 from stackqual.domain.wording import listed
-from stackqual.services import attestations
 from stackqual.services.context import Context
+from stackqual.services.reviews import attestations
 from stackqual.services.views.paging import Page
 from stackqual.web.access import Asking, Lab, RepoName
 from stackqual.web.api import REPO, api_router

@@ -12,7 +12,7 @@ from stackqual.domain.decisions import (
     WaiverRequest,
 )
 from stackqual.domain.roles import Role
-from stackqual.services import decisions
+from stackqual.services.reviews import decisions
 from stackqual.services.views import decisions as views
 from stackqual.services.views.paging import Page
 from stackqual.web.access import Asking, Maintainer, Readable, RepoName, Reviewer

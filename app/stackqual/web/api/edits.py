@@ -4,7 +4,7 @@ from pydantic import ConfigDict, Field
 
 from stackqual.domain.document import Qualification
 from stackqual.domain.pulls import Edits
-from stackqual.services import edits
+from stackqual.services.stacks import edits
 from stackqual.services.views import qualifications
 from stackqual.web.access import Maintainer, RepoName
 from stackqual.web.api import PULL, RequestBody, api_router

@@ -2,7 +2,7 @@
 
 from fastapi import Response
 
-from stackqual.services import exports
+from stackqual.services.judging import exports
 from stackqual.web.access import QualificationId
 from stackqual.web.api import api_router
 from stackqual.web.parameters import AppContext

@@ -8,8 +8,8 @@ from pydantic import Field
 from stackqual.domain.findings import LONGEST_TITLE, Severity
 from stackqual.domain.reviews import Review
 from stackqual.domain.roles import Role
-from stackqual.services import findings
-from stackqual.services.findings import LONGEST_BODY, LONGEST_NAME
+from stackqual.services.reviews import findings
+from stackqual.services.reviews.findings import LONGEST_BODY, LONGEST_NAME
 from stackqual.services.views import findings as views
 from stackqual.services.views.findings import Finding, FindingStep
 from stackqual.services.views.paging import Page

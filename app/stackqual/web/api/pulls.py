@@ -9,10 +9,10 @@ from starlette.concurrency import run_in_threadpool
 
 from stackqual.domain.document import Qualification
 from stackqual.domain.facts import Rerun
-from stackqual.services import approvals
-from stackqual.services.awaited import Awaited, PresentQualification, present
-from stackqual.services.reruns import request_rerun
-from stackqual.services.status import in_one_read
+from stackqual.services.judging.awaited import Awaited, PresentQualification, present
+from stackqual.services.judging.reruns import request_rerun
+from stackqual.services.judging.status import in_one_read
+from stackqual.services.security import approvals
 from stackqual.services.views import history, qualifications, repositories
 from stackqual.services.views.inbox import PullFilter
 from stackqual.services.views.paging import Page

@@ -6,7 +6,7 @@ from fastapi import Query
 from pydantic import Field
 
 from stackqual.domain.references import MOST_IN_NOTE, Reference, Snapshot
-from stackqual.services import references
+from stackqual.services.reviews import references
 from stackqual.services.views import references as views
 from stackqual.services.views.paging import Page
 from stackqual.web.access import AskedQualification, Maintainer, RepoName

@@ -1,8 +1,8 @@
 """Workers, the queue, and what a qualification is doing now."""
 
+from stackqual.services.fleet.workers import set_draining
 from stackqual.services.views import live, workers
 from stackqual.services.views.paging import Page
-from stackqual.services.workers import set_draining
 from stackqual.web.access import Asking, Operator, QualificationId
 from stackqual.web.api import api_router
 from stackqual.web.parameters import AppContext, Paging, WorkerName

@@ -15,9 +15,9 @@ from stackqual.domain.decisions import (
     person,
 )
 from stackqual.domain.errors import NotFoundError, StackqualError
-from stackqual.services import decisions
+from stackqual.services.judging.policies import policy_of
 from stackqual.services.lookup import find_pull
-from stackqual.services.policies import policy_of
+from stackqual.services.reviews import decisions
 from stackqual.services.views.decisions import listing, present
 from stackqual.services.views.layers import standing_layer
 from stackqual.services.views.paging import Window

@@ -9,7 +9,7 @@ from fastapi.responses import HTMLResponse
 
 from stackqual.domain.roles import Role
 from stackqual.gates.registry import KINDS
-from stackqual.services.access import Access
+from stackqual.services.security.access import Access
 from stackqual.services.views import gates, items, logs, qualifications
 from stackqual.services.views.candidate_lines import in_head
 from stackqual.services.views.layers import Layer

@@ -10,7 +10,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from stackqual.domain.errors import NotFoundError, NotYoursError, StackqualError
 from stackqual.domain.findings import LONGEST_TITLE, may_close, same_person
 from stackqual.domain.roles import ANONYMOUS
-from stackqual.services import findings
+from stackqual.services.reviews import findings
 from stackqual.services.views import finding_pages
 from stackqual.services.views import findings as views
 from stackqual.services.views.paging import Window

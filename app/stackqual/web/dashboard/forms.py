@@ -4,8 +4,8 @@ from fastapi import APIRouter
 from fastapi.responses import RedirectResponse
 
 from stackqual.domain.facts import Rerun
-from stackqual.services.approvals import approve
-from stackqual.services.reruns import request_rerun
+from stackqual.services.judging.reruns import request_rerun
+from stackqual.services.security.approvals import approve
 from stackqual.web.access import Form, RepoName, Reviewer
 from stackqual.web.parameters import AppContext, Number
 

@@ -9,7 +9,7 @@ from fastapi.responses import HTMLResponse
 from stackqual.domain.fetching import fetch_command
 from stackqual.domain.roles import Role
 from stackqual.gates.established import established
-from stackqual.services.access import Access
+from stackqual.services.security.access import Access
 from stackqual.services.views import findings, live, qualifications, stacks
 from stackqual.services.views.inbox import PullFilter, inbox
 from stackqual.services.views.layers import Layer

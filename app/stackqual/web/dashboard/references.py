@@ -7,8 +7,8 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 
 from stackqual.domain.errors import StackqualError
 from stackqual.domain.roles import Role
-from stackqual.services import references
-from stackqual.services.access import Access
+from stackqual.services.reviews import references
+from stackqual.services.security.access import Access
 from stackqual.services.views import qualifications
 from stackqual.services.views import references as views
 from stackqual.services.views.paging import Window

@@ -5,7 +5,7 @@ from urllib.parse import quote, urlencode
 
 from fastapi import Request
 
-from stackqual.services.exposure import has_sign_in
+from stackqual.services.security.exposure import has_sign_in
 from stackqual.web import cookies
 
 

@@ -3,9 +3,9 @@
 from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse, RedirectResponse
 
+from stackqual.services.fleet.workers import set_draining
 from stackqual.services.views import workers
 from stackqual.services.views.paging import Window
-from stackqual.services.workers import set_draining
 from stackqual.web.access import Asking, Operator
 from stackqual.web.dashboard.rendering import render
 from stackqual.web.parameters import AppContext, PageNumber, WorkerName

@@ -1,0 +1,1 @@
+"""``check``, ``repro`` and ``bisect``, which run in the user's own process."""

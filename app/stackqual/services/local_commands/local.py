@@ -1,0 +1,150 @@
+"""Stacks in the user's own clone, for ``check`` and ``stack``. The clone is only ever read."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from stackqual.domain.errors import MachineFaultError, NotFoundError, StackqualError
+from stackqual.domain.pulls import Pull, check_repo_name, pull_number
+from stackqual.domain.stack import Stack
+from stackqual.git.clone import Clone
+from stackqual.git.history import History
+from stackqual.git.work_tree import work_tree_at
+from stackqual.github.pull_list import read_pull_list
+from stackqual.services.context import Context
+from stackqual.services.stacks.listed_pulls import ListedPulls
+from stackqual.services.stacks.resolve import resolve_stack
+from stackqual.store import pulls, repositories
+
+
+@dataclass(frozen=True)
+class PullList:
+    name: str
+    content: bytes
+
+
+class LocalStacks:
+    def __init__(
+        self,
+        context: Context,
+        path: Path,
+        *,
+        wanted: str | None,
+        name: str | None = None,
+        base: str | None = None,
+        pull_list: PullList | None = None,
+        policy: Path | None = None,
+    ) -> None:
+        self.context = context
+        self.clone = Clone(path)
+        self.work_tree = work_tree_at(path)
+        self.name = check_repo_name(name or self.clone.name)
+        self.mirror = context.mirror(self.name)
+        self._wanted, self._base, self._list, self._policy = wanted, base, pull_list, policy
+        self._bases: dict[str, str] = {}
+        self._tried: set[str] = set()
+        self._default_branch = base or self.clone.default_branch()
+        if pull_list:
+            listed = read_pull_list(
+                pull_list.content, pull_list.name, self.name, context.settings.bots
+            )
+        else:
+            branch = wanted or self.clone.current_branch()
+            listed = self.clone.branch_pulls(self.name, self._default_branch, branch)
+        self.listed, patches = self._record(listed)
+        self.pulls = ListedPulls(
+            self.listed,
+            patches,
+            self._fetch,
+            lambda commits: self._history.above(commits),
+            self._is_from_target,
+        )
+
+    def wanted(self) -> Pull:
+        """The pull that the user named, or that of the current branch."""
+        if self._list is None:
+            return self.listed[-1]
+        word = self._wanted or self.clone.current_branch()
+        if (number := pull_number(self.name, word)) is not None:
+            if pull := self.pulls.named(f"{self.name}#{number}"):
+                return pull
+            raise NotFoundError(f"{self._list.name} has no pull {number}.")
+        for pull in reversed(self.open_pulls()):
+            if pull.head_branch == word and not pull.from_fork:
+                self._fetch(pull)
+                return pull
+        raise NotFoundError(
+            f"{self._list.name} has no open pull from branch {word!r}; give a number."
+        )
+
+    def open_pulls(self) -> list[Pull]:
+        return sorted((p for p in self.listed if p.state == "open"), key=lambda p: p.number or 0)
+
+    def resolve(self, pull: Pull) -> Stack:
+        self._fetch(pull)
+        return resolve_stack(
+            self.mirror,
+            self.pulls,
+            pull,
+            default_branch=self._default_branch,
+            base_of=self._base_of,
+            target=self._base,
+        )
+
+    def _is_from_target(self, pull: Pull) -> bool:
+        if pull.number is None:  # Which local branches form a stack is settled by their commits.
+            return False
+        from stackqual.services.judging.policies import is_from_target  # slow to import
+
+        return is_from_target(self.mirror, self._policy, pull)
+
+    @cached_property
+    def _history(self) -> History:
+        heads = [pull.head for pull in self.open_pulls() if self.mirror.has_commit(pull.head)]
+        return History(self.mirror.path, self._base_of(self._default_branch), heads)
+
+    def _record(self, listed: list[Pull]) -> tuple[list[Pull], dict[str, str]]:
+        """Store each head as a revision, and give the pulls back with those seen before."""
+        heads = [pull.head for pull in listed if pull.state == "open"]
+        self.mirror.fetch_commits(self.clone.url, heads)
+        with self.context.database.write() as session:
+            repository = repositories.save(
+                session,
+                self.name,
+                local=True,
+                url=self.clone.url,
+                default_branch=self._default_branch,
+            )
+            self.repository_id = repository.id
+            known = {row.key: row for row in pulls.every(session, repository.id)}
+            listed = [p.succeeding(known[p.key].pull) if p.key in known else p for p in listed]
+            rows = [pulls.save(session, repository.id, known.get(p.key), p) for p in listed]
+        revisions = [revision for row in rows if row.state == "open" for revision in row.revisions]
+        if found := self.mirror.tip_patches(r.head for r in revisions if r.tip_patch is None):
+            with self.context.database.write() as session:
+                for revision in revisions:
+                    if revision.head in found:
+                        session.add(revision)
+                        revision.tip_patch = found[revision.head]
+        patches = {r.head: r.tip_patch for r in revisions if r.tip_patch}
+        return [pulls.with_history(row) for row in rows], patches
+
+    def _fetch(self, pull: Pull) -> None:
+        """From the clone, or else from its origin, where a fork's commits are."""
+        if pull.name in self._tried:
+            return
+        self._tried.add(pull.name)
+        self.mirror.fetch_commits(self.clone.url, [pull.head])
+        if pull.number and self.clone.origin_url and not self.mirror.has_commit(pull.head):
+            # What is still missing afterwards is reported as a reason.
+            with suppress(StackqualError, MachineFaultError):
+                self.mirror.fetch_pull(self.clone.origin_url, pull.number)
+
+    def _base_of(self, branch: str) -> str:
+        if branch not in self._bases:
+            commit = self._bases[branch] = self.clone.target_commit(branch)
+            self.mirror.fetch_commits(self.clone.url, [commit])
+            with self.context.database.write() as session:
+                repositories.set_target(session, self.repository_id, branch, commit)
+        return self._bases[branch]

@@ -1,0 +1,1 @@
+"""What people and labs add to a verdict: findings, decisions, attestations and references."""

@@ -1,0 +1,1 @@
+"""Who a caller is, what they may read and do, and whose code may run."""

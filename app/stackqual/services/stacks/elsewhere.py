@@ -1,0 +1,80 @@
+"""Prerequisites in other registered repositories, whose candidates the gates get to see."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from sqlalchemy.orm import Session
+
+from stackqual.domain.errors import NotFoundError
+from stackqual.domain.pulls import split_name
+from stackqual.domain.reasons import Code, Reason
+from stackqual.domain.stack import Layer, Stack
+from stackqual.domain.wording import listed
+from stackqual.git.compose import compose
+from stackqual.services.context import Context
+from stackqual.services.stacks.stored_stacks import StoredStacks
+from stackqual.store import repositories
+from stackqual.store.tables import RepositoryRow
+
+
+@dataclass
+class Elsewhere:
+    trees: dict[str, str] = field(default_factory=dict)
+    """By repository, and fetched into this one's mirror."""
+    layers: list[Layer] = field(default_factory=list)
+    obstacles: list[Reason] = field(default_factory=list)
+
+
+def candidates_elsewhere(context: Context, stack: Stack, *, served: bool) -> Elsewhere:
+    named = defaultdict(list)
+    for prerequisite in stack.prerequisites:
+        if (repo := split_name(prerequisite.pull)[0].lower()) != stack.repo.lower():
+            named[repo].append(prerequisite.pull)
+    elsewhere = Elsewhere()
+    with context.database.read() as session:
+        viewer = repositories.find(session, stack.repo) if served else None
+        for repo, names in named.items():
+            if (repository := repositories.seen_from(session, viewer, repo)) is None:
+                continue
+            found = _candidate(context, session, repository, names)
+            if isinstance(found, Reason):
+                elsewhere.obstacles.append(found)
+            else:
+                mirror, (commit, layers) = context.mirror(stack.repo), found
+                mirror.fetch_commits(str(context.mirror(repo).path), [commit])
+                elsewhere.trees[repository.name] = mirror.tree_of(commit)
+                elsewhere.layers += layers
+    return elsewhere
+
+
+def _candidate(
+    context: Context, session: Session, repository: RepositoryRow, names: list[str]
+) -> tuple[str, list[Layer]] | Reason:
+    """Its target with the unmerged ones of these pulls, and all that they need, applied."""
+
+    def reason(code: Code, problem: str) -> Reason:
+        message = f"{listed(names)} cannot be checked out for the gates: {problem}"
+        step = f"Mend that in {repository.name}, or correct the declaration."
+        return Reason(code=code, message=message, next_step=step, pulls=tuple(names))
+
+    stacks = StoredStacks(context, session, repository)
+    base, layers = "", dict[str, Layer]()
+    for name in names:
+        if (pull := stacks.pulls.named(name)) is None:
+            return reason(Code.UNKNOWN_PREREQUISITE, f"{name} is not a known pull.")
+        if pull.state == "closed":
+            return reason(Code.ABANDONED_PREREQUISITE, f"{name} was closed without merging.")
+        stacks.mirror.fetch_commits(repository.url, [pull.head])
+        try:
+            stack = stacks.resolve(pull)
+        except NotFoundError as error:
+            return reason(Code.UNKNOWN_PREREQUISITE, str(error))
+        base = stack.base
+        if pull.state == "open":
+            if stack.candidate is None:
+                return reason(stack.reasons[0].code, stack.reasons[0].message)
+            layers |= {layer.pull: layer for layer in stack.layers}
+    composition = compose(stacks.mirror, base, list(layers.values()))
+    if composition.conflict:
+        return reason(Code.CONFLICT, f"they clash in {listed(composition.conflict.files)}.")
+    return composition.steps[-1].commit, list(layers.values())

@@ -1,0 +1,185 @@
+"""``restack``: a clean branch for a pull, written to the mirror and nowhere else."""
+
+import shlex
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from sqlalchemy import select
+
+from stackqual.domain.errors import NotFoundError, StackqualError
+from stackqual.domain.pulls import Pull, Pulls, pull_number, split_name
+from stackqual.domain.reasons import Code
+from stackqual.domain.records import Record
+from stackqual.domain.reports import State
+from stackqual.domain.stack import Stack
+from stackqual.git.mirror import Mirror
+from stackqual.git.restack import join, publish, replay
+from stackqual.services.context import Context
+from stackqual.services.local_commands.local import LocalStacks
+from stackqual.services.stacks.listed_pulls import ListedPulls
+from stackqual.services.stacks.stored_stacks import StoredStacks
+from stackqual.store import repositories
+from stackqual.store.tables import PullRow, QualificationRow, RepositoryRow
+
+
+class RestackError(StackqualError):
+    """The request was sound, but the stack allows no clean branch."""
+
+
+class Restacked(Record):
+    pull: str
+    target: str
+    base: str
+    chain: tuple[str, ...]
+    """The unmerged pulls that the branch is built on, in order."""
+    added: tuple[str, ...]
+    """Prerequisites that the pull does not declare yet."""
+    left_out: tuple[str, ...]
+    """Pulls that the old branch carried and the new one does not."""
+    old_head: str
+    head: str
+    tree: str
+    own_commits: tuple[str, ...]
+    """As rewritten, oldest first."""
+    settled_files: tuple[str, ...]
+    """These take their final content in the first commit that clashed in them."""
+    mirror: str
+    ref: str
+    branch: str
+    """The local branch that ``fetch`` creates."""
+    fetch: str
+    depends_on: str | None
+    """The line for the description. Null if none is needed."""
+
+
+def restack_local(stacks: LocalStacks, others: Sequence[LocalStacks]) -> Restacked:
+    """Each of ``others`` was opened on a pull or branch that is to be added to the chain."""
+    pull = stacks.wanted()
+    if pull.number is None:
+        # A branch's stack lists only the branches below it.
+        known = {p.name: p for one in (*others, stacks) for p in one.listed}.values()
+        stacks.pulls = ListedPulls(known, stacks.mirror.tip_patches(p.head for p in known))
+    restacker = _Restacker(stacks.context, stacks.mirror, stacks.pulls, stacks.resolve)
+    return restacker.restack(pull, [other.wanted() for other in others])
+
+
+def restack_served(
+    context: Context, name: str, wanted: str, others: Sequence[str], base: str | None
+) -> Restacked:
+    """From the service's records of a registered repository."""
+    with context.database.read() as session:
+        repository = repositories.registered(session, name)
+        stacks = StoredStacks(context, session, repository)
+
+        def named(word: str) -> Pull:
+            if pull := stacks.pulls.named(f"{repository.name}#{pull_number(name, word)}"):
+                return pull
+            raise NotFoundError(f"The service knows no pull {word!r} of {repository.name}.")
+
+        resolve = partial(stacks.resolve, target=base)
+        restacker = _Restacker(context, stacks.mirror, stacks.pulls, resolve)
+        return restacker.restack(named(wanted), [named(word) for word in others])
+
+
+@dataclass(frozen=True)
+class _Restacker:
+    context: Context
+    mirror: Mirror
+    pulls: Pulls
+    resolve: Callable[[Pull], Stack]
+
+    def restack(self, pull: Pull, others: Sequence[Pull]) -> Restacked:
+        if any(other.name == pull.name for other in others):
+            raise StackqualError(f"{pull.name} cannot be its own prerequisite.")
+        before = self.resolve(pull)
+        declared = [p.pull for p in before.prerequisites if pull.name in p.needed_by]
+        needed = [*declared, *(other.name for other in others), *self._found_missing(pull)]
+        stack = self.resolve(_declaring(pull, needed))
+        if stack.baseline is None or stack.candidate is None:
+            raise RestackError(f"{pull.name} cannot be restacked: {_first_reason(stack)}")
+        if ignored := [name for name in needed if pull.edits.removes(name)]:
+            raise RestackError(
+                f"{pull.name} cannot depend on {ignored[0]}, as a maintainer removed that edge."
+            )
+
+        below = {layer.pull: layer.head for layer in stack.layers[:-1]}
+        start = join(self.mirror, {stack.target: stack.base, **below})
+        if start is None or self.mirror.tree_of(start) != stack.baseline.tree:
+            raise self._unclean(stack, "Its prerequisites do not merge as they were pushed.")
+        copy = replay(self.mirror, start, stack.own_commits, stack.candidate.tree)
+        if not copy.commits:
+            raise RestackError(f"{pull.name} has no commits of its own to restack.")
+
+        # The branch is offered only once the audit itself has accepted it.
+        head = copy.commits[-1]
+        direct = [p.pull for p in stack.prerequisites if pull.name in p.needed_by and not p.merged]
+        earlier = tuple(old for old in pull.heads if old != head)
+        pushed = pull.model_copy(update={"head": head, "earlier_heads": earlier})
+        after = self.resolve(_declaring(pushed, direct))
+        if reason := _first_reason(after):
+            raise self._unclean(stack, reason)
+        if after.candidate is None or after.candidate.tree != stack.candidate.tree:
+            raise self._unclean(stack, "The new branch would compose to another candidate.")
+
+        ref = publish(self.mirror, head)
+        branch = f"restacked-{pull.number or pull.head_branch}-{head[:7]}"
+        known = {p.pull for p in before.prerequisites}
+        return Restacked(
+            pull=pull.name,
+            target=stack.target,
+            base=stack.base,
+            chain=tuple(below),
+            added=tuple(name for name in below if name not in known),
+            left_out=stack.carried,
+            old_head=pull.head,
+            head=head,
+            tree=stack.candidate.tree,
+            own_commits=copy.commits,
+            settled_files=copy.settled,
+            mirror=str(self.mirror.path),
+            ref=ref,
+            branch=branch,
+            fetch=shlex.join(["git", "fetch", str(self.mirror.path), f"{ref}:{branch}"]),
+            depends_on=_line(pull.repo, direct) if pull.number and direct else None,
+        )
+
+    def _found_missing(self, pull: Pull) -> list[str]:
+        """What the newest finished qualification of this head, by anyone, says that it needs."""
+        row = QualificationRow
+        query = (
+            select(row.judgement)
+            .join(PullRow, PullRow.id == row.pull_id)
+            .join(RepositoryRow, RepositoryRow.id == PullRow.repository_id)
+            .where(RepositoryRow.key == pull.repo.lower(), PullRow.key == pull.key)
+            .where(row.head == pull.head, row.state == State.FINISHED)
+        )
+        with self.context.database.read() as session:
+            judgement = session.scalar(query.order_by(row.id.desc()).limit(1))
+        reasons = judgement.reasons if judgement else ()
+        return [name for r in reasons if r.code is Code.MISSING_PREREQUISITES for name in r.pulls]
+
+    def _unclean(self, stack: Stack, otherwise: str) -> RestackError:
+        """A branch inherits whatever is wrong with the heads that it is built on."""
+        for layer in stack.layers[:-1]:
+            below = self.pulls.named(layer.pull)
+            if below and (reason := _first_reason(self.resolve(below), Code.PIN_MISMATCH)):
+                return RestackError(f"Restack {layer.pull} before {stack.pull}: {reason}")
+        return RestackError(f"{stack.pull} cannot be restacked: {otherwise}")
+
+
+def _first_reason(stack: Stack, *ignored: Code) -> str | None:
+    # A changed submodule is incomplete evidence on any branch, however clean.
+    skipped = (Code.INCOMPLETE, *ignored)
+    return next((r.message for r in stack.reasons if r.code not in skipped), None)
+
+
+def _declaring(pull: Pull, names: Sequence[str]) -> Pull:
+    """The pull, with these declared in place of what its description says."""
+    body = "\n".join(f"Depends on {name}" for name in dict.fromkeys(names))
+    return pull.model_copy(update={"body": body})
+
+
+def _line(repo: str, names: Sequence[str]) -> str:
+    parts = map(split_name, names)
+    return "Depends on " + ", ".join(key if of == repo else of + key for of, key in parts)
