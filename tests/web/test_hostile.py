@@ -47,7 +47,7 @@ kind = "external"
 # What takes effect leaves an element, an attribute, an address or a style that is named pwned.
 MARKUP = "\"'><pwned pwned=1>&lt;]]>-->|`"
 ESCAPES = "\x1b[31m\x1b]0;title\x07\x9b2J\x08\u202e"
-CLOSERS = "</title></textarea></script></svg>{{7*7}}[blink]![](https://pwned.invalid/)"
+CLOSERS = "</title></textarea></script></svg><pwned>{{7*7}}[blink]![](https://pwned.invalid/)"
 LINK = "[a](javascript:pwned)"
 ACTIVE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 FORMULA = re.compile(r"\s*[=+\-@]")

@@ -224,10 +224,12 @@ class StoredPulls:
             ids = select(column.class_.pull_id).where(
                 column.in_(values[start : start + _MOST_PARAMETERS])
             )
-            ids_found = list(self._session.scalars(ids))
-            found |= {
-                p.name: p for p in self._where(PullRow.id.in_(ids_found), PullRow.state == state)
-            }
+            # Told the repository, a newer SQLite would walk all its pulls to find these few.
+            query = select(PullRow).where(PullRow.id.in_(ids), PullRow.state == state, IS_PULL)
+            query = query.options(selectinload(PullRow.revisions)).order_by(PullRow.id)
+            for row in self._session.scalars(query):
+                if row.repository_id == self._repository.id:
+                    found[row.pull.name] = with_history(row)
         return list(found.values())
 
     def _where(self, *conditions: ColumnElement[bool]) -> list[Pull]:
