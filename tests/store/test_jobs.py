@@ -33,6 +33,7 @@ from stackqual.store.tables import (
 )
 from tests.support.project import Project
 from tests.support.rack import Rack
+from tests.support.world import surveyed
 
 DOWN = Fault(message="down")
 
@@ -86,7 +87,7 @@ def claim(rack, holder="a", **more):
 
 def results(claimed, places=None, seconds=0):
     toolchains = getattr(claimed.lease.job.recipe, "toolchains", ())
-    run = Observation(Status.OK, seconds=seconds, detail={t.key: "machine" for t in toolchains})
+    run = Observation(Status.OK, seconds=seconds, detail=surveyed(toolchains))
     todo = claimed.todo if places is None else [claimed.plan[place] for place in places]
     return [(task.key, attempt, run) for task, attempt in todo]
 

@@ -105,9 +105,7 @@ class World:
     def observe(self, job, task, attempt):
         recipe = job.recipe
         if recipe.action == "survey":
-            keys = [toolchain.key for toolchain in recipe.toolchains]
-            reports = {"reports": {key: {"id": "machine"} for key in keys}}
-            return Observation(Status.OK, detail=dict.fromkeys(keys, "machine") | reports)
+            return Observation(Status.OK, detail=surveyed(recipe.toolchains))
         if recipe.action == "scout":
             return Observation(Status.OK)
         if recipe.action == "list":
@@ -168,3 +166,8 @@ worlds = st.builds(
     audited=st.sampled_from([True] * 7 + [False]),
     rerun=st.sampled_from([False, False, True]),
 )
+
+
+def surveyed(toolchains):
+    keys = [toolchain.key for toolchain in toolchains]
+    return dict.fromkeys(keys, "machine") | {"reports": {key: {"id": "machine"} for key in keys}}
