@@ -29,12 +29,13 @@ def test_a_result_names_its_host_tools_and_fingerprint_and_is_keyed_on_them(proj
         (folder / name).chmod(0o755)
     (version := project.marks / "version").write_text("The compiler\ngcc 14.1\n")
     project.env = {"PATH": f"{folder}:{os.environ['PATH']}", "STACKQUAL_FINGERPRINT": "seq 5"}
-    run = 'run = "launcher true && gcc-14 ./tool {input} {output}"\nfingerprint = "echo image 1"'
+    run = 'run = "launcher true && gcc-14 ./tool {input} {output}"\n'
+    run += 'fingerprint = "echo image 1; echo driver 2"'
     project.start(CORPUS_GATE.rpartition("run = ")[0] + run)
     project.pull(1, {"tool": tool('echo >> $MARKS/runs; case "$1" in *b.txt) exit 1;; esac')})
 
     [seen] = project.check(1)["environments"]
-    assert seen["fingerprint"] == ["1", "2", "3", "4", "5", "image 1"]
+    assert seen["fingerprint"] == ["1", "2", "3", "4", "5", "image 1", "driver 2"]
     versions = {found["name"]: found["version"] for found in seen["tools"]}
     assert versions == {"gcc-14": "gcc 14.1", "launcher": None}
     results = [run for run in observations(project) if run.seconds]

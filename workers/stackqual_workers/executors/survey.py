@@ -143,6 +143,7 @@ def _output(command: Command, toolchain: Toolchain, workspace: Workspace) -> Pri
         status, message = run.status(None, None)
         if status is not Status.OK:
             raise MachineFaultError(f"the fingerprint command failed: {message}")
-        shown = _shown(bench.readable(ends(run.log, 1 << 14).decode(errors="replace")))
+        lines = ends(run.log, 1 << 14).decode(errors="replace").splitlines()
+        shown = _shown("\n".join(map(bench.readable, lines)))
         folders = {"scratch": str(bench.folder.parent), "tree": str(tree)}
         return Printed(portable_digest(run.log, folders), shown)
