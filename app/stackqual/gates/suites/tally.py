@@ -27,7 +27,8 @@ _REASONS = {
     (Finding.LOST,): (
         Code.INCOMPLETE,
         "passed before and got disabled or dropped",
-        "Make each run and pass again, or delete it from its file.",
+        "Make each run and pass again, or delete it from its file. "
+        "If the report names no file, its removal needs a maintainer's waiver.",
     ),
     (Finding.CONFUSED,): (
         Code.INCOMPLETE,
