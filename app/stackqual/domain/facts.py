@@ -51,6 +51,8 @@ class Inputs(Record):
     """The baseline's tree and the candidate's, with those added."""
     overlays: dict[str, str] = Field(default_factory=dict)
     """For each gate with an ``overlay``, that tree."""
+    version: str | None = Field(None, exclude_if=lambda version: version is None)
+    """The target's nearest tag, which ``git describe`` finds in the tree of every side."""
 
     def checked_out(self, tree: str) -> str:
         return self.grafted.get(tree, tree)
