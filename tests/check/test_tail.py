@@ -17,7 +17,8 @@ def log(tmp_path):
 def tail_of(home, *logs):
     sent = [([f"{home}/trees/1/tool", f"{log.parent}/input"], str(log)) for log in logs]
     runner = SimpleNamespace(under_way=lambda: sent)
-    return tail([SimpleNamespace(runner=runner, trees={"tree": home / "trees/1"})], home)
+    booth = SimpleNamespace(runner=runner, trees={"tree": home / "trees/1"}, layout=None)
+    return tail([booth], home)
 
 
 def test_it_reads_as_a_terminal_would_show_it(log, tmp_path):

@@ -16,13 +16,14 @@ from stackqual.git.packs import packing
 from stackqual.git.worker_mirror import WorkerMirror
 from stackqual.settings import Settings
 from stackqual.store.shared_blobs import open_blobs
-from stackqual_workers.artifacts import LONGEST_HOME, lay_out
+from stackqual_workers.artifacts import LONGEST_HOME, laid_out
 from stackqual_workers.executors.building import build
 from stackqual_workers.executors.survey import survey
 from stackqual_workers.machine import Machine
 from stackqual_workers.sandbox import confinement
 from stackqual_workers.workspace import Workspace
 from tests.support.project import NAME
+from tests.support.sandbox import sandboxed
 
 # As in a binary, what follows the path depends on the path's length.
 MAKE = 'printf "#!/bin/sh\\necho $PWD; cat $PWD/data # ${#PWD}\\n" > run; chmod +x run'
@@ -38,10 +39,10 @@ def worker(project):
         with packing(served, request) as output:
             yield from iter(partial(os.read, output, 1 << 16), b"")
 
-    def with_home_of(length):
+    def with_home_of(length, sandbox="off"):
         home = Path(folder, "h" * (length - len(folder) - 1))
         (scratch := home / "scratch" / ("0" * 12)).mkdir(parents=True)
-        settings = Settings(home=home, sandbox="off")
+        settings = Settings(home=home, sandbox=sandbox)
         blobs, mirror = open_blobs(home / "blobs", f"{folder}/shared", 1), home / "mirror"
         parts = scratch, blobs, lambda repo: WorkerMirror(mirror, download), set, None
         return Workspace(Machine(settings, confinement(settings), *parts))
@@ -69,7 +70,19 @@ def test_keys_and_artifacts_are_the_same_in_the_shortest_home_and_the_longest(wo
         (short_key, of_short), (long_key, of_long) = built(short, tree), built(long, tree)
         assert (short_key, of_short.key) == (long_key, of_long.key)
         for artifacts, other in ((of_short, long), (of_long, short)):
-            root = lay_out(artifacts, other.folder, other.blobs)
-            assert subprocess.check_output([root / "run"], text=True) == f"{root}\ndata"
+            with laid_out(artifacts, other.folder, other.blobs, sandboxed=False) as root:
+                assert subprocess.check_output([root / "run"], text=True) == f"{root}\ndata"
         with pytest.raises(MachineFaultError, match=f"at most {LONGEST_HOME} bytes"):
-            lay_out(of_short, too_long.folder, too_long.blobs)
+            laid_out(of_short, too_long.folder, too_long.blobs, sandboxed=False).__enter__()
+
+
+def test_artifacts_run_whether_or_not_either_worker_has_a_sandbox(worker, project):
+    tree = project.head("HEAD^{tree}")
+    with worker(30, sandboxed()["STACKQUAL_SANDBOX"]) as boxed, worker(40) as plain:
+        for maker, user in ((boxed, plain), (plain, boxed)):
+            artifacts = built(maker, tree)[1]
+            with (
+                laid_out(artifacts, user.folder, user.blobs, sandboxed=user is boxed) as root,
+                user.bench(Build(run="./run"), {"tree": root}) as bench,
+            ):
+                assert bench.run("./run").log.read_text().endswith("\ndata")

@@ -8,13 +8,14 @@ import pytest
 
 from stackqual.domain.errors import StackqualError
 from stackqual.domain.fields import Limits
+from stackqual.gates.mounts import Mounts
 from stackqual.gates.runs import Launch
 from stackqual.services.security.approvals import approve
 from stackqual.settings import Settings
 from stackqual_workers import folders
 from stackqual_workers.runner_process import RunnerProcess
 from stackqual_workers.sandbox import confinement
-from stackqual_workers.sandbox.layout import Layout, View
+from stackqual_workers.sandbox.layout import SCRATCH, Layout, View
 from tests.support.desk import Desk
 from tests.support.project import CORPUS_GATE, NAME, tool, wait_for
 
@@ -68,7 +69,8 @@ def test_secrets_stay_hidden_in_a_folder_that_the_operator_lists(boxed, monkeypa
     (scratch := boxed.home / "scratch").mkdir(parents=True)
     env, out = {"PATH": os.defpath}, scratch / "out"
     runner = RunnerProcess(Layout(settings, View(), env, scratch, tmp_path / "private").command)
-    runner.run(Launch(["cat", *names], str(boxed.user), env, Limits(), out, scratch / "log"))
+    launch = Launch(["cat", *names], str(boxed.user), env, Limits(), out, scratch / "log")
+    runner.run(launch, Mounts({str(scratch): SCRATCH}))
     runner.close()
     assert out.read_text() == ".cargo/config.toml\n"
 

@@ -86,14 +86,14 @@ def test_a_command_has_no_power_over_its_runner_the_target_or_the_corpus(boxed, 
         capabilities="grep -q 'CapEff:.0*$' /proc/self/status && ! test -w /proc/sys/kernel/sysrq",
         runner="kill -9 $PPID; kill $PPID; kill -INT $PPID; ! readlink /proc/$PPID/fd/1",
         base="cat {base}/tool && ! touch {base}/tool && ! mv {base} {base}2 "
-        f"&& ! mv {tmp_path} {tmp_path}2",
+        "&& ! mv {base}/.. /tmp/moved",
         corpus=f"! touch {item}",
     )
     policy += '[gates.speed]\nkind = "benchmark"\nmeasure = "values"\nbetter = "lower"\n'
     policy += 'run = "./speed"\n'
     # Each side counts the trees that it can write, and the marks that the other left.
     speed = """#!/bin/sh
-        n=0; for t in ../../*/tree; do test -w $t && n=$((n+1)); done
+        n=0; for t in ../tree ../rival; do test -w $t && n=$((n+1)); done
         touch ~/$(cat side); test $n = 1 && test $(ls ~ | wc -l) = 1 && echo t 1
     """
     boxed.start(policy, speed=speed, side="old")

@@ -8,32 +8,45 @@ from stackqual.domain.commands import Command, programs
 from stackqual.domain.fields import Limits
 from stackqual.domain.gate import Gate
 from stackqual.gates.links import is_folder
+from stackqual.gates.mounts import Mounts
 from stackqual_workers import folders
 from stackqual_workers.machine import Machine
 from stackqual_workers.runner_process import RunnerProcess
-from stackqual_workers.sandbox.layout import Layout, View
+from stackqual_workers.sandbox.layout import ROOT, SCRATCH, TREE, Layout, View
 from stackqual_workers.station import Station
+
+RUNNING = "run"
+"""The name that a station has in a sandbox while a command runs in it."""
 
 
 class Booth:
     """One thread uses it, for one build, one fingerprint or one side of a gate."""
 
     def __init__(
-        self, machine: Machine, folder: Path, limits: Limits, trees: Mapping[str, Path]
+        self,
+        machine: Machine,
+        folder: Path,
+        limits: Limits,
+        trees: Mapping[str, Path],
+        *,
+        tree_at: str = TREE,
     ) -> None:
         self.limits, self.trees, self.folder = limits, trees, folder
         (folder / "tmp").mkdir()
+        sandboxed = machine.confinement.sandboxed
         self.env = machine.env | {
-            "TMPDIR": str(folder / "tmp"),
+            "TMPDIR": f"{SCRATCH if sandboxed else folder}/tmp",
             # The home folder may lie in a repository, which is none of the commands' business.
-            "GIT_CEILING_DIRECTORIES": str(machine.settings.home),
+            "GIT_CEILING_DIRECTORIES": ROOT if sandboxed else str(machine.settings.home),
         }
         self._private = folder.with_name(f"{folder.name}.private")
         self.layout = None
-        if machine.confinement.sandboxed:
+        self.seen = {name: tree_at if name == "tree" else f"{ROOT}/{name}" for name in trees}
+        """Where a sandbox shows each of the trees."""
+        if sandboxed:
             view = View(
-                tree=trees.get("tree"),
-                readable=tuple(path for name, path in trees.items() if name != "tree"),
+                writable={tree_at: trees["tree"]} if trees else {},
+                readable={self.seen[name]: at for name, at in trees.items() if name != "tree"},
                 programs=frozenset(name for c in _commands(limits) for name in programs(c)),
                 network=limits.network,
             )
@@ -51,6 +64,14 @@ class Booth:
         self._made += 1
         (folder := self.folder / f"run-{self._made:06}").mkdir()
         return Station(folder)
+
+    def mounts(self, station: Station) -> Mounts:
+        if self.layout is None:
+            return Mounts()
+        folders = {str(station.folder): f"{SCRATCH}/{RUNNING}"}
+        for name, path in self.trees.items():
+            folders.setdefault(str(path), self.seen[name])
+        return Mounts(folders, (f"{SCRATCH}/{station.folder.name}", f"{SCRATCH}/{RUNNING}"))
 
     def remove(self) -> None:
         self.runner.close()

@@ -13,9 +13,11 @@ from stackqual.domain.fields import Limits
 from stackqual.domain.jobs import GateRecipe
 from stackqual.gates import links
 from stackqual.gates.bench import Bench
+from stackqual.gates.mounts import Mounts
 from stackqual.gates.runs import Ending, Launch, Runner
 from stackqual_workers.kept_trees import KeptTree, KeptTrees, copy_plain
 from stackqual_workers.machine import Machine
+from stackqual_workers.sandbox.layout import ROOT, SCRATCH, TREE
 from stackqual_workers.workspace import Workspace
 
 _LOG_PATH = re.compile(r"""log_path=(["']).*?\1""")
@@ -42,9 +44,14 @@ class KeepingWorkspace(Workspace):
 
     @contextmanager
     def bench(
-        self, limits: Limits, trees: Mapping[str, Path], recipe: GateRecipe | None = None
+        self,
+        limits: Limits,
+        trees: Mapping[str, Path],
+        recipe: GateRecipe | None = None,
+        *,
+        tree_at: str = TREE,
     ) -> Iterator[Bench]:
-        with super().bench(limits, trees, recipe) as bench:
+        with super().bench(limits, trees, recipe, tree_at=tree_at) as bench:
             if recipe is None:  # A fingerprint, or a build that is made again.
                 yield bench
                 return
@@ -90,11 +97,11 @@ class _Recorder:
     own: bool
     """Whether it records the job's own side, and not its rival."""
 
-    def run(self, launch: Launch) -> Ending:
+    def run(self, launch: Launch, mounts: Mounts) -> Ending:
         number = len(self._scripts) + 1
         name = "run.sh" if number == 1 else f"run-{number}.sh"
         if "rival" in self.bench.trees:  # The two sides take turns at one command, many times.
-            name = "run.sh" if self.own else f"run-{self.trees[launch.cwd].name}.sh"
+            name = "run.sh" if self.own else f"run-{self.trees[self.bench.trees['tree']].name}.sh"
         if name not in self._scripts:
             self._scripts.append(name)
             logs = [log.name for log in self.bench.folder.glob("*.log")]
@@ -102,7 +109,7 @@ class _Recorder:
             text = self._script(name, number, launch)
             (self.keep / name).write_bytes(os.fsencode(text))
             (self.keep / name).chmod(0o755)
-        return self.runner.run(launch)
+        return self.runner.run(launch, mounts)
 
     def _script(self, name: str, number: int, launch: Launch) -> str:
         quote, env = shlex.quote, launch.env
@@ -118,12 +125,27 @@ class _Recorder:
         settings = [f"{k}={_LOG_PATH.sub('log_path=stderr', v)}" for k, v in env.items()]
         words = [quote(self._moved(setting)) for setting in settings]
         command = shlex.join(map(self._moved, launch.argv))
-        lines += [
-            f"cd {quote(self._moved(launch.cwd))}",
-            " \\\n  ".join(['exec env -i ${1+"TERM=$TERM"}', *words, f'"$@" {command}\n']),
-        ]
+        start = ['env -i ${1+"TERM=$TERM"}', *words, f'"$@" {command}\n']
+        if self.bench.sandbox:
+            start = [*self._mounting(launch.cwd), *start]
+        else:
+            lines.append(f"cd {quote(self._moved(launch.cwd))}")
+        lines.append("exec " + " \\\n  ".join(start))
         head = _HEAD.format(name=name, number=number, links=quote(str(self.scratch.parent)))
         return head + "\n".join(lines)
+
+    def _mounting(self, cwd: str) -> list[str]:
+        """The whole machine, with the kept files at the paths that they had in the sandbox."""
+        machine = sorted(f"/{name}" for name in os.listdir("/") if f"/{name}" != ROOT)
+        kept = {path: tree.path for path, tree in self.trees.items()}
+        kept[str(self.bench.folder)] = self.scratch
+        mounts = {self.bench.mounts.inside(path): copy for path, copy in kept.items()}
+        mounts[f"{SCRATCH}/tmp"] = self.scratch / "tmp"
+        return [
+            shlex.join([shutil.which("bwrap") or "bwrap", "--chdir", cwd]),
+            shlex.join(word for path in machine for word in ("--dev-bind-try", path, path)),
+            *(shlex.join(["--bind", str(copy), seen]) for seen, copy in mounts.items()),
+        ]
 
     def _moved(self, text: str) -> str:
         moves = {str(self.bench.folder): self.scratch}

@@ -1,7 +1,8 @@
 """Copies of built trees that go on working once the work trees have been reused.
 
 A build writes its own path into RUNPATHs and scripts, and only a path of the same length can be
-put in its place. So each copy is reached through a link of that length in the home folder.
+put in its place. So each copy is reached through a link of that length in the home folder. A tree
+that was built in the sandbox holds only the sandbox's path, at which its copy is mounted instead.
 """
 
 import os

@@ -58,9 +58,23 @@ class Command:
         self.timeout: float = asked["timeout"]
         self.memory: int | None = asked["memory"]
         self.output_limit: int = asked["output_limit"]
+        self.renamed: list[str] | None = asked["renamed"]
         self.peak_memory = 0
 
     def run(self, line: Line, woken: int) -> dict[str, object]:
+        """Each task has its own folder, and every command sees that folder under one name."""
+        if not self.renamed:
+            return self._run(line, woken)
+        own, shared = self.renamed
+        try:
+            os.rename(own, shared)
+            answer = self._run(line, woken)
+            os.rename(shared, own)
+        except OSError:
+            sys.exit("a command moved or removed a scratch folder")
+        return answer
+
+    def _run(self, line: Line, woken: int) -> dict[str, object]:
         started, exceeded = time.monotonic(), None
         try:
             pid = self._spawn()

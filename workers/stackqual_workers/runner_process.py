@@ -15,12 +15,14 @@ from typing import Any
 from greenlet import getcurrent, greenlet
 
 from stackqual.domain.errors import MachineFaultError
+from stackqual.gates.mounts import Mounts
 from stackqual.gates.runs import Ending, Launch
 from stackqual_workers.orphans import end_orphans
 
 SCRIPT = Path(__file__).with_name("runner.py")
 PYTHON_OPTIONS = ("-I", "-S", "-X", "utf8")
 _PROGRAMS_FAULT = {errno.ENOENT, errno.EACCES, errno.ENOEXEC, errno.ENOTDIR, errno.ELOOP}
+_NO_MOUNTS = Mounts()
 
 
 class RunnerProcess:
@@ -37,15 +39,17 @@ class RunnerProcess:
         self._waiting: deque[greenlet] = deque()
         self.closed = False
 
-    def run(self, launch: Launch) -> Ending:
+    def run(self, launch: Launch, mounts: Mounts = _NO_MOUNTS) -> Ending:
         argv, cwd, env, limits, stdout, stderr, output = launch
         request = {
             "argv": argv,
             "cwd": cwd,
             "env": env,
-            "stdout": str(stdout),
-            "stderr": str(stderr),
-            "output": output and str(output),
+            "stdout": mounts.inside(stdout),
+            "stderr": mounts.inside(stderr),
+            "output": output and mounts.inside(output),
+            "renamed": mounts.renamed,
+            "log": str(stderr),
             "timeout": limits.timeout,
             "memory": limits.memory,
             "output_limit": limits.output_limit,
@@ -87,7 +91,7 @@ class RunnerProcess:
 
     def under_way(self) -> list[tuple[Sequence[str], str]]:
         """The commands last sent, each with its log. Any thread may ask."""
-        return [] if self.closed else [(sent["argv"], sent["stderr"]) for sent in self._sent]
+        return [] if self.closed else [(sent["argv"], sent["log"]) for sent in self._sent]
 
     def close(self) -> None:
         """Kill whatever is running, and return once it is gone."""

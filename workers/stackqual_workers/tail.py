@@ -9,7 +9,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from stackqual.domain.terminal import without_escapes
-from stackqual_workers.booth import Booth
+from stackqual_workers.booth import RUNNING, Booth
+from stackqual_workers.sandbox.layout import SCRATCH
 
 MOST_BYTES, MOST_LINES, _WIDEST = 8 << 10, 40, 400
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -19,7 +20,9 @@ def tail(booths: Iterable[Booth], home: Path) -> str | None:
     """Of the command that wrote last. None if no command has begun."""
     begun = []
     for booth in booths:
-        for argv, log in booth.runner.under_way():
+        for argv, resting in booth.runner.under_way():
+            station, name = os.path.split(resting)
+            log = resting if os.path.lexists(station) else str(booth.folder / RUNNING / name)
             with suppress(OSError):
                 status = os.lstat(log)
                 begun.append(((status.st_size > 0, status.st_mtime_ns), argv, log, booth))
@@ -27,6 +30,8 @@ def tail(booths: Iterable[Booth], home: Path) -> str | None:
         return None
     _, argv, log, booth = max(begun, key=lambda command: command[0])
     folders = {"scratch": Path(log).parent, **booth.trees, "home": home}
+    if booth.layout:
+        folders = {"scratch": Path(SCRATCH, RUNNING)} | {n: Path(p) for n, p in booth.seen.items()}
     command = _readable(f"$ {shlex.join(argv)}".replace("\n", " "), folders)
     lines = read_end(log).decode(errors="replace").rstrip().split("\n")[-MOST_LINES:]
     return "\n".join([command, *(_readable(line, folders) for line in lines)]).rstrip()

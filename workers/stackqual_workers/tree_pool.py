@@ -97,7 +97,7 @@ class TreePool:
             return taken
 
     def _padding(self, checkout: Checkout) -> str:
-        """Artifacts are built in a path of one length, whatever the home; see ``lay_out``."""
+        """Artifacts are built in a path of one length, whatever the home; see ``laid_out``."""
         if not (checkout.build and checkout.build.artifacts):
             return ""
         return "_" * (BUILD_PATH - len(os.fsencode(WorkTree(self._root / "0001").path)))

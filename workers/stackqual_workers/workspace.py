@@ -24,6 +24,7 @@ from stackqual_workers.booth import Booth
 from stackqual_workers.carrier import Carrier
 from stackqual_workers.feed import Report, Todo
 from stackqual_workers.machine import Machine
+from stackqual_workers.sandbox.layout import TREE
 from stackqual_workers.tail import tail
 
 _GIT_ID = re.compile(r"[0-9a-f]{40}")
@@ -113,10 +114,12 @@ class Workspace:
         limits: Limits,
         trees: Mapping[str, Path],
         recipe: GateRecipe | None = None,
+        *,
+        tree_at: str = TREE,
     ) -> Iterator[Bench]:
         if recipe is None:
             # A build or a fingerprint leaves nothing, in HOME or /tmp either, for the next.
-            booth = self._new_booth(limits, trees)
+            booth = self._new_booth(limits, trees, tree_at)
             try:
                 with self._bench(booth, None) as bench:
                     yield bench
@@ -143,10 +146,11 @@ class Workspace:
     @contextmanager
     def _bench(self, booth: Booth, recipe: GateRecipe | None) -> Iterator[Bench]:
         limits, station = booth.limits, booth.station()
+        mounts = booth.mounts(station)
         try:
             # Items run side by side, and a tool may give its temporary file a fixed name.
             has_items = isinstance(limits, Gate) and limits.corpus_name is not None
-            own = {"TMPDIR": station.tmp()} if has_items else {}
+            own = {"TMPDIR": mounts.inside(station.tmp())} if has_items else {}
             yield Bench(
                 runner=booth.runner,
                 blobs=self.blobs,
@@ -158,14 +162,15 @@ class Workspace:
                 changed=recipe.changed if recipe else (),
                 sources=partial(self._sources, recipe),
                 sandbox=booth.layout,
+                mounts=mounts,
             )
         finally:
             # A runner that was killed may have left its command running.
             if not booth.runner.closed and station.clear():
                 booth.idle.append(station)
 
-    def _new_booth(self, limits: Limits, trees: Mapping[str, Path]) -> Booth:
-        booth = Booth(self.machine, self.new_folder("b"), limits, trees)
+    def _new_booth(self, limits: Limits, trees: Mapping[str, Path], tree_at: str = TREE) -> Booth:
+        booth = Booth(self.machine, self.new_folder("b"), limits, trees, tree_at=tree_at)
         with self._lock:
             if self.cancelled.is_set():
                 raise CancelledError

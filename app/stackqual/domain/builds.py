@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from pydantic import StrictBool, field_validator
+from pydantic import Field, StrictBool, field_validator
 
 from stackqual.domain.commands import Command, check_placeholders
 from stackqual.domain.fields import Globs, Limits, Patterns, Run
@@ -73,11 +73,24 @@ class Checkout(Record):
     environment: Environment | None = None
     seed: "Checkout | None" = None
     """The target's build, which an incremental build starts from."""
+    as_base: bool = Field(default=False, exclude=True)
+    """A worker builds it at the path of ``{base}``, to run beside another ``{tree}``."""
 
     @cached_property
     def build_key(self) -> str:
         seed = self.seed and self.seed.build_key
-        return digest("build", self.repo, self.sources, self.build, self.environment, seed)
+        kind = "base" if self.as_base else "build"
+        return digest(kind, self.repo, self.sources, self.build, self.environment, seed)
+
+    def for_base(self) -> "Checkout":
+        return Checkout(
+            repo=self.repo,
+            tree=self.tree,
+            sources=self.sources,
+            build=self.build,
+            environment=self.environment,
+            as_base=True,
+        )
 
     @cached_property
     def key(self) -> str:

@@ -19,6 +19,7 @@ from stackqual.domain.observations import Observation, Status
 from stackqual.domain.sources import Sources
 from stackqual.gates import links, sanitizers
 from stackqual.gates.files import copy_with_digest, ends, portable_digest, regular_size
+from stackqual.gates.mounts import Mounts
 from stackqual.gates.runs import Ending, Launch, Run, Runner
 from stackqual.gates.tools import Sandbox, Tools
 
@@ -45,7 +46,10 @@ class Bench:
     env: Mapping[str, str]
     folder: Path
     trees: Mapping[str, str]
-    """``tree``, which is also the working directory, and perhaps ``base`` and ``rival``."""
+    """``tree``, which is also the working directory, and perhaps ``base`` and ``rival``.
+
+    These are the worker's paths, as is ``folder``. Commands know them by ``mounts.inside``.
+    """
     sources: Callable[[], Sources]
     cell: Mapping[str, str] = field(default_factory=dict)
     changed: tuple[str, ...] = ()
@@ -54,6 +58,7 @@ class Bench:
     rival: "Bench | None" = None
     """The other side's, with a runner and a folder of its own."""
     sandbox: Sandbox | None = None
+    mounts: Mounts = field(default_factory=Mounts)
     keep: Keep = Keep.NOTHING
 
     def on_rival(self) -> "Bench":
@@ -77,15 +82,17 @@ class Bench:
 
     def run(self, command: Command, *, capture: Path | None = None, **files: Path) -> Run:
         """Run a command; ``capture`` takes its standard output apart from its log."""
-        values = {**self.cell, **self.trees, **{name: str(path) for name, path in files.items()}}
-        argv = expand(command, values, self.changed)
+        inside = self.mounts.inside
+        named: dict[str, str | Path] = {**self.trees, **files}
+        paths = {name: inside(path) for name, path in named.items()}
+        argv = expand(command, {**self.cell, **paths}, list(map(inside, self.changed)))
         log = self.folder / f"{len(self.runs)}.log"
-        env, cwd, stdout = self.env, self.trees["tree"], capture or log
+        env, stdout, output = self.env, capture or log, files.get("output")
         if self.limits.sanitizers:
-            env = {**env, **sanitizers.options(env, str(self.folder))}
-        launch = Launch(argv, cwd, env, self.limits, stdout, log, files.get("output"))
+            env = {**env, **sanitizers.options(env, inside(self.folder))}
+        launch = Launch(argv, paths["tree"], env, self.limits, stdout, log, output)
         began = time.monotonic()
-        ending = self.runner.run(launch)
+        ending = self.runner.run(launch, self.mounts)
         swept = links.sweep(self.folder)
         if self.limits.sanitizers:
             sanitizers.collect(self.folder, log)
@@ -135,7 +142,7 @@ class Bench:
         if not self.keep or not 0 < (regular_size(output) or 0) <= self.keep:
             return observation
         content = output.read_bytes()
-        # The sides never run in the same folder, which is no difference between them.
+        # With no sandbox the sides run in different folders, which is no difference between them.
         for name, folder in self._folders.items() if b"\0" not in content else ():
             content = content.replace(os.fsencode(folder), f"{{{name}}}".encode())
         return replace(observation, blobs={"output": self.blobs.put(content)})
@@ -152,13 +159,18 @@ class Bench:
         )
 
     @property
-    def _folders(self) -> dict[str, str]:
+    def _own_folders(self) -> dict[str, str]:
         return {"scratch": str(self.folder), **self.trees}
+
+    @property
+    def _folders(self) -> dict[str, str]:
+        """As commands see them."""
+        return {name: self.mounts.inside(path) for name, path in self._own_folders.items()}
 
     @property
     def tools(self) -> Tools:
         own = tuple(self._folders.values())
-        return Tools(self.env["PATH"], self.trees["tree"], own, self.sandbox)
+        return Tools(self.env["PATH"], self.trees["tree"], own, self.sandbox, self.mounts)
 
     def _kept_log(self, wanted: bool) -> str | None:
         return self.blobs.put(self._transcript()) if wanted and self.runs else None
@@ -176,6 +188,6 @@ class Bench:
         """One printable line that is the same wherever the run took place."""
         if not message:
             return message
-        for name, folder in self._folders.items():
+        for name, folder in [*self._own_folders.items(), *self._folders.items()]:
             message = message.replace(folder, f"{{{name}}}")
         return _UNPRINTABLE.sub("", message).encode(errors="replace").decode()

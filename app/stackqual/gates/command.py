@@ -12,7 +12,7 @@ from stackqual.domain.reasons import Code, Reason
 from stackqual.domain.reports import ItemReport, Outcome
 from stackqual.domain.transitions import Transition, same_outcomes
 from stackqual.domain.trial import Result, Trial, faulted, inconclusive, outcome_of
-from stackqual.domain.wording import listed
+from stackqual.domain.wording import listed, on_both_sides
 from stackqual.gates.bench import Bench
 from stackqual.gates.kind import About, RunningGate
 
@@ -96,6 +96,8 @@ class CommandGate(RunningGate):
         if self.has_no_baseline or (baseline and baseline[0].ok):
             message = f"Gate {trial.name} fails with this change: {why}"
             return Transition.REGRESSED, [trial.reason(Code.GATE_FAILED, message, MEND)]
+        if baseline:
+            why = on_both_sides(baseline[-1].message, why)
         where = "fails on both sides" if baseline else "fails, and the baseline does not build"
         message = f"Gate {trial.name} {where}: {why}"
         reason = trial.reason(Code.BASELINE_BROKEN, message, REPAIR_BASELINE)

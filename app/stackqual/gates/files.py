@@ -81,7 +81,7 @@ def ends(path: Path, limit: int) -> bytes:
 def portable_digest(path: Path, folders: Mapping[str, str]) -> str:
     """SHA-256 with each folder's path replaced by its name.
 
-    Tools write their paths into their outputs, and the two sides never run in the same folder.
+    Tools write their paths into their outputs, and with no sandbox each side has its own folder.
     """
     names = {os.fsencode(folder): f"{{{name}}}".encode() for name, folder in folders.items()}
     digest, carried = hashlib.sha256(), b""

@@ -4,6 +4,7 @@ import re
 import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
@@ -11,7 +12,9 @@ from stackqual.domain.commands import Command, programs
 from stackqual.domain.fields import Limits, Match
 from stackqual.domain.observations import Status
 from stackqual.gates import sanitizers
+from stackqual.gates.causes import Cause, cause_in_file, first_error
 from stackqual.gates.files import ends, search
+from stackqual.gates.mounts import Mounts
 from stackqual.gates.tools import Tools
 
 # A shell reports its child's death as 128 plus the signal.
@@ -26,7 +29,9 @@ _CRASHES = {
         signal.SIGSEGV,
     )
 }
-_TELLING = re.compile(r"^(?!\s).*?(?:error|fatal|assert|fail|panic|undefined)", re.IGNORECASE)
+_FETCHING = re.compile(
+    r"download|fetch|clon(?:e|ing)|failed to get|find a version|distribution", re.IGNORECASE
+)
 _NO_LIBRARY = re.compile(r"^(\S+): error while loading shared libraries: (\S+):", re.MULTILINE)
 _NOT_FOUND = re.compile(
     r": (?P<shell>[\w./+-]+): (?:command )?not found$"
@@ -63,7 +68,8 @@ class Launch(NamedTuple):
 
 
 class Runner(Protocol):
-    def run(self, launch: Launch) -> Ending: ...
+    def run(self, launch: Launch, mounts: Mounts) -> Ending:
+        """The launch's files are the worker's paths. All else is as the command sees it."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,10 @@ class Run:
     """The same file as the log, unless standard output is the command's output."""
     swept: Sequence[str] = ()
     """The links and pipes that it left on the bench, which are gone."""
+
+    @cached_property
+    def cause(self) -> Cause | None:
+        return cause_in_file(self.log)
 
     def find(self, pattern: str) -> str | None:
         for path in dict.fromkeys((self.log, self.stdout)):
@@ -110,7 +120,7 @@ class Run:
         if fail_on and (line := self.find(fail_on)) is not None:
             return Status.FAILED, line
         if self.matches(refused):
-            return Status.REFUSED, self._telling_line() or "refused"
+            return Status.REFUSED, self.cause.text if self.cause else "refused"
         if ending.exit:
             return Status.FAILED, self._explained(f"exit {ending.exit}")
         return Status.OK, ""
@@ -148,19 +158,19 @@ class Run:
         """It would strike both sides alike, and so pass for an item that is still failing."""
         if fault := tools.lack_of_file(text):
             return fault
-        # A warning further up, as of a check for updates, is not why it failed.
-        cause = self._telling_line() + text[text.rfind("\n") + 1 :]
-        return None if self.limits.network else tools.lack_of_network(cause)
+        return None if self.limits.network else tools.lack_of_network(self._why_it_failed(text))
+
+    def _why_it_failed(self, text: str) -> str:
+        """A warning further up, as of a check for updates, is not why. Nor is one test of many."""
+        last = text[text.rfind("\n") + 1 :]
+        if self.cause is None or self.cause.of_test:
+            return last
+        if _FETCHING.search(self.cause.text):  # pip tells of the network in its warnings alone.
+            return text
+        return "\n".join([self.cause.text, first_error(text.encode()), last])
 
     def _explained(self, what: str) -> str:
-        line = self._telling_line()
-        return f"{line} ({what})" if line else what
-
-    def _telling_line(self) -> str:
-        """The first line that sounds like an error, or else the last line."""
-        lines = [line for line in self._text(self.log).splitlines() if line.strip()]
-        telling = (line for line in lines if _TELLING.match(line[:500]))
-        return next(telling, lines[-1] if lines else "").strip()[:400]
+        return f"{self.cause.text} ({what})" if self.cause else what
 
     @staticmethod
     def _text(path: Path) -> str:

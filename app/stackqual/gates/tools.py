@@ -4,9 +4,11 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Protocol
+
+from stackqual.gates.mounts import Mounts
 
 _SHEBANG = re.compile(rb"#! *(/[\w./+-]+)[ \t\n]")
 _HINT = "add its folder to STACKQUAL_SANDBOX_PATHS"
@@ -38,6 +40,7 @@ class Tools:
     cwd: str
     own_folders: tuple[str, ...]
     sandbox: Sandbox | None = None
+    mounts: Mounts = field(default_factory=Mounts)
 
     def lack(self, name: str) -> str | None:
         """The machine's part, if it has one, in a program that cannot be found."""
@@ -71,6 +74,7 @@ class Tools:
         return None
 
     def _find(self, name: str) -> str | None:
+        name = self.mounts.outside(name)
         path = os.path.join(self.cwd, name) if "/" in name else shutil.which(name, path=self.path)
         return path if path and os.path.isfile(path) else None
 

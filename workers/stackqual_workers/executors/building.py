@@ -9,6 +9,7 @@ from stackqual.domain.observations import Observation, Status
 from stackqual.domain.records import digest
 from stackqual_workers import artifacts
 from stackqual_workers.executors.survey import verify
+from stackqual_workers.sandbox.layout import BASE, TREE
 from stackqual_workers.tree_pool import TreePool
 from stackqual_workers.workspace import Workspace
 
@@ -17,8 +18,9 @@ def build(recipe: BuildRecipe, workspace: Workspace) -> Observation:
     settings = recipe.checkout.build
     with pool_of(recipe.checkout.repo, workspace).build(recipe.checkout) as (tree, made):
         if made.ok and settings and settings.artifacts:
+            origin = TREE if workspace.machine.confinement.sandboxed else str(tree)
             with workspace.storing():
-                return artifacts.collect(made, tree, settings.artifacts, workspace.blobs)
+                return artifacts.collect(made, tree, origin, settings.artifacts, workspace.blobs)
         return made
 
 
@@ -38,7 +40,8 @@ def _run_build(workspace: Workspace, checkout: Checkout, tree: Path) -> Observat
     assert checkout.build is not None
     assert checkout.environment is not None
     verify(checkout.environment, workspace)
-    with workspace.bench(checkout.build, {"tree": tree}) as bench:
+    tree_at = BASE if checkout.as_base else TREE
+    with workspace.bench(checkout.build, {"tree": tree}, tree_at=tree_at) as bench:
         run = bench.run(checkout.build.run)
         status, message = run.status(None, None)
         # A compiler that the kernel killed for memory only makes the build exit 2.

@@ -168,11 +168,16 @@ def _trees(
     if not gate.needs_tree:
         return {}
     sides = {"tree": recipe.tree, "base": recipe.base, "rival": recipe.rival}
+    sandboxed = workspace.machine.confinement.sandboxed
+    if sandboxed and recipe.base and recipe.role == "run":
+        # Built at the usual path, its programs would load the libraries of the side under test.
+        sides["base"] = recipe.base.for_base()
     paths: dict[str, Path] = {}
     if isinstance(recipe.tree, Artifacts):
-        paths[recipe.tree.key] = artifacts.lay_out(recipe.tree, workspace.folder, workspace.blobs)
+        laid_out = artifacts.laid_out(recipe.tree, workspace.folder, workspace.blobs, sandboxed)
+        paths[recipe.tree.key] = held.enter_context(laid_out)
     checkouts = {c.key: c for c in sides.values() if isinstance(c, Checkout)}
-    alone = gate.corpus_name is None or workspace.machine.confinement.sandboxed
+    alone = gate.corpus_name is None or sandboxed
     written = {c.key for c in (recipe.tree, recipe.rival) if c and alone}
     pool = pool_of(recipe.repo, workspace)
     # In one order everywhere, so that no two jobs deadlock.

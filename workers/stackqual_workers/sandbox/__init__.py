@@ -8,10 +8,11 @@ from pathlib import Path
 
 from stackqual.domain.errors import MachineFaultError, StackqualError
 from stackqual.domain.fields import Limits
+from stackqual.gates.mounts import Mounts
 from stackqual.gates.runs import Launch
 from stackqual.settings import Settings
 from stackqual_workers.runner_process import RunnerProcess
-from stackqual_workers.sandbox.layout import Layout, View
+from stackqual_workers.sandbox.layout import SCRATCH, Layout, View
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,9 @@ def probe(settings: Settings) -> str | None:
         scratch.mkdir()
         layout = Layout(settings, View(), env, scratch, Path(name, "private"))
         runner, log = RunnerProcess(layout.command), scratch / "log"
-        launch = Launch(["/bin/sh", "-c", ":"], str(scratch), env, Limits(timeout=60), log, log)
+        launch = Launch(["/bin/sh", "-c", ":"], SCRATCH, env, Limits(timeout=60), log, log)
         try:
-            ending = runner.run(launch)
+            ending = runner.run(launch, Mounts({str(scratch): SCRATCH}))
         except MachineFaultError as error:
             return str(error)
         finally:

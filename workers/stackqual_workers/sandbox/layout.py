@@ -6,7 +6,7 @@ import shutil
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from stackqual.settings import Settings
@@ -26,6 +26,9 @@ _MADE_ANEW = (
     *("/proc", "/dev/fd", "/dev/pts", "/dev/shm", "/dev/stdin", "/dev/stdout", "/dev/stderr"),
     *("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"),
 )
+ROOT = "/stackqual"
+"""Where commands see their trees, whichever side and whichever worker they run on."""
+TREE, BASE, SCRATCH = f"{ROOT}/tree", f"{ROOT}/base", f"{ROOT}/job"
 _RUNNER = "/run/stackqual/runner.py"
 _MOST_LINKS = 40
 
@@ -34,39 +37,41 @@ _MOST_LINKS = 40
 class View:
     """What one build's or one side's commands get, beyond their scratch and the toolchain."""
 
-    tree: Path | None = None
-    readable: tuple[Path, ...] = ()
+    writable: Mapping[str, Path] = field(default_factory=dict)
+    readable: Mapping[str, Path] = field(default_factory=dict)
+    """Each folder is listed under the path at which commands see it."""
     programs: frozenset[str] = frozenset()
     network: bool = False
 
 
 class Layout:
-    """Each path is the same inside as outside, so that neither end has any to translate."""
+    """The toolchain is where the machine has it, and the job's own folders are under ``ROOT``."""
 
     def __init__(
         self, settings: Settings, view: View, env: Mapping[str, str], scratch: Path, private: Path
     ) -> None:
         """``private`` is a new folder, to hold what the commands know as HOME and /tmp."""
-        self._view, self._data = view, str(settings.home)
-        self._own = [str(path) for path in (scratch, view.tree, *view.readable) if path]
+        self._view = view
+        self._own = list(map(str, (scratch, *view.writable.values(), *view.readable.values())))
         self._mounts: dict[str, tuple[str, ...]] = {}
         self._shown: list[str] = []
         self._links: dict[str, str] = {}
         self._python = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
         homes = _homes()
-        self._hidden = [self._data, *secrets(settings, homes)]
+        self._hidden = [str(settings.home), *secrets(settings, homes)]
 
         self._show(self._wanted(settings, env, homes))
         for path in self._hidden:
-            if path == self._data or within(path, self._shown):
+            if within(path, self._shown):
                 is_folder = os.path.isdir(path)
                 self._mounts[path] = ("--tmpfs",) if is_folder else ("--ro-bind", os.devnull)
         self._make_private(private, os.environ.get("HOME", "/"))
         self._devices = list(map(_expanded, settings.sandbox_devices))
         for path in self._devices:
             self._mounts[path] = ("--dev-bind", path)
-        self._mounts |= {str(path): ("--ro-bind", str(path)) for path in view.readable}
-        self._mounts |= {str(path): ("--bind", str(path)) for path in (scratch, view.tree) if path}
+        writable = {SCRATCH: scratch, **view.writable}
+        self._mounts |= {seen: ("--bind", str(path)) for seen, path in writable.items()}
+        self._mounts |= {seen: ("--ro-bind", str(path)) for seen, path in view.readable.items()}
         self._mounts[_RUNNER] = ("--ro-bind", str(SCRIPT))
 
     @property
@@ -141,12 +146,6 @@ class Layout:
                     self._links[path] = os.readlink(path)
                 elif path not in self._hidden:
                     self._mounts.setdefault(path, ("--ro-bind-try", path))
-        # A folder above {base} could be renamed and replaced, unless it is a mount point.
-        folders += [
-            above
-            for above in map(str, Path(self._data).parents)
-            if within(above, folders) and not within(above, self._shown)
-        ]
         for number, folder in enumerate(dict.fromkeys(folders)):
             (private / str(number)).mkdir(parents=True)
             self._mounts[folder] = ("--bind", str(private / str(number)))

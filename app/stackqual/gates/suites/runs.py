@@ -42,7 +42,7 @@ def observe(
         raise MachineFaultError(f"{line.split()[-1]} is not installed on the worker")
     if lack := _missing_tool(report, bench) or _hidden_file(report, bench):
         raise MachineFaultError(lack)
-    files = files_of(report.cases, paths, bench.trees["tree"])
+    files = files_of(report.cases, paths, bench.mounts.inside(bench.trees["tree"]))
     results, texts = condense(report.cases, files, bench.readable)
     results.dormant = dormant(results, paths, Path(bench.trees["tree"]))
     failing = sum(state in FAILURES for state in results.states.values())
