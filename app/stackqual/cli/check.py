@@ -74,6 +74,7 @@ def check(
       gh pr list --state all --limit 5000 --json $F > pulls.json
       stackqual check 14 --pulls pulls.json --markdown report.md
     """
+    from stackqual.cli import excerpts
     from stackqual.cli.progress import follow
     from stackqual.cli.summary import Source, print_check
     from stackqual.domain.facts import Rerun
@@ -106,6 +107,7 @@ def check(
             source = Source(
                 items=partial(gravest_items, context),
                 log=lambda _, blob: context.blobs.path(blob),
+                excerpt=partial(excerpts.of_blob, context.blobs),
                 given=options(given),
             )
             print_check(console(), source, documents)

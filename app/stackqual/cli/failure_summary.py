@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from stackqual.cli import excerpts
 from stackqual.cli.terminal import Trimmed, plain
 from stackqual.domain.cases import Showing
 from stackqual.domain.pasting import command_line
@@ -49,8 +50,11 @@ def print_reproduction(console: Console, result: Reproduction) -> None:
     if result.folder:
         console.print()
         console.print(Trimmed(table))
-        lines.append(plain(f"Each run's files are in a folder of its name in {result.folder}"))
         runs = sorted(result.runs, key=lambda run: (run.side != "candidate", run.status == "ok"))
+        if runs[0].status != "ok":
+            quoted = list(excerpts.shown(excerpts.of_folder(Path(runs[0].folder), runs[0].message)))
+            lines += [*quoted, Text()] if quoted else []
+        lines.append(plain(f"Each run's files are in a folder of its name in {result.folder}"))
         if (script := Path(runs[0].folder, "run.sh")).exists():
             lines.append(Text("Run it by hand, perhaps with `gdb --args` after it:"))
             lines.append(Text(f"  {command_line([str(script)])}"))

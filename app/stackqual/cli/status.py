@@ -60,7 +60,7 @@ def status(
       # After a push, wait for the verdict of that very commit.
       stackqual status 14 --wait --head "$(git rev-parse HEAD)"
     """
-    from stackqual.cli import remote_stack
+    from stackqual.cli import excerpts, remote_stack
     from stackqual.cli.remote import Remote
     from stackqual.cli.summary import Source, print_check
 
@@ -96,6 +96,7 @@ def status(
             source = Source(
                 items=partial(remote_stack.items, remote),
                 log=lambda id, blob: f"{pages}/{id}/logs/{blob}",
+                excerpt=partial(excerpts.of_service, remote),
                 gate=lambda id, gate: f"{pages}/{id}/gates/{quote(gate, safe='')}",
             )
             print_check(console(), source, [*stack.below, top], doubt)

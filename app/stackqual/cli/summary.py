@@ -1,5 +1,6 @@
 """Stacks and verdicts as a person reads them."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -8,17 +9,20 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from stackqual.cli import excerpts
 from stackqual.cli.labels import badge, short_name
 from stackqual.cli.terminal import Trimmed, plain
 from stackqual.domain.document import Qualification
 from stackqual.domain.pasting import command_line, options
 from stackqual.domain.reasons import Code, Reason
-from stackqual.domain.reports import GateReport, ItemReport, Outcome, Verdict
+from stackqual.domain.reports import GateReport, Group, ItemReport, Outcome, Verdict
 from stackqual.domain.stack import Stack
 from stackqual.domain.transitions import Transition
 from stackqual.domain.wording import cell_name, counted, listed
+from stackqual.services.views.log_text import Excerpt
 
-_ITEMS_SHOWN = 10
+_ITEMS_SHOWN, _EXCERPTS_SHOWN, _OLD_CAUSES_SHOWN = 10, 3, 3
+_NO_CAUSE = re.compile(r"exit(?:ed)? \d|\d|failed$|still running")
 _Row = tuple[Text, Text, Text] | list[str] | Text
 """Three columns; or the words of a command, or a place to look, which must stay on one line."""
 
@@ -30,10 +34,32 @@ class Source:
     items: Callable[[int, str, int], list[ItemReport]]
     """So many of a gate's gravest."""
     log: Callable[[int, str], object]
+    excerpt: Callable[[int, str, str], Excerpt | None]
+    """Of a log, given the message of the run that left it."""
     gate: Callable[[int, str], str] | None = None
     """The address of a gate's page, if there is a service."""
     given: Sequence[str] = ()
     """If there is none, the options that ``repro`` needs."""
+
+
+@dataclass(frozen=True)
+class _Logs:
+    source: Source
+    id: int
+    """The qualification's. One with no id has no builds or gates either."""
+    quoted: set[str]
+    """The causes whose lines have been shown. Every layer above a broken one has the same."""
+
+    def rows(self, blob: str, message: str) -> Iterator[_Row]:
+        # A bare exit status or a count says nothing of whether two logs are alike.
+        key = blob if _NO_CAUSE.match(message) else message
+        if key not in self.quoted:
+            self.quoted.add(key)
+            yield from excerpts.shown(self.source.excerpt(self.id, blob, message))
+        yield self.place(blob)
+
+    def place(self, blob: str) -> Text:
+        return plain(f"log: {self.source.log(self.id, blob)}", "dim")
 
 
 def print_stack(console: Console, stack: Stack) -> None:
@@ -63,11 +89,11 @@ def print_check(
 
     ``doubt`` says why the verdict is not the last word.
     """
-    top = documents[-1]
+    top, quoted = documents[-1], set[str]()
     for document in documents:
         excused = document.waivers or any(gate.attested for gate in document.gates)
         if document is top or excused or document.verdict not in (Verdict.PASS, None):
-            _print_layer(console, source, document)
+            _print_layer(console, _Logs(source, document.id or 0, quoted), document)
     if len(documents) > 1:
         console.print(_layers(documents))
         console.print()
@@ -101,7 +127,7 @@ def _print_unsandboxed(console: Console, documents: Sequence[Qualification]) -> 
         console.print(plain(f"Commands were not sandboxed: {cause}.", "yellow"))
 
 
-def _print_layer(console: Console, source: Source, document: Qualification) -> None:
+def _print_layer(console: Console, logs: _Logs, document: Qualification) -> None:
     console.print(_heading(document))
     commits = f"head {document.head[:10]}"
     if document.base:
@@ -110,26 +136,13 @@ def _print_layer(console: Console, source: Source, document: Qualification) -> N
         commits += f", candidate {document.candidate.commit[:10]}"
     console.print(_indented(plain(commits, "dim")))
     rows: list[_Row] = []
-    id = document.id or 0  # One with no id has no builds or gates either.
     for build in document.builds:
         if build.log and build.message:
             label = plain(f"build {build.name}")
             rows.append((label, badge(build.status or ""), plain(f"on the {build.side}")))
-            rows.append(_log(source, id, build.log))
+            rows += logs.rows(build.log, build.message)
     for gate in document.gates:
-        marks = ["optional"] * (not gate.required) + ["attested"] * gate.attested
-        name = plain(f"{gate.name} ({', '.join(marks)})" if marks else gate.name)
-        rows.append((name, badge(gate.outcome), plain(gate.summary)))
-        if gate.outcome in (Outcome.FAIL, Outcome.INCONCLUSIVE):
-            items = _troubled(source.items(id, gate.name, _ITEMS_SHOWN + 1))
-            rows += _troubles(gate, items, source)
-            if log := gate.log or next((r.log for i in items for r in i.candidate if r.log), None):
-                rows.append(_log(source, id, log))
-            repeatable = gate.outcome is Outcome.FAIL or (items and items[0].transition == "flaky")
-            if source.gate:
-                rows.append(plain(f"see: {source.gate(id, gate.name)}", "dim"))
-            elif repeatable and not gate.attested:
-                rows.append([*_repro(document, gate, items), *source.given])
+        rows += _gate_rows(logs, document, gate)
     for index, tried in enumerate(document.probe):
         change = (
             f"with {listed(map(short_name, tried.added))}"
@@ -149,6 +162,61 @@ def _print_layer(console: Console, source: Source, document: Qualification) -> N
     notes = [note for note in document.notes if note.code is not Code.WAIVED]
     _print_reasons(console, document.reasons, notes)
     console.print()
+
+
+def _gate_rows(logs: _Logs, document: Qualification, gate: GateReport) -> Iterator[_Row]:
+    source, troubled = logs.source, gate.outcome in (Outcome.FAIL, Outcome.INCONCLUSIVE)
+    marks = ["optional"] * (not gate.required) + ["attested"] * gate.attested
+    name = plain(f"{gate.name} ({', '.join(marks)})" if marks else gate.name)
+    yield name, badge(gate.outcome), plain(gate.summary)
+    if not troubled and not gate.counts.still_failing:
+        return
+    gravest = source.items(logs.id, gate.name, _ITEMS_SHOWN + 1)
+    old = [item for item in gravest if item.transition is Transition.STILL_FAILING]
+    items = _troubled(gravest) if troubled else []
+    yield from _troubles(gate, items, source)
+    shown = _failed_runs(items)
+    for blob, message in shown.items():
+        yield from logs.rows(blob, message)
+    if troubled and gate.log and gate.log not in shown:
+        yield from [logs.place(gate.log)] if shown else logs.rows(gate.log, gate.summary)
+    if not any(item.transition is Transition.STILL_FAILING for item in items):
+        yield from _old_failures(gate)
+        # What the policy expects is understood already, and new failures matter more.
+        unexplained = [] if items else [item for item in old if not item.expected]
+        for blob, message in _failed_runs(unexplained[:1]).items():
+            yield from logs.rows(blob, message)
+    repeatable = gate.outcome is Outcome.FAIL or (items and items[0].transition == "flaky")
+    if source.gate:
+        yield plain(f"see: {source.gate(logs.id, gate.name)}", "dim")
+    elif repeatable and not gate.attested:
+        yield [*_repro(document, gate, items), *source.given]
+
+
+def _failed_runs(items: Sequence[ItemReport]) -> dict[str, str]:
+    """The log and the message of one item for each of the first few causes."""
+    by_cause: dict[str, tuple[str, str]] = {}
+    for item in items:
+        runs = (*reversed(item.candidate), *reversed(item.baseline))
+        if run := next((run for run in runs if run.log and not run.ok), None):
+            by_cause.setdefault(item.signature or run.message, (run.log or "", run.message))
+    return dict(list(by_cause.values())[:_EXCERPTS_SHOWN])
+
+
+def _old_failures(gate: GateReport) -> Iterator[_Row]:
+    """They decide nothing, but they may show that the gate's command is run wrongly."""
+    groups = [group for group in gate.groups if group.transition is Transition.STILL_FAILING]
+    for group in groups[:_OLD_CAUSES_SHOWN]:
+        yield Text(), plain(group.transition, "dim"), plain(_grouped(group))
+    rest = gate.counts.still_failing - sum(group.count for group in groups[:_OLD_CAUSES_SHOWN])
+    if groups and rest > 0:
+        yield Text(), Text(), plain(f"and {rest:,} more that fail on both sides", "dim")
+
+
+def _grouped(group: Group) -> str:
+    count = counted(group.count, "item")
+    which = f"{count}, such as {group.paths[0]}" if group.count > 1 else group.paths[0]
+    return f"{which}: {group.signature}"
 
 
 def _decisions(document: Qualification) -> Iterator[tuple[str, str]]:
@@ -176,10 +244,7 @@ def _troubles(gate: GateReport, items: Sequence[ItemReport], source: Source) -> 
     if len(items) > _ITEMS_SHOWN and gate.groups:
         old = Transition.STILL_FAILING
         groups = [g for g in gate.groups if (g.transition is old) == (items[0].transition is old)]
-        for group in groups:
-            count = counted(group.count, "item")
-            which = f"{count}, such as {group.paths[0]}" if group.count > 1 else group.paths[0]
-            lines.append((group.transition, f"{which}: {group.signature}"))
+        lines += [(group.transition, _grouped(group)) for group in groups]
     elif gate.counts.total:
         for item in items:
             where = " ".join(
@@ -239,10 +304,6 @@ def _heading(stack: Stack) -> Text:
     if isinstance(stack, Qualification):
         parts.insert(0, badge(stack.verdict or stack.state))
     return Text("  ").join(parts)
-
-
-def _log(source: Source, id: int, blob: str) -> Text:
-    return plain(f"log: {source.log(id, blob)}", "dim")
 
 
 def _grid(columns: int = 2) -> Table:

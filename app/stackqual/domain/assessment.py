@@ -15,7 +15,7 @@ from stackqual.domain.reports import BuildReport, Outcome
 from stackqual.domain.stack import Composed
 from stackqual.domain.trial import Result, fault_reason, faulted, inconclusive, trial_of
 from stackqual.domain.waivers import must_pass, without_gate, without_items
-from stackqual.domain.wording import listed
+from stackqual.domain.wording import listed, on_both_sides
 
 Side = Literal["base", "baseline", "candidate"]
 
@@ -172,9 +172,10 @@ class Assessment:
         if not candidate.failure:
             return None
         if baseline.failure:
+            why = on_both_sides(baseline.failure.message, candidate.failure.message)
             reason = Reason(
                 code=Code.BASELINE_BROKEN,
-                message=f"Build {name} fails on both sides: {candidate.failure.message}",
+                message=f"Build {name} fails on both sides: {why}",
                 next_step="Repair the target or the prerequisites, or the build in the policy.",
             )
         else:

@@ -39,6 +39,8 @@ class Standing:
     state: State
     verdict: Verdict | None = None
     same_base: bool = True
+    qualification: int | None = None
+    """The one that says so, if any does."""
 
 
 def stack_verdict(own: Standing, chain: Mapping[str, Standing]) -> Verdict | None:

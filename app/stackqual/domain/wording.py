@@ -24,6 +24,11 @@ def sentence(clause: str) -> str:
     return f"{clause[:1].upper()}{clause[1:].rstrip('.')}."
 
 
+def on_both_sides(before: str, after: str) -> str:
+    """The candidate's cause, and the baseline's too if that is another."""
+    return after if before == after else f"{after} (on the baseline: {before})"
+
+
 def cell_name(cell: Mapping[str, str]) -> str:
     return " ".join(f"{axis}={value}" for axis, value in cell.items())
 

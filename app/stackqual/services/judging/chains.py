@@ -51,7 +51,8 @@ def standings(
     for key, row in newest.items():
         if not is_void(row):
             verdict = Verdict(row.verdict) if row.verdict else None
-            layers[key] = Standing(State(row.state), verdict, base_tree in (None, row.base_tree))
+            same_base = base_tree in (None, row.base_tree)
+            layers[key] = Standing(State(row.state), verdict, same_base, row.id)
     for row in rows:
         if is_live and row.is_stale:
             layers[row.key] = OPEN if row.tries < PATIENCE else UNJUDGED

@@ -1,7 +1,8 @@
 """The qualification document of a pull, as it stands now.
 
-``stack_verdict``, ``fresh`` and ``ready`` depend on other rows. They are worked out at each read,
-so there is no moment in which a stored PASS speaks for a stack that has changed under it.
+``stack_verdict``, ``fresh``, ``ready`` and the layer that a reason names depend on other rows. They
+are worked out at each read, so there is no moment in which a stored PASS speaks for a stack that
+has changed under it.
 """
 
 from collections import defaultdict
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 from sqlalchemy import Row, select
 from sqlalchemy.orm import Session
 
+from stackqual.domain.broken_below import Judged, may_be_from_below, with_layers_named
 from stackqual.domain.decisions import Approvals, person
 from stackqual.domain.document import Qualification, Standing, is_due, is_ready, stack_verdict
 from stackqual.domain.errors import NotFoundError
@@ -48,14 +50,16 @@ def document(session: Session, row: QualificationRow) -> Qualification:
     pull = row.pull
     target = repositories.target(session, pull.repository_id, row.inputs.stack.target)
     is_outdated = row.superseded or pull.stale or row.head != pull.pull.head
+    chain = _chain(session, row)
     return assembled(
         Qualification,
         row,
         tip=target.commit if target and not target.pushes else None,
-        chain=_chain(session, row),
+        chain=chain,
         approvals=_approvals(session, row),
         is_current=pull.state == "open" and not is_outdated,
         title=pull.pull.title,
+        reasons=_reasons(session, row, chain),
     )
 
 
@@ -115,6 +119,23 @@ def _of_member(session: Session, group: QualificationRow, pull: PullRow | None) 
     if pull and row and row.head == pull.pull.head:
         return _approvals(session, row)
     return own_approvals(group.inputs, group.state, ())
+
+
+def _reasons(
+    session: Session, row: QualificationRow, chain: Mapping[str, Standing]
+) -> tuple[Reason, ...]:
+    """Layers finish in any order, so the one that broke this baseline is named at each read."""
+    layer = Judged(row.inputs.stack, row.judgement)
+    if not may_be_from_below(layer) or (policy := policy_of(row.inputs.policy)) is None:
+        return row.judgement.reasons
+    ids = [one.qualification for one in chain.values() if one.qualification and one.same_base]
+    lower = select(QualificationRow).where(QualificationRow.id.in_(ids))
+    below = [
+        Judged(one.inputs.stack, one.judgement)
+        for one in session.scalars(lower.order_by(QualificationRow.id))
+        if one.inputs.stack.repo == layer.stack.repo
+    ]
+    return with_layers_named(layer, below, policy, is_served=row.run == SERVICE)
 
 
 def _chain(session: Session, row: QualificationRow) -> dict[str, Standing]:

@@ -7,6 +7,7 @@ that could, and the choice is made here. The rules are those of ``documents``.
 from sqlalchemy import bindparam, func, select
 from sqlalchemy.orm import aliased
 
+from stackqual.domain.broken_below import Judged, may_be_from_below
 from stackqual.domain.pulls import split_name
 from stackqual.domain.reports import State
 from stackqual.services.context import Context
@@ -63,7 +64,7 @@ def in_one_read(
     """What ``awaited.present`` would give, and as much of the repository as decides access.
 
     None where that has more to do: for a delivery in the backlog, an error, a pull that is being
-    resolved, or a layer that is in another repository or out of scope.
+    resolved, a baseline that is broken, or a layer that is in another repository or out of scope.
     """
     key = awaited.repo.lower()
     row = read_one(context.database, _STATUS, {"repo": key, "key": f"#{awaited.number}"})
@@ -71,6 +72,8 @@ def in_one_read(
         return None
     pull, inputs, stack = row.pull, row.inputs, row.inputs.stack
     if stack.head != pull.head or not pull.head.startswith(awaited.head or ""):
+        return None
+    if may_be_from_below(Judged(stack, row.judgement)):
         return None
     layers = [LayerRow(*layer) for layer in row.layers or ()]
     known = {(key, layer.key) for layer in layers}

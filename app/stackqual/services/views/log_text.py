@@ -1,7 +1,7 @@
 """Finding things in a log of any size, which is never held in memory."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -9,18 +9,14 @@ from typing import BinaryIO
 
 from stackqual.domain.records import Record
 from stackqual.domain.terminal import without_escapes
+from stackqual.gates.causes import cause_in_file
 from stackqual.gates.checks.code import blocks
 
 _NEAR = 4 << 10
 _CONTEXT, _WIDTH = 4, 500
 _MOST_TRIED = 5000
-_WORDS = (b"error", b"fail", b"fatal", b"assert", b"panic", b"undefined")
-_ALARM = re.compile(
-    r"(?<![-/\w])(?<!\b0 )(?:[a-z]{0,30}error|fail(?:ed|ure)?|fatal|assertion|panic(?:ked)?"
-    r"|undefined (?:reference|symbol))(?![-/\w]|\.\w)",
-    re.ASCII,
-)
 _OURS = re.compile(r"\$ |\[exit -?\d+\]$|\[standard output\]$")
+_ADDED = re.compile(r"\{\w+\}| \([^()]*\)(?:, and .*)?$")
 _NOT_FROM_THE_LOG = re.compile(r"\{\w+\}| \([^()]*\)$|^[a-z]+: (?=.*: )")
 
 
@@ -36,26 +32,31 @@ class Excerpt(Record):
     """The number of the line that says what went wrong, if one does."""
 
     @property
+    def printed(self) -> list[LogLine]:
+        """Without the commands and their exit statuses, which stackqual wrote."""
+        return [line for line in self.lines if not _OURS.match(line.text)]
+
+    @property
     def silent(self) -> bool:
-        """The commands printed nothing."""
-        return all(_OURS.match(line.text) for line in self.lines)
+        return not self.printed
 
 
 @lru_cache(maxsize=512)
 def telling_offset(path: Path, message: str) -> int | None:
-    """Of the line that the message quotes, or else of the first that sounds like an error."""
+    """Of the line that the message quotes, or else of the log's own cause."""
+    cause = cause_in_file(path)
+    # A cause may be joined from several lines, so that no one line holds the message.
+    if cause and all(piece in cause.text for piece in _ADDED.split(message)):
+        return cause.offset
     pieces = [piece.strip() for piece in _NOT_FROM_THE_LOG.split(message.partition("\n")[0][:500])]
     quote = max(pieces, key=len)
     # Colours that the message has lost may stand between the parts of the line.
     quotes = [text for text in (quote, quote.rpartition(": ")[2]) if len(text) > 3]
     for text in dict.fromkeys(quotes):
-        for offset, line in islice(_lines_with(path, [text.encode().lower()]), _MOST_TRIED):
+        for offset, line in islice(_lines_with(path, text.encode().lower()), _MOST_TRIED):
             if not _OURS.match(line.decode(errors="replace")):
                 return offset
-    for offset, line in islice(_lines_with(path, _WORDS), _MOST_TRIED):
-        if not line.startswith(b"$ ") and _ALARM.search(_plain(line)):
-            return offset
-    return None
+    return cause.offset if cause and not cause.guessed else None
 
 
 def excerpt(path: Path, digest: str, message: str | None) -> Excerpt:
@@ -78,12 +79,24 @@ def excerpt(path: Path, digest: str, message: str | None) -> Excerpt:
     return Excerpt(log=digest, lines=tuple(shown), telling=None if telling is None else number)
 
 
+def excerpt_of_part(text: str, first_line: int, telling: int | None, digest: str) -> Excerpt:
+    """The same lines, from the part of a log that the API gives."""
+    lines = text.removesuffix("\n").split("\n")
+    middle = len(lines) - _CONTEXT if telling is None else telling - first_line
+    start = max(0, middle - _CONTEXT)
+    shown = (
+        LogLine(number=number, text=_shortened(line.encode(errors="replace")))
+        for number, line in enumerate(lines[start : middle + _CONTEXT + 1], first_line + start)
+    )
+    return Excerpt(log=digest, lines=tuple(shown), telling=telling)
+
+
 def search(path: Path, text: str, after: int, most: int) -> list[LogLine]:
     """The first lines beyond that number which hold the text. ASCII letters match either case."""
     found, needle = [], text.encode().lower()
     counted, number = offset_of(path, after + 1), after + 1
     with path.open("rb") as file:
-        for offset, line in islice(_lines_with(path, [needle], counted), most):
+        for offset, line in islice(_lines_with(path, needle, counted), most):
             number += _newlines(path, counted, offset)
             counted, skipped = offset, max(0, line.find(needle) - _WIDTH // 2)
             file.seek(offset + skipped)
@@ -116,16 +129,14 @@ def _newlines(path: Path, start: int, end: int) -> int:
     return count
 
 
-def _lines_with(path: Path, needles: Sequence[bytes], at: int = 0) -> Iterator[tuple[int, bytes]]:
+def _lines_with(path: Path, needle: bytes, at: int = 0) -> Iterator[tuple[int, bytes]]:
     """Each in lower case, with its offset. Searching for literals is many times the quicker."""
     for block in map(bytes.lower, blocks(path, at)):
-        hits = {needle: block.find(needle) for needle in needles}
-        while hits := {needle: hit for needle, hit in hits.items() if hit >= 0}:
-            first = min(hits.values())
-            start = block.rfind(b"\n", 0, first) + 1
-            end = block.find(b"\n", first) + 1 or len(block)
+        end = 0
+        while end < len(block) and (hit := block.find(needle, end)) >= 0:
+            start = block.rfind(b"\n", 0, hit) + 1
+            end = block.find(b"\n", hit) + 1 or len(block)
             yield at + start, block[start:end].rstrip(b"\n")
-            hits = {n: hit if hit >= end else block.find(n, end) for n, hit in hits.items()}
         at += len(block)
 
 
