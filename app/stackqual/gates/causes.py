@@ -4,7 +4,7 @@ import mmap
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 
 from stackqual.gates.files import regular_size
@@ -33,7 +33,7 @@ _INCIDENTAL = re.compile(
 )
 _TEST_DECORATION = re.compile(
     r"^\d+/\d+ +(?:Test +#\d+: )?|\.{4,}|\*{3,}| \(\d+ of \d+\)$| \([\d.]+ ?m?s\)$| +\[ *\d+%\]$"
-    r"| [\d.]+ ?s(?:ec)?\b|^_+ | _+$|^---- | stdout ----$"
+    r"| [\d.]+ ?s(?:ec)?\b|^_+ | _+$|^---- | stdout ----$|(?<=\*)Exception:"
 )
 _UNFINISHED = re.compile(r"(?::|: Failure|^terminate called .*|^--- .*)$")
 
@@ -83,7 +83,7 @@ def first_error(log: _Content) -> str:
 def _of_step(lines: Sequence[Line], end: int) -> int | None:
     """``end`` is the line at which Make gave up, or else the end of the log."""
     step = _since(lines, end, Kind.CLEARED)
-    words = _last_words(lines, step)
+    words = _last_words(lines, step, of_recipe=end < len(lines))
     # A test that passed may have printed errors on purpose, so those after the last pass go first.
     recent = _strongest(lines, _since(lines, end, *_SUCCESSES), Kind.FATAL, Kind.ERROR)
     loud = words if words is not None and lines[words].kind is not Kind.PLAIN else None
@@ -110,14 +110,16 @@ def _of_test(lines: Sequence[Line], first: int) -> Cause:
     section = _first(lines, range(first, len(lines)), Kind.SECTION)
     test = first if section is None else section
     before = _since(lines, first, *_SUCCESSES, Kind.PROGRESS) if section is None else range(0)
-    after = _until(lines, test, *_SUCCESSES, *_TESTS, *_STEPS)
+    # Automake lists the results first, and then repeats each failure above its output.
+    again = [index for index, line in enumerate(lines) if line.text == lines[test].text][-1]
+    after = [_until(lines, at, *_SUCCESSES, *_TESTS, *_STEPS) for at in (test, again)]
     name = _name(lines[test])
     # Tests that run in threads mix their output, but a panic names its thread.
     thread = f"thread '{name.removeprefix('test ').partition(' ')[0]}' "
     for index, line in enumerate(lines):
         if line.text.startswith(thread):
             return Cause(_text(lines, index), line.offset, of_test=True)
-    for output in (before, after):
+    for output in (before, *after):
         if (error := _strongest(lines, output)) is not None:
             text = f"{name}: {_text(lines, error)}"
             return Cause(text[:_LONGEST], lines[error].offset, of_test=True)
@@ -149,23 +151,29 @@ def _is_traceback(lines: Sequence[Line], error: int, index: int) -> bool:
     return index - error <= _NEAR and lines[index].kind in (Kind.BLANK, Kind.SUMMARY, Kind.FATAL)
 
 
-def _last_words(lines: Sequence[Line], among: range) -> int | None:
-    """The most alarming line of what was said last, with no progress in between."""
+def _last_words(lines: Sequence[Line], among: range, *, of_recipe: bool = False) -> int | None:
+    """The most alarming line of what was said last, with no progress in between.
+
+    Make marks no start of a recipe, so what stands further up may be from one that succeeded.
+    """
     said: list[int] = []
     for index in reversed(among):
         if lines[index].kind in _SPOKEN:
-            said.insert(0, index)
-        if len(said) == _NEAR or (said and lines[index].kind in (Kind.PROGRESS, Kind.PASSED)):
+            said.append(index)
+        elif said and lines[index].kind in (Kind.PROGRESS, Kind.PASSED):
             break
-    alarming = (i for kind in (Kind.COMPLAINT, Kind.ALARM) for i in said if lines[i].kind is kind)
-    return next(alarming, said[-1] if said else None)
+    near = said[:_NEAR][::-1]
+    complaints = (i for i in (near if of_recipe else said[::-1]) if lines[i].kind is Kind.COMPLAINT)
+    alarms = (i for i in (said[:1] + near if of_recipe else near) if lines[i].kind is Kind.ALARM)
+    return next(chain(complaints, alarms, said), None)
 
 
 def _last_line(lines: Sequence[Line]) -> int | None:
-    """A tool that prints a warning and nothing after it may have failed for that warning."""
+    """It may be a warning or a note, but never the source code that a warning quotes."""
     spoken = (index for index in reversed(range(len(lines))) if lines[index].text)
     last = next(spoken, None)
-    return None if last is None or lines[last].kind is Kind.QUOTED else last
+    is_quoted = last is not None and lines[last].kind is Kind.QUOTED
+    return None if is_quoted and any(line.kind is Kind.WARNING for line in lines) else last
 
 
 def _first(lines: Sequence[Line], among: range, *kinds: Kind) -> int | None:
@@ -195,8 +203,8 @@ def _text(lines: Sequence[Line], index: int) -> str:
     if spoken and spoken[0].startswith("--> "):
         parts.insert(0, f"{spoken[0][4:]}:")
     elif spoken and spoken[0] == "Caused by:":
-        chain = [why for head, why in pairwise(spoken) if head == "Caused by:"]
-        parts = [": ".join([line.text, *chain[-2:]])]
+        whys = [why for head, why in pairwise(spoken) if head == "Caused by:"]
+        parts = [": ".join([line.text, *whys[-2:]])]
     elif line.kind is not Kind.PLAIN and _UNFINISHED.search(line.text):
         parts += _rest(line, following)
     return " ".join(_INCIDENTAL.sub("", part).strip() for part in parts)[:_LONGEST]

@@ -64,7 +64,7 @@ _ERROR = r"(?i:(?:fatal |internal |internal compiler |runtime |syntax )?error|fa
 
 # The first pattern that matches at the start of a line decides.
 _PATTERNS: tuple[tuple[Kind, tuple[str, ...]], ...] = (
-    (Kind.FATAL, (r"E {3}",)),  # pytest's explanation.
+    (Kind.FATAL, (r"E {3}|note: test did not panic",)),  # pytest's and libtest's explanations.
     (
         Kind.QUOTED,
         (
@@ -116,6 +116,7 @@ _PATTERNS: tuple[tuple[Kind, tuple[str, ...]], ...] = (
             r"(?:# )?(?i:x?fail(?:ed|ures?)?|errors?|expected fail): +\d+(?: \(.*\))?$|FAIL(?:ED)?$",
             r"\[ +FAILED +\] \d+ tests?, listed|ImportError while |\S+:\d+: \w+(?:Error|Exception)$",
             r"(?i:\d+(?: of \d+| out of \d+|/\d+)? (?:tests?|checks?|cases?) failed)\W*$",
+            r"ERROR: usage: |(?:\S+: ){0,2}(?i:(?:build|compilation|translation|tests?) failed)\W*$",
             r"(?=.*\b\d+ (?i:passed|tests?|ok))(?=.*\b\d+ (?i:fail))[\w ,.;:()]+$",
         ),
     ),
@@ -187,6 +188,8 @@ _ALARM = re.compile(
     r"|segmentation fault|killed|timed out)(?![-/\w]|\.\w)",
     re.IGNORECASE,
 )
+_ANNOUNCEMENT = re.compile(r"(?:testing|checking|running) (?!.*(?:fail|: ))", re.IGNORECASE)
+_LONG_FUNCTION = re.compile(rb"((?:\S++ ){0,3}?\S+:\d+: .{100}).{100,}(: Assertion .*)")
 _CARET = re.compile(r"[~ ]*\^[\^~ ]*$")
 _BANNER = re.compile(r"={3,} .* ={3,}$|(?:failures|successes):$")
 _OF_PYTEST = ("FAILURES", "ERRORS")
@@ -204,6 +207,9 @@ def _sorter() -> re.Pattern[str]:
 
 def line_of(offset: int, raw: bytes) -> Line:
     """One line, as far as it can be told without its neighbours."""
+    # A C++ function's name can be so long that the assertion after it would be cut off.
+    if b": Assertion " in raw and (long := _LONG_FUNCTION.match(raw[: 16 * WIDTH])):
+        raw = long[1] + b"..." + long[2]
     whole = without_escapes(raw[: 4 * WIDTH].decode("utf-8-sig", "replace"))[:WIDTH].rstrip()
     text = whole.lstrip()
     if margin := _MARGIN.match(text):
@@ -214,7 +220,8 @@ def line_of(offset: int, raw: bytes) -> Line:
     elif (found := _sorter().match(text)) and found.lastgroup:
         kind = _PATTERNS[int(found.lastgroup[1:])][0]
     else:
-        kind = Kind.ALARM if _ALARM.search(text) else Kind.PLAIN
+        alarms = _ALARM.search(text) and not _ANNOUNCEMENT.match(text)
+        kind = Kind.ALARM if alarms else Kind.PLAIN
     return Line(offset, indent, text, kind)
 
 
@@ -230,7 +237,7 @@ def sorted_lines(raw_lines: Iterable[tuple[int, bytes]]) -> list[Line]:
             banner = line.text.strip("=: ")
         if line.kind is Kind.SECTION and line.text[0] != "*" and banner not in _OF_FAILURES:
             line.kind = Kind.PROGRESS
-        elif banner in _OF_PYTEST and raw.startswith((b"    ", b"\x1b[0m    ")) and line.text:
+        elif banner in _OF_PYTEST and raw.startswith((b"  ", b"\x1b[0m  ")) and line.text:
             line.kind = Kind.QUOTED
         if line.kind is not Kind.BLANK:
             if in_diff or (quoting is not None and line.indent > quoting and _may_be_quoted(line)):

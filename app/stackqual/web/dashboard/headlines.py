@@ -129,6 +129,8 @@ def _cause(reason: Reason, found: Qualification) -> str:
     others = [short_name(pull, found.repo) for pull in reason.pulls if pull != found.pull]
     if reason.code is Code.APPROVAL_NEEDED and others and found.pull not in reason.pulls:
         return f"the code of {listed(others, 3)} must be approved before it runs"
+    if reason.code in (Code.BASELINE_BROKEN, Code.NO_EVIDENCE) and others:
+        return f"{listed(others, 3)} below it {'fail' if others[1:] else 'fails'}"
     if reason.code is Code.FINDING_OPEN:
         alike = sum(r.code is reason.code and r.repaired == reason.repaired for r in found.reasons)
         if reason.repaired:
