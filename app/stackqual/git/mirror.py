@@ -77,7 +77,7 @@ class Mirror:
             self.pin(commit)
 
     def default_branch(self, url: str) -> str:
-        return self._remote(url).default_branch()
+        return self.remote(url).default_branch()
 
     def fetch_branch(self, url: str, branch: str) -> str:
         """Fetch and pin the commit that the branch holds now."""
@@ -144,7 +144,7 @@ class Mirror:
         references = self.repository.references
         return [c for c in dict.fromkeys(commits) if f"{_PINS}/{c}" not in references]
 
-    def _remote(self, url: str) -> Remote:
+    def remote(self, url: str) -> Remote:
         return Remote(self.path, url, self._logins)
 
     @contextmanager
@@ -152,7 +152,7 @@ class Mirror:
         """Fetches take turns, which also keeps two from downloading the same objects."""
         with (self.path / "fetching").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            yield self._remote(url)
+            yield self.remote(url)
 
     def _fetch_ref(self, url: str, ref: str) -> str | None:
         with self._fetching(url) as remote:

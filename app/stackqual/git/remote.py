@@ -40,6 +40,14 @@ class Remote:
             return found[1].decode(errors="replace")
         raise NotFoundError(f"{self} has no default branch with a commit.")
 
+    def tags(self) -> dict[str, str]:
+        """What each tag leads to in the end. Nothing is fetched."""
+        with self._expecting_repository():
+            listing = self._run("ls-remote", "--tags", "--", self._url)
+        # An annotated tag's second line has its commit.
+        found = re.findall(rb"^(\w+)\trefs/tags/([^^\n]+)", listing, re.M)
+        return {name.decode(errors="replace"): id.decode() for id, name in found}
+
     def fetch_ref(self, ref: str) -> str | None:
         """The commit that it holds now, if there is such a ref."""
         # A colon or a star would turn the name into a refspec that writes refs.

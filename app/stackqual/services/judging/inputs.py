@@ -13,6 +13,7 @@ from stackqual.git import trees
 from stackqual.git.mirror import Mirror
 from stackqual.services.context import Context
 from stackqual.services.judging.policies import policy_of, pulls_policy, targets_policy
+from stackqual.services.judging.upstream import Upstream
 from stackqual.services.security.approvals import outsiders
 from stackqual.services.stacks.elsewhere import candidates_elsewhere
 
@@ -27,12 +28,14 @@ def freeze(
     served: bool = False,
     leave: Leave | None = None,
     meddlers: Sequence[str] = (),
+    upstream: Upstream | None = None,
 ) -> Inputs:
     """Only the service asks who wrote a pull: ``check`` runs what its user names.
 
     ``meddlers`` are the prerequisites that change the policy and have no leave of their own.
     """
     mirror = context.mirror(stack.repo)
+    upstream = upstream or Upstream(context, stack.repo, served=served)
     others = candidates_elsewhere(context, stack, served=served)
     elsewhere, obstacles = others.trees, others.obstacles
     if served:
@@ -57,6 +60,7 @@ def freeze(
         own_policy=own,
         elsewhere=elsewhere,
         grafted={tree: with_elsewhere(mirror, tree, elsewhere) for tree in sides},
+        version=upstream.version(stack.base),
     )
     if (policy := policy_of(file)) is None or stack.candidate is None:
         return inputs

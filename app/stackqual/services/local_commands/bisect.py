@@ -138,7 +138,7 @@ class Bisector:
         inputs = freeze(self.context, stack, whole.policy)
         if inputs.elsewhere != whole.elsewhere:
             raise _StopError("A prerequisite in another repository has moved; qualify it again.")
-        return inputs.model_copy(update={"folders": whole.folders})
+        return inputs.model_copy(update={"folders": whole.folders, "version": whole.version})
 
     def _summary(self, found: list[Commit]) -> str:
         among = counted(len(self.subject.inputs.stack.own_commits), "own commit")
