@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -66,12 +67,28 @@ def _version(name: str, bench: Bench) -> str | None:
 def _program(name: str, search: str) -> str | None:
     """Its SHA-256, if it is installed."""
     path = name if name.startswith("/") else shutil.which(name, path=search)
-    if path is None or not os.path.isfile(path) or not os.access(path, os.R_OK):
+    return path and _file(path)
+
+
+def sources_digest(sources: Iterable[Path]) -> str:
+    """Of the files' contents, and of their names below each source, wherever that is."""
+    files = []
+    for source in sources:
+        files.append((source.name, _file(str(source))))
+        for folder, inner, names in os.walk(source):
+            inner[:] = [name for name in inner if name != "__pycache__" and name[0] != "."]
+            below = os.path.relpath(folder, source.parent)
+            files += [(f"{below}/{name}", _file(f"{folder}/{name}")) for name in names]
+    return digest(sorted(map(ascii, files)))
+
+
+def _file(path: str) -> str | None:
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return None
     status = os.stat(path)
     return _digest(path, (status.st_ino, status.st_size, status.st_ctime_ns))
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=1 << 16)
 def _digest(path: str, _status: tuple[int, ...]) -> str:
     return digest_of(Path(path))

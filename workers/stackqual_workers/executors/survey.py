@@ -16,8 +16,9 @@ from stackqual.domain.records import digest
 from stackqual.domain.reports import EnvironmentReport, Tool
 from stackqual.domain.wording import listed
 from stackqual.gates.files import ends, portable_digest
-from stackqual_workers.executors.programs import tools_of
+from stackqual_workers.executors.programs import sources_digest, tools_of
 from stackqual_workers.machine import Machine
+from stackqual_workers.sandbox.editables import editable_sources
 from stackqual_workers.workspace import Workspace
 
 _FINGERPRINT_SECONDS = 120
@@ -131,6 +132,11 @@ def _outputs(toolchain: Toolchain, workspace: Workspace) -> list[Printed]:
             if index or not toolchain.borrowed:
                 raise MismatchError(str(error)) from error
             outputs.append(Printed("", []))
+    # An editable package changes while its version stays the same.
+    if sources := editable_sources(workspace.machine.env | toolchain.env):
+        content = sources_digest(sources)
+        names = listed(dict.fromkeys(source.name for source in sources))
+        outputs.append(Printed(content, _shown(f"Editable sources {content[:12]}: {names}")))
     return outputs
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from stackqual.settings import Settings
 from stackqual_workers.runner_process import PYTHON_OPTIONS, SCRIPT
+from stackqual_workers.sandbox.registries import Registries
 from stackqual_workers.sandbox.secrets import secrets
 from stackqual_workers.sandbox.toolchain import Toolchain, system, within
 
@@ -60,12 +61,14 @@ class Layout:
         homes = _homes()
         self._hidden = [str(settings.home), *secrets(settings, homes)]
 
-        self._show(self._wanted(settings, env, homes))
+        registries = Registries(homes, network=view.network)
+        self._show([*self._wanted(settings, env, homes), *registries.paths])
         for path in self._hidden:
             if within(path, self._shown):
                 is_folder = os.path.isdir(path)
                 self._mounts[path] = ("--tmpfs",) if is_folder else ("--ro-bind", os.devnull)
         self._make_private(private, os.environ.get("HOME", "/"))
+        self._mounts |= registries.mounts(private, self._has)
         self._devices = list(map(_expanded, settings.sandbox_devices))
         for path in self._devices:
             self._mounts[path] = ("--dev-bind", path)

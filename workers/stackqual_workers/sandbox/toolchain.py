@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from glob import glob
 
+from stackqual_workers.sandbox.editables import editable_sources
+
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
 # The rest of /etc is where services, and package managers too, keep their passwords.
 _ETC = re.compile(
@@ -46,7 +48,7 @@ class Toolchain:
     """Gathers ``paths``, which may lead through links and need not exist."""
 
     def __init__(self, env: Mapping[str, str], homes: Iterable[str]) -> None:
-        self.paths: list[str] = []
+        self.paths = [str(source) for source in editable_sources(env)]
         self._env, self._homes = env, list(homes)
         self._seen: set[tuple[str, str]] = set()
         for folder in filter(os.path.isabs, env["PATH"].split(":")):
