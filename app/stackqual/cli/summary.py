@@ -13,9 +13,11 @@ from stackqual.cli import excerpts
 from stackqual.cli.labels import badge, short_name
 from stackqual.cli.terminal import Trimmed, plain
 from stackqual.domain.document import Qualification
+from stackqual.domain.observations import Observation
 from stackqual.domain.pasting import command_line, options
 from stackqual.domain.reasons import Code, Reason
 from stackqual.domain.reports import GateReport, Group, ItemReport, Outcome, Verdict
+from stackqual.domain.signatures import signature
 from stackqual.domain.stack import Stack
 from stackqual.domain.transitions import Transition
 from stackqual.domain.wording import cell_name, counted, listed
@@ -58,8 +60,22 @@ class _Logs:
             yield from excerpts.shown(self.source.excerpt(self.id, blob, message))
         yield self.place(blob)
 
-    def place(self, blob: str) -> Text:
-        return plain(f"log: {self.source.log(self.id, blob)}", "dim")
+    def place(self, blob: str, label: str = "log") -> Text:
+        return plain(f"{label}: {self.source.log(self.id, blob)}", "dim")
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """A line under a gate, about one item or about a group with one cause."""
+
+    transition: Transition
+    text: str
+    item: ItemReport | None
+
+    @property
+    def failure(self) -> Observation | None:
+        runs = reversed(self.item.candidate) if self.item else ()
+        return next((run for run in runs if run.log and not run.ok), None)
 
 
 def print_stack(console: Console, stack: Stack) -> None:
@@ -172,20 +188,18 @@ def _gate_rows(logs: _Logs, document: Qualification, gate: GateReport) -> Iterat
     if not troubled and not gate.counts.still_failing:
         return
     gravest = source.items(logs.id, gate.name, _ITEMS_SHOWN + 1)
-    old = [item for item in gravest if item.transition is Transition.STILL_FAILING]
     items = _troubled(gravest) if troubled else []
-    yield from _troubles(gate, items, source)
-    shown = _failed_runs(items)
-    for blob, message in shown.items():
-        yield from logs.rows(blob, message)
-    if troubled and gate.log and gate.log not in shown:
-        yield from [logs.place(gate.log)] if shown else logs.rows(gate.log, gate.summary)
+    entries = _troubles(gate, items)
+    yield from _entry_rows(logs, entries[:_ITEMS_SHOWN], _EXCERPTS_SHOWN)
+    if len(entries) > _ITEMS_SHOWN:
+        more = "and more" if source.gate else "and more; `stackqual serve` shows them all"
+        yield Text(), Text(), plain(more, "dim")
     if not any(item.transition is Transition.STILL_FAILING for item in items):
-        yield from _old_failures(gate)
-        # What the policy expects is understood already, and new failures matter more.
-        unexplained = [] if items else [item for item in old if not item.expected]
-        for blob, message in _failed_runs(unexplained[:1]).items():
-            yield from logs.rows(blob, message)
+        yield from _old_failures(logs, gate, gravest, most_logs=0 if items else 1)
+    own_logs = {run.log for entry in entries if (run := entry.failure)}
+    if troubled and gate.log and gate.log not in own_logs:
+        whole = [logs.place(gate.log, "gate's log")]
+        yield from whole if own_logs else logs.rows(gate.log, gate.summary)
     repeatable = gate.outcome is Outcome.FAIL or (items and items[0].transition == "flaky")
     if source.gate:
         yield plain(f"see: {source.gate(logs.id, gate.name)}", "dim")
@@ -193,30 +207,44 @@ def _gate_rows(logs: _Logs, document: Qualification, gate: GateReport) -> Iterat
         yield [*_repro(document, gate, items), *source.given]
 
 
-def _failed_runs(items: Sequence[ItemReport]) -> dict[str, str]:
-    """The log and the message of one item for each of the first few causes."""
-    by_cause: dict[str, tuple[str, str]] = {}
-    for item in items:
-        runs = (*reversed(item.candidate), *reversed(item.baseline))
-        if run := next((run for run in runs if run.log and not run.ok), None):
-            by_cause.setdefault(item.signature or run.message, (run.log or "", run.message))
-    return dict(list(by_cause.values())[:_EXCERPTS_SHOWN])
+def _entry_rows(logs: _Logs, entries: Sequence[_Entry], most_logs: int) -> Iterator[_Row]:
+    """With lines of the log under the first entry of each cause, for so many causes."""
+    causes = set[str]()
+    for entry in entries:
+        yield Text(), plain(entry.transition, "dim"), plain(entry.text)
+        if entry.item and (run := entry.failure) and run.log and len(causes) < most_logs:
+            cause = entry.item.signature or signature(run.message, "")
+            if cause not in causes:
+                causes.add(cause)
+                yield from logs.rows(run.log, run.message)
 
 
-def _old_failures(gate: GateReport) -> Iterator[_Row]:
+def _old_failures(
+    logs: _Logs, gate: GateReport, gravest: Sequence[ItemReport], most_logs: int
+) -> Iterator[_Row]:
     """They decide nothing, but they may show that the gate's command is run wrongly."""
     groups = [group for group in gate.groups if group.transition is Transition.STILL_FAILING]
-    for group in groups[:_OLD_CAUSES_SHOWN]:
-        yield Text(), plain(group.transition, "dim"), plain(_grouped(group))
-    rest = gate.counts.still_failing - sum(group.count for group in groups[:_OLD_CAUSES_SHOWN])
+    del groups[_OLD_CAUSES_SHOWN:]
+    unexplained = [item for item in gravest if not item.expected]
+    yield from _entry_rows(logs, [_of_group(group, unexplained) for group in groups], most_logs)
+    rest = gate.counts.still_failing - sum(group.count for group in groups)
     if groups and rest > 0:
         yield Text(), Text(), plain(f"and {rest:,} more that fail on both sides", "dim")
 
 
-def _grouped(group: Group) -> str:
+def _of_item(item: ItemReport) -> _Entry:
+    where = " ".join(filter(None, [item.path, cell_name(item.cell), "(waived)" * item.waived]))
+    return _Entry(item.transition, f"{where}: {item.message}", item)
+
+
+def _of_group(group: Group, known: Sequence[ItemReport]) -> _Entry:
+    members = (item for item in known if item.transition is group.transition)
+    example = next((item for item in members if item.path == group.paths[0]), None)
+    if example and group.count == 1:
+        return _of_item(example)
     count = counted(group.count, "item")
     which = f"{count}, such as {group.paths[0]}" if group.count > 1 else group.paths[0]
-    return f"{which}: {group.signature}"
+    return _Entry(group.transition, f"{which}: {group.signature}", example)
 
 
 def _decisions(document: Qualification) -> Iterator[tuple[str, str]]:
@@ -238,24 +266,13 @@ def _troubled(items: list[ItemReport]) -> list[ItemReport]:
     return sorted(new or failing, key=lambda item: item.waived)
 
 
-def _troubles(gate: GateReport, items: Sequence[ItemReport], source: Source) -> Iterator[_Row]:
+def _troubles(gate: GateReport, items: Sequence[ItemReport]) -> list[_Entry]:
     """The items one by one if they are few, and otherwise by what their messages share."""
-    lines = []
     if len(items) > _ITEMS_SHOWN and gate.groups:
         old = Transition.STILL_FAILING
         groups = [g for g in gate.groups if (g.transition is old) == (items[0].transition is old)]
-        lines += [(group.transition, _grouped(group)) for group in groups]
-    elif gate.counts.total:
-        for item in items:
-            where = " ".join(
-                filter(None, [item.path, cell_name(item.cell), "(waived)" * item.waived])
-            )
-            lines.append((item.transition, f"{where}: {item.message}"))
-    for transition, line in lines[:_ITEMS_SHOWN]:
-        yield Text(), plain(transition, "dim"), plain(line)
-    if len(lines) > _ITEMS_SHOWN:
-        more = "and more" if source.gate else "and more; `stackqual serve` shows them all"
-        yield Text(), Text(), plain(more, "dim")
+        return [_of_group(group, items) for group in groups]
+    return [_of_item(item) for item in items] if gate.counts.total else []
 
 
 def _repro(document: Qualification, gate: GateReport, items: Sequence[ItemReport]) -> list[str]:
