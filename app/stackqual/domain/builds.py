@@ -1,12 +1,15 @@
 """Builds, the environment they are made in, and the keys that name their products."""
 
 from functools import cached_property
+from typing import Annotated
 
-from pydantic import Field, StrictBool, field_validator
+from pydantic import Field, StrictBool, StringConstraints, field_validator
 
 from stackqual.domain.commands import Command, check_placeholders
-from stackqual.domain.fields import Globs, Limits, Patterns, Run
+from stackqual.domain.fields import Globs, Limits, OneOrMore, Patterns, Run
 from stackqual.domain.records import Record, digest
+
+CacheName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 
 
 class Build(Limits):
@@ -20,13 +23,16 @@ class Build(Limits):
     """Item gates see only these files, and are keyed on them. By default they see the tree."""
     incremental: StrictBool = False
     """Start from the target's build, and not from a clean tree."""
+    caches: Annotated[tuple[CacheName, ...], OneOrMore] = Field((), exclude_if=lambda c: not c)
+    """Folders in {cache} that are kept for later builds. ccache, sccache, cargo and pip are set
+    up to use the folder of their name."""
     scratch: Patterns = ("**/.ninja_log", "**/.ninja_deps", "**/__pycache__")
     """Files of the build that gates may change without the build being made again."""
 
     @field_validator("run")
     @classmethod
     def _sees_its_tree_alone(cls, command: Command) -> Command:
-        check_placeholders(command, ("tree",))
+        check_placeholders(command, ("tree", "cache"))
         return command
 
 
