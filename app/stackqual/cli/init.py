@@ -1,5 +1,6 @@
 """``init``: a first policy for a project."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -8,15 +9,25 @@ import typer
 from stackqual.cli.options import RepoPath, UnusedHome
 
 
+class BuildSystem(StrEnum):
+    CMAKE = "cmake"
+    MESON = "meson"
+    AUTOTOOLS = "autotools"
+
+
 def init(
     repo: RepoPath = Path(),
     force: Annotated[bool, typer.Option("--force", help="Replace a policy that is there.")] = False,
+    tool: Annotated[
+        BuildSystem | None,
+        typer.Option("--tool", help="The build system to use, if the project has several."),
+    ] = None,
     home: UnusedHome = None,
 ) -> None:
     """Write a first stackqual.toml for this project.
 
-    It recognises CMake, Make, Cargo and pytest, and commits nothing. If it finds none of them, or
-    there is a policy already, it writes nothing and exits 2.
+    It recognises CMake, Meson, autotools, Make, Cargo, pytest and lit, and commits nothing. If it
+    finds none of them, or there is a policy already, it writes nothing and exits 2.
 
     Examples:
       stackqual init
@@ -31,7 +42,7 @@ def init(
 
     project = Project(repo)
     try:
-        written = write_policy(project, force=force)
+        written = write_policy(project, force=force, tool=tool)
     except UnknownProjectError:
         say(f"# A first policy. Put in your own commands.\n{EXAMPLE}")
         raise

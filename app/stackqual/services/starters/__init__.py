@@ -1,16 +1,17 @@
 """``init``: a first policy, made of one starter for each tool that the project uses."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from stackqual.domain.builds import Build
 from stackqual.domain.errors import StackqualError
 from stackqual.domain.policy import POLICY_FILE
 from stackqual.domain.wording import listed
 from stackqual.resources import resource
-from stackqual.services.starters import cargo, cmake, make, python
+from stackqual.services.starters import cargo, lit, make, native, python
 from stackqual.services.starters.project import Project
 from stackqual.services.starters.starter import Starter, toml
 
@@ -35,16 +36,14 @@ class Written:
     warnings: Sequence[str]
 
 
-def write_policy(project: Project, *, force: bool) -> Written:
+def write_policy(project: Project, *, force: bool, tool: str | None = None) -> Written:
     path = project.top / POLICY_FILE
     if not force and (path.is_symlink() or path.exists()):
         raise StackqualError(f"{path} exists already; --force replaces it.")
-    starters = [*cmake.starters(project), *cargo.starters(project), *python.starters(project)]
-    starters[:0] = make.starters(project, starters)
-    if not starters:
+    if not (starters := _starters(project, tool)):
         raise UnknownProjectError(
-            f"{project.top} has no CMakeLists.txt, Makefile, Cargo.toml or pytest tests; "
-            f"write {POLICY_FILE} there by hand, as above."
+            f"{project.top} has no CMakeLists.txt, meson.build, configure.ac, Makefile, "
+            f"Cargo.toml, lit.cfg or pytest tests; write {POLICY_FILE} there by hand, as above."
         )
     content = _rendered(starters).encode()
     try:
@@ -53,6 +52,28 @@ def write_policy(project: Project, *, force: bool) -> Written:
     except OSError as error:
         raise StackqualError(f"{path} cannot be written: {error.strerror}.") from error
     return Written(path, starters, _warnings(project, starters))
+
+
+def _starters(project: Project, tool: str | None) -> list[Starter]:
+    pytests = python.starters(project)
+    driven = {(starter.more["drives"], starter.folder) for starter in pytests}
+    compiled = [
+        starter
+        for starter in (*native.starters(project, tool), *cargo.starters(project))
+        if (starter.tool, starter.folder) not in driven or _has_rust_tests(project, starter)
+    ]
+    suites = [*lit.starters(project)]
+    if any(starter.name == "lit" for starter in compiled):
+        suites = [replace(starter, label="lit-sources") for starter in suites]
+    made = [*make.starters(project, [*compiled, *pytests, *suites])]
+    # A CMakeLists.txt with no tests is often there only for those who embed the project.
+    compiled = [s for s in compiled if s.has_tests or all(s.folder != m.folder for m in made)]
+    return [*made, *compiled, *pytests, *suites]
+
+
+def _has_rust_tests(project: Project, starter: Starter) -> bool:
+    sources = (file for file in project.under(starter.folder) if file.suffix == ".rs")
+    return starter.tool == "Cargo" and any("#[test]" in project.text(file) for file in sources)
 
 
 def _rendered(starters: Sequence[Starter]) -> str:
@@ -64,23 +85,31 @@ def _rendered(starters: Sequence[Starter]) -> str:
     )
     templates.filters["toml"] = toml
     # One build, since one tool's tests often run what another has built.
-    built = [starter for starter in starters if starter.build]
+    built = [(starter, starter.build) for starter in starters if starter.build]
+    recipes = [recipe for _, recipe in built]
+    shares = dict.fromkeys(tuple(starter.inside(recipe.steps)) for starter, recipe in built)
+    scratch = _merged(recipe.scratch for recipe in recipes)
     return templates.get_template("policy.toml").render(
         starters=starters,
-        build=" && ".join(starter.build for starter in built),
-        fingerprint=" && ".join(dict.fromkeys(s.compiler for s in built if s.compiler)),
-        network=any(starter.network for starter in built),
-        scratch=[pattern for starter in built for pattern in starter.scratch],
+        build=" &&\n".join(step for steps in shares for step in steps),
+        fingerprint=" && ".join(_merged(recipe.fingerprints for recipe in recipes)),
+        network=any(recipe.network for recipe in recipes),
+        caches=_merged(recipe.caches for recipe in recipes)
+        if "caches" in Build.model_fields
+        else [],
+        scratch=scratch and [*Build.model_fields["scratch"].default, *scratch],
+        scripts=_merged(recipe.scripts for recipe in recipes),
+        own=_merged(recipe.own_packages for recipe in recipes),
     )
+
+
+def _merged(lists: Iterable[Sequence[str]]) -> list[str]:
+    return list(dict.fromkeys(item for items in lists for item in items))
 
 
 def _warnings(project: Project, starters: Sequence[Starter]) -> list[str]:
     warnings = [warning for starter in starters for warning in starter.warnings]
     if make.makefile(project, "") and not any(s.tool == "Make" for s in starters):
         tools = listed(dict.fromkeys(starter.tool for starter in starters))
-        warnings.append(
-            f"The Makefile is left out, as a wrapper of {tools}. If it does more, add it."
-        )
-    if project.has(".gitmodules"):
-        warnings.append("Submodules are not checked out, so a build that needs one will not work.")
+        warnings.append(f"The Makefile is left out in favour of {tools}. If it does more, add it.")
     return list(dict.fromkeys(warnings))

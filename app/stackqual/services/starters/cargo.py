@@ -1,31 +1,37 @@
-"""Stable Cargo writes no JUnit XML, so its tests count as one command."""
+"""Cargo builds, and prints each test's result."""
 
 from collections.abc import Iterator
 
 from stackqual.services.starters.project import Project
-from stackqual.services.starters.starter import Starter, inside, lacking
+from stackqual.services.starters.starter import Recipe, Starter, lacking
 
-# HOME starts empty for each command, so the build fetches into the tree. And a target folder that
-# the user's configuration shares between trees would give one side the other's programs.
-_CARGO = "CARGO_HOME=target/home cargo"
+# A target folder that the user's configuration shares would give one side the other's programs.
 _OPTIONS = "--workspace --target-dir target"
 
 
 def starters(project: Project) -> Iterator[Starter]:
     for folder in project.folders_with("Cargo.toml"):
-        manifests = [file for file in project.under(folder) if file.name == "Cargo.toml"]
         yield Starter(
             tool="Cargo",
             gate="cargo-test",
             folder=folder,
-            run=inside(folder, f"{_CARGO} test {_OPTIONS} --offline --no-fail-fast"),
-            does="cargo test exits 0",
-            build=inside(folder, f"{_CARGO} build {_OPTIONS} --all-targets"),
-            compiler="rustc --version",
-            network=any(_fetches(project.table(manifest)) for manifest in manifests),
-            scratch=["**/target/.*", "**/target/home/.*"],
+            run=f"cargo test {_OPTIONS} --offline --no-fail-fast",
+            does="no Cargo test gets worse",
+            # --all-targets would take in benchmarks, which often need a nightly compiler.
+            build=Recipe(
+                [f"cargo test {_OPTIONS} --no-run"],
+                fingerprints=["rustc --version"],
+                network=fetches(project, folder),
+                caches=["cargo", "sccache"],
+                scratch=["**/target/.*"],
+            ),
             warnings=lacking("cargo"),
         )
+
+
+def fetches(project: Project, folder: str) -> bool:
+    manifests = [file for file in project.under(folder) if file.name == "Cargo.toml"]
+    return any(_fetches(project.table(manifest)) for manifest in manifests)
 
 
 def _fetches(table: object) -> bool:

@@ -1,14 +1,14 @@
-"""A Makefile builds, and its ``test`` or ``check`` has only an exit status to give."""
+"""A Makefile builds, and its ``test`` or ``check`` prints results or has an exit status."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
 from stackqual.services.starters.project import Project
-from stackqual.services.starters.starter import Starter, inside, lacking
+from stackqual.services.starters.starter import COMPILER_CACHES, Recipe, Starter, lacking
 
 _NAMES = ("GNUmakefile", "makefile", "Makefile")
-_RULE = re.compile(r"^([^\s#:=][^#:=\n]*)::?(?![:=])", re.MULTILINE)
+_RULE = re.compile(r"^([^\s#:=][^#:=\n]*)::?(?![:=])([^#;\n]*)", re.MULTILINE)
 _INCLUDE = re.compile(r"^-?include +([^#\n]+)", re.MULTILINE)
 _COMPILED = {".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".f", ".f90", ".s"}
 
@@ -19,7 +19,15 @@ def makefile(project: Project, folder: str) -> PurePosixPath | None:
 
 def starters(project: Project, others: Sequence[Starter]) -> Iterator[Starter]:
     for folder in project.folders_with(*_NAMES):
-        built = [other.folder for other in others if other.tool == "CMake"]
+        path = makefile(project, folder)
+        assert path is not None
+        names = targets(project, path)
+        tests = test_goals(names)
+        built = [
+            other.folder
+            for other in others
+            if other.build and other.build.compiles and (other.has_tests or not tests)
+        ]
         compiles = any(
             file.suffix.lower() in _COMPILED and not any(map(file.is_relative_to, built))
             for file in project.under(folder)
@@ -27,9 +35,7 @@ def starters(project: Project, others: Sequence[Starter]) -> Iterator[Starter]:
         # With nothing of its own to compile it is a list of chores, and the first may be a release.
         if others and not compiles:
             continue
-        targets = _targets(project, folder)
-        tests = " ".join([n for n in ("test", "check") if n in targets] or targets & {"tests"})
-        goal = next((f" {name}" for name in ("all", "build") if name in targets), "")
+        goal = next((f" {name}" for name in ("all", "build") if name in names), "")
         warnings = lacking("make")
         if not tests:
             warnings.append(
@@ -39,19 +45,35 @@ def starters(project: Project, others: Sequence[Starter]) -> Iterator[Starter]:
             tool="Make",
             gate="make-test" if tests else "make-build",
             folder=folder,
-            run=inside(folder, f"make -B {tests}" if tests else f"make{goal}"),
-            does=f"make {tests} exits 0" if tests else "it builds",
-            build=inside(folder, f"make -B{goal}"),
-            compiler="cc --version" if compiles and not lacking("cc") else "",
+            run=f"make -B -k {tests}" if tests else f"make{goal}",
+            does=f"no test of make {tests} gets worse" if tests else "it builds",
+            build=Recipe(
+                [f"make -B{goal}{_without_tests(names)}"],
+                fingerprints=["cc --version"] if compiles and not lacking("cc") else [],
+                caches=COMPILER_CACHES if compiles else (),
+            ),
+            has_tests=bool(tests),
             warnings=warnings,
         )
 
 
-def _targets(project: Project, folder: str) -> set[str]:
-    """From the text, since even ``make --dry-run`` runs commands."""
-    path = makefile(project, folder)
-    assert path is not None
-    text = project.text(path)
-    included = [PurePosixPath(folder, n) for line in _INCLUDE.findall(text) for n in line.split()]
+def targets(project: Project, path: PurePosixPath) -> dict[str, set[str]]:
+    """Each with its prerequisites. From the text, since even ``make --dry-run`` runs commands."""
+    text = project.text(path) if project.has(path) else ""
+    included = [path.parent / name for line in _INCLUDE.findall(text) for name in line.split()]
     text = "\n".join([text, *map(project.text, filter(project.has, included))])
-    return {name for names in _RULE.findall(text) for name in names.split()}
+    found: dict[str, set[str]] = {}
+    for names, prerequisites in _RULE.findall(text.replace("\\\n", " ")):
+        for name in names.split():
+            found.setdefault(name, set()).update(prerequisites.split())
+    return found
+
+
+def test_goals(names: Collection[str]) -> str:
+    return " ".join([name for name in ("test", "check") if name in names] or {"tests"} & {*names})
+
+
+def _without_tests(rules: Mapping[str, set[str]]) -> str:
+    """Where ``all`` runs the tests too, one that fails would look like a broken build."""
+    needed = rules.get("all", set())
+    return "".join(f" -o {goal}" for goal in test_goals(rules).split() if goal in needed)

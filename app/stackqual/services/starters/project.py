@@ -13,7 +13,7 @@ _MADE_BY_TOOLS = {".git", "pyvenv.cfg", "conda-meta", "CMakeCache.txt", "CACHEDI
 """A folder that holds one of these is a submodule, an environment or a build."""
 _ASIDE = {
     *("3rdparty", "deps", "extern", "external", "node_modules", "third_party", "vendor"),
-    *("doc", "docs", "example", "examples", "fuzz"),
+    *("subprojects", "doc", "docs", "example", "examples", "fuzz"),
 }
 _MOST_READ = 1 << 20
 
@@ -37,6 +37,11 @@ class Project:
 
     def under(self, folder: str) -> list[PurePosixPath]:
         return [file for file in self.files if file.is_relative_to(folder)]
+
+    def build_folder(self, folder: str) -> PurePosixPath:
+        """Where a build can go without mixing with the sources."""
+        is_taken = self.under(str(PurePosixPath(folder, "build")))
+        return PurePosixPath("_build" if is_taken else "build")
 
     def text(self, path: str | PurePosixPath) -> str:
         with open(self.top / path, encoding="utf-8-sig", errors="replace") as file:

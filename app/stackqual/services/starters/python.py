@@ -1,91 +1,74 @@
 """pytest, from the user's environment, on the pull's code and on no installed copy of it."""
 
 import re
-import shlex
 import shutil
-import subprocess
-import sys
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
 
+from stackqual.services.starters.package import SETTINGS, TEST_FILE, VERSIONS, Package
 from stackqual.services.starters.project import Project
-from stackqual.services.starters.starter import Starter, inside
+from stackqual.services.starters.starter import Starter
 
-_SETTINGS = ("pyproject.toml", "setup.py", "setup.cfg", "pytest.ini", "tox.ini")
-_TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py")
 _TEST = re.compile(r"\bdef test")
 _CONFIGURED = re.compile(r"^\[(?:tool[.:])?pytest\b", re.MULTILINE)
-_INSTALLABLE = re.compile(r"^\[(?:project|build-system|metadata|tool\.poetry)\]", re.MULTILINE)
-_SOURCES = {"src", "lib", "python"}
-_NOT_SOURCES = {"test", "tests", "testing", "conftest", "setup", "noxfile"}
+_STOPS_EARLY = re.compile(r"""--maxfail|--exitfirst|addopts.*[\s"']-x""")
 
 
 def starters(project: Project) -> list[Starter]:
-    return [*_starters(project, project.folders_with(*_SETTINGS))] or [*_starters(project, [""])]
+    return [*_starters(project, project.folders_with(*SETTINGS))] or [*_starters(project, [""])]
 
 
 def _starters(project: Project, folders: list[str]) -> Iterator[Starter]:
     for folder in folders:
-        settings = [PurePosixPath(folder, name) for name in _SETTINGS]
-        text = "\n".join(map(project.text, filter(project.has, settings)))
-        files = [file for file in project.under(folder) if file.suffix == ".py"]
-        tests = (project.text(file) for file in files if _TEST_FILE.fullmatch(file.name))
-        if not (any(map(_TEST.search, tests)) or _CONFIGURED.search(text)):
+        package = Package(project, folder)
+        if not _has_tests(project, package):
             continue
-        modules = _modules({file.relative_to(folder) for file in files})
-        roots = [*sorted({*modules.values()} - {PurePosixPath()}), PurePosixPath()]
-        path = ":".join(_in_tree(folder / root) for root in roots)
-        runner, warnings = _runner(project.top / folder)
-        installable = _INSTALLABLE.search(text) or project.has(PurePosixPath(folder, "setup.py"))
-        guarded = sorted(modules) if installable and runner != "pytest" else []
-        command = 'python3 -c "$PYTEST"' if guarded else runner
+        runner, warnings = _runner(package)
+        is_module = runner != "pytest"
+        build = package.build if is_module and package.needs_building else None
+        guarded = _guarded(package) if is_module and package.is_installable else []
+        words = [
+            *([package.activation, "&&"] if build else []),
+            package.import_path,
+            'python3 -c "$PYTEST"' if guarded else runner,
+            *(["--maxfail=0"] if _STOPS_EARLY.search(package.settings) else []),
+            "--junitxml={output}",
+        ]
+        fingerprint = VERSIONS if is_module else "pytest --version"
         yield Starter(
             tool="pytest",
             gate="pytest",
             folder=folder,
-            run=inside(folder, f"PYTHONPATH={path} {command} --junitxml={{output}}"),
+            run=" ".join(words),
             does="no pytest test gets worse",
-            more={"guarded": guarded, "runner": runner},
+            build=build,
+            more={
+                "guarded": guarded,
+                "own": package.own_names,
+                "fingerprint": None if build else fingerprint,
+                "drives": package.drives if build else None,
+            },
             warnings=warnings,
         )
 
 
-def _modules(files: set[PurePosixPath]) -> dict[str, PurePosixPath]:
-    """Each outermost package or module, by its name, with the folder that it is imported from."""
-    packages = {file.parent for file in files if file.name == "__init__.py"} - {PurePosixPath()}
-    modules = {}
-    for path in sorted(packages | {file.with_suffix("") for file in files}):
-        if packages.intersection(path.parents) or _NOT_SOURCES.intersection(path.parts):
-            continue
-        root = next((above for above in path.parents if above.name in _SOURCES), path.parent)
-        words = path.relative_to(root).parts
-        is_near = len(root.parts) <= (3 if root.name in _SOURCES else path in packages)
-        is_own = words[0] not in sys.stdlib_module_names and not _TEST_FILE.match(f"{words[-1]}.py")
-        if is_near and is_own and all(map(str.isidentifier, words)):
-            modules[".".join(words)] = root
-    return modules
+def _has_tests(project: Project, package: Package) -> bool:
+    """Settings alone may be left from a template, and then pytest would find nothing to run."""
+    is_configured = _CONFIGURED.search(package.settings)
+    files = (file for file in package.files if is_configured or TEST_FILE.fullmatch(file.name))
+    has_doctests = is_configured and "doctest" in package.settings
+    return bool(has_doctests) or any(_TEST.search(project.text(file)) for file in files)
 
 
-def _in_tree(path: PurePosixPath) -> str:
-    return f"{{tree}}/{shlex.quote(str(path))}" if path.parts else "{tree}"
+def _guarded(package: Package) -> list[str]:
+    """A package that is one extension module has no Python file to tell its name."""
+    named = [name.replace("-", "_") for name in package.own_names]
+    return sorted(package.modules) or named
 
 
-def _runner(folder: Path) -> tuple[str, list[str]]:
-    """The policy is shared, so it names no environment: PATH does."""
-    usual, python = "python3 -m pytest", shutil.which("python3")
-    own = [file.parent for file in sorted(folder.glob("*/pyvenv.cfg"))]
-    if own and not (python and Path(python).parents[1].resolve() in map(Path.resolve, own)):
-        activate = shlex.quote(str(own[0] / "bin/activate"))
-        return usual, [f"check runs the python3 on PATH, so first: . {activate}"]
-    if python and _has_pytest(python):
-        return usual, []
-    if shutil.which("pytest") and not own:
+def _runner(package: Package) -> tuple[str, list[str]]:
+    usual, python = "python3 -m pytest", package.python
+    if python.warnings or python.has_module("pytest"):
+        return usual, python.warnings
+    if shutil.which("pytest") and not (python.environments or package.needs_building):
         return "pytest", []
     return usual, ["The python3 on PATH has no pytest; install it, or activate an environment."]
-
-
-def _has_pytest(python: str) -> bool:
-    asking = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('pytest'))"
-    # As a gate's command would, with no PYTHONPATH.
-    done = subprocess.run([python, "-E", "-c", asking], cwd="/", capture_output=True)
-    return done.returncode == 0
