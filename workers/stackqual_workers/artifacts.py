@@ -46,7 +46,7 @@ def collect(
     """``origin`` is the path by which the build knew its tree."""
     matches = path_matcher(patterns)
     entries, contents = {}, {}
-    for path, (mode, *_) in folders.snapshot(tree).items():
+    for path, (mode, *_) in folders.snapshot(tree, without=".git").items():
         if stat.S_ISLNK(mode) and matches(path):
             entries[path] = _Entry(link=(link := os.readlink(tree / path)))
             contents[path] = ["link", *link.split(origin)]

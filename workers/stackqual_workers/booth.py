@@ -44,9 +44,12 @@ class Booth:
         self.seen = {name: tree_at if name == "tree" else f"{ROOT}/{name}" for name in trees}
         """Where a sandbox shows each of the trees."""
         if sandboxed:
+            readable = {self.seen[name]: at for name, at in trees.items() if name != "tree"}
+            if trees and is_folder(repository := trees["tree"] / ".git"):
+                readable[f"{tree_at}/.git"] = repository
             view = View(
                 writable={tree_at: trees["tree"]} if trees else {},
-                readable={self.seen[name]: at for name, at in trees.items() if name != "tree"},
+                readable=readable,
                 programs=frozenset(name for c in _commands(limits) for name in programs(c)),
                 network=limits.network,
             )

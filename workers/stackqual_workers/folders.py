@@ -17,7 +17,7 @@ Snapshot = dict[str, list[int]]
 _CLOCK_STEP_NS = 12_000_000
 
 
-def snapshot(folder: Path) -> Snapshot:
+def snapshot(folder: Path, *, without: str | None = None) -> Snapshot:
     found: Snapshot = {}
     prefixes, newest = [""], 0
     while prefixes:
@@ -25,6 +25,8 @@ def snapshot(folder: Path) -> Snapshot:
         with os.scandir(folder / prefix) as entries:
             for entry in entries:
                 path, status = prefix + entry.name, entry.stat(follow_symlinks=False)
+                if path == without:
+                    continue
                 if stat.S_ISDIR(status.st_mode):
                     if status.st_mode & 0o700 != 0o700:
                         os.chmod(entry.path, status.st_mode | 0o700)

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -11,10 +12,12 @@ from stackqual.domain.builds import Checkout
 from stackqual.domain.errors import MachineFaultError
 from stackqual.domain.globs import path_matcher
 from stackqual.domain.observations import Observation, Status
+from stackqual.gates.links import is_folder
 from stackqual.git import trees
 from stackqual.git.drift import separated
 from stackqual.git.mirror import Mirror
 from stackqual.git.program import git
+from stackqual.git.tree_repository import write_tree_repository
 from stackqual_workers import folders
 
 Builder = Callable[[Checkout, Path], Observation]
@@ -56,6 +59,7 @@ class WorkTree:
             self._switch(mirror, checkout.sources)
         else:
             self._clean_to(mirror, checkout.sources)
+        self._write_repository(mirror, checkout.sources, checkout.version)
         made = builder(checkout, self.path) if checkout.build else Observation(Status.OK)
         if made.ok:
             if _is_sandboxed(checkout):
@@ -76,11 +80,14 @@ class WorkTree:
         if usable and self._tidy(checkout, mirror):
             if contents.tree and contents.tree != checkout.tree:
                 self._complete(checkout, mirror, contents.tree)
+            else:
+                self._repair_repository(mirror, checkout)
             return True
         if contents.seed != checkout.build_key:
             return False
         self._record(Contents(seed=contents.seed))
         self._restore_seed()
+        self._write_repository(mirror, checkout.sources, checkout.version)
         if _is_sandboxed(checkout):
             self._keep_scratch(checkout)
         self._complete(checkout, mirror, checkout.sources)
@@ -103,14 +110,30 @@ class WorkTree:
         if changed:
             return self._put_back(mirror, {path: built[path] for path in changed})
         if spoilt:
-            folders.save(self.root / "built.json", folders.snapshot(self.path))
+            folders.save(self.root / "built.json", self._snapshot())
         return True
+
+    def _snapshot(self) -> folders.Snapshot:
+        return folders.snapshot(self.path, without=".git")
+
+    def _write_repository(self, mirror: Mirror, tree: str, version: str | None) -> None:
+        folders.remove(self.path / ".git")
+        write_tree_repository(mirror, tree, version, self.path, index=self._index)
+        folders.save(self.root / "repository.json", {tree: folders.snapshot(self.path / ".git")})
+
+    def _repair_repository(self, mirror: Mirror, checkout: Checkout) -> None:
+        """Without a sandbox, a command can write to ``.git``. The next one must not see that."""
+        with suppress(OSError):
+            present = is_folder(self.path / ".git") and folders.snapshot(self.path / ".git")
+            if json.loads((self.root / "repository.json").read_bytes()) == {checkout.tree: present}:
+                return
+        self._write_repository(mirror, checkout.tree, checkout.version)
 
     def _present(self) -> folders.Snapshot:
         """A tree that a command has made unreadable is given up, or it would stop every job."""
         self.path.mkdir(exist_ok=True)
         try:
-            return folders.snapshot(self.path)
+            return self._snapshot()
         except OSError:
             folders.remove(self.path)
             self.path.mkdir()
@@ -118,7 +141,7 @@ class WorkTree:
 
     def _keep_scratch(self, checkout: Checkout) -> None:
         assert checkout.build is not None
-        present, may_change = folders.snapshot(self.path), path_matcher(checkout.build.scratch)
+        present, may_change = self._snapshot(), path_matcher(checkout.build.scratch)
         # Git is about to read the tree, and would wait for ever on a pipe.
         plain = {path: entry for path, entry in present.items() if folders.is_plain(entry)}
         folders.prune(self.path, present, plain)
@@ -151,7 +174,7 @@ class WorkTree:
                 return False  # The build's inputs left out attributes that now apply.
             os.utime(self.path / path, ns=(entry[2], entry[2]), follow_symlinks=False)
         self._git(mirror, "update-index", "-q", "--ignore-submodules", "--refresh")
-        folders.save(self.root / "built.json", folders.snapshot(self.path))
+        folders.save(self.root / "built.json", self._snapshot())
         self._record(contents)
         return True
 
@@ -161,7 +184,7 @@ class WorkTree:
         folders.prune(self.path, self._present(), folders.load(pristine))
         pristine.unlink(missing_ok=True)
         self._switch(mirror, tree)
-        folders.save(pristine, folders.snapshot(self.path))
+        folders.save(pristine, self._snapshot())
 
     def _complete(self, checkout: Checkout, mirror: Mirror, present: str) -> None:
         """A build sees only its ``inputs``; gates see the whole tree around its products."""
@@ -176,11 +199,12 @@ class WorkTree:
                         "add it to the build's inputs"
                     )
             trees.carry_over(mirror, present, checkout.tree, self.path, self._index)
+        self._repair_repository(mirror, checkout)
         # In a submodule, git would run whatever the build has put in that one's configuration.
         edited = ("diff-files", "--ignore-submodules=all", "--name-only", "-z")
         rebuilt = self._git(mirror, *edited) if checkout.build else b""
         (self.root / "rebuilt").write_bytes(rebuilt)
-        folders.save(self.root / "built.json", folders.snapshot(self.path))
+        folders.save(self.root / "built.json", self._snapshot())
         self._record(Contents(checkout.key, checkout.build_key, checkout.tree, seed))
 
     def _start_from(self, seed: Checkout, mirror: Mirror, builder: Builder) -> None:
@@ -189,6 +213,7 @@ class WorkTree:
             self._restore_seed()
             return
         self._clean_to(mirror, seed.sources)
+        self._write_repository(mirror, seed.sources, seed.version)
         if not (made := builder(seed, self.path)).ok:
             raise MachineFaultError(f"the target built before, and does not now: {made.message}")
         self._keep_as_seed(seed)
@@ -198,7 +223,7 @@ class WorkTree:
         folders.remove(self.root / "seed")
         shutil.copytree(self.path, self.root / "seed", symlinks=True)
         shutil.copy2(self._index, self.root / "seed.index")
-        folders.save(self.root / "seeded.json", folders.snapshot(self.path))
+        folders.save(self.root / "seeded.json", self._snapshot())
         self._record(Contents(seed=seed.build_key))
 
     def _restore_seed(self) -> None:
@@ -206,7 +231,7 @@ class WorkTree:
         folders.prune(self.path, self._present(), seeded)
         folders.copy_missing(self.root / "seed", self.path, seeded)
         shutil.copy2(self.root / "seed.index", self._index)
-        folders.save(self.root / "seeded.json", folders.snapshot(self.path))
+        folders.save(self.root / "seeded.json", self._snapshot())
 
     def _switch(self, mirror: Mirror, tree: str) -> None:
         self._index.with_suffix(".lock").unlink(missing_ok=True)  # left by a killed git

@@ -79,6 +79,8 @@ class Checkout(Record):
     environment: Environment | None = None
     seed: "Checkout | None" = None
     """The target's build, which an incremental build starts from."""
+    version: str | None = Field(None, exclude_if=lambda version: version is None)
+    """The tag that ``git describe`` finds in the tree."""
     as_base: bool = Field(default=False, exclude=True)
     """A worker builds it at the path of ``{base}``, to run beside another ``{tree}``."""
 
@@ -86,7 +88,8 @@ class Checkout(Record):
     def build_key(self) -> str:
         seed = self.seed and self.seed.build_key
         kind = "base" if self.as_base else "build"
-        return digest(kind, self.repo, self.sources, self.build, self.environment, seed)
+        more = [{"version": self.version}] if self.version else []
+        return digest(kind, self.repo, self.sources, self.build, self.environment, seed, *more)
 
     def for_base(self) -> "Checkout":
         return Checkout(
@@ -95,6 +98,7 @@ class Checkout(Record):
             sources=self.sources,
             build=self.build,
             environment=self.environment,
+            version=self.version,
             as_base=True,
         )
 

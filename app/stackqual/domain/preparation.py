@@ -72,9 +72,10 @@ class Preparation:
         return self._survey(self._gate_toolchain(gate))
 
     def build(self, name: str | None, tree: str, sources: str | None = None) -> Answer[Built]:
-        stack = self.facts.inputs.stack
+        stack, version = self.facts.inputs.stack, self.facts.inputs.version
         if name is None:
-            return Answer(Built(checkout=Checkout(repo=stack.repo, tree=tree, sources=tree)))
+            unbuilt = Checkout(repo=stack.repo, tree=tree, sources=tree, version=version)
+            return Answer(Built(checkout=unbuilt))
         build = self.policy.builds[name]
         environment = self._survey(_build_toolchain(build))
         if environment.value is None:
@@ -92,6 +93,7 @@ class Preparation:
             build=build,
             environment=environment.value,
             seed=seed,
+            version=version,
         )
         return self._made(name, build, checkout)
 
@@ -101,6 +103,7 @@ class Preparation:
         recipe = ListRecipe(
             repo=self.facts.inputs.stack.repo,
             corpus=corpus,
+            sides=self.facts.inputs.corpora.get(name),
             folders=self.facts.inputs.folders.get(name, ()),
             target=self.facts.inputs.reference_tree if corpus.manifest else None,
             token=self.facts.requests.survey if on_disk else None,
