@@ -29,7 +29,7 @@ _HEAD = """\
 set -e
 here=$(CDPATH= cd -- "$(dirname -- "$0")" && pwd -P)
 rm -rf "$here/again"
-cp -R "$here/given/{number}" "$here/again"
+cp -Rp "$here/given/{number}" "$here/again"
 mkdir -p "$here/again/tmp" {links}
 """
 
@@ -114,6 +114,10 @@ class _Recorder:
     def _script(self, name: str, number: int, launch: Launch) -> str:
         quote, env = shlex.quote, launch.env
         lines = [f'ln -sfn "$here/again" {quote(str(self.scratch))}']
+        for path, target in self.bench.links.items():
+            lines.append(
+                f'ln -sfn -- {quote(self._moved(target))} "$here"/again/input/{quote(path)}'
+            )
         for tree in self.trees.values():
             if tree.stamp:
                 held = f'[ "$(cat {quote(str(tree.stamp))})" = {quote(tree.stamp.read_text())} ]'

@@ -1,7 +1,9 @@
 """A corpus and its items."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
+from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
 from pydantic import StrictBool, TypeAdapter, field_validator
@@ -20,7 +22,7 @@ class Corpus(Table):
     manifest: Word | None = None
     """A file that pins the items by SHA-256: the target's, or at an absolute path."""
     deduplicate: StrictBool = True
-    """Whether items with the same content and suffix share one run."""
+    """Whether items with the same content, suffix and neighbours share one run."""
 
     @field_validator("path", "manifest")
     @classmethod
@@ -44,6 +46,11 @@ class Corpus(Table):
         return self.path.startswith("/")
 
     @property
+    def folder(self) -> str:
+        """What comes before an item's path where it runs."""
+        return "" if self.on_workers or self.path == "." else self.path
+
+    @property
     def manifest_on_workers(self) -> bool:
         return (self.manifest or "").startswith("/")
 
@@ -52,15 +59,32 @@ class Corpus(Table):
         return [path for path in (self.path, self.manifest) if path and path.startswith("/")]
 
 
+class Sides(NamedTuple):
+    """The trees that hold a corpus of the repository. A side without its folder has None."""
+
+    target: str | None
+    baseline: str | None
+    candidate: str | None
+
+    @classmethod
+    def of(cls, trees: Sequence[str | None]) -> "Sides":
+        """From one tree for all sides, or the target's and the candidate's, or all three."""
+        return cls(trees[0], trees[(len(trees) - 1) // 2], trees[-1])
+
+
 @dataclass(frozen=True, slots=True)
-class Item:
+class File:
+    """A file of a corpus, whether or not it is an item."""
+
     path: str
-    key: str
-    """Items with one key share one run."""
+    """From the corpus's folder."""
     sha256: str
     source: str | None = None
     """The file's URI on the workers. Without one, the content is in the blob store."""
     size: int = 0
+    executable: bool = False
+    link: str | None = None
+    """Where it leads, if it is a symbolic link in the repository."""
 
     @property
     def file(self) -> bytes | None:
@@ -68,4 +92,26 @@ class Item:
         return unquote_to_bytes(self.source.removeprefix("file://")) if self.source else None
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Item(File):
+    """A file that gates run on, as the baseline has it if the baseline has it."""
+
+    key: str
+    """Items with one key share one run."""
+    folder: str = ""
+    """The corpus's folder in the repository."""
+    around: tuple[str, ...] = ()
+    """The blobs that list its neighbours: the files that are laid out with it."""
+    edited: "Item | None" = None
+    """Its new form, if the candidate has other content or other neighbours for it."""
+    removed: bool = False
+    """The candidate does not have it."""
+
+    @property
+    def place(self) -> str:
+        """Its path in the repository, or in a corpus on the workers."""
+        return f"{self.folder}/{self.path}" if self.folder else self.path
+
+
 LISTING = TypeAdapter(list[Item])
+NEIGHBOURS = TypeAdapter(list[File])

@@ -30,7 +30,8 @@ _UNANSWERED = {
     ),
     "unreadable": (
         "that is no claim that can be checked",
-        "Write `Expect: no-change`, `Expect: improvement` or `Expect: speedup NAME 8x`.",
+        "Write `Expect: no-change`, `Expect: improvement`, `Expect: speedup NAME 8x` or "
+        "`Expect: breaks PATTERN`.",
     ),
 }
 
@@ -78,6 +79,8 @@ def claims_unmet(
     waiting = any(outcome.pending for outcome in outcomes)
     held = explained and bool(outcomes & {Outcome.NOT_RUN, Outcome.INCONCLUSIVE})
     for claim in stack.expectations:
+        if claim.claim == "breaks":  # It only allows something, so it cannot be refuted.
+            continue
         if against := [result.unmet[claim] for result in results.values() if claim in result.unmet]:
             yield from against
         elif claim.claim == "unreadable" or not (
@@ -93,7 +96,15 @@ def claims_unmet(
 def claims_met(stack: Stack, results: Mapping[str, Result]) -> Iterator[Reason]:
     for claim in stack.expectations:
         gates = [name for name, result in results.items() if claim in result.confirmed]
-        if gates and not any(claim in r.unmet or r.outcome.pending for r in results.values()):
+        if any(claim in r.unmet or r.outcome.pending for r in results.values()):
+            continue
+        if claim.claim == "breaks" and not gates:
+            yield Reason(
+                code=Code.EXPECTED_BREAK,
+                message=f'The pull says "{claim.quote}", which excused no item.',
+                next_step="It covers only an item that the pull removes, or whose new form is ok.",
+            )
+        elif claim.claim != "breaks" and gates:
             message = f'The pull says "{claim.quote}", which held in {listed(gates)}.'
             yield Reason(code=Code.EXPECTATION_MET, message=message, next_step="Nothing is needed.")
 
@@ -122,7 +133,7 @@ def own_policy_note(own: OwnPolicy) -> Reason:
 
 
 def policy_notes(policy: Policy, stack: Stack) -> Iterator[Reason]:
-    """Say so when the pull edits what judges it, since those edits were not used."""
+    """Say so when the pull edits what judges it, since those edits cannot make it pass."""
     folders = tuple(f"{c.path}/" for c in policy.corpora.values() if not c.on_workers)
     files = {corpus.manifest for corpus in policy.corpora.values()}
     if all(note.code is not Code.OWN_POLICY for note in stack.notes):
@@ -135,7 +146,9 @@ def policy_notes(policy: Policy, stack: Stack) -> Iterator[Reason]:
     if edited:
         yield Reason(
             code=Code.POLICY_CHANGED,
-            message=f"The pull changes {listed(edited, 3)}, but is judged without that change.",
+            message=f"The pull changes {listed(edited, 3)}, but is judged by the old form too."
+            if files.isdisjoint(edited)
+            else f"The pull changes {listed(edited, 3)}, but is judged without that change.",
             next_step="Review it by eye: it will judge later pulls once merged.",
             files=tuple(edited[:100]),
         )

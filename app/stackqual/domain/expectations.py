@@ -6,8 +6,8 @@ from stackqual.domain.records import Record
 
 
 class Expectation(Record):
-    claim: Literal["no-change", "improvement", "speedup", "unreadable"]
+    claim: Literal["no-change", "improvement", "speedup", "breaks", "unreadable"]
     quote: str
     name: str | None = None
-    """The measurement that a speedup is claimed for."""
+    """The measurement that a speedup is claimed for, or the pattern of the items that break."""
     factor: float | None = None

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from pydantic import Field
 
-from stackqual.domain.corpora import Item
+from stackqual.domain.corpora import Item, Sides
 from stackqual.domain.decisions import Leave
 from stackqual.domain.observations import Attempts
 from stackqual.domain.policy import Policy, Requalify
@@ -39,16 +39,19 @@ class Inputs(Record):
 
     stack: Stack
     base_tree: str
+    """The target's tree as it is checked out, with its submodules and Git LFS content."""
     policy: PolicyFile
     own_policy: OwnPolicy | None = None
     sources: dict[str, dict[str, str]] = Field(default_factory=dict)
     """For each build with ``inputs``, each tree cut down to them."""
+    corpora: dict[str, Sides] = Field(default_factory=dict, exclude_if=lambda sides: not sides)
+    """For each corpus in the repository, each side's tree cut down to it."""
     folders: dict[str, tuple[str, ...]] = Field(default_factory=dict)
-    """For each corpus in the repository, its folder in the target, baseline and candidate."""
+    """What 0.1.0 stored in place of ``corpora``: each corpus's distinct folders, side by side."""
     elsewhere: dict[str, str] = Field(default_factory=dict)
     """For each other repository that holds a prerequisite, the tree of its candidate."""
     grafted: dict[str, str] = Field(default_factory=dict)
-    """The baseline's tree and the candidate's, with those added."""
+    """The baseline's tree and the candidate's, as they are checked out and with those added."""
     overlays: dict[str, str] = Field(default_factory=dict)
     """For each gate with an ``overlay``, that tree."""
     version: str | None = Field(None, exclude_if=lambda version: version is None)

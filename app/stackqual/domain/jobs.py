@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from stackqual.domain.builds import Artifacts, Checkout, Environment, Toolchain
-from stackqual.domain.corpora import Corpus, Item
+from stackqual.domain.corpora import Corpus, Item, Sides
 from stackqual.domain.observations import Attempts
 from stackqual.domain.records import Record, digest
 from stackqual.domain.stack import Layer, Stack
@@ -40,7 +40,9 @@ class ListRecipe(_KeyedOnAll):
     action: Literal["list"] = "list"
     repo: str
     corpus: Corpus
+    sides: Sides | None = Field(None, exclude_if=lambda sides: sides is None)
     folders: tuple[str, ...] = ()
+    """What a qualification that 0.1.0 stored has in place of ``sides``."""
     target: str | None = None
     """The target's tree, for a corpus with a manifest."""
     token: str | None = None
@@ -104,6 +106,7 @@ class ComposeRecipe(_KeyedOnAll):
     own: Layer
     elsewhere: dict[str, str]
     inputs: tuple[str, ...] | None
+    skip_checkout: tuple[str, ...] = Field((), exclude_if=lambda skip: not skip)
 
 
 Recipe = Annotated[

@@ -163,7 +163,9 @@ class ItemReport(Record):
     signature: str | None = None
     """What a failure's message has in common with others of the same cause."""
     expected: str | None = None
-    """The policy's reason, if it expects just this failure."""
+    """The policy's reason or the pull's claim, if it expects just this failure."""
+    form: Literal["old", "new"] | None = Field(None, exclude_if=lambda form: form is None)
+    """Which form of an item these runs are of, if the pull edits it or its neighbours."""
     waived: bool = False
     """It would count against the gate, but for a waiver that names it."""
     baseline: tuple[Observation, ...] = ()

@@ -5,6 +5,7 @@ import re
 import shlex
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import ClassVar
 
 from stackqual.domain.blobs import Blobs
 from stackqual.domain.commands import Command, expand, placeholders
-from stackqual.domain.corpora import Item
+from stackqual.domain.corpora import File, Item
 from stackqual.domain.errors import MachineFaultError
 from stackqual.domain.fields import Limits, Match
 from stackqual.domain.observations import Observation, Status
@@ -24,6 +25,7 @@ from stackqual.gates.runs import Ending, Launch, Run, Runner
 from stackqual.gates.tools import Sandbox, Tools
 
 LOG_LIMIT = 4 << 20
+INPUT = "input"
 _UNPRINTABLE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x1f\x7f-\x9f]")
 
 
@@ -60,6 +62,8 @@ class Bench:
     sandbox: Sandbox | None = None
     mounts: Mounts = field(default_factory=Mounts)
     keep: Keep = Keep.NOTHING
+    links: Mapping[str, str] = field(default_factory=dict)
+    """The symbolic links among the item's neighbours, by their paths in the input folder."""
 
     def on_rival(self) -> "Bench":
         """The other side's bench. Its runs go into the same log."""
@@ -72,13 +76,30 @@ class Bench:
         return self.folder.joinpath(step, name)
 
     def stage(self, item: Item) -> Path:
-        """A private copy of the item, since a tool may write over its input."""
-        copy = self.place("input", item.path.rpartition("/")[2])
+        """A private copy of the item at its own path, since a tool may write over its input."""
+        folder = str(self.folder)
+        *above, name = INPUT, *item.place.split("/")
+        for step in above:
+            links.make_folder(folder := f"{folder}/{step}")
+        copy = Path(folder, name)
         if os.access(copy, os.F_OK, follow_symlinks=False):
             copy.unlink()
-        if copy_with_digest(item.file or self.blobs.path(item.sha256), copy) != item.sha256:
-            raise MachineFaultError(f"{item.path} changed while the corpus was being run")
+        self.copy(item, copy, like=item.place if item.around else None)
         return copy
+
+    def copy(self, file: File, to: Path, *, like: str | None) -> None:
+        """``like`` is the same file's path in the tree, whose time the copy takes.
+
+        By that time, GCC knows a `#pragma once` header that it reaches in both places for one.
+        """
+        if copy_with_digest(file.file or self.blobs.path(file.sha256), to) != file.sha256:
+            raise MachineFaultError(f"{file.path} changed while the corpus was being run")
+        if file.executable:
+            to.chmod(0o755)
+        if like:
+            with suppress(OSError):
+                status = os.lstat(f"{self.trees['tree']}/{like}")
+                os.utime(to, ns=(status.st_atime_ns, status.st_mtime_ns))
 
     def run(self, command: Command, *, capture: Path | None = None, **files: Path) -> Run:
         """Run a command; ``capture`` takes its standard output apart from its log."""
@@ -128,7 +149,9 @@ class Bench:
             return Observation(status, message)
         size = regular_size(output)
         if size:
-            return Observation(Status.OK, output=portable_digest(output, self._folders))
+            # Equal items share a result, whichever of their paths it was run at.
+            own = {INPUT: self.mounts.inside(files[INPUT])} if INPUT in files else {}
+            return Observation(Status.OK, output=portable_digest(output, own | self._folders))
         if size == 0 and empty_from_empty and regular_size(files["input"]) == 0:
             return Observation(Status.OK)
         if fault := run.machine_fault(command, self.tools, delivered=False):
@@ -190,4 +213,5 @@ class Bench:
             return message
         for name, folder in [*self._own_folders.items(), *self._folders.items()]:
             message = message.replace(folder, f"{{{name}}}")
+        message = message.replace(f"{{scratch}}/{INPUT}/", "")
         return _UNPRINTABLE.sub("", message).encode(errors="replace").decode()

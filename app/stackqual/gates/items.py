@@ -1,10 +1,11 @@
 """What all gates over a corpus share: each item, in each cell, on both sides."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from itertools import product
 from math import prod
+from operator import attrgetter
 from typing import ClassVar, Self
 
 from pydantic import Field, StrictBool, model_validator
@@ -22,6 +23,7 @@ from stackqual.domain.transitions import is_suspect
 from stackqual.domain.trial import Result, Trial
 from stackqual.gates.effect import Effect
 from stackqual.gates.expected import Expected
+from stackqual.gates.forms import Form
 from stackqual.gates.kind import RunningGate
 from stackqual.gates.tally import Tally
 
@@ -110,19 +112,21 @@ class ItemGate(RunningGate):
         items = self.selected(trial.items)
         tally, pending = Tally(trial, self.must_pass, self.expected), False
         effect = Effect(trial, self.must_exercise)
-        ran_as = {item.key: item.path for item in items}
+        edited = [item.edited for item in items if item.edited]
+        # Adding one file to a corpus gives new neighbours to all the others.
+        untouched = {i.edited.key for i in items if i.edited and i.edited.sha256 == i.sha256}
+        untouched -= {i.edited.key for i in items if i.edited and i.edited.sha256 != i.sha256}
         for cell in self.cells():
-            tasks = self.tasks(trial, cell, items)
-            sides = _both_sides(trial, cell, list(tasks.ready.values()), effect) if tasks else None
-            if tasks is None or sides is None:
+            olds = self._forms(trial, cell, items, effect)
+            news = self._forms(trial, cell, edited, effect, untouched)
+            if olds is None or news is None:
                 pending = True
             elif not pending:
-                baseline, candidate = sides
                 for item in items:
-                    key = task.key if (task := tasks.ready.get(item.key)) else ""
-                    runs = baseline.get(key, []), candidate.get(key, [])
-                    tally.add(item, cell, *runs, tasks.unready.get(item.key), ran_as[item.key])
-                    effect.add(item.path, *runs)
+                    old, new = olds(item), news(item.edited) if item.edited else None
+                    for form in filter(None, (old, new)):
+                        effect.add(item.path, form.baseline, form.candidate)
+                    tally.add(cell, old, new)
         if pending:
             return Result(Outcome.RUNNING, "Running.")
         unread = "input" not in placeholders(self.run) and len({item.key for item in items}) > 1
@@ -130,11 +134,54 @@ class ItemGate(RunningGate):
         effect.judge(result)
         return result
 
+    def _forms(
+        self,
+        trial: Trial,
+        cell: dict[str, str],
+        items: Sequence[Item],
+        effect: Effect,
+        untouched: Set[str] = frozenset(),
+    ) -> Callable[[Item], Form] | None:
+        """Gives each item's runs, once they are all in.
+
+        An ``untouched`` item needs no baseline if it is ok, as its old form has been compared.
+        """
+        # Items with the same neighbours run in a row, so that those are laid out once.
+        if (tasks := self.tasks(trial, cell, sorted(items, key=attrgetter("around")))) is None:
+            return None
+        first = (
+            trial.ledger.gather(
+                trial.recipe(trial.candidate, cell),
+                [task for key, task in tasks.ready.items() if key in untouched],
+            )
+            if untouched
+            else Gathered()
+        )
+        if first.pending:
+            return None
+        ok = {key: runs for key, runs in first.runs.items() if all(run.ok for run in runs)}
+        compared = [task for task in tasks.ready.values() if task.key not in ok]
+        if (sides := _both_sides(trial, cell, compared, effect)) is None:
+            return None
+        baseline, candidate = sides
+        ran_as = {item.key: item.path for item in items}
+
+        def form(item: Item) -> Form:
+            key = task.key if (task := tasks.ready.get(item.key)) else ""
+            runs = (
+                (ok[key], ok[key]) if key in ok else (baseline.get(key, []), candidate.get(key, []))
+            )
+            return Form(item, *runs, tasks.unready.get(item.key), ran_as[item.key])
+
+        return form
+
 
 def _both_sides(
     trial: Trial, cell: dict[str, str], tasks: list[Task], effect: Effect
 ) -> tuple[_Runs, _Runs] | None:
     """Each task's runs on baseline and candidate, once its suspects have been rerun on both."""
+    if not tasks:
+        return {}, {}
     after = trial.recipe(trial.candidate, cell)
     candidate = trial.ledger.gather(after, tasks)
     if trial.baseline is None:

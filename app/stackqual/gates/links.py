@@ -35,7 +35,8 @@ def sweep(folder: Path) -> list[str]:
     removed: list[str] = []
     try:
         for step in _sweep(str(folder), removed):
-            if not step.endswith("/tmp"):  # The commands' own.
+            # The first is the commands' own, and an item is staged anew before it is read.
+            if not step.endswith(("/tmp", "/input")):
                 _sweep(step, removed)
     except PermissionError as error:
         raise MachineFaultError("a command locked the worker out of its scratch folder") from error

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from stackqual.domain.corpora import Item
 from stackqual.domain.globs import path_matcher
 from stackqual.domain.observations import Observation
 from stackqual.domain.reasons import Code, Reason
@@ -12,12 +11,14 @@ from stackqual.domain.signatures import signature, signature_of
 from stackqual.domain.transitions import Runs, Transition, same_outcomes, transition
 from stackqual.domain.trial import Result, Trial, fault_reason, outcome_of
 from stackqual.domain.wording import cell_name, counted, listed
+from stackqual.gates.breaks import Breaks
 from stackqual.gates.costs import Costed, costliest
 from stackqual.gates.expected import Expected, Register
+from stackqual.gates.forms import WORSE, Form, deciding
 
 HARMLESS_KEPT = 1000
 """How many ``fixed`` and ``changed`` items are listed. All are counted."""
-_WORSE = (Transition.REGRESSED, Transition.WORSENED)
+_HARMLESS = (Transition.SAME, Transition.FIXED, Transition.CHANGED)
 
 
 class Tally:
@@ -26,6 +27,7 @@ class Tally:
     ) -> None:
         self.trial = trial
         self.register = Register(trial.name, expected)
+        self.breaks = Breaks(trial)
         self.costs: list[Costed] = []
         self.cells: dict[tuple[tuple[str, str], ...], Counter[str]] = defaultdict(Counter)
         self.items: dict[Transition, list[ItemReport]] = {kind: [] for kind in Transition}
@@ -33,46 +35,45 @@ class Tally:
         self.ok_unwaived = 0
         self.unsteady: list[ItemReport] = []
         self.obstructed: list[ItemReport] = []
+        self.outdated: list[ItemReport] = []
+        self.failed: list[ItemReport] = []
         self.must_pass = {pattern: path_matcher((pattern,)) for pattern in must_pass}
         self.matched: set[str] = set()
         self.not_passing: dict[str, None] = {}
         self.shows_must_pass = True
 
-    def add(
-        self,
-        source: Item,
-        cell: dict[str, str],
-        baseline: Runs,
-        candidate: Runs,
-        obstacle: Observation | None,
-        ran_as: str,
-    ) -> None:
-        """``ran_as`` is the path that ran for all items of this content, and that messages name."""
-        path, ok = source.path, bool(candidate) and all(run.ok for run in candidate)
-        kind = transition(baseline, candidate)
-        if ok and self.trial.baseline is None:
-            kind = Transition.FIXED
-        kind, expected = self.register.explain(source, cell, kind, candidate)
+    def add(self, cell: dict[str, str], old: Form, new: Form | None) -> None:
+        form = self._judge(old, cell)
+        if new:
+            form = deciding(old, new := self._judge(new.after(old), cell))
+        path, ok, kind, expected = old.item.path, form.ok, form.kind, form.expected
+        baseline, candidate, obstacle = form.baseline, form.candidate, form.obstacle
+        outdated = old.kind in WORSE and new is not None and new.ok and new.kind in _HARMLESS
+        if outdated or (old.kind in WORSE and old.item.removed):
+            expected = self.breaks.claim_for(old.item)
         waived = self.trial.is_waived(path)
-        self.ok += ok
-        self.ok_unwaived += ok and not waived
+        works = ok or bool(outdated and expected)
+        self.ok += works
+        self.ok_unwaived += works and not waived
         if candidate:
             self.costs.append((path, cell, baseline[0] if baseline else None, candidate[0]))
         self.cells[tuple(cell.items())][kind.value] += 1
         for pattern, matches in self.must_pass.items():
             if matches(path):
                 self.matched.add(pattern)
-                self.shows_must_pass &= ok and kind not in _WORSE
-                # One that got worse fails the gate, which says enough unless it is waived.
-                if (not ok and kind not in _WORSE) or (waived and kind in _WORSE):
+                self.shows_must_pass &= ok and kind not in WORSE
+                # One that got worse holds the gate up, which says enough unless it is excused.
+                if (waived or expected) if kind in WORSE else not ok:
                     self.not_passing[path] = None
 
         harmless = kind in (Transition.FIXED, Transition.CHANGED)
         if kind is Transition.SAME or (harmless and len(self.items[kind]) >= HARMLESS_KEPT):
             return
         message = _message(kind, baseline, candidate, obstacle)
-        failure = next((run for run in candidate if not run.ok), None)
+        failure, ran_as = next((run for run in candidate if not run.ok), None), form.ran_as
         cause = signature_of(failure, ran_as) if failure else signature(message, ran_as)
+        if outdated or form is new:
+            message = f"in its {'old' if outdated else 'new'} form, {message}"
         unsteady = kind is Transition.FLAKY and not same_outcomes(baseline, candidate)
         item = ItemReport(
             path=path,
@@ -81,15 +82,25 @@ class Tally:
             message=f"{message}; expected: {expected}" if expected else message,
             signature=None if harmless else cause,
             expected=expected,
-            waived=waived and (unsteady or kind in (*_WORSE, Transition.UNKNOWN)),
+            form=None if new is None else "new" if form is new else "old",
+            waived=waived and (unsteady or kind in (*WORSE, Transition.UNKNOWN)),
             baseline=tuple(baseline),
             candidate=(obstacle,) if obstacle else tuple(candidate),
         )
         self.items[kind].append(item)
+        if kind in WORSE and not (waived or expected):
+            (self.outdated if outdated else self.failed).append(item)
         if obstacle and not waived:
             self.obstructed.append(item)
         if unsteady and not waived:
             self.unsteady.append(item)
+
+    def _judge(self, form: Form, cell: dict[str, str]) -> Form:
+        kind = transition(form.baseline, form.candidate)
+        if self.trial.baseline is None and form.ok:
+            kind = Transition.FIXED
+        form.kind, form.expected = self.register.explain(form.item, cell, kind, form.candidate)
+        return form
 
     def result(self, *, unread: bool) -> Result:
         counts = _counts(sum(self.cells.values(), Counter[str]()))
@@ -108,6 +119,8 @@ class Tally:
         listed_items = [item for items in self.items.values() for item in items]
         excused = sum(item.waived for item in listed_items)
         summary = ", ".join([f"{self.ok:,} of {counts.total:,} ok", *others])
+        if self.breaks.count:
+            summary += f"; {self.breaks.count:,} broken on purpose"
         return Result(
             outcome_of(reasons),
             f"{summary}; {excused:,} waived" if excused else summary,
@@ -116,7 +129,8 @@ class Tally:
             [CellReport(cell=dict(c), counts=_counts(n)) for c, n in self.cells.items() if c],
             listed_items,
             costliest(self.costs),
-            notes=list(self.register.notes()),
+            notes=[*self.register.notes(), *self.breaks.notes()],
+            confirmed=set(self.breaks.broken),
             excused=excused,
             others_pass=bool(self.ok_unwaived),
             shows_must_pass=self.shows_must_pass
@@ -128,12 +142,23 @@ class Tally:
         return [item for kind in kinds for item in self.items[kind] if not item.waived]
 
     def _failures(self) -> Iterator[Reason]:
-        if failed := self._unwaived(*_WORSE):
+        if failed := sorted(self.failed, key=lambda item: WORSE.index(item.transition)):
             step = "Compare the items' logs on both sides, mend the change and push."
+            if removed := self.breaks.removed.intersection(item.path for item in failed):
+                step += (
+                    f" If a removed item is meant to break, say `Expect: breaks {min(removed)}`."
+                )
             yield self._about(failed, Code.GATE_FAILED, "got worse", step)
 
     def _doubts(self) -> Iterator[Reason]:
         trial, unknown = self.trial, self._unwaived(Transition.UNKNOWN)
+        if self.outdated:
+            step = (
+                f"If that is meant, say `Expect: breaks {self.outdated[0].path}` in the pull, "
+                "with a pattern or a list for several items. Otherwise mend the change."
+            )
+            what = "got worse in the form that the pull replaces"
+            yield self._about(self.outdated, Code.UNEXPECTED_BREAK, what, step)
         if self.unsteady:
             step = "Find what makes them unsteady. Every attempt counts, so a rerun won't clear it."
             yield self._about(self.unsteady, Code.FLAKY, "failed only some of the time", step)

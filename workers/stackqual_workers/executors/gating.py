@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, nullcontext
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -16,6 +16,7 @@ from stackqual.gates.bench import Keep
 from stackqual.gates.kind import GateKind, Held
 from stackqual.gates.registry import gate_from
 from stackqual_workers import artifacts, folders
+from stackqual_workers.corpus_copy import CorpusCopy
 from stackqual_workers.executors.building import pool_of
 from stackqual_workers.executors.survey import verify
 from stackqual_workers.feed import MOST_IN_WAVE, Feed, Report, Todo
@@ -63,7 +64,13 @@ def run_gate(
         if not (tasks := feed.take(size, threads)):
             return size
         began = time.monotonic()
-        steps = [partial(attempt, partial(lane.observe, *task)) for task in tasks]
+        steps = []
+        for task, number in tasks:
+            step = partial(attempt, partial(lane.observe, task, number))
+            if task.item and task.item.around:
+                step()  # A lane has one copy of the neighbours to lend.
+            else:
+                steps.append(step)
         workspace.booth(gate, trees).runner.together(steps)
         fit = int(len(tasks) * _TURN_SECONDS / (time.monotonic() - began))
         return max(1, min(fit, 2 * size, MOST_IN_WAVE))
@@ -85,6 +92,8 @@ def run_gate(
         trees = _trees(recipe, workspace, held, gate)
         keep = _to_keep(todo)
         lanes = [_Lane(gate, recipe, trees, workspace, report, keep) for _ in range(threads)]
+        for lane in lanes:
+            held.enter_context(closing(lane.corpus))
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(work, lanes))
     if outages or faults:
@@ -106,6 +115,7 @@ class _Lane:
         self._gate, self._recipe, self._trees = gate, recipe, trees
         self._workspace, self._report, self._keep = workspace, report, keep
         self.held: list[tuple[Task, int, Held]] = []
+        self.corpus = CorpusCopy(workspace)
         self._folder = workspace.folder
         self._bytes, self._since = 0, 0.0
 
@@ -118,7 +128,11 @@ class _Lane:
         )
 
     def observe(self, task: Task, attempt: int) -> None:
-        with self._workspace.bench(self._gate, self._trees, self._recipe) as bench:
+        item = task.item
+        with (
+            self._workspace.bench(self._gate, self._trees, self._recipe) as bench,
+            self.corpus.lent(item, bench) if item and item.around else nullcontext(),
+        ):
             bench.keep = self._keep.get(task.key, Keep.NOTHING)
             result = self._gate.execute(self._recipe, task, bench)
             # A reviewer compares a suspect's logs, so its rerun keeps both sides'.

@@ -14,12 +14,16 @@ _LINE = re.compile(r"expect ?: ?(.*?)[.;]?", re.I)
 _REMARK = r"(?:[,;:.] .*| [-(\u2013\u2014].*)?"
 _PLAIN = re.compile(rf"(no[-_ \u2010-\u2013]?changes?|improvements?){_REMARK}", re.I)
 _SPEEDUP = re.compile(rf"speed[- ]?up (.+?) (\d{{1,9}}(?:\.\d{{1,9}})?) ?[x×]{_REMARK}", re.I)
+_BREAKS_WORD = re.compile(r"\bbreaks\b", re.I)
+_BREAKS = re.compile(r"breaks?:? (.+?)(?:[;:.] .*| [-(\u2013\u2014].*| because .*)?", re.I)
+_COSTLY = re.compile(r"(?:\*++[^ *]++){5}|(?:\{[^ {]*+){3}|\{[^ ]*\.\.|(?:,[^ ,]*+){16}")
+"""A pattern with so many stars or alternatives would take too long to match."""
 _ATTEMPT = re.compile(r"\bno\W?chan|unchanged|\bimpro|\bspeed|\d ?[x×](?!\w)", re.I)
 _KEYWORDS = ("no-change", "improvement", "speedup")
 # A further claim on the line must not pass for a remark.
 _NEXT = re.compile(
     r"(?:[,;.] (?:and )?| and )"
-    r"(?:expect ?: ?|(?=speed[- ]?up |(?:no[-_ ]?changes?|improvements?)(?:$|[,;.]| and )))",
+    r"(?:expect ?: ?|(?=speed[- ]?up |breaks |(?:no[-_ ]?changes?|improvements?)(?:$|[,;.]| and )))",
     re.I,
 )
 
@@ -41,7 +45,7 @@ def expectations_in(texts: Iterable[str]) -> tuple[Expectation, ...]:
 
 def _lines(text: str) -> Iterator[str]:
     symbols = Symbols("", 0)
-    for block in blocks(text.removeprefix("\ufeff"), symbols):
+    for block in blocks(text.removeprefix("\ufeff"), symbols, _BREAKS_WORD):
         for line in block.text.split("\n"):
             yield symbols.spell(line[:1000]).replace("`", "")
 
@@ -52,6 +56,11 @@ def _claim(words: str, quote: str) -> Expectation | None:
         return Expectation(claim="no-change" if unchanged else "improvement", quote=quote)
     if (speedup := _SPEEDUP.fullmatch(words)) and (factor := float(speedup[2])):
         return Expectation(claim="speedup", quote=quote, name=speedup[1], factor=factor)
+    if breaks := _BREAKS.fullmatch(words):
+        pattern = re.sub(r"""["'\u2018\u201c\u201d]""", "", breaks[1]).strip()
+        if pattern and not _COSTLY.search(pattern):
+            return Expectation(claim="breaks", quote=quote, name=pattern)
+        return Expectation(claim="unreadable", quote=quote)
     # "Expect: 4, got 5" is a bug report. A mistyped claim must not be dropped like one.
     first, second, *_ = *words.lower().split(), "", ""
     mistyped = _ATTEMPT.search(words) or any(

@@ -32,9 +32,12 @@ class Block:
     numbered: bool = False
 
 
-def blocks(markdown: str, symbols: Symbols) -> Iterator[Block]:
+def blocks(
+    markdown: str, symbols: Symbols, patterns_after: re.Pattern[str] | None = None
+) -> Iterator[Block]:
+    """In the rest of a line after ``patterns_after``, stars and underscores are no emphasis."""
     links: Links = {}
-    words = _Words(symbols)
+    words = _Words(symbols, patterns_after)
     lists: list[str] = []
     group, in_heading = 0, False
     for token in block_tokens(markdown, links):
@@ -65,15 +68,21 @@ def blocks(markdown: str, symbols: Symbols) -> Iterator[Block]:
 class _Words:
     """Collects what is visible. An HTML tag that hides text may close in a later block."""
 
-    def __init__(self, symbols: Symbols) -> None:
-        self._symbols = symbols
+    def __init__(self, symbols: Symbols, patterns_after: re.Pattern[str] | None) -> None:
+        self._symbols, self._patterns_after = symbols, patterns_after
         self._parts: list[str] = []
         self._hidden = self._struck = 0
         self._link: tuple[str, int] | None = None
 
     def of_inline(self, tokens: Sequence[Token]) -> str:
+        in_pattern, literal = False, list[bool]()
         for token in tokens:
-            if token.tag == "s":
+            if token.tag in ("em", "strong"):
+                if token.nesting > 0:
+                    literal.append(in_pattern)
+                if literal[-1] if token.nesting > 0 else literal.pop():
+                    self._add(token.markup)
+            elif token.tag == "s":
                 self._struck += token.nesting
             elif token.type == "html_inline":
                 self._html(token.content)
@@ -83,7 +92,10 @@ class _Words:
                 self._add(token.content, code=not re.fullmatch(COMMIT, token.content, re.I))
             elif token.type == "text":
                 self._add(token.content)
+                if self._patterns_after and self._patterns_after.search(token.content):
+                    in_pattern = True
             elif token.tag == "br":
+                in_pattern = False
                 self._add("\n")
         return self._take()
 

@@ -4,14 +4,17 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from stackqual.domain.corpora import Sides
 from stackqual.domain.decisions import Leave
 from stackqual.domain.facts import Inputs, OwnPolicy, PolicyFile
 from stackqual.domain.globs import path_matcher
 from stackqual.domain.policy import Policy
 from stackqual.domain.stack import Stack
 from stackqual.git import trees
+from stackqual.git.corpus_trees import corpus_tree
 from stackqual.git.mirror import Mirror
 from stackqual.services.context import Context
+from stackqual.services.judging.checked_out import CheckedOut, check_out, unusable
 from stackqual.services.judging.policies import policy_of, pulls_policy, targets_policy
 from stackqual.services.judging.upstream import Upstream
 from stackqual.services.security.approvals import outsiders
@@ -42,9 +45,7 @@ def freeze(
         layers = [*others.layers, *stack.layers]
         stack = stack.model_copy(update={"outsiders": outsiders(context, layers)})
     if obstacles:
-        unusable = {"baseline": None, "candidate": None, "reasons": (*obstacles, *stack.reasons)}
-        stack = stack.model_copy(update=unusable)
-    sides = [side.tree for side in (stack.baseline, stack.candidate) if side and elsewhere]
+        stack = unusable(stack, obstacles)
     base_tree = mirror.tree_of(stack.base)
     file = operators or targets_policy(mirror, stack.target, base_tree)
     own = None
@@ -53,16 +54,21 @@ def freeze(
         kept = {"approvals": usual.approvals, "requalify": usual.requalify}
         own = OwnPolicy.model_validate({"leave": leave, "operators": bool(operators), **kept})
         file = operators or pulls_policy(mirror, stack.pull, stack.candidate.tree, meddlers)
+    policy = policy_of(file)
+    checked = check_out(upstream, stack, policy.skip_checkout) if policy else CheckedOut(stack)
+    stack = checked.stack
+    sides = (side.tree for side in (stack.baseline, stack.candidate) if side)
+    whole = {t: with_elsewhere(mirror, checked.trees.get(t, t), elsewhere) for t in sides}
     inputs = Inputs(
         stack=stack,
-        base_tree=base_tree,
+        base_tree=checked.trees.get(base_tree, base_tree),
         policy=file,
         own_policy=own,
         elsewhere=elsewhere,
-        grafted={tree: with_elsewhere(mirror, tree, elsewhere) for tree in sides},
+        grafted={tree: grafted for tree, grafted in whole.items() if grafted != tree},
         version=upstream.version(stack.base),
     )
-    if (policy := policy_of(file)) is None or stack.candidate is None:
+    if policy is None or stack.candidate is None:
         return inputs
     overlays = {
         name: _overlaid(mirror, inputs.trees[1], inputs.trees[2], gate.overlay)
@@ -75,13 +81,12 @@ def freeze(
         for name, build in policy.builds.items()
         if build.inputs
     }
-    folders = {}
+    corpora = {}
     for name, corpus in policy.corpora.items():
         if not corpus.on_workers:
             holders = [inputs.reference_tree] if own else inputs.trees
-            found = (trees.folder_id(mirror, tree, corpus.path) for tree in holders)
-            folders[name] = tuple(dict.fromkeys(filter(None, found)))
-    return inputs.model_copy(update={"sources": sources, "folders": folders, "overlays": overlays})
+            corpora[name] = Sides.of([corpus_tree(mirror, tree, corpus.path) for tree in holders])
+    return inputs.model_copy(update={"sources": sources, "corpora": corpora, "overlays": overlays})
 
 
 def with_elsewhere(mirror: Mirror, tree: str, elsewhere: Mapping[str, str]) -> str:

@@ -136,9 +136,12 @@ class Bisector:
             stack = stack.model_copy(update={"changes": whole.stack.changes})
         # The corpus is the head's throughout, so that an item which the pull adds is always there.
         inputs = freeze(self.context, stack, whole.policy)
+        if inputs.stack.candidate is None:
+            return Finding(showing=Showing.UNKNOWN, message=inputs.stack.reasons[0].message)
         if inputs.elsewhere != whole.elsewhere:
             raise _StopError("A prerequisite in another repository has moved; qualify it again.")
-        return inputs.model_copy(update={"folders": whole.folders, "version": whole.version})
+        kept = {"corpora": whole.corpora, "folders": whole.folders, "version": whole.version}
+        return inputs.model_copy(update=kept)
 
     def _summary(self, found: list[Commit]) -> str:
         among = counted(len(self.subject.inputs.stack.own_commits), "own commit")

@@ -14,6 +14,8 @@ from stackqual.store.tables.references import ReferenceRow
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 _INDEXES = ("items", "artifacts")
 """A corpus's listing and a build's manifest: the blobs that name other blobs."""
+_AROUND = re.compile(r'"around":\[[^\]]*')
+"""In a listing, the blobs that list an item's neighbours."""
 _STREAMED = {"yield_per": 1000}
 
 
@@ -36,10 +38,18 @@ def unnamed(
                 if any(f'"{name}"' in text for name in _INDEXES):
                     blobs = json.loads(text).get("blobs", {})
                     indexes.update(blobs[name] for name in _INDEXES if name in blobs)
-    for index in indexes:
-        if left and (path := context.blobs.find(index)):
-            left.difference_update(_DIGEST.findall(path.read_text("utf-8", "replace")))
+    neighbours = set[str]()
+    for text in _texts(context, indexes if left else ()):
+        left.difference_update(_DIGEST.findall(text))
+        neighbours.update(_DIGEST.findall("".join(_AROUND.findall(text))))
+    for text in _texts(context, neighbours if left else ()):
+        left.difference_update(_DIGEST.findall(text))
     return left
+
+
+def _texts(context: Context, blobs: Collection[str]) -> Iterator[str]:
+    for path in filter(None, map(context.blobs.find, blobs)):
+        yield path.read_text("utf-8", "replace")
 
 
 def _records(session: Session, gone: Collection[int]) -> Iterator[str]:

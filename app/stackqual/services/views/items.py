@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from posixpath import basename
+from posixpath import basename, join
 
 from stackqual.domain.commands import Command, expand
 from stackqual.domain.decisions import Waiver
@@ -71,9 +71,10 @@ def view(context: Context, id: int, name: str, path: str, cell: Mapping[str, str
         raise NotFoundError(_missing(name, path, cell, named))
     policy = policy_of(inputs.policy) if inputs.policy.text else None
     gate = policy.gates.get(name) if policy else None
+    folder = policy.corpora[gate.corpus_name].folder if policy and gate and gate.corpus_name else ""
 
     def side(tree: str, runs: tuple[Observation, ...]) -> SideEvidence:
-        commands = _commands(gate, item, tree, inputs.stack) if gate and runs else {}
+        commands = _commands(gate, item, folder, tree, inputs.stack) if gate and runs else {}
         return SideEvidence(
             commands=commands, excerpt=gates.excerpt_of(context, gates.telling_run(runs))
         )
@@ -105,13 +106,12 @@ def _missing(gate: str, path: str, cell: Mapping[str, str], named: list[ItemRepo
     return f"Gate {gate} lists no item {path!r}{where}. {why}{hint}"
 
 
-def _commands(gate: Gate, item: ItemReport, tree: str, stack: Stack) -> dict[str, str]:
+def _commands(gate: Gate, item: ItemReport, folder: str, tree: str, stack: Stack) -> dict[str, str]:
     """Worked out from the frozen policy, so that no observation has to carry them."""
     values = {**item.cell, "tree": tree, "base": "base", "output": "output"}
     if gate.corpus_name:
-        name = basename(item.path)
-        written = gate.output_for(name)
-        values |= {"input": f"input/{name}", "output": f"output/{written}"}
+        written = gate.output_for(basename(item.path))
+        values |= {"input": join("input", folder, item.path), "output": f"output/{written}"}
         values["magnitude"] = f"output/magnitude.{written.rpartition('.')[2]}"
     changed = [c.path for c in gate.touched(stack.changes)] if gate.uses("changed") else []
     return {key: _line(command, values, changed) for key, command in gate.commands.items()}

@@ -1,0 +1,224 @@
+"""Decides which other files of its corpus an item may read, and so which items are equal.
+
+An item is run with just the neighbours that its key covers, so a result is never reused for other
+files than those that gave it. Text can name a file in more ways than can be listed, so any sign
+that it reads one gives it the whole corpus. An object spells out the files that it needs, and
+corpora of objects are large, so it gets only those that belong with it.
+"""
+
+import mmap
+import os
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache, cached_property
+from pathlib import PurePosixPath
+from typing import AnyStr
+
+from stackqual.domain.blobs import Blobs
+from stackqual.domain.corpora import NEIGHBOURS, Corpus, File, Item
+from stackqual.domain.records import digest
+
+_NOTE = re.compile(r"(readme|licen[cs]e|copying|notice|sha\d+sums|\.git).*|.*\.md", re.I | re.S)
+_IN_NAMES = re.compile(rb"[\w.+\x80-\xff-]")
+_SPACED = bytes(byte if _IN_NAMES.match(bytes([byte])) else 32 for byte in range(256))
+_PUNCTUATION = bytes.maketrans(b".+-", b"   ")
+_LONGEST_NAME = 255
+_CHUNK = 1 << 20
+_SNIFFED = 8000
+"""As for git, a file is text if this many of its first bytes hold no NUL."""
+
+
+class Neighbourhood:
+    """A corpus as one side has it. ``file_at`` is asked only for files that matter."""
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        paths: Collection[str],
+        items: Collection[str],
+        file_at: Callable[[str], File],
+        blobs: Blobs,
+    ) -> None:
+        self._corpus, self._paths, self._items, self._blobs = corpus, paths, set(items), blobs
+        self._file_at = cache(file_at)
+        self._is_text = cache(self._holds_text)
+        self._named_in = cache(self._find_names)
+        self._shared_in = cache(self._list_shared)
+        self._by_name = _grouped((_word(_name(path)), path) for path in paths)
+        self._telling = [path for path in paths if not self._is_note(path)]
+        endings = {
+            re.escape(name[name.rfind(b".") + 1 :]) for name in self._by_name if b"." in name
+        }
+        self._ending = re.compile(rb"\.(?:%b)(?!\w)" % (b"|".join(sorted(endings)) or b"(?!)"))
+
+    def item(self, path: str) -> Item:
+        file, by_path = self._file_at(path), not self._corpus.deduplicate
+        around: tuple[str, ...] = ()
+        if not self._is_text(path):
+            shared = [self._shared_in(folder) for folder in _folders_above(path)]
+            own = self._belonging_to(path).difference(*(paths for paths, _ in shared))
+            around = tuple(filter(None, [*(blob for _, blob in shared), self._listed(own)]))
+            by_path |= bool(own)
+        elif by_path or self._has_support_for(path) or self._reaches_out(file):
+            around, by_path = (self._whole,), True
+        told: list[object] = [path if by_path else _suffix(path)]
+        if around:
+            told += [self._corpus.folder, path.count("/"), around]
+        if file.executable:
+            told.append("executable")
+        return Item(
+            path,
+            file.sha256,
+            file.source,
+            file.size,
+            file.executable,
+            key=digest(file.sha256, *told),
+            folder=self._corpus.folder,
+            around=around,
+        )
+
+    def _is_note(self, path: str) -> bool:
+        """A file for people or for git is no sign that the items need more than themselves."""
+        is_manifest = posixpath.normpath(f"{self._corpus.path}/{path}") == self._corpus.manifest
+        return is_manifest or bool(_NOTE.fullmatch(_name(path)))
+
+    def _has_support_for(self, path: str) -> bool:
+        """Whether some file is there for the items' sake, as a header or a configuration is."""
+        return self._has_others or bool(self._text_suffixes - {_suffix(path)})
+
+    @cached_property
+    def _has_others(self) -> bool:
+        return not self._items.issuperset(self._telling)
+
+    @cached_property
+    def _text_suffixes(self) -> set[str]:
+        return {_suffix(path) for path in self._telling if self._is_text(path)}
+
+    def _reaches_out(self, file: File) -> bool:
+        """Whether the text has a path upwards, a file's name, or a module's name for a file."""
+        with self._content(file.path) as content:
+            if content.find(b"../") >= 0:
+                return True
+            for words in _words(content):
+                if not self._by_name.keys().isdisjoint(words):
+                    return True
+                parts = b" ".join(words).translate(_PUNCTUATION).split()
+                contents = (self._modules[part] for part in self._modules.keys() & parts)
+                if any(len(known) > 1 or file.sha256 not in known for known in contents):
+                    return True
+        return False
+
+    @cached_property
+    def _modules(self) -> dict[bytes, set[str]]:
+        """The contents that each stem, and each folder's name, may stand for in an import."""
+        modules = defaultdict(set)
+        for path in self._telling:
+            for name in filter(str.isidentifier, [*path.split("/")[:-1], _stem(path)]):
+                modules[name.encode()].add(self._file_at(path).sha256)
+        return modules
+
+    @cached_property
+    def _whole(self) -> str:
+        return self._listed(self._paths)
+
+    def _belonging_to(self, path: str) -> set[str]:
+        """An object's companions, the files that it names, and those that they name."""
+        sha256, suffix = self._file_at(path).sha256, _suffix(path)
+        found = {path, *(p for p in self._by_stem.get(_bare(path), ()) if _suffix(p) != suffix)}
+        ahead = list(found)
+        while ahead:
+            named = self._named_in(ahead.pop()) - found
+            found |= named
+            ahead += named
+        return {other for other in found if self._file_at(other).sha256 != sha256}
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[str]]:
+        return _grouped((_bare(path), path) for path in self._telling)
+
+    def _find_names(self, path: str) -> set[str]:
+        """Of several files with a name, the one beside the file that names it is meant."""
+        folder, own, named = posixpath.dirname(path), _word(_name(path)), set[str]()
+        if link := self._file_at(path).link:
+            return {posixpath.normpath(posixpath.join(folder, link))}.intersection(self._paths)
+        with self._content(path) as content:
+            ends = (found.end() for found in self._ending.finditer(content))
+            spelled = {_word(content[max(0, end - _LONGEST_NAME) : end]) for end in ends}
+        for name in (self._by_name.keys() & spelled) - {own}:
+            beside = posixpath.join(folder, os.fsdecode(name))
+            named.update([beside] if beside in self._paths else self._by_name[name])
+        return named
+
+    def _list_shared(self, folder: str) -> tuple[set[str], str]:
+        """A folder's text files that are no item and no one item's companion, with their list."""
+        paths = {
+            path
+            for path in self._by_folder.get(folder, ())
+            if self._items.isdisjoint(self._by_stem[_bare(path)]) and self._is_text(path)
+        }
+        return paths, self._listed(paths)
+
+    @cached_property
+    def _by_folder(self) -> dict[str, list[str]]:
+        return _grouped((posixpath.dirname(path), path) for path in self._telling)
+
+    def _listed(self, paths: Collection[str]) -> str:
+        files = [self._file_at(path) for path in sorted(paths)]
+        return self._blobs.put(NEIGHBOURS.dump_json(files, exclude_defaults=True)) if files else ""
+
+    def _holds_text(self, path: str) -> bool:
+        file = self._file_at(path)
+        with open(file.file or self._blobs.path(file.sha256), "rb", buffering=0) as opened:
+            return b"\0" not in opened.read(_SNIFFED)
+
+    @contextmanager
+    def _content(self, path: str) -> Iterator[bytes | mmap.mmap]:
+        file = self._file_at(path)
+        with open(file.file or self._blobs.path(file.sha256), "rb", buffering=0) as opened:
+            if file.size < _CHUNK:
+                yield opened.read()
+                return
+            with mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as view:
+                yield view
+
+
+def _words(content: bytes | mmap.mmap) -> Iterator[set[bytes]]:
+    for start in range(0, len(content), _CHUNK):
+        yield set(content[start : start + _CHUNK + _LONGEST_NAME].translate(_SPACED).split())
+
+
+def _word(name: str | bytes) -> bytes:
+    """A name with a space or a bracket in it is known by what comes after the last one."""
+    return os.fsencode(name).translate(_SPACED).rstrip().rpartition(b" ")[2]
+
+
+def _name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def _stem(path: str) -> str:
+    return _name(path).partition(".")[0]
+
+
+def _suffix(path: str) -> str:
+    return PurePosixPath(path).suffix
+
+
+def _bare(path: str) -> str:
+    """What `k.hsaco`, `k.json` and `k.hsaco.json` in one folder have in common."""
+    return posixpath.join(posixpath.dirname(path), _stem(path) or _name(path))
+
+
+def _folders_above(path: str) -> list[str]:
+    names = path.split("/")
+    return ["/".join(names[:depth]) for depth in range(len(names))]
+
+
+def _grouped(pairs: Iterable[tuple[AnyStr, str]]) -> dict[AnyStr, list[str]]:
+    groups = defaultdict(list)
+    for key, path in pairs:
+        groups[key].append(path)
+    return dict(groups)
