@@ -77,7 +77,7 @@ def test_an_edit_follows_a_rename_in_the_target(forge):
     assert [(c.path, c.status) for c in forge.resolve(1).changes] == [("new", "modified")]
 
 
-def test_a_moved_submodule_is_incomplete(forge):
+def test_a_moved_submodule_is_a_change_like_any_other(forge):
     def point(branch, digit):
         forge.git("checkout", "-q", "-B", branch, "main")
         forge.git("update-index", "--add", "--cacheinfo", f"160000,{digit * 40},vendor")
@@ -86,8 +86,8 @@ def test_a_moved_submodule_is_incomplete(forge):
     point("main", "1")
     point("pr1", "2")
     forge.record(1)
-    [reason] = forge.resolve(1).reasons
-    assert (reason.code, reason.files) == ("incomplete", ("vendor",))
+    stack = forge.resolve(1)
+    assert (stack.reasons, [change.path for change in stack.changes]) == ((), ["vendor"])
 
     point("main", "3")
     assert codes(forge.resolve(1).reasons) == ["conflict"]

@@ -10,6 +10,7 @@ from stackqual.domain.blobs import Blobs
 from stackqual.domain.jobs import ScoutRecipe
 from stackqual.domain.neighbours import Scouted
 from stackqual.git.mirror import Mirror
+from stackqual.services.judging.upstream import Upstream
 from stackqual.settings import Settings
 from stackqual_workers.locks import locked
 from stackqual_workers.sandbox import Confinement
@@ -27,6 +28,8 @@ class Machine:
     mirror: Callable[[str], Mirror]
     trees_in_use: Callable[[], set[str]]
     scout: Callable[[ScoutRecipe], Scouted]
+    upstream: Callable[[str], Upstream] | None = None
+    """Where a repository's submodules come from. Only the probe's jobs need it."""
     _slots: dict[tuple[str, int], Slots] = field(default_factory=dict)
 
     @property

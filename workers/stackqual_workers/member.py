@@ -12,6 +12,7 @@ from stackqual.git.mirror import Mirror
 from stackqual.services.context import Context
 from stackqual.services.fleet.leases import trees_in_use
 from stackqual.services.fleet.workers import Identity
+from stackqual.services.judging.upstream import Upstream
 from stackqual.services.stacks.scout import Fields, scout, stored_field
 from stackqual.store.qualifications import SERVICE
 from stackqual_workers.crew import Crew
@@ -53,6 +54,7 @@ def member(
             mirror or context.mirror,
             partial(trees_in_use, context),
             partial(scout, check or partial(stored_field, context), context.blobs),
+            partial(Upstream, context, served=check is None),
         )
         identity = Identity(
             name=scratch.name,

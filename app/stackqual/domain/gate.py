@@ -9,7 +9,7 @@ from pydantic import Field, StrictBool, StrictInt
 from stackqual.domain.commands import Command, placeholders
 from stackqual.domain.fields import Globs, Limits
 from stackqual.domain.globs import path_matcher
-from stackqual.domain.stack import Change
+from stackqual.domain.stack import Change, every_file
 
 if TYPE_CHECKING:
     from stackqual.domain.trial import Result, Trial
@@ -85,9 +85,8 @@ class Gate(Limits, ABC):
     def touched(self, changes: Iterable[Change]) -> list[Change]:
         """The part of the own change that this gate is about."""
         matches = path_matcher(self.paths or ("**",))
-        remaining_only = self.uses("changed")
-        return [
-            change
-            for change in changes
-            if matches(change.path) and not (remaining_only and change.status == "deleted")
-        ]
+        if not self.uses("changed"):
+            return [change for change in every_file(changes) if matches(change.path)]
+        # A linter is given the pull's own files, and not those of another project.
+        remaining = (c for c in changes if c.status != "deleted" and not c.inside)
+        return [change for change in remaining if matches(change.path)]

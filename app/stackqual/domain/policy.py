@@ -10,7 +10,7 @@ from stackqual.domain.corpora import Corpus
 from stackqual.domain.fields import Branches, Globs, Table, Words
 from stackqual.domain.gate import Gate
 from stackqual.domain.globs import path_matcher
-from stackqual.domain.stack import Change
+from stackqual.domain.stack import Change, every_file
 
 POLICY_FILE = "stackqual.toml"
 DEFAULT_BUILD = "default"
@@ -19,7 +19,7 @@ Requalify = Literal["overlap", "always", "never"]
 
 def touches(changes: Iterable[Change], patterns: tuple[str, ...] | None) -> list[str]:
     matches = path_matcher(patterns or ("**",))
-    return [change.path for change in changes if matches(change.path)]
+    return [change.path for change in every_file(changes) if matches(change.path)]
 
 
 class Requirement(Table):
@@ -60,6 +60,8 @@ class Policy(Table):
     """Whether a target that moves calls for a new run: if the changes overlap, always or never."""
     approvals: int = Field(default=0, ge=0, le=100, strict=True)
     """How many reviewers must approve of the own change before the pull is ready."""
+    skip_checkout: Globs | None = None
+    """Submodules and Git LFS files that no gate needs, and that are not fetched."""
     builds: dict[str, Build] = Field(default_factory=dict)
     """Builds by name. Gates use `default` unless their `build` names another."""
     corpora: dict[str, Corpus] = Field(default_factory=dict)

@@ -157,6 +157,7 @@ class Probe:
                 own=own,
                 elsewhere=self.facts.inputs.elsewhere,
                 inputs=build.inputs if build else None,
+                skip_checkout=self.prepare.policy.skip_checkout or (),
             )
             composed = self._observe(recipe)
             run = self._built(composed) if composed.ok and build else composed

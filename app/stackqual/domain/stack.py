@@ -1,5 +1,6 @@
 """A pull's resolved, audited and composed stack."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -37,6 +38,13 @@ class Change(Record):
 
     path: str
     status: Literal["added", "modified", "deleted"]
+    inside: tuple["Change", ...] = Field((), exclude_if=lambda inside: not inside)
+    """If it is a submodule, the files in it that differ."""
+
+
+def every_file(changes: Iterable[Change]) -> list[Change]:
+    """The changes, and those inside submodules."""
+    return [one for change in changes for one in (change, *change.inside)]
 
 
 @dataclass(frozen=True)

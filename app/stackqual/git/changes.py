@@ -16,7 +16,7 @@ _SUBMODULE = b"160000"
 class Difference:
     changes: tuple[Change, ...]
     submodules: tuple[str, ...]
-    """The changed paths that are a submodule on either side."""
+    """The changed paths that are a submodule in the new tree."""
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -33,9 +33,9 @@ def raw_changes(mirror: Mirror, old: str, new: str) -> Iterator[tuple[list[bytes
 
 def difference(mirror: Mirror, old: str, new: str) -> Difference:
     changes, submodules = [], []
-    for (old_mode, new_mode, _, _, status), raw in raw_changes(mirror, old, new):
+    for (_, new_mode, _, _, status), raw in raw_changes(mirror, old, new):
         path = readable(raw)
         changes.append(Change(path=path, status=_STATUS.get(status, "modified")))
-        if _SUBMODULE in (old_mode, new_mode):
+        if new_mode == _SUBMODULE:
             submodules.append(path)
     return Difference(tuple(changes), tuple(submodules))

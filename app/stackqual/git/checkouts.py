@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stackqual.domain.errors import NotFoundError
+from stackqual.git.lfs_pointers import LARGEST, Pointer, read_pointer
 from stackqual.git.mirror import Mirror
-from stackqual.git.program import git, readable
+from stackqual.git.program import git, lines, readable
 from stackqual.git.trees import read_blob, rows_of, working_in
 
 ATTRIBUTES = b".gitattributes"
@@ -41,6 +42,9 @@ def read_checked_out(mirror: Mirror, tree: str, paths: Iterable[str]) -> Iterato
 
     The tree is the repository's root, because attributes in any folder above a file apply to it.
     A path is as ``trees.files`` gives it. ``NotFoundError`` names one that leads to no file.
+
+    Give it a qualification's frozen tree, or a part of one: those hold the content of Git LFS
+    files. A file that is still a pointer raises too, so that it is never taken for the content.
     """
     listing = listing_of(mirror, tree)
     escaped = {readable(path): path for path in listing if not path.isascii()}
@@ -49,6 +53,9 @@ def read_checked_out(mirror: Mirror, tree: str, paths: Iterable[str]) -> Iterato
         if (file := _followed(mirror, listing, escaped.get(path) or os.fsencode(path))) is None:
             raise NotFoundError(f"{path} is not a file, or is a link to no file of the repository.")
         files.append(file)
+    if pointers := lfs_pointers(mirror, listing, files):
+        path = readable(min(pointers))
+        raise NotFoundError(f"{path} is a Git LFS pointer, and its content was not fetched.")
     converted = converted_files(mirror, listing, files)
     with tempfile.TemporaryDirectory(prefix="stackqual-") as scratch:
         (folder := Path(scratch, "tree")).mkdir()
@@ -73,6 +80,24 @@ def converted_files(mirror: Mirror, listing: Listing, paths: Collection[bytes]) 
         or ident == b"set"
         or encoding not in (b"unspecified", b"unset")
     }
+
+
+def lfs_pointers(
+    mirror: Mirror, listing: Listing, paths: Collection[bytes]
+) -> dict[bytes, Pointer]:
+    """Those of the paths that git-lfs would replace with their content at a checkout."""
+    filtered = [
+        path
+        for path, (name,) in attributes_of(mirror, listing, paths, ["filter"])
+        if name == b"lfs" and listing[path].is_file
+    ]
+    if not filtered:
+        return {}
+    blobs = lines([listing[path].id for path in filtered])
+    sizes = git(mirror.path, "cat-file", "--batch-check=%(objectsize)", stdin=blobs).split()
+    small = (path for path, size in zip(filtered, sizes, strict=True) if int(size) <= LARGEST)
+    found = ((path, read_pointer(read_blob(mirror, listing[path].id))) for path in small)
+    return {path: pointer for path, pointer in found if pointer}
 
 
 def attributes_of(

@@ -15,6 +15,7 @@ from stackqual.domain.wording import listed
 from stackqual.git.history import History, holds
 from stackqual.git.origin import name_in
 from stackqual.git.program import git, git_with_status, readable
+from stackqual.git.submodules import LocalCopy
 
 
 class Clone:
@@ -43,6 +44,31 @@ class Clone:
     @cached_property
     def origin_url(self) -> str | None:
         return self._ask("config", "--get", "remote.origin.url") or None
+
+    @cached_property
+    def upstream_url(self) -> str:
+        """The repository that it was cloned from, to which the URLs of submodules are relative."""
+        return self._remote_url or self.url.removesuffix("/.git")
+
+    @cached_property
+    def _remote_url(self) -> str | None:
+        urls = dict(self._config(r"^remote\..*\.url$"))
+        url = urls.get("remote.origin.url") or next(iter(urls.values()), None)
+        if url and url.startswith(("./", "../")):
+            return os.path.normpath(Path(self.url.removesuffix("/.git"), url))
+        return url
+
+    @cached_property
+    def settings(self) -> tuple[tuple[str, str], ...]:
+        """Its own git settings for reaching other repositories, with any credentials."""
+        return tuple(self._config(r"^(http\.|url\.|credential\.|core\.sshcommand$)"))
+
+    def local_copy(self) -> LocalCopy:
+        common = Path(self.url)
+        # Each linked work tree has its own repositories for submodules.
+        linked = [modules.parent for modules in sorted(common.glob("worktrees/*/modules"))]
+        top = [common.parent.resolve()] if common.name == ".git" else []
+        return LocalCopy((common, *linked), tuple(top))
 
     @cached_property
     def name(self) -> str:
@@ -136,6 +162,12 @@ class Clone:
         listing = self._ask("for-each-ref", "--format=%(objectname) %(symref) %(refname)", prefix)
         rows = (line.split(" ") for line in listing.split("\n") if line)
         return {ref.removeprefix(prefix): commit for commit, alias, ref in rows if not alias}
+
+    def _config(self, pattern: str) -> list[tuple[str, str]]:
+        asking = ("config", "--null", "--get-regexp", pattern)
+        listing = os.fsdecode(git_with_status(self._git_dir, *asking, accept=(0, 1))[1])
+        rows = (row.partition("\n") for row in listing.split("\0")[:-1])
+        return [(key, value if has_value else "true") for key, has_value, value in rows]
 
     def _ask(self, *arguments: str) -> str:
         """Git's answer, which is empty if what was asked for is not set."""

@@ -48,6 +48,23 @@ class Login:
     token: str = field(repr=False)
 
 
+@dataclass(frozen=True)
+class Connection:
+    """How to reach a repository, apart from a login."""
+
+    settings: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    """Git settings of the user's clone, in which CI systems keep their credentials."""
+    anonymous: bool = False
+    """No credential of this machine's may be used."""
+    indirect: bool = False
+    """The URL comes from a committed file, so git allows only the protocols that it deems safe."""
+    files: bool = False
+    """A path on this machine is allowed all the same."""
+
+
+DIRECT = Connection()
+
+
 def for_local(extra: Mapping[str, str] | None) -> dict[str, str]:
     """Without the user's configuration, so that ids and merges are the same on every machine."""
     inherited = {
@@ -58,7 +75,9 @@ def for_local(extra: Mapping[str, str] | None) -> dict[str, str]:
     return {**inherited, **_ALWAYS, **_LOCAL, **(extra or {})}
 
 
-def for_remote(login: Login | None) -> tuple[list[str], dict[str, str]]:
+def for_remote(
+    login: Login | None, connection: Connection = DIRECT
+) -> tuple[list[str], dict[str, str]]:
     """Git's options and variables, with the user's proxies but never a prompt.
 
     The user's own credentials serve unless there is a ``login``.
@@ -68,6 +87,20 @@ def for_remote(login: Login | None) -> tuple[list[str], dict[str, str]]:
     }
     environment = inherited | _ALWAYS | _REMOTE
     config = list(_REMOTE_CONFIG)
+    if connection.anonymous:
+        # Curl reads .netrc from HOME, and git's configuration can add headers or rewrite the URL.
+        tls = {name: value for name, value in inherited.items() if name.startswith("GIT_SSL_CA")}
+        environment = for_local({**tls, **_REMOTE, "HOME": os.devnull, "GIT_ASKPASS": ""})
+        environment.pop("NETRC", None)
+    if connection.indirect:
+        environment["GIT_PROTOCOL_FROM_USER"] = "0"
+    if connection.files:
+        config.append("protocol.file.allow=always")
+    # In variables, since they may hold a token and anyone can read a command line.
+    given = environment.get("GIT_CONFIG_COUNT", "")
+    for at, (key, value) in enumerate(connection.settings, int(given) if given.isdigit() else 0):
+        environment |= {f"GIT_CONFIG_KEY_{at}": key, f"GIT_CONFIG_VALUE_{at}": value}
+        environment["GIT_CONFIG_COUNT"] = str(at + 1)
     if login:
         # A helper, unlike a header, is not carried along a redirect to another host. The empty
         # one clears the user's helpers, which would store the token.

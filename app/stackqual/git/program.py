@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from stackqual.domain.errors import MachineFaultError
-from stackqual.git.environment import Login, for_local, for_remote
+from stackqual.git.environment import DIRECT, Connection, Login, for_local, for_remote
 
 REMOTE_TIMEOUT = 1800.0
 """Seconds. The first fetch of a repository the size of LLVM takes many minutes."""
@@ -63,10 +63,14 @@ def git_streaming(
 
 
 def git_remote(
-    git_dir: Path, *arguments: str, stdin: bytes = b"", login: Login | None = None
+    git_dir: Path,
+    *arguments: str,
+    stdin: bytes = b"",
+    login: Login | None = None,
+    connection: Connection = DIRECT,
 ) -> bytes:
     """Talk to another repository."""
-    options, environment = for_remote(login)
+    options, environment = for_remote(login, connection)
     return _run(git_dir, options, arguments, stdin, environment, (0,), timeout=REMOTE_TIMEOUT)[1]
 
 

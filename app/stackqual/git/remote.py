@@ -1,15 +1,17 @@
 """The repository that a mirror fetches from."""
 
+import os
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import pygit2
 
 from stackqual.domain.errors import MachineFaultError, NotFoundError
-from stackqual.git.environment import Login
+from stackqual.git.environment import DIRECT, Connection, Login
 from stackqual.git.program import GitError, git, git_remote, lines, without_credentials
 
 Logins = Callable[[str, str | None], Login | None]
@@ -18,6 +20,8 @@ Logins = Callable[[str, str | None], Login | None]
 _NO_REPOSITORY = re.compile(r"does not appear to be a git repository|repository .*not found", re.I)
 _NO_COMMIT = re.compile(r"not our ref|unadvertised object|couldn't find remote ref|bad object")
 _REFUSED = re.compile(r"Authentication failed|could not read Username|returned error: 401")
+_BY_BRANCH_ONLY = re.compile(r"unadvertised object|does not support shallow")
+_QUIETLY = ("--quiet", "--no-tags", "--no-prune", "--no-recurse-submodules")
 
 
 def is_ref(name: str) -> bool:
@@ -27,8 +31,11 @@ def is_ref(name: str) -> bool:
 class Remote:
     """Fetches into one ``git_dir`` must take turns, since they share FETCH_HEAD."""
 
-    def __init__(self, git_dir: Path, url: str, logins: Logins) -> None:
+    def __init__(
+        self, git_dir: Path, url: str, logins: Logins, connection: Connection = DIRECT
+    ) -> None:
         self._git_dir, self._url, self._logins = git_dir, url, logins
+        self._connection = connection
 
     def __str__(self) -> str:
         return without_credentials(self._url)
@@ -73,6 +80,31 @@ class Remote:
                 return None
             raise
 
+    def fetch_snapshot(self, commit: str) -> None:
+        """Fetch the commit, if it is there, and no history unless the server insists."""
+        with self._expecting_repository():
+            try:
+                self._run("fetch", *_QUIETLY, "--depth=1", "--", self._url, commit)
+            except GitError as error:
+                if _BY_BRANCH_ONLY.search(error.stderr):
+                    self._fetch(["refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*"])
+                elif not _NO_COMMIT.search(error.stderr):
+                    raise
+
+    def fetch_lfs(self, commit: str, endpoint: str | None) -> None:
+        """Download the commit's LFS objects into the folder ``lfs`` of the ``git_dir``."""
+        settings = [
+            f"lfs.storage={self._git_dir / 'lfs'}",
+            "lfs.transfer.maxretries=2",
+            "lfs.fetchrecentalways=false",
+        ]
+        options = [word for setting in settings for word in ("-c", setting)]
+        with self._expecting_repository():
+            git(self._git_dir, "config", "remote.origin.url", self._url)
+            if endpoint:
+                git(self._git_dir, "config", "lfs.url", self._url)
+            self._run(*options, "lfs", "fetch", "--include=", "--exclude=", "origin", commit)
+
     def offered(self, commits: Collection[str]) -> tuple[list[str], bool]:
         """Those of the commits that it surely has, and whether it can have no others."""
         folder = Path(self._url.removeprefix("file://"))
@@ -86,14 +118,15 @@ class Remote:
         return sorted({commit.decode() for commit in found}.intersection(commits)), is_local
 
     def _fetch(self, sources: Collection[str]) -> list[str]:
-        options = ("--quiet", "--no-tags", "--no-prune", "--no-recurse-submodules", "--stdin")
-        self._run("fetch", *options, "--", self._url, stdin=lines(sources))
+        self._run("fetch", *_QUIETLY, "--stdin", "--", self._url, stdin=lines(sources))
         # FETCH_HEAD leaves out what git refused for lack of history.
         arrived = (self._git_dir / "FETCH_HEAD").read_bytes().splitlines()
         return [line[:40].decode() for line in arrived]
 
     def _run(self, *arguments: str, stdin: bytes = b"") -> bytes:
-        run = partial(git_remote, self._git_dir, *arguments, stdin=stdin)
+        run = partial(
+            git_remote, self._git_dir, *arguments, stdin=stdin, connection=self._connection
+        )
         login = None
         # A public repository can be fetched while no token is to be had.
         with suppress(MachineFaultError):
@@ -122,3 +155,30 @@ class Remote:
             if _NO_REPOSITORY.search(error.stderr):
                 raise missing from error
             raise
+
+
+@dataclass(frozen=True)
+class Address:
+    """A repository's URL, and the access with which it is read."""
+
+    url: str
+    logins: Logins = lambda url, refused: None
+    connection: Connection = DIRECT
+
+    def __str__(self) -> str:
+        return without_credentials(self.url)
+
+    @property
+    def key(self) -> str:
+        """What was read with more access must not count as readable with less."""
+        return f"{self.connection.anonymous} {self.connection.files} {self!s}"
+
+    @property
+    def folder(self) -> str | None:
+        """Its path, if it is a folder of this machine that may be read."""
+        path = self.url.removeprefix("file://")
+        allowed = self.connection.files or not self.connection.indirect
+        return path if allowed and os.path.isdir(path) else None
+
+    def remote(self, git_dir: Path) -> Remote:
+        return Remote(git_dir, self.url, self.logins, self.connection)

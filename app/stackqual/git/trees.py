@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -83,10 +84,10 @@ def _written(mirror: Mirror, rows: list[bytes], index: Path) -> str:
     env = {"GIT_INDEX_FILE": str(index)}
     listing = b"".join(row + b"\0" for row in rows)
     git(mirror.path, "update-index", "-z", "--index-info", stdin=listing, env=env)
-    return _kept(mirror, git(mirror.path, "write-tree", env=env).decode().strip())
+    return kept(mirror, git(mirror.path, "write-tree", env=env).decode().strip())
 
 
-def _kept(mirror: Mirror, tree: str) -> str:
+def kept(mirror: Mirror, tree: str) -> str:
     """A job may name it weeks later. In a commit, since every fetch would walk a ref to a tree."""
     if (ref := f"refs/stackqual/trees/{tree}") not in mirror.repository.references:
         mirror.remember(ref, write_commit(mirror, tree))
@@ -95,17 +96,30 @@ def _kept(mirror: Mirror, tree: str) -> str:
 
 def graft(mirror: Mirror, tree: str | None, path: str, subtree: str) -> str:
     """The tree with the subtree at that path, in place of whatever was there."""
-    return _kept(mirror, _grafted(mirror, tree, path, subtree))
+    return kept(mirror, with_entry(mirror, tree, path, subtree))
 
 
-def _grafted(mirror: Mirror, tree: str | None, path: str, subtree: str) -> str:
+def with_entry(
+    mirror: Mirror,
+    tree: str | None,
+    path: str,
+    id: str,
+    mode: pygit2.enums.FileMode = pygit2.enums.FileMode.TREE,
+) -> str:
+    """As ``graft``, for any kind of entry. Nothing keeps the result from garbage collection."""
     name, _, rest = path.partition("/")
     if rest:
-        subtree = _grafted(mirror, tree and folder_id(mirror, tree, name), rest, subtree)
+        id = with_entry(mirror, tree and folder_id(mirror, tree, name), rest, id, mode)
     repository = mirror.repository
     builder = repository.TreeBuilder(tree) if tree else repository.TreeBuilder()
-    builder.insert(name, subtree, pygit2.enums.FileMode.TREE)
+    builder.insert(name, id, pygit2.enums.FileMode.TREE if rest else mode)
     return str(builder.write())
+
+
+def of_rows(mirror: Mirror, rows: list[bytes]) -> str:
+    """The tree with these lines of ``git ls-tree -r``."""
+    with tempfile.TemporaryDirectory(prefix="stackqual-") as folder:
+        return _written(mirror, rows, Path(folder, "index"))
 
 
 def working_in(folder: Path, index: Path) -> dict[str, str]:

@@ -109,15 +109,6 @@ def unrelated(target: str) -> Reason:
     )
 
 
-def submodules(paths: Words) -> Reason:
-    return Reason(
-        code=Code.INCOMPLETE,
-        message=f"Submodules are not checked out, so no gate sees the change to {_few(paths)}.",
-        next_step="Test the submodule's new commit by other means, in a pull of its own.",
-        files=paths,
-    )
-
-
 def stale_prerequisite(pull: Pull, commits: Words, how: str) -> Reason:
     return Reason(
         code=Code.STALE_PREREQUISITE,

@@ -1,5 +1,6 @@
 """Where GitHub is: github.com, a ghe.com subdomain or an Enterprise Server."""
 
+import re
 from urllib.parse import urlsplit
 
 from stackqual.domain.errors import StackqualError
@@ -19,6 +20,16 @@ def origin(url: str) -> str | None:
         return None
     host = f"[{host}]" if ":" in host else host
     return f"{parts.scheme}://{host}" + ("" if port in (None, _PORTS[parts.scheme]) else f":{port}")
+
+
+def repository_at(url: str, web: str) -> str | None:
+    """The ``owner/name`` of the repository on this GitHub that an HTTP or SSH URL names."""
+    host = re.escape(urlsplit(web).hostname or "")
+    start = rf"{re.escape(web)}/|git@{host}:/?|ssh://git@{host}/"
+    found = re.fullmatch(
+        rf"(?:{start})(\w[\w-]*/(?!\.+(?:/|$))[\w.-]+?)(?:\.git(?:/info/lfs)?)?/?", url, re.A | re.I
+    )
+    return found[1] if found else None
 
 
 def web_url(settings: Settings) -> str:

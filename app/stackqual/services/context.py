@@ -80,9 +80,9 @@ class Context:
 
     def mirror(self, repo: str) -> Mirror:
         path = self.settings.home / "mirrors" / f"{check_repo_name(repo).lower()}.git"
-        return Mirror(path, partial(self._login, repo))
+        return Mirror(path, partial(self.login, repo))
 
-    def _login(self, repo: str, url: str, refused: str | None) -> Login | None:
+    def login(self, repo: str, url: str, refused: str | None) -> Login | None:
         if self.github is None or origin(url) != self.github.web_url:
             return None
         return Login(self.github.web_url, self.github.token(repo, refused))

@@ -4,6 +4,7 @@ from stackqual.domain.jobs import ComposeRecipe
 from stackqual.domain.observations import Observation, Status
 from stackqual.domain.wording import listed
 from stackqual.git.compose import compose
+from stackqual.git.expansion import UnavailableError
 from stackqual.services.judging.inputs import sources_of, with_elsewhere
 from stackqual_workers.workspace import Workspace
 
@@ -19,7 +20,13 @@ def compose_trial(recipe: ComposeRecipe, workspace: Workspace) -> Observation:
             message = f"{conflict.layer.pull} does not apply in {listed(conflict.files, 3)}"
             return Observation(Status.FAILED, message)
         added.remove(conflict.layer)
-    tree = with_elsewhere(mirror, composition.steps[-1].tree, recipe.elsewhere)
+    assert workspace.machine.upstream is not None
+    upstream = workspace.machine.upstream(recipe.repo)
+    try:
+        whole = upstream.expand(composition.steps[-1].tree, recipe.base, recipe.skip_checkout)
+    except UnavailableError as error:
+        return Observation(Status.FAILED, str(error))
+    tree = with_elsewhere(mirror, whole.tree, recipe.elsewhere)
     sources = sources_of(mirror, tree, recipe.inputs) if recipe.inputs else tree
     detail = {"tree": tree, "sources": sources, "added": [layer.pull for layer in added]}
     return Observation(Status.OK, detail=detail)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from stackqual.domain.errors import MachineFaultError
 from stackqual.domain.observations import Observation, Status
-from stackqual.domain.stack import Change
+from stackqual.domain.stack import Change, every_file
 from stackqual.domain.wording import counted
 from stackqual.gates.bench import Bench
 from stackqual.gates.checks.case_changes import Attempt, Comparison, compare
@@ -106,6 +106,7 @@ def trouble_of(run: Observation) -> str | None:
 def compared(
     baseline: Sequence[Observation], candidate: Sequence[Observation], changes: Sequence[Change]
 ) -> Comparison:
+    changes = every_file(changes)
     changed = frozenset(change.path for change in changes)
     deleted = frozenset(change.path for change in changes if change.status == "deleted")
     return _compared(tuple(map(_key, baseline)), tuple(map(_key, candidate)), changed, deleted)

@@ -55,7 +55,7 @@ def freeze(
         own = OwnPolicy.model_validate({"leave": leave, "operators": bool(operators), **kept})
         file = operators or pulls_policy(mirror, stack.pull, stack.candidate.tree, meddlers)
     policy = policy_of(file)
-    checked = check_out(upstream, stack, policy.skip_checkout) if policy else CheckedOut(stack)
+    checked = check_out(upstream, stack, policy) if policy else CheckedOut(stack)
     stack = checked.stack
     sides = (side.tree for side in (stack.baseline, stack.candidate) if side)
     whole = {t: with_elsewhere(mirror, checked.trees.get(t, t), elsewhere) for t in sides}

@@ -21,6 +21,7 @@ from stackqual.services.judging.advance import new_token
 from stackqual.services.judging.inputs import freeze
 from stackqual.services.judging.opening import open_qualification
 from stackqual.services.judging.policies import read_policy
+from stackqual.services.judging.upstream import Upstream
 from stackqual.services.retries import log_failure, pause
 from stackqual.services.reviews import review_approvals
 from stackqual.services.stacks import merge_groups
@@ -77,6 +78,7 @@ class _Refresh:
         self.database = context.database
         self.repository = repository
         self.mirror = context.mirror(repository.name)
+        self.upstream = Upstream(context, repository.name, served=True)
         self.token = new_token()
         self.bases: dict[str, str] = {}
 
@@ -165,7 +167,15 @@ class _Refresh:
         with self.database.read() as session:
             leave = decisions.leave(session, stack.change)
             unallowed = meddlers(session, self.mirror, row, stack) if leave else ()
-        return freeze(self.context, stack, operators, served=True, leave=leave, meddlers=unallowed)
+        return freeze(
+            self.context,
+            stack,
+            operators,
+            served=True,
+            leave=leave,
+            meddlers=unallowed,
+            upstream=self.upstream,
+        )
 
     def _stack_at(self, row: PullRow, head: str) -> Stack | None:
         """For a review of a revision that was never qualified, as at an import."""

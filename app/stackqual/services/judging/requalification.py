@@ -107,7 +107,8 @@ class _Moves:
     def __init__(self, mirror: Mirror, landings: dict[str, str]) -> None:
         self._mirror, self._landings = mirror, landings
         self._holds = cache(partial(holds, mirror.path))
-        self._paths = cache(lambda old, new: frozenset(difference(mirror, old, new).paths))
+        self._difference = cache(partial(difference, mirror))
+        self._paths = cache(lambda old, new: frozenset(self._difference(old, new).paths))
 
     def is_due(self, inputs: Inputs, commit: str) -> bool:
         try:
@@ -124,6 +125,9 @@ class _Moves:
         if commit == stack.base or rules == {"never"} or stack.number is None:
             return False
         if "always" in rules or not self._holds(commit, stack.base):
+            return True
+        # Git reports only a submodule's commit, and any file inside it may be one that matters.
+        if self._difference(stack.base, commit).submodules:
             return True
         moved = self._paths(stack.base, commit)
         others = stack.layers[:-1] if stack.candidate else stack.layers

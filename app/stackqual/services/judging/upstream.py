@@ -1,28 +1,93 @@
-"""Where a repository's tags come from."""
+"""Where a repository's tags, submodules and Git LFS content come from, and with whose access."""
 
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 
 from stackqual.domain.errors import NotFoundError
+from stackqual.git.clone import Clone
+from stackqual.git.environment import Connection
+from stackqual.git.expansion import Expanded, Expander
+from stackqual.git.remote import Address
+from stackqual.git.submodules import LocalCopy
 from stackqual.git.tags import nearest_tag
+from stackqual.github.addresses import repository_at, web_url
 from stackqual.services.context import Context
 from stackqual.store import repositories
+
+_ANONYMOUS = Connection(anonymous=True, indirect=True)
 
 
 class Upstream:
     """It remembers each answer, so it serves one ``check`` or one refresh of the service."""
 
     def __init__(self, context: Context, repo: str, *, served: bool) -> None:
-        self.mirror = context.mirror(repo)
+        self._context, self.mirror = context, context.mirror(repo)
         with context.database.read() as session:
             local = None if served else repositories.find(session, repo, local=True)
             self._row = local or repositories.find(session, repo)
         self._versions: dict[str, str | None] = {}
+        self._expanders: dict[bool, Expander] = {}
 
     def version(self, commit: str) -> str | None:
         if commit not in self._versions:
             self._versions[commit] = nearest_tag(self.mirror, commit, self._tags)
         return self._versions[commit]
+
+    def expand(
+        self, tree: str, base: str, skip: tuple[str, ...] = (), *, approved: bool = True
+    ) -> Expanded:
+        """The tree as it is checked out. ``base`` is the commit whose URLs are trusted.
+
+        Nothing is fetched from a pull's own URL until its code is ``approved`` to run.
+        """
+        if approved not in self._expanders:
+            clone, url = self._clone, self._row.url if self._row else ""
+            self._expanders[approved] = Expander(
+                self.mirror,
+                clone.upstream_url if clone else url,
+                clone.local_copy() if clone else LocalCopy(),
+                partial(self._locate, approved=approved),
+            )
+        return self._expanders[approved].expand(tree, self.mirror.tree_of(base), skip)
+
+    def _locate(self, url: str, trusted: bool, *, approved: bool) -> Address | None:
+        web = web_url(self._context.settings)
+        name = repository_at(url, web)
+        if not trusted:
+            # A public repository on GitHub is all that a pull's author could be sure to read.
+            public = Address(f"{web}/{name}.git", connection=_ANONYMOUS)
+            return public if name and approved else None
+        if self._row is None:
+            return None
+        logins = partial(self._context.login, name or self._row.name)
+        if self._row.local:
+            settings = self._clone.settings if self._clone else ()
+            return Address(url, logins, Connection(settings, indirect=True, files=True))
+        if name and self._context.github:
+            # The service has a token and no SSH key.
+            url = url if url.startswith(web) else f"{web}/{name}.git"
+            if not self._may_read(name):
+                return Address(url, connection=_ANONYMOUS)
+        elif url.startswith(f"{web}/") and url != self._row.url and self._context.github:
+            return Address(url, connection=_ANONYMOUS)
+        is_here = Address(self._row.url).folder is not None
+        return Address(url, logins, Connection(indirect=True, files=is_here))
+
+    def _may_read(self, name: str) -> bool:
+        """The service's token must not bring private code into logs that more people can read."""
+        assert self._row is not None
+        with self._context.database.read() as session:
+            other = repositories.find(session, name)
+        owners = {one.lower().partition("/")[0] for one in (name, self._row.name)}
+        is_sibling = self._row.private and len(owners) == 1
+        return is_sibling or bool(other and repositories.sees(self._row, other))
+
+    @cached_property
+    def _clone(self) -> Clone | None:
+        with suppress(NotFoundError):  # It may have been moved since it was checked.
+            return Clone(Path(self._row.url)) if self._row and self._row.local else None
+        return None
 
     @cached_property
     def _tags(self) -> dict[str, str]:

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from stackqual.domain.errors import PolicyError
 from stackqual.domain.facts import Inputs, Rerun
-from stackqual.domain.pulls import split_name
+from stackqual.domain.pulls import Pull, split_name
 from stackqual.domain.stack import Stack
 from stackqual.services.context import TaskName
 from stackqual.services.judging.advance import requests_for
 from stackqual.services.judging.inputs import freeze
 from stackqual.services.judging.policies import policy_of, read_policy
 from stackqual.services.judging.reruns import check_gates
+from stackqual.services.judging.upstream import Upstream
 from stackqual.services.local_commands.first_use import (
     noting_own_policy,
     warn_of_uncommitted,
@@ -27,13 +28,18 @@ from stackqual.store import pulls, qualifications
 def chain_inputs(stacks: LocalStacks, policy: Path | None) -> list[Inputs]:
     """The inputs of each unmerged prerequisite in order, and last those of the pull itself."""
     operators = read_policy(policy) if policy else None
-    top = freeze(stacks.context, stacks.resolve(stacks.wanted()), operators)
+    upstream = Upstream(stacks.context, stacks.name, served=False)
+
+    def frozen(pull: Pull) -> Inputs:
+        return freeze(stacks.context, stacks.resolve(pull), operators, upstream=upstream)
+
+    top = frozen(stacks.wanted())
     if top.policy.error:
         raise PolicyError((not policy and way_to_a_policy(stacks, top)) or top.policy.error)
     warn_of_uncommitted(stacks, top.stack, policy)
     named = (stacks.pulls.named(p.pull) for p in top.stack.prerequisites if not p.merged)
     below = [p for p in named if p and p.state != "closed" and p.name != top.stack.pull]
-    chain = [*(freeze(stacks.context, stacks.resolve(pull), operators) for pull in below), top]
+    chain = [*map(frozen, below), top]
     return [noting_own_policy(stacks, inputs, policy) for inputs in chain] if policy else chain
 
 

@@ -11,7 +11,12 @@ from stackqual.domain.reasons import Code, Reason
 from stackqual.domain.stack import Layer, Stack
 from stackqual.domain.wording import listed
 from stackqual.git.compose import compose
+from stackqual.git.expansion import UnavailableError
+from stackqual.git.merges import write_commit
 from stackqual.services.context import Context
+from stackqual.services.judging.policies import policy_of, read_policy, targets_policy
+from stackqual.services.judging.upstream import Upstream
+from stackqual.services.security.approvals import outsiders
 from stackqual.services.stacks.stored_stacks import StoredStacks
 from stackqual.store import repositories
 from stackqual.store.tables import RepositoryRow
@@ -40,17 +45,41 @@ def candidates_elsewhere(context: Context, stack: Stack, *, served: bool) -> Els
             if isinstance(found, Reason):
                 elsewhere.obstacles.append(found)
             else:
-                mirror, (commit, layers) = context.mirror(stack.repo), found
+                base, tree, layers = found
+                elsewhere.layers += layers
+                approved = not served or all(o.approved_by for o in outsiders(context, layers))
+                try:
+                    commit = _checked_out(context, repository, base, tree, approved=approved)
+                except UnavailableError as error:
+                    elsewhere.obstacles += [_in(repository, reason) for reason in error.reasons]
+                    continue
+                mirror = context.mirror(stack.repo)
                 mirror.fetch_commits(str(context.mirror(repo).path), [commit])
                 elsewhere.trees[repository.name] = mirror.tree_of(commit)
-                elsewhere.layers += layers
     return elsewhere
+
+
+def _checked_out(
+    context: Context, repository: RepositoryRow, base: str, tree: str, *, approved: bool
+) -> str:
+    """A commit of the tree with its submodules and Git LFS content, by that repository's rules."""
+    upstream, path = Upstream(context, repository.name, served=True), repository.policy_path
+    mirror = upstream.mirror
+    policy = policy_of(read_policy(path) if path else targets_policy(mirror, base, base))
+    skip = (policy and policy.skip_checkout) or ()
+    whole = upstream.expand(tree, base, skip, approved=approved)
+    mirror.pin(commit := write_commit(mirror, whole.tree))
+    return commit
+
+
+def _in(repository: RepositoryRow, reason: Reason) -> Reason:
+    return reason.model_copy(update={"message": f"In {repository.name}: {reason.message}"})
 
 
 def _candidate(
     context: Context, session: Session, repository: RepositoryRow, names: list[str]
-) -> tuple[str, list[Layer]] | Reason:
-    """Its target with the unmerged ones of these pulls, and all that they need, applied."""
+) -> tuple[str, str, list[Layer]] | Reason:
+    """Its target, and the tree with the unmerged ones of these pulls and all that they need."""
 
     def reason(code: Code, problem: str) -> Reason:
         message = f"{listed(names)} cannot be checked out for the gates: {problem}"
@@ -77,4 +106,4 @@ def _candidate(
     composition = compose(stacks.mirror, base, list(layers.values()))
     if composition.conflict:
         return reason(Code.CONFLICT, f"they clash in {listed(composition.conflict.files)}.")
-    return composition.steps[-1].commit, list(layers.values())
+    return base, composition.steps[-1].tree, list(layers.values())

@@ -6,7 +6,6 @@ from stackqual.domain.facts import Inputs
 from stackqual.domain.policy import touches
 from stackqual.domain.pulls import Pull
 from stackqual.domain.stack import Composed, Layer, Stack
-from stackqual.git import wording
 from stackqual.git.changes import difference
 from stackqual.git.history import History, merge_bases
 from stackqual.git.mirror import Mirror
@@ -79,7 +78,6 @@ def stack_of(mirror: Mirror, group: Pull, tip: str) -> Stack:
         candidate=candidate,
         changes=changed.changes,
         layers=(Layer(group.name, group.head, base),),
-        reasons=(wording.submodules(changed.submodules),) if changed.submodules else (),
     )
 
 

@@ -90,8 +90,6 @@ class _Resolution:
         reasons = reasons or list(audit.merge_as_pushed(baseline, candidate))
         reasons = reasons or list(audit.old_versions())
         changed = difference(self.mirror, baseline.tree, candidate.tree)
-        if changed.submodules:
-            reasons.append(wording.submodules(changed.submodules))
         return self._stack(reasons, own, baseline, candidate, changed.changes)
 
     def _stack(

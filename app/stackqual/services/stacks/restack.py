@@ -169,9 +169,7 @@ class _Restacker:
 
 
 def _first_reason(stack: Stack, *ignored: Code) -> str | None:
-    # A changed submodule is incomplete evidence on any branch, however clean.
-    skipped = (Code.INCOMPLETE, *ignored)
-    return next((r.message for r in stack.reasons if r.code not in skipped), None)
+    return next((r.message for r in stack.reasons if r.code not in ignored), None)
 
 
 def _declaring(pull: Pull, names: Sequence[str]) -> Pull:

@@ -1,0 +1,67 @@
+"""Gives each side of a stack the submodules and Git LFS content that a checkout would have."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from stackqual.domain.policy import Policy
+from stackqual.domain.reasons import Reason
+from stackqual.domain.stack import Change, Stack
+from stackqual.git import expansion_wording as wording
+from stackqual.git.changes import difference
+from stackqual.git.expansion import UnavailableError
+from stackqual.services.judging.upstream import Upstream
+
+
+@dataclass(frozen=True)
+class CheckedOut:
+    stack: Stack
+    """With what its submodules add to its changes, reasons and notes."""
+    trees: dict[str, str] = field(default_factory=dict)
+    """For the target's tree and each side's, the tree of its checkout."""
+
+
+def check_out(upstream: Upstream, stack: Stack, policy: Policy) -> CheckedOut:
+    mirror, skip = upstream.mirror, policy.skip_checkout or ()
+    sides = [side.tree for side in (stack.baseline, stack.candidate) if side]
+    approved = all(outsider.approved_by for outsider in stack.outsiders)
+    trees: dict[str, str] = {}
+    try:
+        for tree in (mirror.tree_of(stack.base), *sides):
+            last = upstream.expand(tree, stack.base, skip, approved=approved)
+            trees[tree] = last.tree
+    except UnavailableError as error:
+        return CheckedOut(unusable(stack, error.reasons), trees)
+    if stack.baseline is None or stack.candidate is None:
+        return CheckedOut(stack, trees)
+
+    changed = difference(mirror, trees[stack.baseline.tree], last.tree)
+    unseen = sorted({*changed.submodules, *last.pointers.intersection(changed.paths)})
+    reasons = [wording.unseen(unseen)] if unseen else []
+    notes = [wording.unconfirmed(last.unconfirmed)] if last.unconfirmed else []
+    update = {
+        "changes": _with_inside(stack.changes, changed.changes),
+        # A stack that was stored has these already.
+        "reasons": tuple(dict.fromkeys([*stack.reasons, *reasons])),
+        "notes": tuple(dict.fromkeys([*stack.notes, *notes])),
+    }
+    return CheckedOut(stack.model_copy(update=update), trees)
+
+
+def unusable(stack: Stack, reasons: Sequence[Reason]) -> Stack:
+    """No gate runs on a tree that lacks a part, since it could pass or fail for that alone."""
+    update = {"baseline": None, "candidate": None, "reasons": (*reasons, *stack.reasons)}
+    return stack.model_copy(update=update)
+
+
+def _with_inside(own: Sequence[Change], checked_out: Sequence[Change]) -> tuple[Change, ...]:
+    paths, inside = {change.path for change in own}, defaultdict(list)
+    for change in checked_out:
+        if (folder := change.path) not in paths:
+            while folder and folder not in paths:
+                folder = folder.rpartition("/")[0]
+            inside[folder].append(change)
+    return tuple(
+        one.model_copy(update={"inside": tuple(inside[one.path])}) if one.path in inside else one
+        for one in own
+    )

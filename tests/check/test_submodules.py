@@ -1,0 +1,51 @@
+"""``check`` on projects with submodules and Git LFS files."""
+
+import shutil
+
+from tests.support.modules import LFS, lfs_object, library, link
+from tests.support.project import tool
+
+POLICY = """
+[builds.default]
+run = "cat vendor/lib/deep/value > built"
+
+[gates.unit]
+kind = "command"
+run = "grep -q good built"
+paths = ["**/value"]
+"""
+
+
+def test_a_bump_of_a_nested_submodule_passes_or_fails(project, tmp_path):
+    deep, lib = library(tmp_path / "deep", {"value": "good"}), library(tmp_path / "lib", {"a": ""})
+    link(lib, "deep", deep.head(), "../deep")
+    project.start(POLICY)
+    link(project, "vendor/lib", lib.head(), "../lib")
+    for name, value in (("fine", "good too"), ("broken", "bad")):
+        project.git("checkout", "-q", "-b", name, "main")
+        link(project, "vendor/lib", link(lib, "deep", deep.commit({"value": value})))
+
+    assert project.check("broken").codes == ["gate_failed"]
+    document = project.check("fine")
+    assert (document["verdict"], document.notes) == ("pass", [])
+    [change] = document["changed_files"]
+    assert change["path"] == "vendor/lib"
+    assert change["inside"] == [{"path": "vendor/lib/deep/value", "status": "modified"}]
+
+    link(project, "vendor/lib", "1" * 40)
+    document = project.check("broken")
+    assert (document.exit, document.codes) == (3, ["incomplete"])
+    assert "submodule vendor/lib cannot be checked out at 111111111111" in document.message
+
+
+def test_a_corpus_in_lfs_is_run_as_its_content(project):
+    pointer = lfs_object(project.path / ".git", b"\0MAGIC")
+    project.start(**{".gitattributes": LFS, "corpus/d.bin": pointer})
+    project.branch("change", {"tool": tool('grep -qa MAGIC "$1" && exit 1')})
+    assert project.check().counts("corpus") == {"same": 3, "regressed": 1}
+
+    shutil.rmtree(project.path / ".git/lfs")
+    shutil.rmtree(project.home)
+    document = project.check()
+    assert (document.exit, document.codes) == (3, ["incomplete"])
+    assert "Git LFS content for corpus/d.bin" in document.message
