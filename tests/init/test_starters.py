@@ -2,16 +2,13 @@
 
 import os
 import re
-import sysconfig
-import venv
-from pathlib import Path
 
 import pytest
 
-from stackqual.services.starters import write_policy
-from stackqual.services.starters.project import Project
-from tests.support.programs import program
-from tests.support.sandbox import sandboxed_if_possible
+from tests.init.adopting import adopt, judge
+from tests.support.programs import LLVM, llvm, program
+
+pytestmark = pytest.mark.usefixtures("sandboxed_project")
 
 ADD = "int add(int a, int b) { return a + b; }\n"
 SUBTRACT = ADD.replace("+", "-")
@@ -31,48 +28,60 @@ if(CALC_BUILD_TESTS)
   add_test(NAME adds COMMAND adds)
 endif()
 """
+# One test is known only to CTest, one's program only to the check target, and one must not link.
+CMAKE_CHECK = """\
+cmake_minimum_required(VERSION 3.21)
+project(calc C)
+enable_testing()
+add_library(calc calc.c)
+link_libraries(calc)
+add_executable(adds EXCLUDE_FROM_ALL adds.c)
+add_test(adds adds)
+add_executable(helper EXCLUDE_FROM_ALL adds.c)
+add_test(NAME wrapped COMMAND sh -c "PATH=. helper")
+add_executable(unfinished EXCLUDE_FROM_ALL calc.c)
+add_test(NAME refused COMMAND cmake --build . --target unfinished)
+set_tests_properties(refused PROPERTIES WILL_FAIL ON)
+add_custom_target(run-helper COMMAND helper)
+add_custom_target(check COMMAND ctest)
+add_dependencies(check helper run-helper)
+"""
+MESON = {
+    "meson.build": """\
+project('calc', 'c', default_options: ['b_ndebug=true'])
+if get_option('tests')
+  test('adds', executable('adds', 'adds.c', 'calc.c', build_by_default: false))
+endif
+""",
+    "meson_options.txt": "option('tests', type: 'boolean', value: false)\n",
+}
+AUTOTOOLS = {
+    "configure.ac": "AC_INIT([calc], [1])\nAM_INIT_AUTOMAKE([foreign no-dependencies])\n"
+    "AC_PROG_CC\nAC_CONFIG_FILES([Makefile])\nAC_OUTPUT\n",
+    "Makefile.am": "TESTS = never adds\ncheck_PROGRAMS = $(TESTS)\nadds_SOURCES = adds.c calc.c\n",
+    "never.c": "int main(void) { return 1; }\n",
+}
+LIT = {
+    "CMakeLists.txt": """\
+cmake_minimum_required(VERSION 3.21)
+project(calc NONE)
+configure_file(sum.in sum)
+configure_file(test/lit.site.cfg.py.in test/lit.site.cfg.py @ONLY)
+""",
+    "sum.in": "echo 5\n",
+    "test/lit.site.cfg.py.in": """\
+import lit.formats
+config.name, config.suffixes, config.test_format = "calc", [".test"], lit.formats.ShTest()
+config.test_source_root = "@CMAKE_SOURCE_DIR@/test"
+config.test_exec_root = "@CMAKE_BINARY_DIR@/test"
+config.substitutions.append(("%calc", "sh @CMAKE_BINARY_DIR@/sum"))
+""",
+    "test/adds.test": "RUN: %calc | FileCheck %s\nCHECK: 5\n",
+}
 MAKE = "prog: prog.sh\n\tsh -n $< && install $< $@\n"
 RUST = (
     "pub fn add(a: u8, b: u8) -> u8 { a + b }\n#[test]\nfn adds() { assert_eq!(add(2, 3), 5); }\n"
 )
-PYTHON = {
-    "pyproject.toml": '[project]\nname = "calc"\nversion = "1"\n',
-    "src/calc/__init__.py": "",
-    "src/calc/sums.py": "def add(a, b):\n    return a + b\n",
-    "tests/test_sums.py": "from calc.sums import add\ndef test_add(): assert add(2, 3) == 5\n",
-}
-EDITABLE = """\
-import sys
-from importlib.machinery import PathFinder
-
-class Finder:
-    def find_spec(name, path, target=None):
-        if name.startswith("calc"):
-            return PathFinder.find_spec(name, [SOURCE + "/calc" * ("." in name)])
-
-sys.meta_path.append(Finder)
-"""
-
-
-@pytest.fixture(autouse=True)
-def _sandboxed(project):
-    project.env |= sandboxed_if_possible()
-
-
-def adopt(project, files):
-    project.commit(files)
-    written = write_policy(Project(project.path), force=False)
-    project.commit({}, "Add a policy")
-    return " ".join(written.warnings)
-
-
-def judge(project, *changes):
-    """One stack with a layer for each, from main's work tree. Their verdicts, and the report."""
-    for number, files in enumerate(changes):
-        project.branch(f"layer{number}", files, "HEAD")
-    project.git("checkout", "-q", "main")
-    report = project.run("check", f"layer{number}").stdout
-    return re.findall(r"^layer\d +(\w+)", report, re.MULTILINE), report
 
 
 def test_cmake_tests_behind_an_option_run_with_their_asserts(project):
@@ -91,6 +100,41 @@ def test_cmake_with_no_tests_says_so_and_runs_the_first_that_is_added(project):
     verdicts, report = judge(project, {"README": "Calc\n"}, {"CMakeLists.txt": failing})
     assert verdicts == ["PASS", "FAIL"]
     assert "gate_failed" in report
+
+
+def test_cmake_builds_the_tests_that_only_make_check_builds(project):
+    program("cmake", "cmake")
+    adopt(project, {"CMakeLists.txt": CMAKE_CHECK, "calc.c": ADD, "adds.c": TEST})
+    verdicts, report = judge(project, {"calc.c": SUBTRACT})
+    assert verdicts == ["FAIL"]
+    assert re.findall(r"regressed +(\w+)", report) == ["adds", "wrapped"]
+    assert "1 of 3 passed" in report
+
+
+def test_lit_runs_the_suite_that_cmake_configures(project):
+    program("cmake", "cmake")
+    llvm("lit")
+    project.env["PATH"] = f"{os.environ['PATH']}:{LLVM}"
+    adopt(project, LIT)
+    verdicts, report = judge(project, {"sum.in": "echo 6\n"})
+    assert verdicts == ["FAIL"]
+    assert "regressed  calc :: adds.test" in report
+
+
+def test_meson_builds_the_tests_that_an_option_and_the_default_build_leave_out(project):
+    program("meson", "meson")
+    adopt(project, {**MESON, "calc.c": ADD, "adds.c": TEST})
+    verdicts, report = judge(project, {"calc.c": SUBTRACT})
+    assert verdicts == ["FAIL"]
+    assert re.search(r"regressed +\S*adds", report)
+
+
+def test_automake_builds_its_tests_and_one_that_always_fails_hides_no_other(project):
+    program("automake", "automake")
+    adopt(project, {**AUTOTOOLS, "calc.c": ADD, "adds.c": TEST})
+    verdicts, report = judge(project, {"calc.c": SUBTRACT})
+    assert verdicts == ["FAIL"]
+    assert re.findall(r"regressed +(\w+)", report) == ["adds"]
 
 
 def test_make_runs_the_tests_whatever_looks_up_to_date(project):
@@ -115,25 +159,4 @@ def test_cargo(project):
     wrong = RUST.replace("a + b", "a * b")
     verdicts, report = judge(project, {"src/lib.rs": f"// Sums.\n{RUST}"}, {"src/lib.rs": wrong})
     assert verdicts == ["PASS", "FAIL"]
-    assert "test adds ... FAILED" in report
-
-
-def test_pytest_never_tests_the_work_tree_that_is_installed_as_editable(project, tmp_path):
-    venv.create(env := tmp_path / "env", symlinks=True)
-    packages = Path(sysconfig.get_path("purelib", "venv", {"base": env}))
-    # As setuptools does it: a hook that finds whatever the import path does not have.
-    (packages / "editable.py").write_text(f"SOURCE = {str(project.path / 'src')!r}\n{EDITABLE}")
-    (packages / "calc.pth").write_text("import editable\n")
-    for name in ("pytest", "_pytest", "py.py", "iniconfig", "packaging", "pluggy*", "pygments"):
-        for found in Path(pytest.__file__).parents[1].glob(name):
-            (packages / found.name).symlink_to(found)
-    project.env |= {
-        "PATH": f"{env / 'bin'}:{os.environ['PATH']}",
-        "STACKQUAL_SANDBOX": "off",  # It would hide the work tree.
-    }
-    adopt(project, PYTHON)
-    wrong = {"src/calc/sums.py": "def add(a, b):\n    return a - b\n"}
-    verdicts, report = judge(project, {"README": "Calc\n"}, wrong, {"src/calc/sums.py": None})
-    assert verdicts == ["PASS", "FAIL", "FAIL"]
-    assert "regressed  tests.test_sums::test_add" in report
-    assert f"outside the pull: {project.path}/src/calc/sums.py" in report
+    assert re.search(r"regressed +.*adds", report)

@@ -94,9 +94,7 @@ def _rendered(starters: Sequence[Starter]) -> str:
         build=" &&\n".join(step for steps in shares for step in steps),
         fingerprint=" && ".join(_merged(recipe.fingerprints for recipe in recipes)),
         network=any(recipe.network for recipe in recipes),
-        caches=_merged(recipe.caches for recipe in recipes)
-        if "caches" in Build.model_fields
-        else [],
+        caches=_merged(recipe.caches for recipe in recipes),
         scratch=scratch and [*Build.model_fields["scratch"].default, *scratch],
         scripts=_merged(recipe.scripts for recipe in recipes),
         own=_merged(recipe.own_packages for recipe in recipes),

@@ -11,6 +11,7 @@ from stackqual.services.starters.project import Project
 from stackqual.services.starters.starter import COMPILER_CACHES, Recipe, Starter, lacking
 from stackqual.services.starters.switches import wanted_value
 
+SCRIPT = re.compile(r"CMake\w+\.txt|.*\.cmake")
 _ENABLES = re.compile(r"\benable_testing\s*\(|\binclude\s*\(\s*CTest\s*\)", re.IGNORECASE)
 _ADDS = re.compile(r"\b(?:add_test|\w+_(?:add|discover)_tests?)\s*\(", re.IGNORECASE)
 _CHECK = re.compile(r"\badd_custom_target\s*\(\s*(check|tests?)\s", re.IGNORECASE)
@@ -50,7 +51,7 @@ def starters(project: Project, folder: str) -> Iterator[Starter]:
         caches=COMPILER_CACHES,
         scripts=["test-targets"],
     )
-    warnings = lacking("cmake")
+    warnings = lacking("cmake", "python3")
     if paths:
         warnings.append(
             f"The build takes {shlex.join(paths)} from your own build folder. "
@@ -92,8 +93,7 @@ def _scripts(project: Project, folder: str) -> Scripts:
     return {
         file: re.sub(r"#.*", "", project.text(folder / file))
         for file in files
-        if (file.name == "CMakeLists.txt" or file.suffix == ".cmake")
-        and copied.isdisjoint(file.parents)
+        if SCRIPT.fullmatch(file.name) and copied.isdisjoint(file.parents)
     }
 
 

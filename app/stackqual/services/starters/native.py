@@ -24,7 +24,7 @@ class _System:
 
 
 _SYSTEMS = (
-    _System("cmake", "cmake", ["CMakeLists.txt"], r"CMakeLists\.txt|.*\.cmake", cmake.starters),
+    _System("cmake", "cmake", ["CMakeLists.txt"], cmake.SCRIPT.pattern, cmake.starters),
     _System("meson", "meson", ["meson.build"], r"meson\.build", meson.starters),
     _System("autotools", "autoreconf", autotools.NAMES, r".*\.am", autotools.starters),
 )
