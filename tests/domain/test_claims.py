@@ -88,3 +88,25 @@ def test_a_slip_in_the_first_word_is_not_dropped(words):
 )
 def test_a_second_claim_on_the_line_is_no_remark(words, found):
     assert claims(f"Expect: {words}") == found
+
+
+@pytest.mark.parametrize(
+    ("line", "pattern"),
+    [
+        ("Expect: breaks t/b.c", "t/b.c"),
+        ("**Expect:** Breaks `t/*.c`.\r\n", "t/*.c"),
+        ("**Expect: breaks t/b.c**", "t/b.c"),
+        ("Expect: breaks t/*.c, u/*.c", "t/*.c, u/*.c"),
+        ("Expect: breaks old*/**/a*b.c", "old*/**/a*b.c"),
+        ("Expect: breaks t/__init__.py", "t/__init__.py"),
+        ('Expect: breaks "t/{a,b}.c" (the syntax is gone)', "t/{a,b}.c"),
+        ("Expect: breaks t/b.c because tests use the old syntax", "t/b.c"),
+    ],
+)
+def test_a_pattern_of_broken_items_is_read_as_typed(line, pattern):
+    assert claims(line) == [("breaks", pattern, None)]
+
+
+@pytest.mark.parametrize("pattern", ["*a" * 30, "{a,b}" * 30, "{1..99999999}"])
+def test_a_pattern_that_would_take_too_long_to_match_is_unreadable(pattern):
+    assert claims(f"Expect: breaks {pattern}") == ["unreadable"]

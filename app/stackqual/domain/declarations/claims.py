@@ -23,7 +23,8 @@ _KEYWORDS = ("no-change", "improvement", "speedup")
 # A further claim on the line must not pass for a remark.
 _NEXT = re.compile(
     r"(?:[,;.] (?:and )?| and )"
-    r"(?:expect ?: ?|(?=speed[- ]?up |breaks |(?:no[-_ ]?changes?|improvements?)(?:$|[,;.]| and )))",
+    r"(?:expect ?: ?|(?=speed[- ]?up |breaks |"
+    r"(?:no[-_ ]?changes?|improvements?)(?:$|[,;.]| and )))",
     re.I,
 )
 

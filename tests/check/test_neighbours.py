@@ -1,0 +1,168 @@
+"""An item runs where it lives, and in its new form too if a pull edits it."""
+
+import os
+import subprocess
+
+import pytest
+
+from tests.support.project import CORPUS_GATE, tool
+
+COMPILING = """
+[corpora.items]
+path = "t"
+glob = "**/*.c"
+
+[gates.corpus]
+kind = "corpus"
+corpus = "items"
+run = ["{tree}/tool", "{input}", "{output}"]
+"""
+
+
+def compiler(flags=""):
+    return f'#!/bin/sh\nexec gcc {flags} -It -S "$1" -o "$2"\n'
+
+
+def rejecting(word):
+    return tool(f'! grep -q {word} "$1" || {{ echo "error: {word} is gone" >&2; exit 1; }}')
+
+
+def test_a_pull_that_breaks_an_item_with_a_header_fails(project):
+    files = {
+        "t/a.c": "int a;\n",
+        "t/b.c": '#include "h.h"\nint b = B;\n',
+        "t/h.h": "#ifndef BROKEN\n#define B 1\n#endif\n",
+        "t/deep/up.c": '#include "../../include/api.h"\nint up = API;\n',
+        "t/once.c": '#pragma once\n#include "once.c"\n#include <once.c>\nint once = 1;\n',
+        "include/api.h": "#define API 2\n",
+    }
+    project.start(COMPILING, tool=compiler(), **files)
+    project.pull(1, {"tool": compiler("-O1")})
+    assert project.check(1).counts("corpus").keys() <= {"same", "changed"}
+
+    project.pull(2, {"tool": compiler("-DBROKEN")})
+    checked = project.check(2)
+    assert (checked.codes, checked["reasons"][0]["files"]) == (["gate_failed"], ["b.c"])
+    assert "t/b.c:2:9: error" in checked.message
+
+    project.pull(3, {"include/api.h": ""})
+    assert project.check(3)["reasons"][0]["files"] == ["deep/up.c"]
+
+
+def test_equal_items_with_different_neighbours_share_no_result(project):
+    files = {f"t/{name}/x.c": '#include "h.h"\n' for name in ("one", "two")}
+    files |= {"t/one/h.h": "int x;\n", "t/two/h.h": "#ifdef BROKEN\n#error no\n#endif\n"}
+    project.start(COMPILING, tool=compiler(), **files)
+    project.branch("work", {"tool": compiler("-DBROKEN")})
+    assert project.check().counts("corpus") == {"same": 1, "regressed": 1}
+
+
+def test_no_item_disturbs_another(project):
+    deeds = [
+        "echo more >> h.h",
+        "rm h.h",
+        "mv h.h other.h",
+        "rm h.h; mkdir h.h",
+        "rm h.h; ln -s $MARKS/outside h.h",
+        "chmod +x h.h",
+        "mkdir -p cache/deep; touch cache/deep/new new",
+        "rm -r sub",
+        "mv sub moved",
+        "chmod 500 sub",
+        "touch ../beside",
+        "rm -r ../../input",
+        "cd ../..; mv input old; ln -s $MARKS input",
+        "for n in $(seq 9000); do : > sub/$n; done",
+        "true",
+    ]
+    files = {f"t/{number:02}.c": deed for number, deed in enumerate(deeds)}
+    look = """#!/bin/sh
+        cd "${1%/*}"
+        { find . -printf '%p %y %m %l\\n' | sort; ls ..; cat h.h sub/*; } > "$2"
+        cksum < "$2" >> $MARKS/seen
+        . "$1"
+    """
+    files |= {"t/h.h": "header", "t/sub/data.h": "data", "tool": look}
+    project.env["STACKQUAL_SLOTS"] = "1"
+    project.start(COMPILING, **files)
+    project.branch("work", {"README": "hello"})
+    assert project.check().counts("corpus") == {"same": len(deeds)}
+    assert len(project.marked("seen")) == 2 * len(deeds)
+    assert len(set(project.marked("seen"))) == 1
+    assert [path.name for path in project.marks.iterdir()] == ["seen"]
+
+
+@pytest.mark.parametrize(
+    ("edits", "body", "codes"),
+    [
+        ({"corpus/a.txt": "aleph\n"}, "", ["unexpected_break"]),
+        ({"corpus/a.txt": "aleph\n"}, "Expect: breaks b.txt", ["unexpected_break"]),
+        ({"corpus/a.txt": "aleph\n"}, "Expect: breaks a.txt", []),
+        ({"corpus/a.txt": "aleph\n"}, "Expect: breaks b.txt, corpus/a.*", []),
+        ({"corpus/a.txt": "alpha still\n"}, "Expect: breaks **", ["gate_failed"]),
+        ({"corpus/a.txt": "aleph", "corpus/b.txt": "alpha"}, "Expect: breaks **", ["gate_failed"]),
+        ({}, "Expect: breaks a.txt", ["gate_failed"]),
+        ({"corpus/a.txt": None}, "", ["gate_failed"]),
+        ({"corpus/a.txt": None}, "Expect: breaks a.txt", []),
+    ],
+)
+def test_only_an_old_form_may_break_and_only_by_the_authors_word(project, edits, body, codes):
+    project.start()
+    project.pull(1, {"tool": rejecting("alpha"), **edits}, body=body)
+    checked = project.check(1)
+    assert checked.codes == codes
+    if not codes:
+        assert checked["verdict"] == "pass"
+        assert checked.gate("corpus")["summary"].endswith("1 broken on purpose")
+        listed = [note["files"] for note in checked["notes"] if note["code"] == "expected_break"]
+        assert listed == [["a.txt"]]
+
+
+def test_an_edit_that_spoils_an_item_fails_though_the_tool_is_the_same(project):
+    project.start(tool=rejecting("wrong"))
+    project.branch("work", {"corpus/a.txt": "wrong\n"})
+    checked = project.check()
+    assert (checked.codes, checked.counts("corpus")) == (
+        ["gate_failed"],
+        {"same": 2, "regressed": 1},
+    )
+    assert "in its new form, error: wrong is gone" in checked.message
+
+
+def test_an_edit_to_a_header_is_an_edit_to_its_items(project):
+    files = {"t/b.c": '#include "h.h"\n', "t/a.c": "int a;", "t/h.h": "int asm_;"}
+    project.start(COMPILING, tool=compiler(), **files)
+    project.pull(1, {"t/h.h": "int int int"})
+    assert project.check(1)["reasons"][0]["files"] == ["b.c"]
+    project.pull(2, {"t/h.h": "int other;", "tool": compiler("-Dasm_=?")})
+    assert project.check(2).codes == ["unexpected_break"]
+
+
+def test_a_layer_is_judged_by_the_form_that_the_layer_below_leaves(project):
+    project.start()
+    edits = {"tool": rejecting("alpha"), "corpus/a.txt": "aleph\n"}
+    project.pull(1, edits, body="Expect: breaks a.txt")
+    project.pull(2, {"tool": rejecting("al")}, start="pr1", base="pr1")
+    checked = project.check(2)
+    assert (checked.codes, checked["reasons"][0]["files"]) == (["gate_failed"], ["a.txt"])
+
+
+def test_a_break_on_purpose_does_not_satisfy_must_pass(project):
+    project.start(CORPUS_GATE + 'must_pass = ["a.txt"]')
+    edits = {"tool": rejecting("alpha"), "corpus/a.txt": "aleph\n"}
+    project.pull(1, edits, body="Expect: breaks a.txt")
+    assert project.check(1).codes == ["evidence_missing"]
+
+
+def test_repro_keeps_an_items_neighbours_and_gc_keeps_them_too(project, tmp_path):
+    files = {"t/b.c": '#include "h.h"\nint b = B;', "t/h.h": '#include "../api.h"'}
+    project.start(COMPILING, tool=compiler(), **files, **{"api.h": "#define B 1"})
+    project.branch("work", {"api.h": "#define B nothing"})
+    assert project.check().codes == ["gate_failed"]
+    for blob in (project.home / "blobs").rglob("*"):
+        os.utime(blob, (0, 0))
+    assert project.run("gc").returncode == 0
+    project.run("repro", "--item", "b.c", "--keep", tmp_path / "kept")
+    script = next((tmp_path / "kept").glob("candidate*/run.sh"))
+    again = subprocess.run([script], capture_output=True, text=True, check=False)
+    assert "nothing" in again.stderr
