@@ -85,7 +85,7 @@ def test_no_item_disturbs_another(project):
     files |= {"t/h.h": "header", "t/sub/data.h": "data", "tool": look}
     project.env["STACKQUAL_SLOTS"] = "1"
     project.start(COMPILING, **files)
-    project.branch("work", {"README": "hello"})
+    project.branch("work", {"tool": f"{look}# Another side."})
     assert project.check().counts("corpus") == {"same": len(deeds)}
     assert len(project.marked("seen")) == 2 * len(deeds)
     assert len(set(project.marked("seen"))) == 1
