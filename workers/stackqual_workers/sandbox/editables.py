@@ -51,7 +51,7 @@ def _clone_of(path: Path) -> Path:
 
 
 def _site_packages(env: Mapping[str, str]) -> list[Path]:
-    """Those of the first ``python3`` on PATH. It is not asked, since this is outside the sandbox."""
+    """Those of the first ``python3`` on PATH. Running it here would bypass the sandbox."""
     folders = (Path(folder) for folder in env["PATH"].split(":") if os.path.isabs(folder))
     if (folder := next((one for one in folders if os.path.exists(one / "python3")), None)) is None:
         return []

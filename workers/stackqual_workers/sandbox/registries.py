@@ -15,6 +15,7 @@ from typing import Any
 
 # Cargo reads this from any folder above the tree, wherever its own home is.
 _CARGO, _PIP = "/.cargo/config.toml", "/etc/pip.conf"
+_ADDRESSES = ("registry", "index")
 _PIP_FILES = ("/etc/xdg/pip/pip.conf", _PIP)
 _PIP_FILES_IN_HOME = (".pip/pip.conf", ".config/pip/pip.conf")
 _PLAIN_URL = re.compile(r"(?:sparse\+)?https?://[\w.:-]+(?P<path>(?:/[\w.+~-]*)*)")
@@ -56,9 +57,7 @@ class Registries:
                 for key, value in keys.items():
                     if key in ("directory", "local-registry"):
                         folders.append(value := str(folder.parent / value))
-                    elif key not in ("replace-with", "registry", "index"):
-                        continue
-                    elif key != "replace-with" and not _is_plain(value):
+                    elif not (key == "replace-with" or (key in _ADDRESSES and _is_plain(value))):
                         continue
                     kept[table, name, key] = value
         # Cargo refuses a replacement that is not defined.
