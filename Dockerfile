@@ -8,7 +8,8 @@ RUN python -m venv /opt/stackqual \
 # Bookworm has git 2.39 and bubblewrap 0.8, the oldest that stackqual works with.
 FROM python:3.11-slim-bookworm
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends bubblewrap ca-certificates git openssh-client \
+    && apt-get install -y --no-install-recommends bubblewrap ca-certificates git git-lfs \
+        openssh-client \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/stackqual /opt/stackqual
 # The environment stays off PATH, so that a gate's `python` is not stackqual's.

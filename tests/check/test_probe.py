@@ -1,5 +1,8 @@
 """Finding the pulls that a change needs and does not declare."""
 
+import json
+import shlex
+
 import pytest
 
 from tests.support.project import NAME
@@ -111,3 +114,24 @@ def test_prerequisites_that_the_build_does_without_are_named_on_request(project)
     document = project.check(9, "--probe")
     notes = [note for note in document["notes"] if note["code"] == "unneeded_prerequisites"]
     assert (document["verdict"], notes[0]["pulls"]) == ("pass", named(1))
+
+
+def test_local_branches_are_searched_on_a_hint(project):
+    project.start(POLICY, **{"build.sh": NAMING})
+    project.branch("lower", {"defs/d1": "symbol_1"})
+    project.branch("upper", {"defs/d2": "symbol_2"}, "lower")
+    project.branch("aside", {"defs/d3": "symbol_3"})
+    project.branch("typo", {"uses/new": "symbol_9"})
+    project.branch("topic", {"uses/new": "symbol_2"})
+    project.branch("child", {"defs/d4": "symbol_2"}, "topic")
+    document = project.check("typo")
+    assert (document.codes, document["probe"]) == (["build_failed"], [])
+
+    [reason] = project.check("topic")["reasons"]
+    assert reason["pulls"] == ["local/widgets@lower", "local/widgets@upper"]
+    advised = shlex.split(reason["next_step"].split("`")[1])[1:]
+    for command in (advised, ["restack", "topic"]):
+        restacked = json.loads(project.run(*command, "--json").stdout)
+        assert restacked["chain"] == reason["pulls"]
+    project.git(*shlex.split(restacked["fetch"])[1:])
+    assert project.check(restacked["branch"])["stack_verdict"] == "pass"

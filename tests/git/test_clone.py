@@ -33,16 +33,17 @@ def test_opens_from_a_subfolder_a_linked_work_tree_or_bare(repo, tmp_path):
 
 
 def test_unusable_repositories(repo, tmp_path):
-    repo.commit({"b": "b"})
-    repo.git("clone", "-q", "--depth=1", repo.path.as_uri(), str(tmp_path / "shallow"))
-    repo.git("config", "uploadpack.allowFilter", "true")
-    repo.git("clone", "-qn", "--filter=blob:none", repo.path.as_uri(), str(tmp_path / "partial"))
+    repo.git("init", "-q", "--object-format=sha256", str(tmp_path / "long"))
+    repo.git("-C", str(tmp_path / "long"), "commit", "-q", "--allow-empty", "-m", "Start")
+    with pytest.raises(NotFoundError, match="uses SHA-256"):
+        Mirror(tmp_path / "mirror").default_branch(str(tmp_path / "long"))
+    with pytest.raises(NotFoundError, match="uses SHA-256"):
+        Mirror(tmp_path / "mirror").fetch_branch(str(tmp_path / "long"), "master")
     for path, message in [
-        (tmp_path / "partial", "without --filter"),
+        (tmp_path / "long", "uses SHA-256"),
         (tmp_path, "not in a git repository"),
         (repo.path / "absent", "not in a git repository"),
         (Repo(tmp_path / "empty").path, "no commits"),
-        (tmp_path / "shallow", "git fetch --unshallow"),
     ]:
         with pytest.raises(NotFoundError, match=message):
             Clone(path)

@@ -12,6 +12,7 @@ from stackqual.domain.jobs import ComposeRecipe, Recipe, ScoutRecipe
 from stackqual.domain.ledger import Ledger
 from stackqual.domain.neighbours import Neighbour, Scouted
 from stackqual.domain.observations import Observation
+from stackqual.domain.pasting import command_line
 from stackqual.domain.preparation import Preparation
 from stackqual.domain.pulls import split_name
 from stackqual.domain.reasons import Code, Reason
@@ -186,16 +187,26 @@ class Probe:
         return gathered.whole[0]
 
     def _found(self, pulls: Sequence[str], *, minimal: bool) -> Reason:
-        line = "Depends on " + ", ".join(split_name(pull)[1] for pull in pulls)
         doubt = "" if minimal else " The probe ran out of builds, so fewer may do."
         return Reason(
             code=Code.MISSING_PREREQUISITES,
             message=f"It does not {self._verb} as declared, and does with {listed(pulls, 20)} "
             f"added.{doubt}",
-            next_step=f"Add this line to the description: `{line}`. "
-            "`stackqual restack` then writes a clean branch.",
+            next_step=self._way_to_declare([split_name(pull)[1] for pull in pulls]),
             pulls=tuple(pulls),
         )
+
+    def _way_to_declare(self, keys: Sequence[str]) -> str:
+        if not keys[0].startswith("@"):
+            return (
+                f"Add this line to the description: `Depends on {', '.join(keys)}`. "
+                "`stackqual restack` then writes a clean branch."
+            )
+        # A local branch has no description. It depends on the branches that it is built on.
+        words = ["stackqual", "restack", split_name(self.stack.pull)[1][1:]]
+        words += [word for key in keys for word in ("--with", key[1:])]
+        command = command_line([*words, "--base", self.stack.target])
+        return f"Build the branch on top of {'it' if len(keys) == 1 else 'them'}: `{command}`."
 
 
 def _in_order(neighbours: Iterable[Neighbour]) -> list[Neighbour]:

@@ -2,19 +2,24 @@
 
 import os
 import re
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 import pygit2
 
 from stackqual.domain.errors import NotFoundError, StackqualError
 from stackqual.domain.pulls import Pull, pull_name
 from stackqual.domain.wording import listed
+from stackqual.git.environment import Connection
 from stackqual.git.history import History, holds
+from stackqual.git.mirror import Mirror
 from stackqual.git.origin import name_in
-from stackqual.git.program import git, git_with_status, readable
+from stackqual.git.program import git, git_with_status, lines, readable
+from stackqual.git.remote import Address, Logins, sha256_refusal
 from stackqual.git.submodules import LocalCopy
 
 
@@ -25,21 +30,21 @@ class Clone:
         found = pygit2.discover_repository(str(path), True) if path.is_dir() else None
         if found is None:
             raise NotFoundError(f"{path} is not in a git repository.")
-        self._git_dir = Path(found)
-        common = git(self._git_dir, "rev-parse", "--path-format=absolute", "--git-common-dir")
+        self.git_dir = Path(found)
+        common = git(self.git_dir, "rev-parse", "--path-format=absolute", "--git-common-dir")
         self.url = os.fsdecode(common.removesuffix(b"\n"))
         """Where a mirror fetches this repository's commits from."""
         if not self._ask("rev-list", "--max-count=1", "--all"):
             raise NotFoundError(f"The repository at {path} has no commits yet.")
-        if self._ask("rev-parse", "--is-shallow-repository") == "true":
-            raise NotFoundError(
-                f"The repository at {path} is shallow; run `git fetch --unshallow` in it."
-            )
-        if self._ask("config", "--get-regexp", r"^remote\..*\.partialclonefilter$"):
-            raise NotFoundError(
-                f"The repository at {path} is a partial clone, which lacks files that are needed; "
-                "clone it again without --filter."
-            )
+        if self._ask("rev-parse", "--show-object-format") == "sha256":
+            raise NotFoundError(sha256_refusal(path))
+
+    @cached_property
+    def lack(self) -> Literal["shallow", "partial"] | None:
+        if Path(self.url, "shallow").exists():
+            return "shallow"
+        partial = r"^(remote\..*\.(promisor|partialclonefilter)|extensions\.partialclone)$"
+        return "partial" if self._config(partial) else None
 
     @cached_property
     def origin_url(self) -> str | None:
@@ -62,6 +67,10 @@ class Clone:
     def settings(self) -> tuple[tuple[str, str], ...]:
         """Its own git settings for reaching other repositories, with any credentials."""
         return tuple(self._config(r"^(http\.|url\.|credential\.|core\.sshcommand$)"))
+
+    def origin(self, logins: Logins) -> Address | None:
+        url = self._remote_url
+        return Address(url, logins, Connection(self.settings)) if url else None
 
     def local_copy(self) -> LocalCopy:
         common = Path(self.url)
@@ -104,9 +113,22 @@ class Clone:
             if branch not in remote:
                 raise _no_branch(branch, local | remote)
             return remote[branch]
-        if branch in remote and holds(self._git_dir, remote[branch], local[branch]):
-            return remote[branch]
-        return local[branch]
+        ours, theirs = local[branch], remote.get(branch, local[branch])
+        return theirs if holds(self._ancestry([ours, theirs]), theirs, ours) else ours
+
+    def has_branch(self, branch: str) -> bool:
+        return branch in self._branches("refs/heads/") | self._branches("refs/remotes/origin/")
+
+    def tags(self, mirror: Mirror) -> dict[str, str]:
+        return mirror.remote(self.url).tags()
+
+    def fetch_into(self, mirror: Mirror, commits: Collection[str]) -> None:
+        """Fetch and pin those of the commits that can be had, with all their history."""
+        mirror.fetch_commits(self.url, commits)
+
+    def _ancestry(self, commits: Collection[str]) -> Path:
+        """A repository that has the whole history of these commits."""
+        return self.git_dir
 
     def branch_pulls(self, repo_name: str, target: str, branch: str) -> list[Pull]:
         """The local branches below a branch, each after those below it, and then the branch."""
@@ -120,15 +142,28 @@ class Clone:
                 f"{branch!r} is the target itself, so there is no change to judge. "
                 f"Commit one on a branch (git switch -c NAME){naming}."
             )
-        head = branches[branch]
-        history = History(self._git_dir, self.target_commit(target), [head])
+        return self._pulls(repo_name, target, {branches[branch]: branch}, [branches[branch]])
+
+    def every_branch(self, repo_name: str, target: str, stack: Sequence[Pull]) -> list[Pull]:
+        """The stack's pulls, and one for each other local branch that the target does not hold."""
+        layers = {pull.head: pull.head_branch for pull in stack}
+        heads = [*layers, *self._branches("refs/heads/").values()]
+        named = {pull.name for pull in stack}
+        found = self._pulls(repo_name, target, layers, heads)
+        return [*stack, *(pull for pull in found if pull.name not in named)]
+
+    def _pulls(
+        self, repo_name: str, target: str, layers: dict[str, str], heads: list[str]
+    ) -> list[Pull]:
+        """``layers`` has the branches that go first where several name one commit."""
+        base = self.target_commit(target)
+        history = History(self._ancestry([base, *heads]), base, heads)
         trunks = {target}
         with suppress(NotFoundError):
             trunks.add(self.default_branch())
 
         # One layer per commit: a second name for it would be a pull with nothing in it.
-        layers = {head: branch}
-        for name, commit in branches.items():
+        for name, commit in self._branches("refs/heads/").items():
             if commit in history.parents and name not in trunks:
                 layers.setdefault(commit, name)
 
@@ -138,10 +173,12 @@ class Clone:
             nearest = [c for p in parents for c in ([p] if p in layers else below.get(p, []))]
             below[commit] = history.newest(nearest) if len(parents) > 1 else nearest
 
+        commits = [c for c in history.parents if c in layers] or heads[:1]
+        log = ("log", "--no-walk=unsorted", "--no-show-signature", "--format=%s%x00%an", "--stdin")
+        abouts = readable(git(self.git_dir, *log, stdin=lines(commits))).split("\n")
         pulls = []
-        for commit in [c for c in history.parents if c in layers] or [head]:
+        for commit, about in zip(commits, abouts[:-1], strict=True):
             base_branch, *merged = [layers[c] for c in below.get(commit, [])] or [target]
-            about = self._ask("log", "-1", "--no-show-signature", "--format=%s%x00%an", commit)
             title, _, author = about.partition("\0")
             pulls.append(
                 Pull(
@@ -165,13 +202,13 @@ class Clone:
 
     def _config(self, pattern: str) -> list[tuple[str, str]]:
         asking = ("config", "--null", "--get-regexp", pattern)
-        listing = os.fsdecode(git_with_status(self._git_dir, *asking, accept=(0, 1))[1])
+        listing = os.fsdecode(git_with_status(self.git_dir, *asking, accept=(0, 1))[1])
         rows = (row.partition("\n") for row in listing.split("\0")[:-1])
         return [(key, value if has_value else "true") for key, has_value, value in rows]
 
     def _ask(self, *arguments: str) -> str:
         """Git's answer, which is empty if what was asked for is not set."""
-        answer = git_with_status(self._git_dir, *arguments, accept=(0, 1))[1]
+        answer = git_with_status(self.git_dir, *arguments, accept=(0, 1))[1]
         return readable(answer).removesuffix("\n")
 
 

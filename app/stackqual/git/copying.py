@@ -19,6 +19,14 @@ _LISTING = ("rev-list", "--objects", "--no-object-names", "--stdin")
 _ABANDONED_SECONDS = 86_400
 
 
+def commits_in(mirror: Mirror, git_dir: Path, commits: Collection[str]) -> list[str]:
+    """Those of the commits that the repository has, with or without their history."""
+    theirs = {"GIT_OBJECT_DIRECTORY": str(git_dir / "objects")}
+    check = ("cat-file", "--batch-check=%(objecttype) %(objectname)")
+    listing = git(mirror.path, *check, stdin=lines(commits), env=theirs) if commits else b""
+    return [commit.decode() for commit in re.findall(rb"^commit (\w+)", listing, re.M)]
+
+
 def copy_tree(mirror: Mirror, git_dir: Path, commit: str) -> str | None:
     """The commit's tree, now in the mirror. None unless that repository has all of it."""
     theirs = {"GIT_OBJECT_DIRECTORY": str(git_dir / "objects")}

@@ -14,8 +14,8 @@ import pygit2
 from stackqual.domain.errors import NotFoundError
 from stackqual.git.creation import create_mirror
 from stackqual.git.patches import patch_ids
-from stackqual.git.program import GitError, git, lines, without_credentials
-from stackqual.git.remote import Logins, Remote
+from stackqual.git.program import GitError, git, lines
+from stackqual.git.remote import Address, Logins, Remote
 
 _PINS = "refs/stackqual/pins"
 _COMMIT_ID = re.compile(r"[0-9a-f]{40}")
@@ -57,7 +57,7 @@ class Mirror:
     def pin(self, *commits: str) -> None:
         """Keep commits from garbage collection, whatever becomes of their branches."""
         # Sorted, so that two writers take their locks in the same order.
-        if new := sorted(self._unpinned(commits)):
+        if new := sorted(self.unpinned(commits)):
             updates = [f"update {_PINS}/{commit} {commit}" for commit in new]
             git(self.path, "update-ref", "--stdin", stdin=lines(updates))
             self._pack_if_cluttered()
@@ -79,35 +79,35 @@ class Mirror:
     def default_branch(self, url: str) -> str:
         return self.remote(url).default_branch()
 
-    def fetch_branch(self, url: str, branch: str) -> str:
+    def fetch_branch(self, url: str | Address, branch: str) -> str:
         """Fetch and pin the commit that the branch holds now."""
         if commit := self._fetch_ref(url, f"refs/heads/{branch}"):
             return commit
-        raise NotFoundError(f"{without_credentials(url)} has no branch named {branch!r}.")
+        raise NotFoundError(f"{self.remote(url)} has no branch named {branch!r}.")
 
-    def fetch_pull(self, url: str, number: int) -> str | None:
+    def fetch_pull(self, url: str | Address, number: int) -> str | None:
         """Fetch and pin the commit that the pull's ref holds now, if there is such a ref."""
         return self._fetch_ref(url, f"refs/pull/{number}/head")
 
-    def fetch_commits(self, url: str, commits: Iterable[str]) -> None:
+    def fetch_commits(self, url: str | Address, commits: Iterable[str]) -> None:
         """Fetch and pin those of the commits that the remote has; ``has_commit`` tells which."""
-        wanted = self._unpinned(filter(_COMMIT_ID.fullmatch, commits))
+        wanted = self.unpinned(filter(_COMMIT_ID.fullmatch, commits))
         if not wanted:
             return
         with self._fetching(url) as remote, suppress(GitError):
             # Git checks that these are whole, which an interrupted fetch may not have left them,
             # and asks the remote only if they are not.
             self._fetch_ids(remote, [commit for commit in wanted if self.has_commit(commit)])
-            if self._fetch_ids(remote, self._unpinned(wanted)):
+            if self._fetch_ids(remote, self.unpinned(wanted)):
                 return
             # One unknown id fails a whole fetch. Take the sure ones at once, then halve the rest.
             offered, is_complete = remote.offered(wanted)
-            self._fetch_ids(remote, self._unpinned(offered))
+            self._fetch_ids(remote, self.unpinned(offered))
             batches = deque([] if is_complete else [wanted])
             for _ in range(_MOST_FETCHES):
                 if not batches:
                     break
-                batch = self._unpinned(batches.popleft())
+                batch = self.unpinned(batches.popleft())
                 if not self._fetch_ids(remote, batch) and (half := len(batch) // 2):
                     batches += batch[:half], batch[half:]
 
@@ -140,21 +140,21 @@ class Mirror:
                 git(self.path, "pack-refs", "--all")
                 git(self.path, "repack", "-d", "--quiet", "--no-write-bitmap-index")
 
-    def _unpinned(self, commits: Iterable[str]) -> list[str]:
+    def unpinned(self, commits: Iterable[str]) -> list[str]:
         references = self.repository.references
         return [c for c in dict.fromkeys(commits) if f"{_PINS}/{c}" not in references]
 
-    def remote(self, url: str) -> Remote:
-        return Remote(self.path, url, self._logins)
+    def remote(self, url: str | Address) -> Remote:
+        return (Address(url, self._logins) if isinstance(url, str) else url).remote(self.path)
 
     @contextmanager
-    def _fetching(self, url: str) -> Iterator[Remote]:
+    def _fetching(self, url: str | Address) -> Iterator[Remote]:
         """Fetches take turns, which also keeps two from downloading the same objects."""
         with (self.path / "fetching").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield self.remote(url)
 
-    def _fetch_ref(self, url: str, ref: str) -> str | None:
+    def _fetch_ref(self, url: str | Address, ref: str) -> str | None:
         with self._fetching(url) as remote:
             if commit := remote.fetch_ref(ref):
                 self.pin(commit)

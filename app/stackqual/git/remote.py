@@ -28,6 +28,10 @@ def is_ref(name: str) -> bool:
     return "\0" not in name and pygit2.reference_is_valid_name(name)
 
 
+def sha256_refusal(place: object) -> str:
+    return f"The repository at {place} uses SHA-256 object ids, and stackqual reads only SHA-1."
+
+
 class Remote:
     """Fetches into one ``git_dir`` must take turns, since they share FETCH_HEAD."""
 
@@ -43,6 +47,8 @@ class Remote:
     def default_branch(self) -> str:
         with self._expecting_repository():
             listing = self._run("ls-remote", "--symref", "--", self._url, "HEAD")
+        if re.search(rb"^\w{64}\t", listing, re.M):
+            raise NotFoundError(sha256_refusal(self))
         if found := re.search(rb"^ref: refs/heads/(\S+)\tHEAD$", listing, re.M):
             return found[1].decode(errors="replace")
         raise NotFoundError(f"{self} has no default branch with a commit.")
@@ -54,6 +60,12 @@ class Remote:
         # An annotated tag's second line has its commit.
         found = re.findall(rb"^(\w+)\trefs/tags/([^^\n]+)", listing, re.M)
         return {name.decode(errors="replace"): id.decode() for id, name in found}
+
+    def branches(self) -> list[str]:
+        """The commit of each. Nothing is fetched."""
+        with self._expecting_repository():
+            listing = self._run("ls-remote", "--heads", "--", self._url)
+        return [id.decode() for id in re.findall(rb"^\w+", listing, re.M)]
 
     def fetch_ref(self, ref: str) -> str | None:
         """The commit that it holds now, if there is such a ref."""
@@ -154,6 +166,8 @@ class Remote:
         except GitError as error:
             if _NO_REPOSITORY.search(error.stderr):
                 raise missing from error
+            if "mismatched algorithms" in error.stderr:
+                raise NotFoundError(sha256_refusal(self)) from error
             raise
 
 

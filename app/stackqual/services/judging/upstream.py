@@ -8,10 +8,11 @@ from stackqual.domain.errors import NotFoundError
 from stackqual.git.clone import Clone
 from stackqual.git.environment import Connection
 from stackqual.git.expansion import Expanded, Expander
+from stackqual.git.incomplete_clone import completed
 from stackqual.git.remote import Address
 from stackqual.git.submodules import LocalCopy
 from stackqual.git.tags import nearest_tag
-from stackqual.github.addresses import repository_at, web_url
+from stackqual.github.addresses import origin, repository_at, web_url
 from stackqual.services.context import Context
 from stackqual.store import repositories
 
@@ -64,13 +65,13 @@ class Upstream:
         if self._row.local:
             settings = self._clone.settings if self._clone else ()
             return Address(url, logins, Connection(settings, indirect=True, files=True))
-        if name and self._context.github:
+        if url == self._row.url:
+            return Address(url, partial(self._context.login, self._row.name))
+        if self._context.github and (name or origin(url) == web):
             # The service has a token and no SSH key.
-            url = url if url.startswith(web) else f"{web}/{name}.git"
-            if not self._may_read(name):
+            url = url if origin(url) == web else f"{web}/{name}.git"
+            if not (name and self._may_read(name)):
                 return Address(url, connection=_ANONYMOUS)
-        elif url.startswith(f"{web}/") and url != self._row.url and self._context.github:
-            return Address(url, connection=_ANONYMOUS)
         is_here = Address(self._row.url).folder is not None
         return Address(url, logins, Connection(indirect=True, files=is_here))
 
@@ -86,11 +87,15 @@ class Upstream:
     @cached_property
     def _clone(self) -> Clone | None:
         with suppress(NotFoundError):  # It may have been moved since it was checked.
-            return Clone(Path(self._row.url)) if self._row and self._row.local else None
+            if self._row and self._row.local:
+                logins = partial(self._context.login, self._row.name)
+                return completed(Clone(Path(self._row.url)), self.mirror, logins)
         return None
 
     @cached_property
     def _tags(self) -> dict[str, str]:
         with suppress(NotFoundError):
+            if self._clone:
+                return self._clone.tags(self.mirror)
             return self.mirror.remote(self._row.url).tags() if self._row else {}
         return {}

@@ -44,13 +44,13 @@ def chain_inputs(stacks: LocalStacks, policy: Path | None) -> list[Inputs]:
 
 
 def local_fields(stacks: LocalStacks) -> Fields:
-    """The listed pulls, for one of the workers' threads at a time."""
+    """The listed pulls or local branches, for one of the workers' threads at a time."""
     turn = threading.Lock()
 
     @contextmanager
     def field(_stack: Stack) -> Iterator[Field]:
         with turn:
-            yield Field(stacks.mirror, stacks.open_pulls(), stacks.resolve)
+            yield Field(stacks.mirror, stacks.neighbours, stacks.resolve_neighbour)
 
     return field
 

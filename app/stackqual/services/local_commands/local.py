@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from stackqual.domain.errors import MachineFaultError, NotFoundError, StackqualError
@@ -10,6 +10,8 @@ from stackqual.domain.pulls import Pull, check_repo_name, pull_number
 from stackqual.domain.stack import Stack
 from stackqual.git.clone import Clone
 from stackqual.git.history import History
+from stackqual.git.incomplete_clone import completed
+from stackqual.git.remote import Address
 from stackqual.git.work_tree import work_tree_at
 from stackqual.github.pull_list import read_pull_list
 from stackqual.services.context import Context
@@ -37,10 +39,12 @@ class LocalStacks:
         policy: Path | None = None,
     ) -> None:
         self.context = context
-        self.clone = Clone(path)
+        clone = Clone(path)
         self.work_tree = work_tree_at(path)
-        self.name = check_repo_name(name or self.clone.name)
+        self.name = check_repo_name(name or clone.name)
         self.mirror = context.mirror(self.name)
+        self._logins = partial(context.login, self.name)
+        self.clone = completed(clone, self.mirror, self._logins)
         self._wanted, self._base, self._list, self._policy = wanted, base, pull_list, policy
         self._bases: dict[str, str] = {}
         self._tried: set[str] = set()
@@ -81,11 +85,28 @@ class LocalStacks:
     def open_pulls(self) -> list[Pull]:
         return sorted((p for p in self.listed if p.state == "open"), key=lambda p: p.number or 0)
 
-    def resolve(self, pull: Pull) -> Stack:
+    @cached_property
+    def neighbours(self) -> list[Pull]:
+        """The open pulls that the probe may try. With no list, those are all local branches."""
+        if self._list:
+            return self.open_pulls()
+        found = self.clone.every_branch(self.name, self._default_branch, self.listed)
+        self.clone.fetch_into(self.mirror, [pull.head for pull in found])
+        return found
+
+    def resolve_neighbour(self, pull: Pull) -> Stack:
+        return self.resolve(pull, None if self._list else self._every_branch)
+
+    @cached_property
+    def _every_branch(self) -> ListedPulls:
+        heads = (head for pull in self.neighbours for head in pull.heads)
+        return ListedPulls(self.neighbours, self.mirror.tip_patches(heads))
+
+    def resolve(self, pull: Pull, among: ListedPulls | None = None) -> Stack:
         self._fetch(pull)
         return resolve_stack(
             self.mirror,
-            self.pulls,
+            among or self.pulls,
             pull,
             default_branch=self._default_branch,
             base_of=self._base_of,
@@ -100,6 +121,10 @@ class LocalStacks:
         return is_from_target(self.mirror, self._policy, pull)
 
     @cached_property
+    def _origin(self) -> Address | None:
+        return self.clone.origin(self._logins)
+
+    @cached_property
     def _history(self) -> History:
         heads = [pull.head for pull in self.open_pulls() if self.mirror.has_commit(pull.head)]
         return History(self.mirror.path, self._base_of(self._default_branch), heads)
@@ -107,7 +132,7 @@ class LocalStacks:
     def _record(self, listed: list[Pull]) -> tuple[list[Pull], dict[str, str]]:
         """Store each head as a revision, and give the pulls back with those seen before."""
         heads = [pull.head for pull in listed if pull.state == "open"]
-        self.mirror.fetch_commits(self.clone.url, heads)
+        self.clone.fetch_into(self.mirror, heads)
         with self.context.database.write() as session:
             repository = repositories.save(
                 session,
@@ -135,16 +160,16 @@ class LocalStacks:
         if pull.name in self._tried:
             return
         self._tried.add(pull.name)
-        self.mirror.fetch_commits(self.clone.url, [pull.head])
-        if pull.number and self.clone.origin_url and not self.mirror.has_commit(pull.head):
+        self.clone.fetch_into(self.mirror, [pull.head])
+        if pull.number and not self.mirror.has_commit(pull.head) and self._origin:
             # What is still missing afterwards is reported as a reason.
             with suppress(StackqualError, MachineFaultError):
-                self.mirror.fetch_pull(self.clone.origin_url, pull.number)
+                self.mirror.fetch_pull(self._origin, pull.number)
 
     def _base_of(self, branch: str) -> str:
         if branch not in self._bases:
             commit = self._bases[branch] = self.clone.target_commit(branch)
-            self.mirror.fetch_commits(self.clone.url, [commit])
+            self.clone.fetch_into(self.mirror, [commit])
             with self.context.database.write() as session:
                 repositories.set_target(session, self.repository_id, branch, commit)
         return self._bases[branch]

@@ -58,7 +58,10 @@ def restack_local(stacks: LocalStacks, others: Sequence[LocalStacks]) -> Restack
     pull = stacks.wanted()
     if pull.number is None:
         # A branch's stack lists only the branches below it.
-        known = {p.name: p for one in (*others, stacks) for p in one.listed}.values()
+        missing = _found_missing(stacks.context, pull)
+        found = [p for p in stacks.neighbours if p.name in missing] if missing else []
+        listed = [p for one in (*others, stacks) for p in one.listed]
+        known = {p.name: p for p in (*found, *listed)}.values()
         stacks.pulls = ListedPulls(known, stacks.mirror.tip_patches(p.head for p in known))
     restacker = _Restacker(stacks.context, stacks.mirror, stacks.pulls, stacks.resolve)
     return restacker.restack(pull, [other.wanted() for other in others])
@@ -94,7 +97,8 @@ class _Restacker:
             raise StackqualError(f"{pull.name} cannot be its own prerequisite.")
         before = self.resolve(pull)
         declared = [p.pull for p in before.prerequisites if pull.name in p.needed_by]
-        needed = [*declared, *(other.name for other in others), *self._found_missing(pull)]
+        missing = _found_missing(self.context, pull)
+        needed = [*declared, *(other.name for other in others), *missing]
         stack = self.resolve(_declaring(pull, needed))
         if stack.baseline is None or stack.candidate is None:
             raise RestackError(f"{pull.name} cannot be restacked: {_first_reason(stack)}")
@@ -144,21 +148,6 @@ class _Restacker:
             depends_on=_line(pull.repo, direct) if pull.number and direct else None,
         )
 
-    def _found_missing(self, pull: Pull) -> list[str]:
-        """What the newest finished qualification of this head, by anyone, says that it needs."""
-        row = QualificationRow
-        query = (
-            select(row.judgement)
-            .join(PullRow, PullRow.id == row.pull_id)
-            .join(RepositoryRow, RepositoryRow.id == PullRow.repository_id)
-            .where(RepositoryRow.key == pull.repo.lower(), PullRow.key == pull.key)
-            .where(row.head == pull.head, row.state == State.FINISHED)
-        )
-        with self.context.database.read() as session:
-            judgement = session.scalar(query.order_by(row.id.desc()).limit(1))
-        reasons = judgement.reasons if judgement else ()
-        return [name for r in reasons if r.code is Code.MISSING_PREREQUISITES for name in r.pulls]
-
     def _unclean(self, stack: Stack, otherwise: str) -> RestackError:
         """A branch inherits whatever is wrong with the heads that it is built on."""
         for layer in stack.layers[:-1]:
@@ -166,6 +155,22 @@ class _Restacker:
             if below and (reason := _first_reason(self.resolve(below), Code.PIN_MISMATCH)):
                 return RestackError(f"Restack {layer.pull} before {stack.pull}: {reason}")
         return RestackError(f"{stack.pull} cannot be restacked: {otherwise}")
+
+
+def _found_missing(context: Context, pull: Pull) -> list[str]:
+    """What the newest finished qualification of this head, by anyone, says that it needs."""
+    row = QualificationRow
+    query = (
+        select(row.judgement)
+        .join(PullRow, PullRow.id == row.pull_id)
+        .join(RepositoryRow, RepositoryRow.id == PullRow.repository_id)
+        .where(RepositoryRow.key == pull.repo.lower(), PullRow.key == pull.key)
+        .where(row.head == pull.head, row.state == State.FINISHED)
+    )
+    with context.database.read() as session:
+        judgement = session.scalar(query.order_by(row.id.desc()).limit(1))
+    reasons = judgement.reasons if judgement else ()
+    return [name for r in reasons if r.code is Code.MISSING_PREREQUISITES for name in r.pulls]
 
 
 def _first_reason(stack: Stack, *ignored: Code) -> str | None:
