@@ -49,6 +49,18 @@ def test_a_pull_that_breaks_an_item_with_a_header_fails(project):
     assert project.check(3)["reasons"][0]["files"] == ["deep/up.c"]
 
 
+@pytest.mark.parametrize(
+    ("run", "given"), [("./tool {input}", "t/b.c"), ("cd / && {tree}/tool {input}", "/")]
+)
+def test_an_item_that_names_itself_is_run_by_that_name(project, run, given):
+    policy = COMPILING.replace('["{tree}/tool", "{input}", "{output}"]', f'"{run}"')
+    reading = '#!/bin/sh\necho "$1" >> $MARKS/given; cat "$1"'
+    project.start(policy, tool=reading, **{"t/b.c": '#include "t/b.c"'})
+    project.branch("work", {"README": "hello"})
+    assert project.check().counts("corpus") == {"same": 1}
+    assert [path[: len(given)] for path in project.marked("given")] == [given] * 2
+
+
 def test_equal_items_with_different_neighbours_share_no_result(project):
     files = {f"t/{name}/x.c": '#include "h.h"\n' for name in ("one", "two")}
     files |= {"t/one/h.h": "int x;\n", "t/two/h.h": "#ifdef BROKEN\n#error no\n#endif\n"}

@@ -102,6 +102,8 @@ class Item(File):
     """The corpus's folder in the repository."""
     around: tuple[str, ...] = ()
     """The blobs that list its neighbours: the files that are laid out with it."""
+    names_itself: bool = False
+    """It quotes its own path in the repository, and so is meant to be run by that path."""
     edited: "Item | None" = None
     """Its new form, if the candidate has other content or other neighbours for it."""
     removed: bool = False

@@ -26,6 +26,8 @@ from stackqual.gates.tools import Sandbox, Tools
 
 LOG_LIMIT = 4 << 20
 INPUT = "input"
+_MOVES = re.compile(r"\b(?:cd|pushd|chdir)\b|-C\b")
+"""A command that may change its folder, where a relative path would lead nowhere."""
 _UNPRINTABLE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x1f\x7f-\x9f]")
 
 
@@ -64,6 +66,7 @@ class Bench:
     keep: Keep = Keep.NOTHING
     links: Mapping[str, str] = field(default_factory=dict)
     """The symbolic links among the item's neighbours, by their paths in the input folder."""
+    _staged: Item | None = None
 
     def on_rival(self) -> "Bench":
         """The other side's bench. Its runs go into the same log."""
@@ -85,6 +88,7 @@ class Bench:
         if os.access(copy, os.F_OK, follow_symlinks=False):
             copy.unlink()
         self.copy(item, copy, like=item.place if item.around else None)
+        self._staged = item
         return copy
 
     def copy(self, file: File, to: Path, *, like: str | None) -> None:
@@ -106,12 +110,16 @@ class Bench:
         inside = self.mounts.inside
         named: dict[str, str | Path] = {**self.trees, **files}
         paths = {name: inside(path) for name, path in named.items()}
+        cwd, item = paths["tree"], self._staged
+        if item and item.names_itself and INPUT in files and not _MOVES.search(str(command)):
+            # A compiler may tell by the spelling alone that a file includes itself.
+            cwd, paths[INPUT] = inside(self.folder / INPUT), item.place
         argv = expand(command, {**self.cell, **paths}, list(map(inside, self.changed)))
         log = self.folder / f"{len(self.runs)}.log"
         env, stdout, output = self.env, capture or log, files.get("output")
         if self.limits.sanitizers:
             env = {**env, **sanitizers.options(env, inside(self.folder))}
-        launch = Launch(argv, paths["tree"], env, self.limits, stdout, log, output)
+        launch = Launch(argv, cwd, env, self.limits, stdout, log, output)
         began = time.monotonic()
         ending = self.runner.run(launch, self.mounts)
         swept = links.sweep(self.folder)

@@ -34,14 +34,14 @@ class Breaks:
         """The broken items that the pull removes."""
 
     def claim_for(self, item: Item) -> str | None:
-        """The line that names an item which broke only in a form that the pull does away with."""
+        """Why the item may break, which it did only in a form that the pull does away with."""
         if item.removed:
             self.removed.add(item.path)
         for claim, matches in self._claims:
             if matches(item.path) or matches(item.place):
                 self.broken[claim][item.path] = None
                 self.count += 1
-                return claim.quote
+                return f'the pull says "{claim.quote}"'
         return None
 
     def notes(self) -> Iterator[Reason]:

@@ -32,6 +32,7 @@ class Tally:
         self.cells: dict[tuple[tuple[str, str], ...], Counter[str]] = defaultdict(Counter)
         self.items: dict[Transition, list[ItemReport]] = {kind: [] for kind in Transition}
         self.ok = 0
+        self.works = False
         self.ok_unwaived = 0
         self.unsteady: list[ItemReport] = []
         self.obstructed: list[ItemReport] = []
@@ -53,7 +54,8 @@ class Tally:
             expected = self.breaks.claim_for(old.item)
         waived = self.trial.is_waived(path)
         works = ok or bool(outdated and expected)
-        self.ok += works
+        self.ok += ok
+        self.works |= works
         self.ok_unwaived += works and not waived
         if candidate:
             self.costs.append((path, cell, baseline[0] if baseline else None, candidate[0]))
@@ -105,7 +107,7 @@ class Tally:
     def result(self, *, unread: bool) -> Result:
         counts = _counts(sum(self.cells.values(), Counter[str]()))
         reasons = [*self._failures(), *self._doubts()]
-        if not reasons and not self.ok:
+        if not reasons and not self.works:
             reasons.append(self._no_evidence(counts))
         elif not reasons and unread:
             message = f"Gate {self.trial.name} never hands its items to its command."

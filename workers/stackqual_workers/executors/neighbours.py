@@ -78,7 +78,15 @@ class Neighbourhood:
             key=digest(file.sha256, *told),
             folder=self._corpus.folder,
             around=around,
+            names_itself=bool(around) and self._names_itself(path),
         )
+
+    def _names_itself(self, path: str) -> bool:
+        folder = self._corpus.folder
+        if not (folder[:1].isalnum() and self._is_text(path)):
+            return False
+        with self._content(path) as content:
+            return content.find(f'"{folder}/{path}"'.encode()) >= 0
 
     def _is_note(self, path: str) -> bool:
         """A file for people or for git is no sign that the items need more than themselves."""
