@@ -48,6 +48,7 @@ class Settings(BaseSettings):
     broker_url: SecretStr | None = None
     blob_url: str | None = None
     blob_cache_gb: float = Field(default=20, ge=0)
+    cache_gb: float = Field(default=20, ge=0)
     url: str | None = None
     token: SecretStr | None = None
     worker_password: SecretStr | None = None
@@ -76,6 +77,10 @@ class Settings(BaseSettings):
     sandbox: Literal["auto", "required", "off"] = "auto"
     sandbox_paths: Names = ()
     sandbox_devices: Names = ()
+
+    @property
+    def cache_bytes(self) -> float:
+        return self.cache_gb * 1e9
 
     def standalone(self) -> Self:
         """For work that is nobody else's: apart from a fleet's stores, and from its home too."""

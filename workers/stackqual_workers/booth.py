@@ -10,9 +10,11 @@ from stackqual.domain.gate import Gate
 from stackqual.gates.links import is_folder
 from stackqual.gates.mounts import Mounts
 from stackqual_workers import folders
+from stackqual_workers.caches import tools
+from stackqual_workers.caches.cache_folder import cache_of
 from stackqual_workers.machine import Machine
 from stackqual_workers.runner_process import RunnerProcess
-from stackqual_workers.sandbox.layout import ROOT, SCRATCH, TREE, Layout, View
+from stackqual_workers.sandbox.layout import CACHE, ROOT, SCRATCH, TREE, Layout, View
 from stackqual_workers.station import Station
 
 RUNNING = "run"
@@ -43,12 +45,27 @@ class Booth:
         self.layout = None
         self.seen = {name: tree_at if name == "tree" else f"{ROOT}/{name}" for name in trees}
         """Where a sandbox shows each of the trees."""
+        self.caches = {
+            name: cache for name, at in trees.items() if (cache := cache_of(at, machine.settings))
+        }
+        """The caches of each tree's build."""
+        self.own_env = dict(limits.env)
+        """The variables that outrank all others."""
+        if cache := self.caches.get("tree"):
+            seen = self._cache_seen("tree") if sandboxed else str(cache)
+            self.env |= tools.folder_variables(cache, seen)
+            path = (machine.env | limits.env)["PATH"]
+            self.own_env["PATH"] = tools.path_with_scripts(cache, seen, path)
         if sandboxed:
+            writable = {tree_at: trees["tree"]} if trees else {}
+            for one in cache.glob("[!.]*") if cache else ():
+                writable[f"{self._cache_seen('tree')}/{one.name}"] = one
             readable = {self.seen[name]: at for name, at in trees.items() if name != "tree"}
+            readable |= {self._cache_seen(name): at for name, at in self.caches.items()}
             if trees and is_folder(repository := trees["tree"] / ".git"):
                 readable[f"{tree_at}/.git"] = repository
             view = View(
-                writable={tree_at: trees["tree"]} if trees else {},
+                writable=writable,
                 readable=readable,
                 programs=frozenset(name for c in _commands(limits) for name in programs(c)),
                 network=limits.network,
@@ -74,7 +91,13 @@ class Booth:
         folders = {str(station.folder): f"{SCRATCH}/{RUNNING}"}
         for name, path in self.trees.items():
             folders.setdefault(str(path), self.seen[name])
+        for name, path in self.caches.items():
+            folders.setdefault(str(path), self._cache_seen(name))
         return Mounts(folders, (f"{SCRATCH}/{station.folder.name}", f"{SCRATCH}/{RUNNING}"))
+
+    def _cache_seen(self, name: str) -> str:
+        """The target's programs must not load anything from the cache of the side under test."""
+        return CACHE if self.seen[name] == TREE else f"{self.seen[name]}-cache"
 
     def remove(self) -> None:
         self.runner.close()

@@ -15,6 +15,7 @@ from stackqual.gates import links
 from stackqual.gates.bench import Bench
 from stackqual.gates.mounts import Mounts
 from stackqual.gates.runs import Ending, Launch, Runner
+from stackqual_workers.caches.cache_folder import cache_of
 from stackqual_workers.kept_trees import KeptTree, KeptTrees, copy_plain
 from stackqual_workers.machine import Machine
 from stackqual_workers.sandbox.layout import ROOT, SCRATCH, TREE
@@ -65,6 +66,9 @@ class KeepingWorkspace(Workspace):
                     for role, side in used.items()
                     if side and role in trees
                 }
+                for path, tree in list(kept.items()):
+                    if cache := cache_of(Path(path), self.machine.settings):
+                        kept[str(cache)] = self._trees.keep(f"{tree.name}-cache", cache)
                 link, scripts = self._trees.new_link(), list[str]()
                 for one in filter(None, [bench, bench.rival]):
                     own = one is bench

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -19,8 +18,11 @@ from stackqual.git.mirror import Mirror
 from stackqual.git.program import git
 from stackqual.git.tree_repository import write_tree_repository
 from stackqual_workers import folders
+from stackqual_workers.caches.cache_folder import CacheFolder
+from stackqual_workers.caches.saved_builds import SavedBuilds
+from stackqual_workers.machine import Machine
 
-Builder = Callable[[Checkout, Path], Observation]
+Builder = Callable[[Checkout, Path, CacheFolder], Observation]
 """Runs a checkout's build in a folder."""
 
 
@@ -31,67 +33,102 @@ class Contents:
     key: str | None = None
     build_key: str | None = None
     tree: str | None = None
-    seed: str | None = None
-    """The build of the target that is kept here for incremental builds to start from."""
 
 
 class WorkTree:
     """The caller holds its lock: alone to change it, or shared to run commands in it."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, machine: Machine) -> None:
         self.root = root
         self.path = root / "tree"
         self.lock = root / "lock"
-        self._index = root / "index"
+        self.saved = SavedBuilds(self.path, machine)
+        self._index, self._machine = root / "index", machine
 
     @property
     def contents(self) -> Contents:
         try:
-            return Contents(**json.loads((self.root / "contents.json").read_bytes()))
+            recorded = json.loads((self.root / "contents.json").read_bytes())
         except FileNotFoundError:
             return Contents()
+        return Contents(recorded["key"], recorded["build_key"], recorded["tree"])
 
-    def make(self, checkout: Checkout, mirror: Mirror, builder: Builder) -> Observation:
-        """Check the sources out and build them."""
-        self._record(Contents(seed=self.contents.seed))
-        if checkout.seed:
-            self._start_from(checkout.seed, mirror, builder)
-            self._switch(mirror, checkout.sources)
-        else:
-            self._clean_to(mirror, checkout.sources)
-        self._write_repository(mirror, checkout.sources, checkout.version)
-        made = builder(checkout, self.path) if checkout.build else Observation(Status.OK)
+    def make(
+        self, checkout: Checkout, mirror: Mirror, builder: Builder, *, afresh: bool = False
+    ) -> Observation:
+        """Check the sources out and build them. ``afresh`` is for ``CacheFolder.fill``."""
+        made = self._build(checkout, mirror, builder, afresh)
         if made.ok:
-            if _is_sandboxed(checkout):
-                self._keep_scratch(checkout)
-            if checkout.build and checkout.build.incremental and not checkout.seed:
-                self._keep_as_seed(checkout)
-            self._complete(checkout, mirror, checkout.sources)
+            self._finish(checkout, mirror)
         return made
 
     def restore(self, checkout: Checkout, mirror: Mirror) -> bool:
         """Get back to the checkout without building, if that can be done."""
-        contents = self.contents
+        contents, caches = self.contents, CacheFolder(self.path, checkout, self._machine)
         # One pull's attributes must not decide the bytes of a file that another is judged on.
         usable = contents.build_key == checkout.build_key and not (
             contents.tree != checkout.tree
             and trees.converts_anew(mirror, checkout.tree, self.path, self._index)
         )
-        if usable and self._tidy(checkout, mirror):
+        if usable and self._tidy(checkout, mirror) and caches.reset():
             if contents.tree and contents.tree != checkout.tree:
                 self._complete(checkout, mirror, contents.tree)
             else:
                 self._repair_repository(mirror, checkout)
             return True
-        if contents.seed != checkout.build_key:
+        if not (self._load(checkout, mirror) and caches.load()):
             return False
-        self._record(Contents(seed=contents.seed))
-        self._restore_seed()
         self._write_repository(mirror, checkout.sources, checkout.version)
-        if _is_sandboxed(checkout):
+        self._finish(checkout, mirror)
+        return True
+
+    def _build(
+        self, checkout: Checkout, mirror: Mirror, builder: Builder, afresh: bool = False
+    ) -> Observation:
+        self._check_out(checkout, mirror, builder)
+        caches = CacheFolder(self.path, checkout, self._machine)
+        caches.fill(afresh=afresh)
+        if checkout.build is None:
+            return Observation(Status.OK)
+        made = builder(checkout, self.path, caches)
+        if caches.must_repeat():
+            self._check_out(checkout, mirror, builder)
+            made = builder(checkout, self.path, caches)
+            caches.must_repeat()
+        caches.save(made)
+        if made.ok and checkout.build.incremental:
+            self.saved.save(checkout)
+        return made
+
+    def _check_out(self, checkout: Checkout, mirror: Mirror, builder: Builder) -> None:
+        self._record(Contents())
+        if (seed := checkout.seed) is None:
+            self._clean_to(mirror, checkout.sources)
+        else:
+            if not (self._load(seed, mirror) or (made := self._build(seed, mirror, builder)).ok):
+                message = f"the layer below built before, and does not now: {made.message}"
+                raise MachineFaultError(message)
+            self._switch(mirror, checkout.sources)
+        self._write_repository(mirror, checkout.sources, checkout.version)
+
+    def _load(self, checkout: Checkout, mirror: Mirror) -> bool:
+        """Put back an incremental build, with the times by which its build system goes."""
+        if not self.saved.has(checkout):
+            return False
+        self._record(Contents())
+        (self.root / "pristine.json").unlink(missing_ok=True)
+        if not self.saved.load(checkout):
+            return False
+        self._index.with_suffix(".lock").unlink(missing_ok=True)  # left by a killed git
+        self._git(mirror, "read-tree", "--reset", checkout.sources)
+        # Or git would take each copied file for edited, and write it again with a new time.
+        self._git(mirror, "update-index", "-q", "--ignore-submodules", "--refresh")
+        return True
+
+    def _finish(self, checkout: Checkout, mirror: Mirror) -> None:
+        if checkout.build and _is_sandboxed(checkout):
             self._keep_scratch(checkout)
         self._complete(checkout, mirror, checkout.sources)
-        return True
 
     def _tidy(self, checkout: Checkout, mirror: Mirror) -> bool:
         """Undo what gates have done. False if one changed or removed what the build made."""
@@ -166,7 +203,7 @@ class WorkTree:
     def _put_back(self, mirror: Mirror, files: folders.Snapshot) -> bool:
         """With their times, or a gate that runs the build system would find work to do."""
         contents = self.contents
-        self._record(Contents(seed=contents.seed))
+        self._record(Contents())
         self._git(mirror, "checkout-index", "--force", "-z", "--stdin", stdin=separated(files))
         for path, entry in files.items():
             status = (self.path / path).lstat()
@@ -188,8 +225,7 @@ class WorkTree:
 
     def _complete(self, checkout: Checkout, mirror: Mirror, present: str) -> None:
         """A build sees only its ``inputs``; gates see the whole tree around its products."""
-        seed = self.contents.seed
-        self._record(Contents(seed=seed))
+        self._record(Contents())
         if present != checkout.tree:
             tracked = {file.path for file in trees.files(mirror, present)}
             for file in trees.files(mirror, checkout.tree):
@@ -205,33 +241,7 @@ class WorkTree:
         rebuilt = self._git(mirror, *edited) if checkout.build else b""
         (self.root / "rebuilt").write_bytes(rebuilt)
         folders.save(self.root / "built.json", self._snapshot())
-        self._record(Contents(checkout.key, checkout.build_key, checkout.tree, seed))
-
-    def _start_from(self, seed: Checkout, mirror: Mirror, builder: Builder) -> None:
-        """The seed is built in this very folder, since build systems record absolute paths."""
-        if self.contents.seed == seed.build_key:
-            self._restore_seed()
-            return
-        self._clean_to(mirror, seed.sources)
-        self._write_repository(mirror, seed.sources, seed.version)
-        if not (made := builder(seed, self.path)).ok:
-            raise MachineFaultError(f"the target built before, and does not now: {made.message}")
-        self._keep_as_seed(seed)
-
-    def _keep_as_seed(self, seed: Checkout) -> None:
-        self._record(Contents())
-        folders.remove(self.root / "seed")
-        shutil.copytree(self.path, self.root / "seed", symlinks=True)
-        shutil.copy2(self._index, self.root / "seed.index")
-        folders.save(self.root / "seeded.json", self._snapshot())
-        self._record(Contents(seed=seed.build_key))
-
-    def _restore_seed(self) -> None:
-        seeded = folders.load(self.root / "seeded.json")
-        folders.prune(self.path, self._present(), seeded)
-        folders.copy_missing(self.root / "seed", self.path, seeded)
-        shutil.copy2(self.root / "seed.index", self._index)
-        folders.save(self.root / "seeded.json", self._snapshot())
+        self._record(Contents(checkout.key, checkout.build_key, checkout.tree))
 
     def _switch(self, mirror: Mirror, tree: str) -> None:
         self._index.with_suffix(".lock").unlink(missing_ok=True)  # left by a killed git

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from stackqual.domain.blobs import Blobs
-from stackqual.domain.builds import Checkout
+from stackqual.domain.builds import Build, Checkout
 from stackqual.domain.fields import Limits
 from stackqual.domain.gate import Gate
 from stackqual.domain.jobs import GateRecipe
@@ -21,8 +21,10 @@ from stackqual.git.sources import MirrorSources
 from stackqual.store.shared_blobs import SharedBlobs
 from stackqual_workers import folders
 from stackqual_workers.booth import Booth
+from stackqual_workers.caches.tools import opens_port
 from stackqual_workers.carrier import Carrier
 from stackqual_workers.feed import Report, Todo
+from stackqual_workers.locks import locked
 from stackqual_workers.machine import Machine
 from stackqual_workers.sandbox.layout import TREE
 from stackqual_workers.tail import tail
@@ -121,12 +123,12 @@ class Workspace:
             # A build or a fingerprint leaves nothing, in HOME or /tmp either, for the next.
             booth = self._new_booth(limits, trees, tree_at)
             try:
-                with self._bench(booth, None) as bench:
+                with self._network(limits), self._bench(booth, None) as bench:
                     yield bench
             finally:
                 booth.remove()
             return
-        with self._bench(self.booth(limits, trees), recipe) as bench:
+        with self._network(limits), self._bench(self.booth(limits, trees), recipe) as bench:
             if "rival" not in trees:
                 yield bench
                 return
@@ -146,7 +148,10 @@ class Workspace:
     @contextmanager
     def _bench(self, booth: Booth, recipe: GateRecipe | None) -> Iterator[Bench]:
         limits, station = booth.limits, booth.station()
-        mounts = booth.mounts(station)
+        mounts, cell = booth.mounts(station), recipe.cell if recipe else {}
+        trees = {name: str(path) for name, path in booth.trees.items()}
+        if "tree" in booth.caches and "cache" not in cell:
+            trees["cache"] = str(booth.caches["tree"])
         try:
             # Items run side by side, and a tool may give its temporary file a fixed name.
             has_items = isinstance(limits, Gate) and limits.corpus_name is not None
@@ -155,10 +160,10 @@ class Workspace:
                 runner=booth.runner,
                 blobs=self.blobs,
                 limits=limits,
-                env={**booth.env, **own, **limits.env},
+                env={**booth.env, **own, **booth.own_env},
                 folder=station.folder,
-                trees={name: str(path) for name, path in booth.trees.items()},
-                cell=recipe.cell if recipe else {},
+                trees=trees,
+                cell=cell,
                 changed=recipe.changed if recipe else (),
                 sources=partial(self._sources, recipe),
                 sandbox=booth.layout,
@@ -168,6 +173,17 @@ class Workspace:
             # A runner that was killed may have left its command running.
             if not booth.runner.closed and station.clear():
                 booth.idle.append(station)
+
+    def _network(self, limits: Limits) -> AbstractContextManager[None]:
+        """A build whose sccache listens on a port takes the machine's network alone.
+
+        Any sandbox that reached the port could have the server run commands in that build.
+        """
+        if not (limits.network and self.machine.confinement.sandboxed):
+            return nullcontext()
+        path = (self.machine.env | limits.env)["PATH"]
+        alone = isinstance(limits, Build) and opens_port(limits.caches, path)
+        return locked(self.machine.scratch.parent / "network", self.pause, alone=alone)
 
     def _new_booth(self, limits: Limits, trees: Mapping[str, Path], tree_at: str = TREE) -> Booth:
         booth = Booth(self.machine, self.new_folder("b"), limits, trees, tree_at=tree_at)

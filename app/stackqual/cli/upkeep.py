@@ -23,7 +23,7 @@ def gc(
     as_json: Json = False,
     home: Home = None,
 ) -> None:
-    """Remove old history, and evidence that nothing rests on.
+    """Remove old history and build caches, and evidence that nothing rests on.
 
     History is kept for STACKQUAL_RETENTION_DAYS. The service may keep running.
 
@@ -45,6 +45,7 @@ def gc(
         counted(found.timings, "timing"): found.timings,
         counted(found.sessions, "expired sign-in"): found.sessions,
         f"{counted(found.blobs, 'blob')} ({decimal(found.blob_bytes)})": found.blobs,
+        f"{decimal(found.cache_bytes)} of build caches": found.cache_bytes,
     }
     removed = listed(filter(counts.get, counts)) or "nothing"
     print_lines(f"{'Would remove' if dry_run else 'Removed'} {removed}.")

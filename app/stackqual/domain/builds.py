@@ -22,7 +22,7 @@ class Build(Limits):
     artifacts: Globs | None = None
     """Item gates see only these files, and are keyed on them. By default they see the tree."""
     incremental: StrictBool = False
-    """Start from the target's build, and not from a clean tree."""
+    """Start from the build of the layer below, and not from a clean tree."""
     caches: Annotated[tuple[CacheName, ...], OneOrMore] = Field((), exclude_if=lambda c: not c)
     """Folders in {cache} that are kept for later builds. ccache, sccache, cargo and pip are set
     up to use the folder of their name."""
@@ -68,6 +68,26 @@ def environment_id(fingerprint: str) -> str:
     return fingerprint[:12]
 
 
+class CacheScope(Record):
+    """Whose caches a build reads, and under whose name it saves its own."""
+
+    target: str
+    pulls: tuple[str, ...] = ()
+    """Those in the tree, lowest first. It reads what was saved under each start of this list."""
+    tips: tuple[str, ...] = ()
+    """Those of them that none of the others depends on."""
+    kept: bool = True
+    """False for a tree that is no layer of the stack, whose writes are discarded."""
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """A poisoned cache can spoil a build, so its result is not for another pull's equal tree.
+
+        The tips are enough for that, and they stay the same when a prerequisite lands.
+        """
+        return self.target, self.tips, self.kept
+
+
 class Checkout(Record):
     """A tree and all that decides what building it gives."""
 
@@ -78,7 +98,8 @@ class Checkout(Record):
     build: Build | None = None
     environment: Environment | None = None
     seed: "Checkout | None" = None
-    """The target's build, which an incremental build starts from."""
+    """The build that an incremental one starts from: that of the nearest layer below."""
+    cache: CacheScope | None = Field(None, exclude_if=lambda scope: scope is None)
     version: str | None = Field(None, exclude_if=lambda version: version is None)
     """The tag that ``git describe`` finds in the tree."""
     as_base: bool = Field(default=False, exclude=True)
@@ -88,8 +109,14 @@ class Checkout(Record):
     def build_key(self) -> str:
         seed = self.seed and self.seed.build_key
         kind = "base" if self.as_base else "build"
-        more = [{"version": self.version}] if self.version else []
+        named = {"version": self.version, "cache": self.cache and self.cache.key}
+        more = [{name: value} for name, value in named.items() if value]
         return digest(kind, self.repo, self.sources, self.build, self.environment, seed, *more)
+
+    @property
+    def chain(self) -> list["Checkout"]:
+        """This checkout, its seed, that one's seed, and so on."""
+        return [self, *(self.seed.chain if self.seed else ())]
 
     def for_base(self) -> "Checkout":
         return Checkout(
@@ -98,6 +125,7 @@ class Checkout(Record):
             sources=self.sources,
             build=self.build,
             environment=self.environment,
+            cache=self.cache,
             version=self.version,
             as_base=True,
         )

@@ -52,6 +52,9 @@ class Inputs(Record):
     """For each other repository that holds a prerequisite, the tree of its candidate."""
     grafted: dict[str, str] = Field(default_factory=dict)
     """The baseline's tree and the candidate's, as they are checked out and with those added."""
+    layer_trees: tuple[str | None, ...] = Field((), exclude_if=lambda trees: not trees)
+    """For builds that use the work of those below: the tree under the first layer, and that after
+    each one, as they are checked out. None stands for one that cannot be."""
     overlays: dict[str, str] = Field(default_factory=dict)
     """For each gate with an ``overlay``, that tree."""
     version: str | None = Field(None, exclude_if=lambda version: version is None)

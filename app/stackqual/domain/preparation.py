@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
+from stackqual.domain.build_order import Step, steps_to
 from stackqual.domain.builds import Artifacts, Build, Built, Checkout, Environment, Toolchain
 from stackqual.domain.commands import Command, programs
 from stackqual.domain.corpora import Item
@@ -15,10 +16,13 @@ from stackqual.domain.jobs import BuildRecipe, ListRecipe, SurveyRecipe
 from stackqual.domain.ledger import CONFIRMED, Ledger, Want
 from stackqual.domain.observations import Observation, Status
 from stackqual.domain.policy import Policy
+from stackqual.domain.reasons import Code
 from stackqual.domain.reports import EnvironmentReport
 from stackqual.domain.wording import listed
 
 T = TypeVar("T")
+_MOST_SEEDS = 32
+"""A job holds its whole chain of seeds, so a deeper stack starts from the target again."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,7 @@ class Preparation:
         self.gates = gates
         self.wants = wants
         self._surveyed: dict[str, EnvironmentReport] = {}
+        self._finished: dict[tuple[str, Step], Answer[Built]] = {}
         self._hosts: dict[str, set[str]] = defaultdict(set)
 
     @property
@@ -80,22 +85,29 @@ class Preparation:
         environment = self._survey(_build_toolchain(build))
         if environment.value is None:
             return Answer(fault=environment.fault)
-        seed = None
-        if build.incremental and tree != self.facts.inputs.base_tree:
-            target = self.build(name, self.facts.inputs.base_tree)
-            if target.pending or target.fault:
-                return Answer(fault=target.fault)
-            seed = target.value.checkout if target.value else None
-        checkout = Checkout(
-            repo=stack.repo,
-            tree=tree,
-            sources=sources or self.facts.inputs.sources.get(name, {}).get(tree, tree),
-            build=build,
-            environment=environment.value,
-            seed=seed,
-            version=version,
-        )
-        return self._made(name, build, checkout)
+        sources = sources or self.facts.inputs.sources.get(name, {}).get(tree, tree)
+
+        def made(tree: str, sources: str, **more: Any) -> Answer[Built]:
+            how = {"build": build, "environment": environment.value, "version": version, **more}
+            checkout = Checkout(repo=stack.repo, tree=tree, sources=sources, **how)
+            return self._made(name, build, checkout)
+
+        if not (build.incremental or build.caches):
+            return made(tree, sources)
+        seeds: list[Checkout] = []
+        for step in steps_to(self.facts.inputs, name, tree, sources):
+            if (answer := self._finished.get((name, step))) is None:
+                seed = seeds[-1] if seeds and build.incremental else None
+                cache = step.scope if build.caches else None
+                answer = made(step.tree, step.sources, seed=seed, cache=cache)
+            # Without the cache of a layer below, a build only takes longer.
+            fault = answer.fault
+            if answer.pending or (fault and (build.incremental or fault.code is Code.NO_WORKER)):
+                break
+            self._finished[name, step] = answer
+            if answer.value:
+                seeds = [*seeds, answer.value.checkout] if len(seeds) < _MOST_SEEDS else seeds[:1]
+        return answer
 
     def items(self, name: str, worker: tuple[str, ...]) -> Answer[Sequence[Item]]:
         corpus = self.policy.corpora[name]

@@ -37,7 +37,7 @@ def execute(
             case GateRecipe():
                 run_gate(recipe, todo, workspace, report, Feed(todo) if feed is None else feed)
             case BuildRecipe():
-                report(*todo[0], build(recipe, workspace))
+                report(*todo[0], build(recipe, workspace, attempt=todo[0][1]))
             case ListRecipe():
                 report(*todo[0], list_corpus(recipe, workspace))
             case SurveyRecipe():

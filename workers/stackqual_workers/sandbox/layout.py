@@ -30,6 +30,7 @@ _MADE_ANEW = (
 ROOT = "/stackqual"
 """Where commands see their trees, whichever side and whichever worker they run on."""
 TREE, BASE, SCRATCH = f"{ROOT}/tree", f"{ROOT}/base", f"{ROOT}/job"
+CACHE = f"{ROOT}/cache"
 _RUNNER = "/run/stackqual/runner.py"
 _MOST_LINKS = 40
 

@@ -2,13 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+from stackqual.domain.globs import path_matcher
 from stackqual.domain.policy import Policy
 from stackqual.domain.reasons import Reason
 from stackqual.domain.stack import Change, Stack
 from stackqual.git import expansion_wording as wording
 from stackqual.git.changes import difference
+from stackqual.git.compose import compose
 from stackqual.git.expansion import UnavailableError
 from stackqual.services.judging.upstream import Upstream
 
@@ -36,7 +39,7 @@ def check_out(upstream: Upstream, stack: Stack, policy: Policy) -> CheckedOut:
         return CheckedOut(stack, trees)
 
     changed = difference(mirror, trees[stack.baseline.tree], last.tree)
-    unseen = sorted({*changed.submodules, *last.pointers.intersection(changed.paths)})
+    unseen = [path for path in changed.submodules if not (skip and path_matcher(skip)(path))]
     reasons = [wording.unseen(unseen)] if unseen else []
     notes = [wording.unconfirmed(last.unconfirmed)] if last.unconfirmed else []
     update = {
@@ -46,6 +49,19 @@ def check_out(upstream: Upstream, stack: Stack, policy: Policy) -> CheckedOut:
         "notes": tuple(dict.fromkeys([*stack.notes, *notes])),
     }
     return CheckedOut(stack.model_copy(update=update), trees)
+
+
+def lower_layers(upstream: Upstream, stack: Stack, policy: Policy) -> list[str | None]:
+    """The trees that lead up to the baseline, from the target's on, as they are checked out."""
+    approved = all(outsider.approved_by for outsider in stack.outsiders)
+    trees: list[str | None] = [None] * (len(stack.layers) - 1)
+    steps = compose(upstream.mirror, stack.base, stack.layers[:-2]).steps
+    for depth, step in enumerate(steps[: len(trees)]):
+        # A later layer may repair a submodule that cannot be had here.
+        with suppress(UnavailableError):
+            skip = policy.skip_checkout or ()
+            trees[depth] = upstream.expand(step.tree, stack.base, skip, approved=approved).tree
+    return trees
 
 
 def unusable(stack: Stack, reasons: Sequence[Reason]) -> Stack:

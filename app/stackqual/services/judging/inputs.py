@@ -14,7 +14,7 @@ from stackqual.git import trees
 from stackqual.git.corpus_trees import corpus_tree
 from stackqual.git.mirror import Mirror
 from stackqual.services.context import Context
-from stackqual.services.judging.checked_out import CheckedOut, check_out, unusable
+from stackqual.services.judging.checked_out import CheckedOut, check_out, lower_layers, unusable
 from stackqual.services.judging.policies import policy_of, pulls_policy, targets_policy
 from stackqual.services.judging.upstream import Upstream
 from stackqual.services.security.approvals import outsiders
@@ -75,7 +75,11 @@ def freeze(
         for name, gate in policy.gates.items()
         if gate.overlay
     }
-    built = {*inputs.trees, *overlays.values()}
+    if any(build.incremental or build.caches for build in policy.builds.values()):
+        lower = lower_layers(upstream, stack, policy)
+        below = (tree and with_elsewhere(mirror, tree, elsewhere) for tree in lower)
+        inputs = inputs.model_copy(update={"layer_trees": (*below, *inputs.trees[1:])})
+    built = {*inputs.trees, *overlays.values(), *filter(None, inputs.layer_trees)}
     sources = {
         name: {tree: sources_of(mirror, tree, build.inputs) for tree in built}
         for name, build in policy.builds.items()

@@ -28,6 +28,8 @@ from stackqual.services.judging.advance import new_token
 from stackqual.store import evidence
 
 _SIDES: tuple[Side, ...] = ("base", "baseline", "candidate")
+BELOW = "below"
+"""The side of a lower layer, which is built only for the sake of the builds above it."""
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,8 @@ class Experiment:
             # Other settings may name cells of the matrix that were narrowed away.
             settings = self._policy.gates[self._case.gate].settings()
             recipe = recipe.model_copy(update={"settings": settings})
-        sides = dict(zip(inputs.trees, _SIDES, strict=True)) | dict(self._keys())
+        sides = dict.fromkeys(filter(None, inputs.layer_trees), BELOW)
+        sides |= dict(zip(inputs.trees, _SIDES, strict=True)) | dict(self._keys())
         for task in job.tasks:
             while attempt := job.goal.next_attempt(known[task.key]):
                 try:

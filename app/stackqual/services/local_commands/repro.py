@@ -13,7 +13,7 @@ from stackqual.domain.records import Record
 from stackqual.domain.transitions import Transition
 from stackqual.services.context import Context
 from stackqual.services.local_commands.cases import Subject, check_known
-from stackqual.services.local_commands.experiment import Experiment, Order
+from stackqual.services.local_commands.experiment import BELOW, Experiment, Order
 
 
 class SideRun(Record):
@@ -70,6 +70,8 @@ def reproduce(
         else:
             seen = carry_out(order, None)
             if not isinstance(order.recipe, BuildRecipe) or (seen.ok and case.gate):
+                return seen
+            if order.side == BELOW:
                 return seen
             place = _unused(folder, f"{order.side}-build")
             if seen.log:

@@ -5,6 +5,7 @@ no remaining record names. So wherever it is cut off, what is left is whole.
 """
 
 import logging
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
@@ -25,6 +26,7 @@ from stackqual.services.retention.unnamed import unnamed
 from stackqual.services.upkeep_turn import upkeep_turn
 from stackqual.store.columns import database_now
 from stackqual.store.qualifications import UNSETTLED
+from stackqual.store.saved_folders import trim_caches
 from stackqual.store.tables import DeliveryRow, JobRow, QualificationRow
 from stackqual.store.tables.access import OperatorLinkRow, SessionRow
 from stackqual.store.tables.workers import TimingRow
@@ -48,6 +50,8 @@ class Collected:
     sessions: int = 0
     blobs: int = 0
     blob_bytes: int = 0
+    cache_bytes: int = 0
+    """Of this machine's build caches and saved incremental builds."""
     recent_blobs: int = 0
     """No record names them, but they stay, since one may be about to."""
     postponed: bool = False
@@ -62,6 +66,7 @@ def collect(
         collection = _Collection(context, dry_run)
         collection.history()
         collection.evidence()
+        collection.caches()
     return collection.found
 
 
@@ -72,6 +77,7 @@ def retain(context: Context) -> None:
         collection.history()
         if collection.found.qualifications:
             collection.evidence()
+        collection.caches()
     counts = asdict(collection.found)
     del counts["recent_blobs"], counts["postponed"]
     if removed := [f"{name.replace('_', ' ')} {n:,}" for name, n in counts.items() if n]:
@@ -113,6 +119,10 @@ class _Collection:
         self._observations()
         if not self._context.stopping.is_set():
             self._blobs()
+
+    def caches(self) -> None:
+        since = time.time() - (self._now - self._cutoff).total_seconds()
+        self.found.cache_bytes = trim_caches(self._context.settings, since, dry_run=self._dry_run)
 
     def _rows(self, key: InstrumentedAttribute[Any], is_old: ColumnElement[bool]) -> int:
         with self._database.read() as session:

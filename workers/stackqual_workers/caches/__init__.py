@@ -1,0 +1,1 @@
+"""What builds keep for later builds: compiler caches, downloads and incremental trees."""
