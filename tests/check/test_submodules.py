@@ -49,3 +49,18 @@ def test_a_corpus_in_lfs_is_run_as_its_content(project):
     document = project.check()
     assert (document.exit, document.codes) == (3, ["incomplete"])
     assert "Git LFS content for corpus/d.bin" in document.message
+
+
+def test_the_probe_builds_with_submodules(project, tmp_path):
+    lib = library(tmp_path / "lib", {"defs": "old_name"})
+    build = "for n in $(cat uses); do grep -qw $n lib/defs || exit 1; done"
+    project.start(
+        f'[builds.default]\nrun = "{build}"\n[gates.unit]\nkind = "command"\nrun = "true"',
+        uses="old_name",
+    )
+    link(project, "lib", lib.head(), "../lib")
+    project.git("checkout", "-q", "-b", "bump")
+    link(project, "lib", lib.commit({"defs": "old_name new_name"}))
+    project.branch("topic", {"uses": "new_name"})
+    [reason] = project.check("--probe")["reasons"]
+    assert (reason["code"], reason["pulls"]) == ("missing_prerequisites", ["local/widgets@bump"])

@@ -8,6 +8,7 @@ from redis import Redis as RedisClient
 
 from tests.support.fleet import Fleet
 from tests.support.forked import run_forked
+from tests.support.modules import LFS, lfs_object, library, link
 from tests.support.processes import FAMILY, alive
 from tests.support.project import NAME, Document, Project, tool, wait_for
 from tests.support.servers import Redis
@@ -53,7 +54,10 @@ def broker():
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory, postgres, broker, s3):
     project = Project(tmp_path_factory.mktemp("fleet"))
-    project.start(POLICY, **{"job.sh": "true"})
+    project.start(POLICY, **{"job.sh": "true", ".gitattributes": LFS})
+    lib = library(project.path.with_name("lib"), {"value": "old"})
+    link(project, "lib", lib.head(), "../lib")
+    lib.commit({"value": "new"})
     # No lease runs out within a test, so whatever comes back was handed back.
     with Fleet(project, postgres, broker, s3, lease_seconds=600, worker_wait_seconds=1) as fleet:
         fleet.add_worker()
@@ -85,6 +89,16 @@ def begin(fleet, job=HELD):
 
 def release(fleet):
     (fleet.project.marks / "release").touch()
+
+
+def test_a_worker_gets_submodules_and_lfs_content(fleet):
+    project, number = fleet.project, next(NUMBERS)
+    project.git("checkout", "-q", "-B", "bump", "main")
+    link(project, "lib", project.git("-C", "../lib", "rev-parse", "HEAD"))
+    pointer = lfs_object(project.path / ".git", b" content")
+    project.pull(number, {"a.bin": pointer, "job.sh": "cat lib/value a.bin > $MARKS/seen"}, "bump")
+    fleet.announce(number)
+    assert (fleet.verdict(number)["verdict"], project.marked("seen")) == ("pass", ["new content"])
 
 
 def test_a_stack_is_qualified_and_either_web_process_tells(fleet):

@@ -1,5 +1,6 @@
 """Submodules and Git LFS content: what a checkout holds, and where that may come from."""
 
+import os
 import random
 import shutil
 from contextlib import ExitStack
@@ -11,6 +12,7 @@ from stackqual.git import expansion, trees
 from stackqual.git.checkouts import read_checked_out
 from stackqual.git.expansion import UnavailableError
 from stackqual.git.lfs_pointers import read_pointer
+from stackqual.git.program import git
 from stackqual.git.submodules import absolute_url
 from stackqual.github.addresses import repository_at
 from stackqual.services.context import Context
@@ -105,6 +107,7 @@ def test_the_tree_is_what_git_and_git_lfs_check_out(place, seed):
     trees.switch(place.mirror, place.expand().tree, ours, place.folder / "index")
     assert "third party/lib/d/deep/z.c" in files_in(real)
     assert files_in(ours) == files_in(real)
+    git(place.mirror.path, "fsck", "--strict")
 
 
 def test_the_clone_serves_first_and_is_not_written(place):
@@ -159,6 +162,13 @@ def test_a_url_that_only_a_pull_names_is_not_contacted(place, local):
         link(place.repo, "lib", lib.head("HEAD^"), secret.url)
         assert place.expand().unconfirmed == {"lib": secret.url}
         assert other.requests == []
+
+        place.repo.git("checkout", "-q", "main")
+        place.repo.git("config", "-f", ".gitmodules", "submodule.new.url", secret.url)
+        place.repo.commit({})
+        place.start_pull()
+        link(place.repo, "new", secret.head(), secret.url)
+        assert place.read("new/f") == b"secret"
     finally:
         other.server.stop()
 
@@ -261,6 +271,16 @@ def test_gitmodules_in_other_spellings(place):
         assert place.read("lib/f") == b"text"
     place.repo.commit({".gitmodules": f"{plain}<<<<<<< HEAD\n"})
     assert "line 4 of .gitmodules is not valid" in place.refusal()
+
+
+def test_names_that_are_not_utf_8(place):
+    odd = os.fsdecode(b"caf\xe9")
+    lib = library(place.folder / odd, {odd: "text"})
+    link(place.repo, odd, lib.head(), lib.path)
+    assert place.read("caf\\xe9/caf\\xe9") == b"text"
+    shutil.rmtree(lib.path)
+    link(place.repo, odd, "1" * 40)
+    assert "submodule caf\\xe9 cannot" in place.refusal().encode().decode()
 
 
 def test_submodules_cannot_multiply_without_end(place, monkeypatch):

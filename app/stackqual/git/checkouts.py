@@ -70,11 +70,13 @@ def read_checked_out(mirror: Mirror, tree: str, paths: Iterable[str]) -> Iterato
                 yield read_blob(mirror, listing[file].id)
 
 
-def converted_files(mirror: Mirror, listing: Listing, paths: Collection[bytes]) -> set[bytes]:
-    """Those of the paths whose bytes the listing's attributes may change at a checkout."""
+def converted_files(
+    mirror: Mirror, listing: Listing, paths: Collection[bytes]
+) -> dict[bytes, tuple[bytes, ...]]:
+    """Those of the paths whose bytes a checkout may change, with the attributes that say how."""
     names = ("text", "eol", "ident", "working-tree-encoding")
     return {
-        path
+        path: (text, eol, ident, encoding)
         for path, (text, eol, ident, encoding) in attributes_of(mirror, listing, paths, names)
         if (eol == b"crlf" and text != b"unset")
         or ident == b"set"

@@ -33,7 +33,7 @@ from stackqual.git.submodules import (
     absolute_url,
     committed_config,
     fetch_tree,
-    submodules_of,
+    read_gitmodules,
 )
 
 MOST_SUBMODULES, DEEPEST = 2000, 16
@@ -58,8 +58,8 @@ class Expanded:
     """Of each submodule, by its path from the root."""
     endpoints: dict[str, str] = field(default_factory=dict)
     """The LFS servers that ``.lfsconfig`` files name, by their repository's folder."""
-    pointers: set[str] = field(default_factory=set)
-    """The LFS files that were skipped."""
+    named: set[str] = field(default_factory=set)
+    """Every URL in a ``.gitmodules``, also of an entry that has no submodule yet."""
     unconfirmed: dict[str, str] = field(default_factory=dict)
     """The URLs that the target does not name, of submodules whose files came from elsewhere."""
 
@@ -117,7 +117,6 @@ class _Expansion:
         self.expander, self.mirror = expander, expander.mirror
         self.result, self.is_target = Expanded(tree), trusted is None
         self.trusted = trusted or self.result
-        self.trusted_urls = {expander.top.url, *self.trusted.urls.values()}
         self.skips = path_matcher(skip) if skip else lambda path: False
         self.reasons: list[Reason] = []
 
@@ -131,14 +130,14 @@ class _Expansion:
 
     def _repository(self, tree: str, repository: _Repository) -> str:
         try:
-            submodules = submodules_of(self.mirror, tree)
+            submodules, urls = read_gitmodules(self.mirror, tree)
+            self.result.named.update(absolute_url(url, repository.url) for url in urls)
             tree = self._with_lfs(tree, repository)
+            folders = dict(self._folders(submodules, repository))
+            for path, folder in self._shielded(tree, folders).items():
+                tree = trees.with_entry(self.mirror, tree, path, folder)
         except NotFoundError as error:
             self.reasons.append(wording.unreadable(repository.prefix, str(error), self.is_target))
-            return tree
-        folders = dict(self._folders(submodules, repository))
-        for path, folder in self._shielded(tree, folders).items():
-            tree = trees.with_entry(self.mirror, tree, path, folder)
         return tree
 
     def _folders(
@@ -151,7 +150,7 @@ class _Expansion:
                 self.reasons[:] = [wording.too_many(MOST_SUBMODULES, DEEPEST)]
                 return
             url = self.result.urls[path] = absolute_url(submodule.url, parent.url)
-            is_trusted = self.is_target or url in self.trusted_urls
+            is_trusted = self.is_target or url in self.trusted.named or url == self.expander.top.url
             own = self.expander.locate(url, is_trusted) if url else None
             targets = self.trusted.urls.get(path, url)
             usual = self.expander.locate(targets, True) if targets not in ("", url) else None
@@ -170,9 +169,10 @@ class _Expansion:
                     )
                 )
                 continue
-            if not is_trusted and (own is None or source is not own):
+            if not is_trusted and source is not own:
                 self.result.unconfirmed[path] = url
-            inner = _Repository(f"{path}/", url, local, source or usual or own, parent.depth + 1)
+            address = source if isinstance(source, Address) else usual or own
+            inner = _Repository(f"{path}/", url, local, address, parent.depth + 1)
             yield submodule.path, self._repository(tree, inner)
 
     def _shielded(self, tree: str, folders: dict[str, str]) -> dict[str, str]:
@@ -190,8 +190,10 @@ class _Expansion:
         for path, folder in folders.items():
             alone, prefix = listing_of(self.mirror, folder), os.fsencode(f"{path}/")
             within = {prefix + file: entry for file, entry in alone.items()}
-            converted = converted_files(self.mirror, attributes | within, within)
-            if converted != {prefix + f for f in converted_files(self.mirror, alone, alone)}:
+            right = {
+                prefix + f: how for f, how in converted_files(self.mirror, alone, alone).items()
+            }
+            if converted_files(self.mirror, attributes | within, within) != right:
                 own = alone.get(ATTRIBUTES)
                 text = trees.read_blob(self.mirror, own.id) if own and own.is_file else b""
                 text = _NO_INHERITED_CONVERSION + text.removeprefix(b"\xef\xbb\xbf")
@@ -209,12 +211,9 @@ class _Expansion:
                 self.result.endpoints[prefix] = named
         if not self.expander.mentions_lfs(tree):
             return tree
-        listing, pointers = listing_of(self.mirror, tree), {}
-        for file, pointer in lfs_pointers(self.mirror, listing, listing).items():
-            if self.skips(path := prefix + os.fsdecode(file)):
-                self.result.pointers.add(path)
-            else:
-                pointers[file] = pointer
+        listing = listing_of(self.mirror, tree)
+        found = lfs_pointers(self.mirror, listing, listing).items()
+        pointers = {file: one for file, one in found if not self.skips(prefix + os.fsdecode(file))}
         endpoint = self.trusted.endpoints.get(prefix)
         server = self.expander.locate(endpoint, True) if endpoint else repository.address
         wanted = frozenset(one for one in pointers.values() if not one.extended)

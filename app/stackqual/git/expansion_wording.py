@@ -18,9 +18,8 @@ def no_submodule(path: str, commit: str, why: str, refused: str | None, in_targe
     if refused:
         causes.append(f"its URL, {_text(refused)}, was not tried, as the target does not name it")
         step = (
-            "Read that URL. If you trust it, run `git submodule update --init --recursive` on the "
-            "branch and then `stackqual check`, or land a pull that only adds or moves the "
-            "submodule."
+            "If you trust that URL, first merge a pull that only puts it in .gitmodules. For "
+            "`stackqual check`, it is enough to run `git submodule update --init --recursive`."
         )
     return Reason(
         code=Code.INCOMPLETE,
@@ -49,8 +48,8 @@ def unreadable(folder: str, why: str, in_target: bool) -> Reason:
     return Reason(
         code=Code.INCOMPLETE,
         message=f"{_whose(in_target)} submodules and Git LFS files{where} cannot be checked out: "
-        f"{why}.",
-        next_step="Correct that file.",
+        f"{_text(why)}.",
+        next_step="Correct that, and run again.",
     )
 
 
@@ -65,10 +64,9 @@ def too_many(most: int, deepest: int) -> Reason:
 def unseen(paths: Sequence[str]) -> Reason:
     return Reason(
         code=Code.INCOMPLETE,
-        message=f"No gate sees the change to {listed(paths, 5)}: it is a submodule or a Git LFS "
-        "file that is not checked out.",
-        next_step="Give a submodule an entry in .gitmodules without `update = none`, and take the "
-        "path out of the policy's skip_checkout. Otherwise test the change by other means.",
+        message=f"No gate sees the change to submodule {listed(paths, 5)}, which git does not "
+        "check out.",
+        next_step=f"Give it an entry in .gitmodules without `update = none`. {_SKIPPING}",
         files=tuple(paths[:100]),
     )
 

@@ -185,7 +185,7 @@ class Address:
     @property
     def key(self) -> str:
         """What was read with more access must not count as readable with less."""
-        return f"{self.connection.anonymous} {self.connection.files} {self!s}"
+        return f"{self.connection.anonymous} {self.connection.files} {str(self)!a}"
 
     @property
     def folder(self) -> str | None:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,8 +30,8 @@ class Submodule:
     commit: str
 
 
-def submodules_of(mirror: Mirror, tree: str) -> list[Submodule]:
-    """Those that ``git submodule update --init`` would check out."""
+def read_gitmodules(mirror: Mirror, tree: str) -> tuple[list[Submodule], list[str]]:
+    """The submodules that ``git submodule update --init`` would check out, and every URL."""
     sections: dict[str, dict[str, str]] = defaultdict(dict)
     for key, value in committed_config(mirror, tree, ".gitmodules"):
         if named := re.fullmatch(r"submodule\.(.+)\.(\w+)", key):
@@ -40,10 +40,12 @@ def submodules_of(mirror: Mirror, tree: str) -> list[Submodule]:
     for name, section in sections.items():
         path = section.get("path", "")
         entry = root[path] if _is_inside(path) and path in root else None
-        is_recorded = entry is not None and entry.filemode == FileMode.COMMIT
-        if entry is not None and is_recorded and section.get("update") != "none":
+        if entry is None or entry.filemode != FileMode.COMMIT:
+            continue
+        if section.get("update") != "none":
             found[path] = Submodule(name, path, section.get("url", ""), str(entry.id))
-    return [found[path] for path in sorted(found)]
+    urls = [section["url"] for section in sections.values() if "url" in section]
+    return [found[path] for path in sorted(found)], urls
 
 
 def committed_config(mirror: Mirror, tree: str, name: str) -> list[tuple[str, str]]:
@@ -101,31 +103,26 @@ class LocalCopy:
 
 def fetch_tree(
     mirror: Mirror, commit: str, local: LocalCopy, addresses: Sequence[Address]
-) -> tuple[str, Address | None]:
-    """The tree of a submodule's commit, now in the mirror, and the address that it came from.
+) -> tuple[str, Path | Address]:
+    """The tree of a submodule's commit, now in the mirror, and where it came from.
 
     It is remembered by source, because a commit that one URL gave to one pull says nothing about
     whether another pull's URL has it.
     """
     sources: list[Path | Address] = [*local.git_dirs, *addresses]
     refs = [f"{_FETCHED}/{digest(_key(source), commit)}" for source in sources]
+    for source, ref in zip(sources, refs, strict=True):
+        if known := mirror.repository.references.get(ref):
+            return mirror.tree_of(str(known.target)), source
     problems: list[str] = []
-
-    def trees() -> Iterator[tuple[Path | Address, str, str | None]]:
-        for source, ref in zip(sources, refs, strict=True):
-            if known := mirror.repository.references.get(ref):
-                yield source, ref, mirror.tree_of(str(known.target))
-        for source, ref in zip(sources, refs, strict=True):
-            if isinstance(source, Path):
-                yield source, ref, copy_tree(mirror, source, commit)
-            else:
-                yield source, ref, _download(mirror, source, commit, problems)
-
-    for source, ref, tree in trees():
+    for source, ref in zip(sources, refs, strict=True):
+        if isinstance(source, Path):
+            tree = copy_tree(mirror, source, commit)
+        else:
+            tree = _download(mirror, source, commit, problems)
         if tree:
-            if ref not in mirror.repository.references:
-                mirror.remember(ref, write_commit(mirror, tree))
-            return tree, source if isinstance(source, Address) else None
+            mirror.remember(ref, write_commit(mirror, tree))
+            return tree, source
     raise NotFoundError("; ".join(problems))
 
 

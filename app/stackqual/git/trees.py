@@ -110,10 +110,17 @@ def with_entry(
     name, _, rest = path.partition("/")
     if rest:
         id = with_entry(mirror, tree and folder_id(mirror, tree, name), rest, id, mode)
-    repository = mirror.repository
-    builder = repository.TreeBuilder(tree) if tree else repository.TreeBuilder()
-    builder.insert(name, id, pygit2.enums.FileMode.TREE if rest else mode)
-    return str(builder.write())
+        mode = pygit2.enums.FileMode.TREE
+    # libgit2's TreeBuilder is given names as UTF-8, which not every name is.
+    old = mirror.repository[tree].peel(pygit2.Tree) if tree else ()
+    entries = {entry.raw_name or b"": (entry.filemode, entry.id) for entry in old}
+    entries[os.fsencode(name)] = mode, pygit2.Oid(hex=id)
+    rows = sorted(
+        (raw + b"/" * (kind == pygit2.enums.FileMode.TREE), b"%o %s\0%s" % (kind, raw, oid.raw))
+        for raw, (kind, oid) in entries.items()
+    )
+    content = b"".join(row for _, row in rows)
+    return str(mirror.repository.odb.write(pygit2.enums.ObjectType.TREE, content))
 
 
 def of_rows(mirror: Mirror, rows: list[bytes]) -> str:

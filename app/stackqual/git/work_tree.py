@@ -21,8 +21,8 @@ class WorkTree:
         return {path.removesuffix("/") for path in self._list("ls-files", *how)}
 
     def uncommitted(self) -> list[str]:
-        how = ("--porcelain", "--no-renames", "--untracked-files=normal", "--ignore-submodules")
-        return [entry[3:] for entry in self._list("status", *how)]
+        how = ("--porcelain", "--no-renames", "--untracked-files=normal")
+        return [entry[3:] for entry in self._list("status", *how, "--ignore-submodules=dirty")]
 
     def _list(self, *arguments: str) -> list[str]:
         # Otherwise `git status` writes the index.
