@@ -151,12 +151,7 @@ def _print_layer(console: Console, logs: _Logs, document: Qualification) -> None
     if document.candidate:
         commits += f", candidate {document.candidate.commit[:10]}"
     console.print(_indented(plain(commits, "dim")))
-    rows: list[_Row] = []
-    for build in document.builds:
-        if build.log and build.message:
-            label = plain(f"build {build.name}")
-            rows.append((label, badge(build.status or ""), plain(f"on the {build.side}")))
-            rows += logs.rows(build.log, build.message)
+    rows = list(_build_rows(logs, document))
     for gate in document.gates:
         rows += _gate_rows(logs, document, gate)
     for index, tried in enumerate(document.probe):
@@ -178,6 +173,18 @@ def _print_layer(console: Console, logs: _Logs, document: Qualification) -> None
     notes = [note for note in document.notes if note.code is not Code.WAIVED]
     _print_reasons(console, document.reasons, notes)
     console.print()
+
+
+def _build_rows(logs: _Logs, document: Qualification) -> Iterator[_Row]:
+    """Sides that fail with the very same log share a row."""
+    sides: dict[tuple[str, str, str, str], list[str]] = {}
+    for build in document.builds:
+        if build.log and build.message:
+            failure = (build.name, build.status or "", build.log, build.message)
+            sides.setdefault(failure, []).append(f"the {build.side}")
+    for (name, status, log, message), where in sides.items():
+        yield plain(f"build {name}"), badge(status), plain(f"on {listed(where)}")
+        yield from logs.rows(log, message)
 
 
 def _gate_rows(logs: _Logs, document: Qualification, gate: GateReport) -> Iterator[_Row]:

@@ -8,7 +8,7 @@ from itertools import chain, pairwise
 from pathlib import Path
 
 from stackqual.gates.files import regular_size
-from stackqual.gates.log_lines import Kind, Line, line_of, sorted_lines
+from stackqual.gates.log_lines import Kind, Line, framed_output, line_of, sorted_lines
 
 _Content = bytes | mmap.mmap
 
@@ -29,7 +29,7 @@ _SUCCESSES = (Kind.PASSED, Kind.CLEARED)
 
 # Two runs that fail in the same way must give the same words, so times and process ids go.
 _INCIDENTAL = re.compile(
-    r"^E {3}|^==\d+== ?|(?<=') \(\d+\)(?= panicked)|\t\d{4}-\d\d-\d\d .*|/tmp/cc\w{6}\.o:"
+    r"^E {3}|^==\d+== ?|(?<=') \(\d+\)(?= panicked)|\t\d{4}-\d\d-\d\d .*|\S*/tmp/cc\w{6}\.o:"
 )
 _TEST_DECORATION = re.compile(
     r"^\d+/\d+ +(?:Test +#\d+: )?|\.{4,}|\*{3,}| \(\d+ of \d+\)$| \([\d.]+ ?m?s\)$| +\[ *\d+%\]$"
@@ -119,10 +119,13 @@ def _of_test(lines: Sequence[Line], first: int) -> Cause:
     for index, line in enumerate(lines):
         if line.text.startswith(thread):
             return Cause(_text(lines, index), line.offset, of_test=True)
-    for output in (before, *after):
-        if (error := _strongest(lines, output)) is not None:
-            text = f"{name}: {_text(lines, error)}"
-            return Cause(text[:_LONGEST], lines[error].offset, of_test=True)
+    errors = (_strongest(lines, output) for output in (before, *after))
+    # Plain words count only where they are known to be this test's.
+    words = (_last_words(lines, framed_output(lines, at)) for at in (test, again))
+    for why in chain(errors, words):
+        if why is not None:
+            text = f"{name}: {_text(lines, why)}"
+            return Cause(text[:_LONGEST], lines[why].offset, of_test=True)
     return Cause(_name(lines[first])[:_LONGEST], lines[test].offset, of_test=True)
 
 

@@ -4,7 +4,7 @@ Everything that is particular to a tool's wording is here. ``causes`` chooses am
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache
@@ -196,6 +196,18 @@ _OF_PYTEST = ("FAILURES", "ERRORS")
 _OF_FAILURES = (*_OF_PYTEST, "failures")
 """Under any other banner, a heading is that of a test that passed, or of no test."""
 _HUNK = re.compile(r"@@ -\d+(?:,\d+)? \+\d+(?:,\d+)? @@")
+_FRAMES = (
+    (  # CTest
+        re.compile(r"\d+/\d+ +Test +#\d+: .*\n"),
+        re.compile(r"Start +\d+: |\d+/\d+ +Test +#|\d+% tests passed"),
+    ),
+    (  # Meson
+        re.compile(r"\d+/\d+ .*\n>>> .*\n\n?[\u2015-]+ (?:\u2700|8<) .*\n"),
+        re.compile(r"[\u2015-]{70,}$"),
+    ),
+    (re.compile(r"\w+: .*\n=+\n"), re.compile(r"\w+ .* \(exit status: \d+\)$")),  # Automake
+)
+"""The lines with which a runner opens a failed test's output, and the line that closes it."""
 
 
 @cache
@@ -249,6 +261,17 @@ def sorted_lines(raw_lines: Iterable[tuple[int, bytes]]) -> list[Line]:
             _reconsider(lines[-1], line)
         lines.append(line)
     return lines
+
+
+def framed_output(lines: Sequence[Line], test: int) -> range:
+    """What that failed test printed, if its runner marks where this starts and ends."""
+    heading = "".join(f"{line.text}\n" for line in lines[test : test + 4])
+    for opening, closing in _FRAMES:
+        if found := opening.match(heading):
+            start = test + found[0].count("\n")
+            ends = (index for index in range(start, len(lines)) if closing.match(lines[index].text))
+            return range(start, next(ends, start))
+    return range(0)
 
 
 def _may_be_quoted(line: Line) -> bool:
