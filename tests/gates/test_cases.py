@@ -88,7 +88,7 @@ def test_stop(): raise KeyboardInterrupt
         "t.test_a.TestK::test_p[a.b/c]": State.PASSED,
     }
     assert report.gaps == [
-        "pytest could not collect t.test_b",
+        "pytest could not collect t.test_b: ModuleNotFoundError: No module named 'no_such_module'",
         "the run stopped in the middle of a test",
     ]
     assert files(report, tmp_path) == set(sources)

@@ -5,6 +5,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser, parse
 from xml.parsers.expat import errors
 
+from stackqual.gates.causes import cause_in
 from stackqual.gates.checks.case_junit_case import FAULTS, case_of
 from stackqual.gates.checks.cases import MAX_TESTS, Report, ReportError, State
 
@@ -98,7 +99,9 @@ class _Reader(TreeBuilder):
         self._report.add(case)
         suite.failures += max(faults, case.state in (State.FAILED, State.TIMEOUT))
         if case.state is State.FAILED and case.message == "collection failure":
-            gaps.append(f"pytest could not collect {case.name}")
+            cause = cause_in(case.text.encode(errors="replace"))
+            why = f": {cause.text}" if cause else ""
+            gaps.append(f"pytest could not collect {case.name}{why}")
         elif element.get("classname") == "Test suite failed to run":
             gaps.append(f"jest could not run {element.get('name')}")
         elif case.message == "User interrupt":
