@@ -1,9 +1,9 @@
-"""``tests``: each test of a JUnit or lit report, against the same test on the baseline."""
+"""``tests``: each test that a suite reports, against the same test on the baseline."""
 
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from stackqual.domain.fields import Globs
 from stackqual.domain.gate import Stage
@@ -16,6 +16,7 @@ from stackqual.domain.trial import Result, Trial
 from stackqual.gates.bench import Bench
 from stackqual.gates.checks.case_changes import Finding
 from stackqual.gates.checks.case_files import tree_files
+from stackqual.gates.checks.case_tree import harness_logs
 from stackqual.gates.command import unsettled
 from stackqual.gates.kind import About, RunningGate
 from stackqual.gates.suites.runs import compared, observe, trouble_of
@@ -25,7 +26,7 @@ from stackqual.gates.suites.wording import coverage
 
 
 class TestsGate(RunningGate):
-    """Passes when no test got worse, by the suite's JUnit XML or lit JSON."""
+    """Passes when no test got worse, by the suite's report or by the results that it prints."""
 
     about: ClassVar[About] = About(
         "Tests", "No test that passes on the baseline fails.", covers="tests"
@@ -37,6 +38,8 @@ class TestsGate(RunningGate):
     stage: Stage = "focused"
     reports: Globs | None = None
     """In place of `{output}`: the report files that `run` writes into the tree."""
+    fallback: Literal["exit_status"] | None = Field(None, exclude_if=lambda value: value is None)
+    """With `exit_status`, a run that prints no results is judged by its exit status alone."""
     without_change: Globs | None = None
     """The test files. The pull's own tests are also tried on the baseline's code, for a note."""
 
@@ -44,11 +47,8 @@ class TestsGate(RunningGate):
     def _has_one_place_for_reports(self) -> Self:
         if self.uses("output") and self.reports:
             raise ValueError("has both {output} and reports; keep the one that run writes to")
-        if not self.uses("output") and not self.reports:
-            raise ValueError(
-                "needs a report: write it to {output}, as in pytest --junitxml={output}, "
-                "or name its files in reports"
-            )
+        if self.fallback and (self.uses("output") or self.reports):
+            raise ValueError("has both a report and fallback; a missing report must not pass")
         return self
 
     @property
@@ -63,15 +63,23 @@ class TestsGate(RunningGate):
         tree, output = Path(bench.trees["tree"]), bench.place("output", "report.xml")
         # Listed before the run, so that no copy which it makes is taken for a test's file.
         paths = tree_files(tree)
-        if not self.reports:
-            return observe(bench.run(self.run, output=output), self.fail_on, [output], paths, bench)
-        is_report = path_matcher(self.reports)
-        # Whatever was committed or built is stale. Its absence also makes Gradle run the tests.
-        for path in filter(is_report, paths):
-            (tree / path).unlink()
-        run = bench.run(self.run)
-        written = [tree / path for path in sorted(filter(is_report, tree_files(tree)))]
-        return observe(run, self.fail_on, written, paths, bench)
+        old_logs = harness_logs(tree, paths)
+        written: list[Path] | None
+        if self.uses("output"):
+            run, written = bench.run(self.run, output=output), [output]
+        elif self.reports:
+            is_report = path_matcher(self.reports)
+            # Whatever was committed or built is stale. Its absence also makes Gradle run the tests.
+            for path in filter(is_report, paths):
+                (tree / path).unlink()
+            run = bench.run(self.run)
+            written = [tree / path for path in sorted(filter(is_report, tree_files(tree)))]
+        else:
+            run, written = bench.run(self.run), None
+        by_exit = self.fallback is not None
+        return observe(
+            run, self.fail_on, written, paths, bench, old_logs=old_logs, by_exit_status=by_exit
+        )
 
     def assess(self, trial: Trial) -> Result:
         recipes = [trial.recipe(side) for side in (trial.candidate, trial.baseline) if side]

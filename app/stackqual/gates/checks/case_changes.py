@@ -7,7 +7,16 @@ from enum import Enum, auto
 from functools import cache
 
 from stackqual.domain.transitions import Transition
-from stackqual.gates.checks.cases import FAILURES, GRAVITY, Results, State, function_of, own_name
+from stackqual.gates.checks.cases import (
+    EXIT_STATUS,
+    FAILURES,
+    GRAVITY,
+    Results,
+    State,
+    function_of,
+    own_name,
+    programs_of,
+)
 
 _IDLE = {State.SKIPPED, State.UNSUPPORTED, State.EXPECTED_FAILURE}
 States = tuple[State, ...]
@@ -27,6 +36,8 @@ class Finding(Enum):
     CONFUSED = auto()
     MOVED_FAILING = auto()
     """It is new and fails, and a failing test of its name is gone."""
+    UNFINISHED = auto()
+    """It failed before, and it does not start or end, so a break in it would not show."""
     UNCLEAR = auto()
     UNCOMPARED = auto()
     """It does not pass, and the baseline has no result for it."""
@@ -51,6 +62,7 @@ TRANSITIONS = {
             Finding.LOST,
             Finding.CONFUSED,
             Finding.MOVED_FAILING,
+            Finding.UNFINISHED,
             Finding.UNCLEAR,
             Finding.UNCOMPARED,
             Finding.UNREPORTED,
@@ -71,7 +83,18 @@ class Attempt:
     """Whether a test that it does not list is known not to exist."""
 
     def state(self, name: str) -> State:
-        return self.results.states.get(name, State.ABSENT if self.whole else State.UNREPORTED)
+        results = self.results
+        if state := results.states.get(name):
+            return state
+        if name in results.programs:
+            return State.PASSED
+        known = self.whole and results.unfinished.isdisjoint(programs_of(name))
+        return State.ABSENT if known else State.UNREPORTED
+
+    @property
+    def opaque(self) -> set[str]:
+        """The tests that reported no cases."""
+        return self.results.states.keys() - self.results.programs
 
 
 @dataclass
@@ -86,6 +109,11 @@ class Comparison:
     def file(self, name: str) -> str | None:
         sides = (*self.baseline, *self.candidate)
         return next(filter(None, (side.results.files.get(name) for side in sides)), None)
+
+    def programs(self, name: str) -> list[str]:
+        """Those that hold this case."""
+        sides = (*self.baseline, *self.candidate)
+        return [p for p in programs_of(name) if any(p in side.results.programs for side in sides)]
 
     def of(self, *findings: Finding) -> list[str]:
         return [name for finding in findings for name in self.found.get(finding, ())]
@@ -102,6 +130,10 @@ def compare(
     found = comparison.found
     names = {name: None for side in (*candidate, *baseline) for name in side.results.states}
     confusable = {name for side in baseline for name in side.results.confusable}
+    unfinished = {name for side in candidate for name in side.results.unfinished}
+    failed_whole = {
+        name for side in baseline for name in side.opaque if side.state(name) in FAILURES
+    }
     emptied = set()
     for name in names:
         before = tuple([side.state(name) for side in baseline])
@@ -109,6 +141,12 @@ def compare(
         finding, state, new = _judged(before, after)
         if finding is Finding.STILL_FAILING and name in confusable:
             finding = Finding.CONFUSED
+        elif finding is Finding.STILL_FAILING and name in unfinished:
+            finding = Finding.UNFINISHED
+        elif finding is Finding.NEW_FAILING and failed_whole.intersection(
+            comparison.programs(name)
+        ):
+            finding = Finding.UNCOMPARED
         elif finding is Finding.LOST and state is State.ABSENT and comparison.file(name) in changed:
             finding = Finding.REMOVED
             emptied.add(name)
@@ -118,8 +156,12 @@ def compare(
     # Skipping a whole module, or renaming a test while skipping it, looks like a removal.
     idle = {comparison.file(name) for name in comparison.of(Finding.NEW_IDLE)}
     dormant = {function for side in candidate for function in side.results.dormant}
+    # So does a program that exits before it has printed anything.
+    silent = {name for side in candidate for name in side.opaque}
 
     def stays(name: str) -> bool:
+        if silent.intersection([EXIT_STATUS, *comparison.programs(name)]):
+            return True
         file = comparison.file(name) or ""
         is_its_file = own_name(name) == file.rpartition("/")[2] and file not in deleted
         return is_its_file or file in idle or function_of(name, file) in dormant

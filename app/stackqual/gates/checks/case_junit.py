@@ -32,7 +32,7 @@ def read_junit(path: Path, report: Report) -> None:
     except ParseError as error:
         problem = errors.messages[error.code]
         if not reader.elements:
-            cause = "it is not JUnit XML, nor lit's JSON in UTF-8"
+            cause = "it is not JUnit XML, nor lit's JSON in UTF-8, nor TAP with a plan"
         elif problem == errors.XML_ERROR_INVALID_TOKEN:
             cause = _BAD_CHARACTER
         else:

@@ -27,7 +27,9 @@ def case_of(element: Element, suite: str) -> Case:
         parts.insert(0, suite)
     state, message, text = _ending(element)
     hints = (file,) if (file := element.get("file")) else _hints(suite, group, name)
-    return Case("::".join(filter(None, parts)), state, message, text[:MAX_TEXT], suite, hints)
+    unstarted = state is State.FAILED and message in _NOT_STARTED
+    name = "::".join(filter(None, parts))
+    return Case(name, state, message, text[:MAX_TEXT], suite, hints, unstarted)
 
 
 def _ending(element: Element) -> tuple[State, str, str]:

@@ -9,9 +9,13 @@ from pathlib import Path
 
 from stackqual.gates.checks.case_junit import read_junit
 from stackqual.gates.checks.case_lit import read_lit
+from stackqual.gates.checks.case_meson import log_behind, read_log
+from stackqual.gates.checks.case_tap import read_tap
+from stackqual.gates.checks.case_tree import Tree, text_of
 from stackqual.gates.checks.cases import (
     FAILURES,
     GRAVITY,
+    MAX_BYTES,
     Case,
     Report,
     ReportError,
@@ -20,12 +24,12 @@ from stackqual.gates.checks.cases import (
 )
 from stackqual.gates.files import regular_size
 
-MAX_BYTES = 256 << 20
 _MAX_NAME, _MAX_MESSAGE, _MESSAGES, _TEXTS = 500, 300, 10_000, 200
+_MESON = re.compile(rb"<\?xml[^>]*>\s*<testsuites (?:(?:tests|errors|failures)=\"\d+\" ?){3}/?>")
 _TELLING = re.compile(r"^.*?(?:\berror:|\bassert|^E  )", re.IGNORECASE)
 
 
-def read_reports(paths: Sequence[Path]) -> Report:
+def read_reports(paths: Sequence[Path], tree: Tree | None = None) -> Report:
     sizes = [regular_size(path) or 0 for path in paths]
     if not any(sizes):
         raise ReportError("wrote no report")
@@ -36,12 +40,28 @@ def read_reports(paths: Sequence[Path]) -> Report:
         try:
             if not size:
                 raise ReportError("it is empty, or not a plain file")
-            with path.open("rb") as file:
-                start = file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()
-            (read_lit if start.startswith(b"{") else read_junit)(path, report)
+            _read(path, report, tree)
         except ReportError as error:
             raise ReportError(f"{path.name} cannot be read: {error}") from error
     return report
+
+
+def _read(path: Path, report: Report, tree: Tree | None) -> None:
+    with path.open("rb") as file:
+        start = file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()
+    if start.startswith(b"{"):
+        read_lit(path, report)
+    elif tree and _MESON.match(start) and (log := log_behind(path, tree)):
+        read_log(log, report, tree)
+    elif not start.startswith(b"<") and (tap := read_tap(text_of(path))):
+        if path.suffix == ".tap":
+            fails = tap.unfinished or any(case.state in FAILURES for case in tap.cases)
+            report.add_program(Case(path.stem, State.FAILED if fails else State.PASSED), tap)
+            return
+        report.extend(tap)
+        report.gaps += filter(None, [tap.unfinished])
+    else:
+        read_junit(path, report)
 
 
 def condense(
@@ -66,6 +86,8 @@ def condense(
                 results.files[name] = file
             if mixed and case.state in FAILURES:
                 results.confusable.add(name)
+            if case.unfinished:
+                results.unfinished.add(name)
             if case.message or case.text:
                 explained.append((name, case))
     explained.sort(key=lambda entry: GRAVITY[entry[1].state])
@@ -79,6 +101,10 @@ def condense(
 def _place(state: State) -> int:
     """Failures, then passes, then those that did not run."""
     return GRAVITY[State.UNCLEAR] if state is State.PASSED else GRAVITY[state]
+
+
+def program_names(report: Report, readable: Callable[[str], str]) -> set[str]:
+    return {_short(readable(name)) for name in report.programs}
 
 
 def _short(name: str) -> str:

@@ -3,11 +3,15 @@
 import json
 import zlib
 from base64 import b64decode, b64encode
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
+MAX_BYTES = 256 << 20
 MAX_TESTS = 500_000
 MAX_TEXT = 64 << 10
+EXIT_STATUS = "exit status"
+"""The one test of a command that prints no results."""
 
 
 class ReportError(Exception):
@@ -44,6 +48,12 @@ def own_name(name: str) -> str:
     return head.rpartition("::")[2].rpartition("/")[2].strip() + bracket + parameters
 
 
+def programs_of(name: str) -> Iterator[str]:
+    """The names that the programs around a case could have, innermost first."""
+    while name := name.rpartition("::")[0]:
+        yield name
+
+
 def function_of(name: str, file: str | None) -> str:
     return f"{file}::{own_name(name).partition('[')[0]}"
 
@@ -57,6 +67,21 @@ class Case:
     suite: str = ""
     hints: tuple[str, ...] = ()
     """How the path of its file may end, likeliest first."""
+    unfinished: bool = False
+    """It failed to start or to reach its end, so it may hold cases that have no result."""
+
+
+@dataclass
+class Inner:
+    """The cases that one program reported."""
+
+    cases: list[Case] = field(default_factory=list)
+    unfinished: str = ""
+    """The sign that it has more."""
+    programs: set[str] = field(default_factory=set)
+    """Its own cases that have cases."""
+    singled_out: bool = False
+    """It was told to run just this one case."""
 
 
 @dataclass
@@ -64,11 +89,54 @@ class Report:
     cases: list[Case] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
     """Signs that there are tests which it does not list."""
+    programs: set[str] = field(default_factory=set)
+    """The tests that have cases, each of which is named ``program::case``."""
+    failed_programs: int = 0
+    """How many tests failed as the harness counts them, if that may be its exit status."""
 
     def add(self, case: Case) -> None:
         if len(self.cases) >= MAX_TESTS:
             raise ReportError(f"it lists more than {MAX_TESTS:,} tests; split the gate")
         self.cases.append(case)
+
+    def extend(self, inner: Inner) -> None:
+        self.programs |= inner.programs
+        for case in inner.cases:
+            self.add(case)
+
+    def add_program(self, program: Case, inner: Inner | None, ending: str = "") -> None:
+        """It is a test beside its cases only if they do not explain how it ended.
+
+        ``ending`` is one that no failing case explains, such as a signal.
+        """
+        if inner is None or program.state not in (State.PASSED, State.FAILED, State.TIMEOUT):
+            self.add(program)
+            return
+        self.programs |= {program.name, *(f"{program.name}::{name}" for name in inner.programs)}
+        has_failures = any(case.state in FAILURES for case in inner.cases)
+        # The harness may want it to fail, as CTest does under WILL_FAIL.
+        meant = has_failures and program.state is State.PASSED
+        for case in inner.cases:
+            self.add(
+                replace(
+                    case,
+                    name=f"{program.name}::{case.name}",
+                    state=State.EXPECTED_FAILURE
+                    if meant and case.state in FAILURES
+                    else case.state,
+                    suite=program.name,
+                    hints=case.hints or program.hints,
+                    unfinished=case.unfinished and not meant,
+                )
+            )
+        if meant:
+            self.add(program)
+        elif inner.unfinished:
+            state = State.FAILED if program.state is State.PASSED else program.state
+            why = f"{inner.unfinished} ({ending})" if ending else inner.unfinished
+            self.add(replace(program, state=state, message=why, unfinished=True))
+        elif program.state is not State.PASSED and (ending or not has_failures):
+            self.add(replace(program, message=ending or program.message))
 
 
 @dataclass
@@ -82,11 +150,15 @@ class Results:
     """Failing tests whose name in the report is also that of a test that does not fail."""
     dormant: set[str] = field(default_factory=set)
     """Test functions that stand in the tree and are not in the report, as ``file::function``."""
+    programs: set[str] = field(default_factory=set)
+    """The tests that have cases. One that is not in ``states`` ended as its cases explain."""
+    unfinished: set[str] = field(default_factory=set)
+    """Failing tests that did not start, or did not reach their end."""
 
     def packed(self) -> str:
         """Observations are parsed at every step of a qualification, and this is opened once."""
         files = [self.files.get(name, "") for name in self.states]
-        sets = sorted(self.confusable), sorted(self.dormant)
+        sets = map(sorted, (self.confusable, self.dormant, self.programs, self.unfinished))
         columns = [*self.states], [*self.states.values()], files, self.messages, *sets
         return b64encode(zlib.compress(json.dumps(columns).encode())).decode()
 

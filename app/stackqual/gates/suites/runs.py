@@ -1,7 +1,7 @@
 """One run of a test suite: what is kept of it, and whether it went as a whole."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -29,13 +29,25 @@ _NOT_FOUND = re.compile(r"[ ']([\w./+-]+)'?: command not found$", re.MULTILINE)
 
 
 def observe(
-    run: Run, fail_on: str | None, reports: Sequence[Path], paths: Sequence[str], bench: Bench
+    run: Run,
+    fail_on: str | None,
+    reports: Sequence[Path] | None,
+    paths: Sequence[str],
+    bench: Bench,
+    *,
+    old_logs: Mapping[str, int] | None = None,
+    by_exit_status: bool = False,
 ) -> Observation:
-    """``ok`` only if the report is whole and no test failed even once."""
-    from stackqual.gates.checks.case_reports import condense, read_reports  # slow to import
+    """``ok`` only if the report is whole and no test failed even once.
+
+    Without ``reports``, the report is what the run printed.
+    """
+    # These are slow to import.
+    from stackqual.gates.checks.case_reports import condense, program_names
+    from stackqual.gates.suites.reading import report_of
 
     try:
-        report, readable = read_reports(reports), True
+        report, readable = report_of(run, reports, bench, old_logs or {}, by_exit_status), True
     except ReportError as error:
         report, readable = Report(gaps=[str(error)]), False
     if not readable and (line := run.find(_NO_RUNNER)):
@@ -44,6 +56,7 @@ def observe(
         raise MachineFaultError(lack)
     files = files_of(report.cases, paths, bench.mounts.inside(bench.trees["tree"]))
     results, texts = condense(report.cases, files, bench.readable)
+    results.programs = program_names(report, bench.readable)
     results.dormant = dormant(results, paths, Path(bench.trees["tree"]))
     failing = sum(state in FAILURES for state in results.states.values())
     if run.find(_WAS_STOPPED) or (failing and run.find(_GAVE_UP)):
@@ -56,11 +69,11 @@ def observe(
         and not (fail_on and run.find(fail_on) is not None)
     )
     # Runners exit with an error when they find no test, too.
-    explained = just_an_exit and readable and (failing or not results.states)
+    explained = just_an_exit and readable and (failing or not (results.states or reports is None))
     trouble = None
     if status is not Status.OK and not explained:
         trouble = ABNORMAL
-        if just_an_exit:
+        if just_an_exit and (readable or not by_exit_status):
             message += f", and {'no test failed' if readable else report.gaps[0]}"
     elif report.gaps or not results.states:
         trouble, status = PARTIAL, Status.FAILED
@@ -78,6 +91,7 @@ def observe(
             "trouble": trouble,
             "exit": run.ending.exit,
             "failing": failing,
+            "failed_programs": report.failed_programs,
         },
     )
 

@@ -40,6 +40,12 @@ _REASONS = {
         "failed under the name of a failing test that went away",
         "Repair or skip each in this pull, or in one before it.",
     ),
+    (Finding.UNFINISHED,): (
+        Code.BASELINE_BROKEN,
+        "failed on both sides without running to the end, which could hide a break",
+        "Have the build make each test's program, and repair or skip what stops it. "
+        "Do that in this pull, or in one before it.",
+    ),
     (Finding.UNCLEAR,): (
         Code.INCOMPLETE,
         "ended with an unknown result code",
@@ -74,9 +80,8 @@ class SuiteTally:
         self.baseline, self.candidate = baseline, candidate
 
     def result(self) -> Result:
-        is_waived = self.trial.is_waived
         against = self.comparison.of(*chain.from_iterable(_REASONS))
-        excused = {name for name in against if is_waived(label(name))}
+        excused = {name for name in against if self._is_waived(name)}
         reasons = [
             self._about(names, *wording)
             for findings, wording in _REASONS.items()
@@ -111,10 +116,13 @@ class SuiteTally:
             detail=dict(detail),
             excused=len(excused),
             others_pass=any(
-                latest.state(name) is State.PASSED and not is_waived(label(name))
-                for name in passing
+                latest.state(name) is State.PASSED and not self._is_waived(name) for name in passing
             ),
         )
+
+    def _is_waived(self, name: str) -> bool:
+        """A waiver of a program covers its cases."""
+        return any(self.trial.is_waived(label(n)) for n in (name, *self.comparison.programs(name)))
 
     def _whole_run(self) -> tuple[Reason, ItemReport] | None:
         """What is wrong with the candidate's run beyond its single tests."""
@@ -159,7 +167,8 @@ class SuiteTally:
             return None
         usual = {run.detail["exit"] for run in self.baseline if not trouble_of(run)}
         for run in self.candidate:
-            if run.detail["exit"] not in {0, run.detail["failing"], *usual}:
+            counts = run.detail["failing"], run.detail.get("failed_programs")
+            if run.detail["exit"] not in {0, *counts, *usual}:
                 return f"exit {run.detail['exit']}, unlike the baseline with the same failures"
         return None
 

@@ -1,0 +1,91 @@
+"""CTest's results as it prints them, and the cases inside its tests."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+from typing import NamedTuple
+
+from stackqual.gates.checks.case_programs import cases_inside
+from stackqual.gates.checks.case_tree import Tree
+from stackqual.gates.checks.cases import MAX_TEXT, Case, Report, State
+
+_RESULT = re.compile(
+    r"^ *\d+/(?P<total>\d{1,9}) Test +#(?P<number>\d+): (?P<name>.{1,2000}?) \.*"
+    r"(?:   Passed|(?P<ending>[\w ]{0,30}\*\*\*.{1,2000}?)) +[\d.]+ sec$",
+    re.MULTILINE,
+)
+_END = re.compile(r"^\d+% tests passed(?:, \d+ tests failed)? out of \d+$", re.MULTILINE)
+_LOGGED = re.compile(
+    r"^\d+/\d+ Test: (?P<name>.*)\nCommand: \"(?P<command>.*)\"\nDirectory: (?P<folder>.*)\n"
+    r".*\nOutput:\n-+\n",
+    re.MULTILINE,
+)
+
+
+class _Logged(NamedTuple):
+    command: list[str]
+    folder: str
+    output: str
+
+
+def read_ctest(text: str, report: Report, tree: Tree) -> str:
+    """Returns the text that is not CTest's."""
+    rest, start = [], 0
+    for end in [*(found.end() for found in _END.finditer(text)), None]:
+        part, start = text[start:end], end or 0
+        results = [*_RESULT.finditer(part)]
+        rest.append(part[: results[0].start()] if results else part)
+        if not results:
+            continue
+        latest = {found["number"]: found for found in results}
+        if end is None or len(latest) < int(results[0]["total"]):
+            report.gaps.append("CTest stopped before it had run every test")
+        for found in latest.values():
+            report.add(_case(found["name"], _ending(found)))
+    if len(rest) > 1:
+        open_programs(report, text, tree)
+    return "\n".join(rest)
+
+
+def _ending(found: re.Match[str]) -> str:
+    return " ".join((found["ending"] or "").replace("***", " ").split())
+
+
+def _case(name: str, ending: str) -> Case:
+    if ending in ("Skipped", "Not Run (Disabled)"):
+        return Case(name, State.SKIPPED)
+    state = State.FAILED if ending else State.PASSED
+    return Case(name, state, ending * (ending != "Failed"), unfinished=ending == "Not Run")
+
+
+def open_programs(report: Report, console: str, tree: Tree) -> None:
+    """Puts its cases in the place of each of CTest's tests that has some."""
+    if not (logged := _logged(tree)):
+        return
+    endings = {found["name"]: _ending(found) for found in _RESULT.finditer(console)}
+    cases, report.cases = report.cases, []
+    namesakes = Counter(case.name for case in cases)
+    for case in cases:
+        name = case.name.removeprefix(f"{case.suite}::")
+        ran = case.state in (State.PASSED, State.FAILED) and not case.unfinished
+        if not ran or case.hints or namesakes[case.name] > 1 or name not in logged:
+            report.add(case)
+            continue
+        command, folder, output = logged[name]
+        ending = endings.get(name, "")
+        whole = replace(case, text=output[-MAX_TEXT:]) if case.state is State.FAILED else case
+        inner = cases_inside(output, tree, command, folder)
+        report.add_program(whole, inner, "" if ending.startswith("Failed") else ending)
+
+
+def _logged(tree: Tree) -> dict[str, _Logged]:
+    """CTest's JUnit XML keeps only 1,024 bytes of the output of a test that passes."""
+    logged: dict[str, _Logged] = {}
+    logs = Counter[str]()
+    for path in tree.new_logs:
+        parts = _LOGGED.split(tree.text(path) if path.endswith(".log") else "")[1:]
+        for name, command, folder, rest in zip(*[iter(parts)] * 4, strict=True):
+            output = rest.rsplit("<end of output>\n", 1)[0]
+            logged[name] = _Logged(command.split('" "'), folder, output)
+        logs.update(set(parts[::4]))
+    return {name: entry for name, entry in logged.items() if logs[name] == 1}

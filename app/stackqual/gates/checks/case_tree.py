@@ -1,0 +1,80 @@
+"""The tree after a suite's run, where its harness left logs and its programs can be asked."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from stackqual.gates.checks.case_files import tree_files
+from stackqual.gates.checks.cases import MAX_BYTES, ReportError
+from stackqual.gates.files import regular_size
+
+_HARNESS_LOG = re.compile(r"(?:^|/)(?:meson-logs/|Testing/Temporary/LastTest)[^/]*$")
+_COLOUR = re.compile(r"\x1b(?:\[[0-9;]*[A-Za-z]|\(B)")
+_CPP_TEST = re.compile(r"test.*\.(?:c|cc|cpp|cxx|cu|hip|mm|h|hh|hpp|inc)$", re.IGNORECASE)
+_DEFINITION = re.compile(rb"TEST(?:_[A-Z_]{1,30})?\s*\(\s*(\w+)\s*,\s*(\w+)\s*\)")
+_MAX_SOURCE = 16 << 20
+
+
+def plain(text: str) -> str:
+    return _COLOUR.sub("", text).replace("\r\n", "\n")
+
+
+def text_of(path: Path) -> str:
+    """Empty unless it is a plain file."""
+    size = regular_size(path) or 0
+    if size > MAX_BYTES:
+        raise ReportError(f"{path.name} holds more than {MAX_BYTES >> 20} MiB; split the gate")
+    return plain(path.read_bytes().decode("utf-8-sig", "replace")) if size else ""
+
+
+def harness_logs(root: Path, paths: Iterable[str]) -> dict[str, int]:
+    """The logs of CTest and Meson, each with the time at which it was written."""
+    return {path: (root / path).lstat().st_mtime_ns for path in filter(_HARNESS_LOG.search, paths)}
+
+
+@dataclass
+class Tree:
+    root: Path
+    inside: str
+    """The root as the suite saw it."""
+    old_logs: Mapping[str, int] = field(default_factory=dict)
+    ask: Callable[[Sequence[str], str], str] = lambda argv, folder: ""
+    """What a command prints when it is run in a folder."""
+
+    @cached_property
+    def paths(self) -> set[str]:
+        return set(tree_files(self.root))
+
+    @cached_property
+    def new_logs(self) -> list[str]:
+        """A log that was committed, or left by the build, tells nothing of this run."""
+        logs = harness_logs(self.root, self.paths)
+        return sorted(path for path, time in logs.items() if self.old_logs.get(path) != time)
+
+    def text(self, path: str) -> str:
+        """The path comes from a suite's output, so only a listed file is opened."""
+        return text_of(self.root / path) if path in self.paths else ""
+
+    def relative(self, path: str) -> str | None:
+        inside = f"{path}/".startswith(f"{self.inside}/")
+        return path[len(self.inside) + 1 :] if inside else None
+
+    def is_compiled(self, program: str) -> bool:
+        path = self.relative(program)
+        if path not in self.paths or not regular_size(self.root / path):
+            return False
+        with (self.root / path).open("rb") as file:
+            return file.read(4) == b"\x7fELF"
+
+    @cached_property
+    def googletest_files(self) -> dict[str, set[str]]:
+        """The files that define each ``Suite.Name`` and each ``Suite``."""
+        found: dict[str, set[str]] = {}
+        for path in filter(_CPP_TEST.search, self.paths):
+            if 0 < (regular_size(self.root / path) or 0) <= _MAX_SOURCE:
+                for suite, name in _DEFINITION.findall((self.root / path).read_bytes()):
+                    for key in (suite, b"%b.%b" % (suite, name)):
+                        found.setdefault(key.decode(), set()).add(path)
+        return found
