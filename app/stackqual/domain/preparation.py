@@ -96,10 +96,12 @@ class Preparation:
             return made(tree, sources)
         seeds: list[Checkout] = []
         for step in steps_to(self.facts.inputs, name, tree, sources):
-            if (answer := self._finished.get((name, step))) is None:
-                seed = seeds[-1] if seeds and build.incremental else None
-                cache = step.scope if build.caches else None
-                answer = made(step.tree, step.sources, seed=seed, cache=cache)
+            answer = self._finished.get((name, step)) or made(
+                step.tree,
+                step.sources,
+                seed=seeds[-1] if seeds and build.incremental else None,
+                cache=step.scope if build.caches else None,
+            )
             # Without the cache of a layer below, a build only takes longer.
             fault = answer.fault
             if answer.pending or (fault and (build.incremental or fault.code is Code.NO_WORKER)):
