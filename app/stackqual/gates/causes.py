@@ -18,6 +18,7 @@ _MOST_TRIED, _MOST_FOUND = 2000, 4
 _CLUES = (
     *(b"rror:", b"rror[", b"rror\x1b", b"ERROR", b"CMake Error", b"FAIL", b"***", b"not ok"),
     *(b"\nE   ", b"panicked", b"Assertion", b"undefined reference"),
+    b": error: ",  # Warnings that quote "error:" can use up the tries of the first clue.
 )
 _NEAR, _MOST_JOINED = 10, 24
 
