@@ -85,7 +85,7 @@ def test_new_tests_are_tried_without_the_change(project):
 @pytest.mark.parametrize(
     ("policy", "words"),
     [
-        (GATE.replace("{output}", ""), "needs a report"),
+        (GATE + 'fallback = "exit_status"', "a missing report must not pass"),
         (GATE + 'reports = ["*.xml"]', "has both"),
         (GATE.replace("suite", "suite {changed}"), "where it has no value"),
     ],

@@ -24,7 +24,7 @@ _EVENT = re.compile(
     r"|(?P<word>X?PASS|X?FAIL|SKIP|ERROR): (?P<test>\S+)(?P<rest>.*)"
     r"|^(?P<replay>=+\n   .*: \S+\.log\n=+)$"
     r"|^Testsuite summary.*\n=+\n# TOTAL: +(?P<total>\d{1,9})\n(?P<counts>(?:# .*\n){6})=+$"
-    r"(?:\n(?:See .*\n(?:[^=\n].*\n){0,3}=+\n)?\S*make\S*: \*\*\* \[.*\.log\] Error 1$)?"
+    r"(?:\n(?:See .*\n(?:[^=\n].*\n){0,8}=+\n)?\S*make\S*: \*\*\* \[.*\.log\] Error 1$)?"
     r"|^=+\n(?:All |(?P<bad>\d{1,9}) of )?(?P<ran>\d{1,9}) tests? (?:passed|failed|behaved|did not)"
     r".*\n(?:\((?P<idle>\d{1,9}) tests? w\w+ not run\)\n)?(?:Please .*\n)?=+$",
     re.MULTILINE,

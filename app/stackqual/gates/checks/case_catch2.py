@@ -1,4 +1,4 @@
-"""What a Catch2 program, v2 or v3, prints. It names no case that passes, so it is asked for them."""
+"""What a Catch2 program, v2 or v3, prints. That names no passing case, so it is asked for a list."""
 
 import html
 import re
@@ -37,20 +37,21 @@ def read_catch2(
         for number, word in re.findall(r"\| +(\d{1,9}) ([a-z ]*[a-z])", found["parts"] or ""):
             counts[word] += int(number)
     told = _told(text)
-    inner = Inner([*told.values()])
     crashed = next((case.name for case in told.values() if _FATAL in case.text), None)
-    if crashed or not totals or _STARTS.search(text, totals[-1].end()):
-        inner.unfinished = f"it stopped in {crashed}" if crashed else "it stopped before its totals"
-        return inner
-    if counts["total"] == 1 and re.search(r"^Filters: ", text, re.MULTILINE):
-        inner.singled_out = True
-        return inner
+    # A filter that fits one case is how catch_discover_tests runs each.
+    filters = "".join(re.findall(r"^Filters: (.*)", text, re.MULTILINE)).replace("\\", "")
+    if filters and counts["total"] == 1 and (not crashed or crashed in filters):
+        return Inner([*told.values()], singled_out=True)
 
     can_ask = len(totals) == 1 and bool(command) and tree.is_compiled(command[0])
     if can_ask and counts["failed as expected"]:
         for name, _ in _listed([command[0], "[!mayfail],[!shouldfail]"], folder, tree):
-            if (key := _key(name)) in told:
+            if (key := _key(name)) in told and _FATAL not in told[key].text:
                 told[key] = Case(name, State.EXPECTED_FAILURE)
+    inner = Inner([*told.values()])
+    if crashed or not totals or _STARTS.search(text, totals[-1].end()):
+        inner.unfinished = f"it stopped in {crashed}" if crashed else "it stopped before its totals"
+        return inner
     listed = _listed(command, folder, tree) if can_ask else []
     inner.cases = [*_named(listed, told)]
     if len(listed) != counts["total"] or told.keys() - {_key(name) for name, _ in listed}:

@@ -91,6 +91,12 @@ class Attempt:
         known = self.whole and results.unfinished.isdisjoint(programs_of(name))
         return State.ABSENT if known else State.UNREPORTED
 
+    def overall(self, name: str) -> State:
+        """As ``state``, except that a program fails if one of its cases does."""
+        cases = self.results.states.items() if name in self.results.programs else ()
+        fails = any(state in FAILURES and case.startswith(f"{name}::") for case, state in cases)
+        return State.FAILED if fails else self.state(name)
+
     @property
     def opaque(self) -> set[str]:
         """The tests that reported no cases."""

@@ -48,7 +48,7 @@ def read_ctest(text: str, report: Report, tree: Tree) -> str:
 
 
 def _ending(found: re.Match[str]) -> str:
-    return " ".join((found["ending"] or "").replace("***", " ").split())
+    return " ".join((found["ending"] or "").replace("***", " ").replace("Exception:", "").split())
 
 
 def _case(name: str, ending: str) -> Case:
@@ -75,7 +75,7 @@ def open_programs(report: Report, console: str, tree: Tree) -> None:
         ending = endings.get(name, "")
         whole = replace(case, text=output[-MAX_TEXT:]) if case.state is State.FAILED else case
         inner = cases_inside(output, tree, command, folder)
-        report.add_program(whole, inner, "" if ending.startswith("Failed") else ending)
+        report.add_program(whole, inner, "" if ending == "Failed" else ending)
 
 
 def _logged(tree: Tree) -> dict[str, _Logged]:

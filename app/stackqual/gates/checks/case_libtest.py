@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 from pathlib import PurePosixPath
 
+from stackqual.domain.wording import listed
 from stackqual.gates.checks.case_tree import Tree
 from stackqual.gates.checks.cases import MAX_TEXT, Case, Inner, Report, State
 
@@ -32,6 +33,8 @@ _PANIC = re.compile(r"panicked at (.*(?:\n(?!note: |stack backtrace:).+){0,3})")
 _FATAL = re.compile(r"thread '([^'\n]+)'(?: \(\d+\))? has overflowed its stack")
 _FAILED = re.compile(r"error: (?:doc)?test failed, to rerun pass.*")
 _ENDING = re.compile(r"^  process didn't exit successfully: .*\((.+)\)$", re.MULTILINE)
+_LISTED = re.compile(r"^(.+): test$", re.MULTILINE)
+_STOPPED = "it stopped after"
 _WENT_ON = re.compile(r"^error: \d+ targets? failed:$", re.MULTILINE)
 
 
@@ -53,8 +56,13 @@ def read_cargo(text: str, report: Report, tree: Tree) -> str:
         failed = _FAILED.search(output)
         program = Case(name, State.PASSED, hints=(f"{tree.inside}/{root}",) if root else ())
         if failed:
+            output = output[: failed.start()]
             program = replace(program, state=State.FAILED, text=output[-MAX_TEXT:], message=ending)
-        inner = _inner(output[: failed.start() if failed else None], bool(heading["crate"]))
+        inner = _inner(output, bool(heading["crate"]))
+        if failed and heading["crate"] and not inner:
+            inner = Inner(unfinished="rustdoc ran no test")
+        elif inner and inner.unfinished.startswith(_STOPPED) and root:
+            inner.unfinished += _left(inner, lists[heading["program"]].removesuffix(".d"), tree)
         if inner:
             source = program.hints[0] if root else heading["source"]
             inner.cases = [_placed(case, source, bool(heading["crate"])) for case in inner.cases]
@@ -66,6 +74,14 @@ def read_cargo(text: str, report: Report, tree: Tree) -> str:
         report.gaps.append("Cargo stopped at the first program that failed; add --no-fail-fast")
     ended = max((found.end() for found in _TOTALS.finditer(last)), default=len(last))
     return text[: headings[0].start()] + last[ended:]
+
+
+def _left(inner: Inner, program: str, tree: Tree) -> str:
+    """The tests with no result. The one that stopped the program is among the first of them."""
+    names = _LISTED.findall(tree.ask([f"{tree.inside}/{program}", "--list"], tree.inside))
+    ended = {case.name for case in inner.cases}
+    left = [name for name in names if name not in ended]
+    return f", with no result for {listed(left)}" if left else ""
 
 
 def _root(dependencies: str | None, tree: Tree) -> str | None:
@@ -121,8 +137,8 @@ def _finished(body: str, planned: int) -> list[Case]:
     captured = dict(zip(parts[1::2], parts[2::2], strict=True))
     cases = []
     for name, word in _lines(body, planned).items():
-        if (listed := _DOC_MODE.sub("", name)) in failed:
-            cases.append(_failure(name, captured.get(listed, "")))
+        if (bare := _DOC_MODE.sub("", name)) in failed:
+            cases.append(_failure(name, captured.get(bare, "")))
         elif word.startswith("ignored"):
             cases.append(Case(name, State.SKIPPED, word.partition(", ")[2]))
         else:
@@ -138,7 +154,7 @@ def _cut_short(body: str, planned: int) -> tuple[list[Case], str]:
     running = [*_FATAL.findall(body), *(name for name in [*lines][-1:] if not lines[name])]
     if running and running[0] != "main":
         return [*cases, _failure(running[0], body[-MAX_TEXT:])], f"it stopped in {running[0]}"
-    return cases, f"it stopped after {len(lines):,} of its {planned:,} tests"
+    return cases, f"{_STOPPED} {len(lines):,} of its {planned:,} tests"
 
 
 def _failure(name: str, output: str) -> Case:

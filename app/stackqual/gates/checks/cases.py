@@ -1,6 +1,7 @@
 """Test cases: as a report lists them, and as an observation keeps them."""
 
 import json
+import re
 import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
@@ -12,6 +13,11 @@ MAX_TESTS = 500_000
 MAX_TEXT = 64 << 10
 EXIT_STATUS = "exit status"
 """The one test of a command that prints no results."""
+# The last words of a shell, the loader or `cmake -E env` when a test's program is not there.
+_NOT_STARTED = re.compile(
+    r"(?:: (?:command )?not found|(?:^|: line \d+: \S+: |^\S*env: \S+: )[Nn]o such file or directory"
+    r"|: error while loading shared libraries: .*)$"
+)
 
 
 class ReportError(Exception):
@@ -110,12 +116,14 @@ class Report:
         ``ending`` is one that no failing case explains, such as a signal.
         """
         if inner is None or program.state not in (State.PASSED, State.FAILED, State.TIMEOUT):
-            self.add(program)
+            last = program.text[-1000:].strip().rpartition("\n")[2]
+            unstarted = program.state is State.FAILED and _NOT_STARTED.search(last)
+            self.add(replace(program, unfinished=True, message=last) if unstarted else program)
             return
         self.programs |= {program.name, *(f"{program.name}::{name}" for name in inner.programs)}
         has_failures = any(case.state in FAILURES for case in inner.cases)
         # The harness may want it to fail, as CTest does under WILL_FAIL.
-        meant = has_failures and program.state is State.PASSED
+        meant = has_failures and program.state is State.PASSED and not inner.unfinished
         for case in inner.cases:
             self.add(
                 replace(

@@ -164,6 +164,7 @@ def _item_runs(trial: Trial, gate: ItemGate, sought: _Sought) -> Iterator[tuple[
 def _test_runs(trial: Trial, sought: _Sought) -> Iterator[tuple[str, Shown]]:
     attempts = list(map(attempt_of, _attempts(trial, trial.recipe(trial.candidate), WHOLE.key)))
     known = {name for attempt in attempts for name in attempt.results.states}
+    known.update(*(attempt.results.programs for attempt in attempts))
     if trial.name not in sought.tests:
         ends = tuple(f"{separator}{sought.name}" for separator in ("::", "/", ".", " "))
         fitting = [name for name in known if label(name) == sought.name]
@@ -174,7 +175,7 @@ def _test_runs(trial: Trial, sought: _Sought) -> Iterator[tuple[str, Shown]]:
         sought.files.update(filter(None, (one.results.files.get(fitting[0]) for one in attempts)))
     if (name := sought.tests[trial.name]) not in known:
         return
-    states = {attempt.state(name) for attempt in attempts}
+    states = {attempt.overall(name) for attempt in attempts}
     if states == {State.PASSED}:
         yield "", Shown.OK
     elif states <= _FAILING:
