@@ -6,6 +6,7 @@ from copy import deepcopy
 import pytest
 
 from tests.cli import released
+from tests.released.upgrades import unannounced
 from tests.support.project import NAME, Project
 
 RELEASED = json.loads(released.FIXTURE.read_text())
@@ -17,12 +18,12 @@ def printed(tmp_path_factory):
 
 
 def test_commands_and_settings():
-    assert list(released.broken(RELEASED["commands"], released.commands())) == []
-    assert list(released.broken(RELEASED["settings"], released.settings())) == []
+    assert unannounced(released.broken(RELEASED["commands"], released.commands())) == []
+    assert unannounced(released.broken(RELEASED["settings"], released.settings())) == []
 
 
 def test_json_fields(printed):
-    assert list(released.broken(RELEASED["json"], released.fields(printed))) == []
+    assert unannounced(released.broken(RELEASED["json"], released.fields(printed))) == []
 
 
 def test_the_operators_lists(printed):

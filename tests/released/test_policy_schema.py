@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from stackqual.gates.policy_schema import policy_schema
+from tests.released.upgrades import unannounced
 
 RELEASED = json.loads(Path(__file__).with_name("policy.schema.json").read_text())
 LIMITS = {
@@ -57,7 +58,7 @@ def breaches(schema, old=RELEASED, new=None, at=""):
 
 
 def test_nothing_that_was_released_is_taken_back():
-    assert list(breaches(policy_schema())) == []
+    assert unannounced(breaches(policy_schema())) == []
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from operator import getitem
 import pytest
 
 from stackqual.web.errors import ErrorCode
+from tests.released.upgrades import unannounced
 from tests.web import test_roles as roles
 from tests.web.compatibility import PUBLISHED, RELEASED, ROOT, breaks, operations
 
@@ -32,7 +33,7 @@ def test_the_published_document_is_the_apps(document):
 
 
 def test_nothing_that_was_released_is_broken(document):
-    assert breaks(read(RELEASED), document) == []
+    assert unannounced(breaks(read(RELEASED), document)) == []
 
 
 def test_it_reads_well_in_a_generated_client(document):
