@@ -93,3 +93,11 @@ def test_new_tests_are_tried_without_the_change(project):
 def test_mistakes_in_the_policy(policy, words):
     with pytest.raises(PolicyError, match=words):
         parse_policy(policy, "stackqual.toml")
+
+
+def test_results_that_are_only_printed(project):
+    policy = '[gates.unit]\nkind = "tests"\nrun = "sh tap"\nfallback = "exit_status"\n'
+    tap = "printf '1..2\\nnot ok 1 - old\\nok 2 - adds\\n'; exit 1"
+    project.commit({"stackqual.toml": policy, "tap": tap})
+    document = check(project, {"tap": tap.replace("ok 2", "not ok 2")})
+    assert (document.codes, "adds: not ok 2" in document.message) == (["gate_failed"], True)

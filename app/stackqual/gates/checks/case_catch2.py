@@ -1,4 +1,4 @@
-"""What a Catch2 program, v2 or v3, prints. That names no passing case, so it is asked for a list."""
+"""What a Catch2 program, v2 or v3, prints. It has to be asked for the cases that pass."""
 
 import html
 import re

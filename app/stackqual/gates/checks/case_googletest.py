@@ -60,5 +60,5 @@ def _hints(name: str, tree: Tree) -> tuple[str, ...]:
     for ending in (f".{own.partition('/')[0]}", ""):
         for suite in reversed(suites.split("/")):
             if files := tree.googletest_files.get(suite + ending):
-                return (f"{tree.inside}/{min(files)}",) if len(files) == 1 else ()
+                return tree.hint_at(files)
     return ()

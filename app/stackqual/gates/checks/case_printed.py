@@ -8,7 +8,7 @@ from stackqual.gates.checks.case_ctest import read_ctest
 from stackqual.gates.checks.case_googletest import read_googletest
 from stackqual.gates.checks.case_libtest import read_cargo
 from stackqual.gates.checks.case_meson import read_meson
-from stackqual.gates.checks.case_tap import read_tap
+from stackqual.gates.checks.case_tap import read_tap, with_files
 from stackqual.gates.checks.case_tree import Tree
 from stackqual.gates.checks.cases import Report
 
@@ -25,9 +25,8 @@ def read_printed(text: str, tree: Tree) -> Report:
     rest = read_automake(rest, report, tree)
     has_automake = len(report.cases) > others
     rest = read_cargo(rest, report, tree)
-    for inner in filter(
-        None, [read_googletest(rest, tree), read_catch2(rest, tree), read_tap(rest)]
-    ):
+    tap = with_files(read_tap(rest), tree)
+    for inner in filter(None, [read_googletest(rest, tree), read_catch2(rest, tree), tap]):
         report.extend(inner)
         if inner.unfinished:
             report.gaps.append(f"a test program did not finish: {inner.unfinished}")

@@ -10,7 +10,7 @@ from pathlib import Path
 from stackqual.gates.checks.case_junit import read_junit
 from stackqual.gates.checks.case_lit import read_lit
 from stackqual.gates.checks.case_meson import log_behind, read_log
-from stackqual.gates.checks.case_tap import read_tap
+from stackqual.gates.checks.case_tap import read_tap, with_files
 from stackqual.gates.checks.case_tree import Tree, text_of
 from stackqual.gates.checks.cases import (
     FAILURES,
@@ -53,7 +53,7 @@ def _read(path: Path, report: Report, tree: Tree | None) -> None:
         read_lit(path, report)
     elif tree and _MESON.match(start) and (log := log_behind(path, tree)):
         read_log(log, report, tree)
-    elif not start.startswith(b"<") and (tap := read_tap(text_of(path))):
+    elif not start.startswith(b"<") and (tap := with_files(read_tap(text_of(path)), tree)):
         if path.suffix == ".tap":
             fails = tap.unfinished or any(case.state in FAILURES for case in tap.cases)
             report.add_program(Case(path.stem, State.FAILED if fails else State.PASSED), tap)

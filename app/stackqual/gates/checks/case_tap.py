@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field, replace
 
+from stackqual.gates.checks.case_tree import Tree
 from stackqual.gates.checks.cases import MAX_TEXT, Case, Inner, Report, State
 
 UNNAMED = "(no description)"
@@ -123,6 +124,16 @@ class _Reader:
         if top.points or top.planned or top.bailed:
             self.done.append((self._program, top.closed()))
         self._levels = [_Stream()]
+
+
+def with_files(tap: Inner | None, tree: Tree | None) -> Inner | None:
+    """TAP names no file, but a test's description usually stands in its source."""
+    if tap and tree:
+        for number, case in enumerate(tap.cases):
+            if not case.hints:
+                files = tree.quoting_files.get(case.name.rpartition("::")[2], set())
+                tap.cases[number] = replace(case, hints=tree.hint_at(files))
+    return tap
 
 
 def read_tap(text: str, *, declared: bool = False) -> Inner | None:

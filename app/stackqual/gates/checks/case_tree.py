@@ -1,7 +1,7 @@
 """The tree after a suite's run, where its harness left logs and its programs can be asked."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,10 @@ _HARNESS_LOG = re.compile(r"(?:^|/)(?:meson-logs/|Testing/Temporary/LastTest)[^/
 _COLOUR = re.compile(r"\x1b(?:\[[0-9;]*[A-Za-z]|\(B)")
 _CPP_TEST = re.compile(r"test.*\.(?:c|cc|cpp|cxx|cu|hip|mm|h|hh|hpp|inc)$", re.IGNORECASE)
 _DEFINITION = re.compile(rb"TEST(?:_[A-Z_]{1,30})?\s*\(\s*(\w+)\s*,\s*(\w+)\s*\)")
+_SCRIPT_TEST = re.compile(
+    r"(?:test|spec|(?:^|/)t/).*\.(?:c|cc|cpp|t|sh|bats|[cm]?js|ts|py|pl|lua)$"
+)
+_QUOTED = re.compile(rb"\"([^\"\n]{1,500})\"|'([^'\n]{1,500})'")
 _MAX_SOURCE = 16 << 20
 
 
@@ -72,9 +76,29 @@ class Tree:
     def googletest_files(self) -> dict[str, set[str]]:
         """The files that define each ``Suite.Name`` and each ``Suite``."""
         found: dict[str, set[str]] = {}
-        for path in filter(_CPP_TEST.search, self.paths):
-            if 0 < (regular_size(self.root / path) or 0) <= _MAX_SOURCE:
-                for suite, name in _DEFINITION.findall((self.root / path).read_bytes()):
-                    for key in (suite, b"%b.%b" % (suite, name)):
-                        found.setdefault(key.decode(), set()).add(path)
+        for path, source in self._sources(_CPP_TEST):
+            for suite, name in _DEFINITION.findall(source):
+                for key in (suite, b"%b.%b" % (suite, name)):
+                    found.setdefault(key.decode(), set()).add(path)
         return found
+
+    @cached_property
+    def quoting_files(self) -> dict[str, set[str]]:
+        """The test sources that hold each string literal."""
+        found: dict[str, set[str]] = {}
+        for path, source in self._sources(_SCRIPT_TEST):
+            for double, single in _QUOTED.findall(source):
+                found.setdefault((double or single).decode(errors="replace"), set()).add(path)
+        return found
+
+    def hint_at(self, files: set[str]) -> tuple[str, ...]:
+        """A wrong file would excuse a test that vanished, so there is none if two fit."""
+        return (f"{self.inside}/{min(files)}",) if len(files) == 1 else ()
+
+    def _sources(self, pattern: re.Pattern[str]) -> Iterator[tuple[str, bytes]]:
+        for path in filter(pattern.search, self.paths):
+            if (
+                "node_modules/" not in path
+                and 0 < (regular_size(self.root / path) or 0) <= _MAX_SOURCE
+            ):
+                yield path, (self.root / path).read_bytes()

@@ -15,7 +15,8 @@ EXIT_STATUS = "exit status"
 """The one test of a command that prints no results."""
 # The last words of a shell, the loader or `cmake -E env` when a test's program is not there.
 _NOT_STARTED = re.compile(
-    r"(?:: (?:command )?not found|(?:^|: line \d+: \S+: |^\S*env: \S+: )[Nn]o such file or directory"
+    r"(?:: (?:command )?not found"
+    r"|(?:^|: line \d+: \S+: |^\S*env: \S+: )[Nn]o such file or directory"
     r"|: error while loading shared libraries: .*)$"
 )
 
