@@ -113,10 +113,11 @@ _PATTERNS: tuple[tuple[Kind, tuple[str, ...]], ...] = (
             r"Aborted(?: \(core dumped\))?$|==\d+==ABORTING|Errors while running CTest|Exit Code: ",
             r"test result: FAILED|failures:$|FAILED \((?:failures|errors)=|[=!]{3,} .* [=!]{3,}$",
             r"\d+% tests passed|The following tests FAILED|Failed Tests \(|\d+ FAILED TESTS?$",
-            r"(?:# )?(?i:x?fail(?:ed|ures?)?|errors?|expected fail): +\d+(?: \(.*\))?$|FAIL(?:ED)?$",
-            r"\[ +FAILED +\] \d+ tests?, listed|ImportError while |\S+:\d+: \w+(?:Error|Exception)$",
+            r"(?:# )?(?i:x?fail(?:ed|ures?)?|errors?|expected fail): +\d+(?: \(.*\))?$",
+            r"FAIL(?:ED)?$|ERROR: usage: |ImportError while ",
+            r"\[ +FAILED +\] \d+ tests?, listed|\S+:\d+: \w+(?:Error|Exception)$",
             r"(?i:\d+(?: of \d+| out of \d+|/\d+)? (?:tests?|checks?|cases?) failed)\W*$",
-            r"ERROR: usage: |(?:\S+: ){0,2}(?i:(?:build|compilation|translation|tests?) failed)\W*$",
+            r"(?:\S+: ){0,2}(?i:(?:build|compilation|translation|tests?) failed)\W*$",
             r"(?=.*\b\d+ (?i:passed|tests?|ok))(?=.*\b\d+ (?i:fail))[\w ,.;:()]+$",
         ),
     ),
@@ -128,7 +129,8 @@ _PATTERNS: tuple[tuple[Kind, tuple[str, ...]], ...] = (
         Kind.PASSED,
         (
             r"(?:PASS(?:ED)?|XFAIL|SKIP(?:PED)?|UNSUPPORTED|--- PASS|ok)(?::| |$)|not ok .*# *TODO",
-            r"\S+::\S.* (?:PASSED|XFAIL|SKIPPED)\b|\d+/\d+ .* (?:Passed|OK|EXPECTEDFAIL) +[\d.]+ ?s",
+            r"\S+::\S.* (?:PASSED|XFAIL|SKIPPED)\b",
+            r"\d+/\d+ .* (?:Passed|OK|EXPECTEDFAIL) +[\d.]+ ?s",
             r"(?!.*(?:error:|FAIL|\bnot ok))(?:.*(?:\.\.\.|:|\]) *\[?|(?i:test)\S* (?:\S+ )?)"
             r"(?i:ok|pass(?:ed)?|ignored|skipped)\]?$",
         ),
@@ -183,9 +185,9 @@ _MARGIN = re.compile(
     r"|= note: (?=.*(?:error: |undefined reference|ld: cannot))"
 )
 _ALARM = re.compile(
-    r"(?<![-/\w.])(?<!\b0 )(?<!\bno )(?:errors?|fail(?:s|ed|ures?)?|fatal|assert(?:ion)?|panic(?:ked)?"
+    r"(?<![-/\w.])(?<!\b0 )(?<!\bno )(?:errors?|fail(?:s|ed|ures?)?|fatal|assert(?:ion)?"
     r"|undefined|cannot|can't|could not|unable to|not found|no such|mismatch|expected|differs?"
-    r"|segmentation fault|killed|timed out)(?![-/\w]|\.\w)",
+    r"|panic(?:ked)?|segmentation fault|killed|timed out)(?![-/\w]|\.\w)",
     re.IGNORECASE,
 )
 _ANNOUNCEMENT = re.compile(r"(?:testing|checking|running) (?!.*(?:fail|: ))", re.IGNORECASE)
@@ -238,7 +240,7 @@ def line_of(offset: int, raw: bytes) -> Line:
 
 
 def sorted_lines(raw_lines: Iterable[tuple[int, bytes]]) -> list[Line]:
-    """The lines with their kinds. What a warning, a frame or a diff quotes may look like anything."""
+    """Needs the neighbours, since what a warning, frame or diff quotes may look like anything."""
     lines: list[Line] = []
     quoting: int | None = None
     in_diff, banner = False, ""
