@@ -116,8 +116,8 @@ class Project:
         env = {k: v for k, v in os.environ.items() if not k.startswith("STACKQUAL_")}
         env |= {"STACKQUAL_HOME": str(self.home), "STACKQUAL_SANDBOX": "required"}
         command = [sys.executable, "-m", "stackqual", *arguments]
-        done = subprocess.run(command, cwd=self.repo, env=env, stdout=subprocess.PIPE, text=True)
-        return done.stdout
+        done = subprocess.run(command, cwd=self.repo, env=env, capture_output=True, text=True)
+        return done.stdout or sys.exit(done.stderr)
 
 
 def main() -> None:
@@ -135,8 +135,8 @@ def main() -> None:
         built = {git(project.repo, "rev-parse", b): project.check(b) for b in project.branches}
         first_revision = git(project.repo, "rev-parse", top)
         project.revise()
-        revision, built[top] = cpu_of(lambda: project.check(top))
-        built[git(project.repo, "rev-parse", top)] = built.pop(top)
+        revision, digests = cpu_of(lambda: project.check(top))
+        built[git(project.repo, "rev-parse", top)] = digests
         cold, plain = cpu_of(lambda: project.plain_build(first_revision))
         same = sum(project.plain_build(commit) == digests for commit, digests in built.items())
 

@@ -7,7 +7,6 @@ import pytest
 
 from tests.support.programs import program
 
-
 SEEN = """
 [builds.default]
 run = "sh build.sh {cache}/notes"

@@ -40,7 +40,9 @@ def starters(project: Project, folder: str) -> Iterator[Starter]:
     tests = min(enabling, key=lambda path: len(path.parts), default=PurePosixPath())
     paths = _paths(project, folder, text)
     # Many projects default to Release, in which a test's assert() checks nothing.
-    options = shlex.join(["-DCMAKE_BUILD_TYPE=Debug", *_switches(text), *paths])
+    # Make starts CMake to print each progress line, which takes longer than a hit in ccache.
+    usual = ["-DCMAKE_BUILD_TYPE=Debug", "-DCMAKE_RULE_MESSAGES=OFF"]
+    options = shlex.join([*usual, *_switches(text), *paths])
     steps = _steps("", out, options)
     if _stands_alone(tests, scripts):
         steps += _steps(f"-S {shlex.quote(str(tests))} ", str(out / tests), options)
