@@ -65,7 +65,7 @@ def files(run):
 def judged(baseline, candidate, changed=(), waived=()):
     given = {"name": "unit", "is_waived": lambda path: path in waived}
     trial = Trial(**dict.fromkeys(Trial.__dataclass_fields__) | given)
-    changes = [SimpleNamespace(path=path, status="modified") for path in changed]
+    changes = [SimpleNamespace(path=path, status="modified", inside=()) for path in changed]
     sides = [baseline] * 2, [candidate] * 2
     return SuiteTally(trial, *sides, compared(*sides, changes)).result()
 
