@@ -122,6 +122,19 @@ def test_the_exit_status_counts_only_where_there_never_were_results(suite):
     assert codes(*[suite.replay("fine")] * 2) == ["no_evidence"]
 
 
+def test_a_runner_that_counts_a_failure_and_exits_0_does_not_pass(suite):
+    def ran(text):
+        return suite.replay(text, fallback="exit_status")
+
+    fine = ran("Tests failed: 0\n9 passed, 0 failed\nexpected failures: 2\nread 3 failed as meant")
+    assert codes(fine, fine) == []
+    for count in ("Tests failed: 1", "9 tests, 2 failures\r", "1 of 9 tests failed.", "FAILED: 12"):
+        assert codes(fine, ran(count)) == ["gate_failed"]
+    bad = ran("12 sum == 5 - FAIL\nTests failed: 1")
+    assert "sum == 5" in judged(fine, bad).reasons[0].message
+    assert codes(bad, bad) == ["baseline_broken"]
+
+
 LONG = "a name that is far too long for the console to hold in one line, as it has <many> words"
 NAMES = ["ok", "bad", "may", LONG]
 LISTINGS = {

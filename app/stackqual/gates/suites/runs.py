@@ -12,7 +12,7 @@ from stackqual.domain.wording import counted
 from stackqual.gates.bench import Bench
 from stackqual.gates.checks.case_changes import Attempt, Comparison, compare
 from stackqual.gates.checks.case_files import dormant, files_of
-from stackqual.gates.checks.cases import FAILURES, Report, ReportError, Results, State
+from stackqual.gates.checks.cases import EXIT_STATUS, FAILURES, Report, ReportError, Results, State
 from stackqual.gates.runs import Run
 
 ABNORMAL, PARTIAL = "abnormal", "partial"
@@ -25,6 +25,11 @@ _GAVE_UP = (
 )
 _WAS_STOPPED = r"^!+ _pytest\.outcomes\.Exit: |warning: reached timeout"
 _NO_RUNNER = r"python[\d.]*: No module named (?:pytest|lit)$"
+_COUNTS_FAILURES = (
+    r"(?i)(?:^|[,;] )[ \t#=*]*(?:(?:tests? )?(?:failed|failures)(?: tests)? ?[:=] *[1-9]"
+    r"|[1-9]\d*(?:(?:/| of | out of )\d+)? (?:tests? )?(?:failed|failures?) *(?:[,.;!(]|\r?$)).*"
+)
+_NAMES_FAILURE = r"^.*\bFAIL(?:ED)?\b.*"
 _NOT_FOUND = re.compile(r"[ ']([\w./+-]+)'?: command not found$", re.MULTILINE)
 
 
@@ -62,6 +67,8 @@ def observe(
     if run.find(_WAS_STOPPED) or (failing and run.find(_GAVE_UP)):
         report.gaps.append("the runner stopped before it had run every test")
 
+    if [*results.states] == [EXIT_STATUS] and not (fail_on and run.find(fail_on) is not None):
+        fail_on = _admitted_failure(run)
     status, message = run.status(fail_on, None)
     just_an_exit = (
         status is Status.FAILED
@@ -94,6 +101,13 @@ def observe(
             "failed_programs": report.failed_programs,
         },
     )
+
+
+def _admitted_failure(run: Run) -> str | None:
+    """Some home-made runners count their failures and exit 0. The pattern of the line to show."""
+    if run.find(_COUNTS_FAILURES) is None:
+        return None
+    return _COUNTS_FAILURES if run.find(_NAMES_FAILURE) is None else _NAMES_FAILURE
 
 
 def _missing_tool(report: Report, bench: Bench) -> str | None:
