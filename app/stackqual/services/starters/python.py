@@ -31,6 +31,7 @@ def _starters(project: Project, folders: list[str]) -> Iterator[Starter]:
             package.import_path,
             'python3 -c "$PYTEST"' if guarded else runner,
             *(["--maxfail=0"] if _STOPS_EARLY.search(package.settings) else []),
+            *(["--color=no"] if "--color" in package.settings else []),
             "--junitxml={output}",
         ]
         fingerprint = VERSIONS if is_module else "pytest --version"
