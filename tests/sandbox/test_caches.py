@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 
 import pytest
 
@@ -190,3 +191,23 @@ def test_an_incremental_build_starts_from_the_layer_below(either):
     either.pull(3, {"a": "4"}, start="pr2", base="pr2")
     checked = either.check(3)
     assert (checked["verdict"], said(either, checked)) == ("pass", "made a")
+
+
+def test_a_kept_script_finds_the_cache(either, tmp_path):
+    files = {"build.sh": 'cp who "$1"', "unit.sh": 'cat "$1/who"; test "$(cat who)" = main'}
+    either.start(SEEN, who="main", **files)
+    either.pull(1, {"who": "one"})
+    either.run_on_pulls("repro", 1, "--gate", "unit", "--keep", keep := tmp_path / "kept")
+    shutil.rmtree(either.home / "trees")
+    again = subprocess.run([keep / "candidate/run.sh"], capture_output=True, text=True)
+    assert (again.returncode, again.stdout, again.stderr) == (1, "one", "")
+
+
+def test_a_failed_build_is_run_again_without_what_its_pull_saved(project):
+    build = 'test ! -e "$1/spoilt" && sh hook.sh "$1"'
+    project.start(SEEN, **{"build.sh": build, "hook.sh": "", "unit.sh": ""})
+    project.pull(1, {"hook.sh": 'touch "$1/spoilt"'})
+    assert project.check(1)["verdict"] == "pass"
+    project.pull(1, {"README": ""})
+    assert project.check(1).codes == ["build_failed"]
+    assert project.check(1, "--rerun")["verdict"] == "pass"
