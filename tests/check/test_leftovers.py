@@ -20,7 +20,7 @@ def test_artifacts_share_a_key_only_if_they_differ_in_the_build_folder_alone(tmp
         (tree := tmp_path / name).mkdir()
         (tree / "file").write_text(file.replace("@", str(tree)))
         (tree / "link").symlink_to(link.replace("@", str(tree)))
-        made = artifacts.collect(Observation(Status.OK), tree, ("*",), context.blobs)
+        made = artifacts.collect(Observation(Status.OK), tree, str(tree), ("*",), context.blobs)
         return made.detail["artifacts"]
 
     with Context(Settings(home=tmp_path / "home")) as context:

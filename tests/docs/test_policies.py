@@ -12,7 +12,7 @@ from stackqual.domain.errors import PolicyError
 from stackqual.gates.policy_file import parse_policy
 from tests.docs.manual import NAMES, page
 
-EXAMPLE = page("docs/policy.md").blocks("toml")[0]
+[EXAMPLE] = page("docs/policy.md").blocks("toml")
 GUIDE = "docs/contributing.md"
 
 

@@ -63,7 +63,8 @@ def test_any_state_is_restored_over_any_other_and_nothing_is_written_outside(cop
         assert copy.restore(merged(lower, added(lower, upper)))
         assert held(copy.folder).keys() >= upper.keys()
         scramble(copy.folder, outside, rng)
-        assert copy.restore(copy.store.read(name := rng.choice("abcd")).files)
+        name = rng.choice("abcd")
+        assert copy.restore(copy.store.read(name).files)
         assert held(copy.folder) == states[name]
     assert list(outside.iterdir()) == []
 
