@@ -56,7 +56,7 @@ def test_an_item_finds_nothing_of_the_one_before(project):
     project.start(CORPUS_GATE + "jobs = 1")
     litter = f"""
         here=$(dirname "$2")
-        [ -z "$(ls -A "$here")" ] && [ "$(ls -A "$here/../input")" = "$(basename "$1")" ] || exit 9
+        [ -z "$(ls -A "$here")" ] && [ "$(find "${{1%/corpus/*}}" ! -type d)" = "$1" ] || exit 9
         [ ! -s "$here/../0.log" ] && [ ! -e "$here/../deep" ] || exit 9
         for pid in $(cat $MARKS/pids); do kill -0 $pid && exit 9; done 2>/dev/null
         {FAMILY}

@@ -57,7 +57,9 @@ def lost(recorded, now, where="", *, values=True):
     if isinstance(recorded, dict) and isinstance(now, dict):
         for key, value in recorded.items():
             if key in now:
-                yield from lost(value, now[key], f"{where}.{key}", values=values)
+                # Which lines of a stored log are quoted is chosen at each read.
+                same = values and key != "excerpt"
+                yield from lost(value, now[key], f"{where}.{key}", values=same)
             else:
                 yield f"{where}.{key} is gone"
     elif isinstance(recorded, list) and isinstance(now, list):

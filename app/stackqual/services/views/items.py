@@ -71,7 +71,8 @@ def view(context: Context, id: int, name: str, path: str, cell: Mapping[str, str
         raise NotFoundError(_missing(name, path, cell, named))
     policy = policy_of(inputs.policy) if inputs.policy.text else None
     gate = policy.gates.get(name) if policy else None
-    folder = policy.corpora[gate.corpus_name].folder if policy and gate and gate.corpus_name else ""
+    corpus = gate.corpus_name if gate else None
+    folder = policy.corpora[corpus].folder if policy and corpus in inputs.corpora else ""
 
     def side(tree: str, runs: tuple[Observation, ...]) -> SideEvidence:
         commands = _commands(gate, item, folder, tree, inputs.stack) if gate and runs else {}
