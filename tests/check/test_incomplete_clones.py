@@ -95,6 +95,12 @@ def test_history_that_cannot_be_had_is_named(project):
     shutil.rmtree(origin)
     with pytest.raises(GitError, match="is a shallow clone, and the rest cannot be fetched"):
         frozen(project)
+    project.git("update-ref", "--no-deref", "-d", "refs/remotes/origin/HEAD")
+    project.git("update-ref", "refs/heads/kept", "origin/main")
+    project.git("update-ref", "-d", "refs/remotes/origin/main")
+    done = project.run("check", "--base", "main")
+    assert (done.returncode, "is a shallow clone" in " ".join(done.stderr.split())) == (3, True)
+    project.git("branch", "-m", "kept", "main")
     project.git("config", "--remove-section", "remote.origin")
     done = project.run("check")
     assert done.returncode == 2

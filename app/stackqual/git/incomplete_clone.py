@@ -36,7 +36,11 @@ class IncompleteClone(Clone):
         """CI fetches only the branch that it tests, so the target may be only at the origin."""
         if self._origin is None or self.has_branch(branch):
             return super().target_commit(branch)
-        return self._mirror.fetch_branch(self._origin, branch)
+        try:
+            return self._mirror.fetch_branch(self._origin, branch)
+        except (GitError, NotFoundError):
+            self._origins_branches()  # It raises if the fault is the origin's and not the name's.
+            raise
 
     def tags(self, mirror: Mirror) -> dict[str, str]:
         theirs = {}
@@ -58,7 +62,7 @@ class IncompleteClone(Clone):
 
     def _complete(self, commits: list[str]) -> None:
         """Fetch the history on which the clone's own commits stand, and then copy those."""
-        mirror, problem = self._mirror, f"The repository at {self.url} is a {self.lack} clone"
+        mirror, problem = self._mirror, self._problem
         if self._origin is None:
             raise NotFoundError(f"{problem}, and has no remote from which to fetch the rest.")
         walk = ("rev-list", "--parents", "--stdin", "--not", "--remotes")
@@ -70,13 +74,19 @@ class IncompleteClone(Clone):
         if copy_history(mirror, Path(self.url), commits):
             return
         # A branch may have been force-pushed since, or a commit fetched by its id.
-        try:
-            branches = mirror.remote(self._origin).branches()
-        except (GitError, NotFoundError) as error:
-            raise GitError(f"{problem}, and the rest cannot be fetched: {error}") from error
-        mirror.fetch_commits(self._origin, [*branches, *unpushed])
+        mirror.fetch_commits(self._origin, [*self._origins_branches(), *unpushed])
         if not copy_history(mirror, Path(self.url), commits):
             raise GitError(f"{problem}, and {self._origin} did not give the rest of its history.")
+
+    @property
+    def _problem(self) -> str:
+        return f"The repository at {self.url} is a {self.lack} clone"
+
+    def _origins_branches(self) -> list[str]:
+        try:
+            return self._mirror.remote(self._origin).branches() if self._origin else []
+        except (GitError, NotFoundError) as error:
+            raise GitError(f"{self._problem}, and the rest cannot be fetched: {error}") from error
 
     @cached_property
     def _origins_default(self) -> str | None:
