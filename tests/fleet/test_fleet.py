@@ -18,6 +18,8 @@ POLICY = """
 run = "cp tool built"
 inputs = ["tool"]
 artifacts = ["built"]
+caches = ["notes"]
+incremental = true
 
 [corpora.items]
 path = "corpus"
