@@ -1,6 +1,7 @@
 """Each reader, on what the real tool writes. Every suite has an old failure."""
 
 import shutil
+import sys
 
 import pytest
 
@@ -164,6 +165,20 @@ def test_a_program_that_was_never_built_hides_no_break(suite, report, command):
     (reason,) = judged(run, run).reasons
     assert (reason.code, "unbuilt" in reason.message) == ("baseline_broken", True)
     assert codes(run, run, waived=["unbuilt"]) == []
+
+
+@pytest.mark.parametrize("option", ["-o", "--xunit-xml-output"])
+def test_nor_does_one_that_lit_runs(suite, option):
+    config = (
+        'config.name = "s"\nconfig.suffixes = [".t"]\nconfig.test_format = lit.formats.ShTest()'
+    )
+    suite.write({"lit.cfg": f"import lit.formats\n{config}", "ok.t": "RUN: true"})
+    suite.write({"old.t": "RUN: false", "unbuilt.t": "RUN: %S/unbuilt"})
+    run = suite.run(
+        f"{sys.executable} -c 'from lit.main import main; main()' {option} {{output}} ."
+    )
+    (reason,) = judged(run, run).reasons
+    assert (reason.code, reason.files) == ("baseline_broken", ("unbuilt.t",))
 
 
 def test_automake(suite, googletest):

@@ -2,6 +2,7 @@
 
 from xml.etree.ElementTree import Element
 
+from stackqual.gates.checks.case_lit import lacks_program
 from stackqual.gates.checks.cases import MAX_TEXT, Case, State
 
 FAULTS = ("failure", "error")
@@ -27,7 +28,7 @@ def case_of(element: Element, suite: str) -> Case:
         parts.insert(0, suite)
     state, message, text = _ending(element)
     hints = (file,) if (file := element.get("file")) else _hints(suite, group, name)
-    unstarted = state is State.FAILED and message in _NOT_STARTED
+    unstarted = (state is State.FAILED and message in _NOT_STARTED) or lacks_program(state, text)
     name = "::".join(filter(None, parts))
     return Case(name, state, message, text[:MAX_TEXT], suite, hints, unstarted)
 

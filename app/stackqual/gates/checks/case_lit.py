@@ -37,6 +37,11 @@ def read_lit(path: Path, report: Report) -> None:
                 raise ReportError(f'its test number {number} lacks a "name" or a "code"')
 
 
+def lacks_program(state: State, output: str) -> bool:
+    """lit's JUnit XML holds the same output."""
+    return state is State.FAILED and output.startswith("Exit Code: 127")
+
+
 def _case(name: str, code: str, output: str) -> Case:
     state = _CODES.get(code, State.UNCLEAR)
     suite, _, path = name.partition(" :: ")
@@ -44,4 +49,4 @@ def _case(name: str, code: str, output: str) -> Case:
         return Case(name, state, suite=suite, hints=(path,))
     message = "" if code in ("FAIL", "XFAIL", "UNSUPPORTED") else f"lit says {code}"
     text = "" if state is State.EXPECTED_FAILURE else output[:MAX_TEXT]
-    return Case(name, state, message, text, suite, (path,))
+    return Case(name, state, message, text, suite, (path,), lacks_program(state, text))
