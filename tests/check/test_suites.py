@@ -97,7 +97,8 @@ def test_mistakes_in_the_policy(policy, words):
 
 def test_results_that_are_only_printed(project):
     policy = '[gates.unit]\nkind = "tests"\nrun = "sh tap"\nfallback = "exit_status"\n'
-    tap = "printf '1..2\\nnot ok 1 - old\\nok 2 - adds\\n'; exit 1"
+    tap = "printf 'sum.t ..\\n1..2\\nnot ok 1 - old\\nok 2 - adds\\n'; exit 1"
     project.commit({"stackqual.toml": policy, "tap": tap})
     document = check(project, {"tap": tap.replace("ok 2", "not ok 2")})
     assert (document.codes, "adds: not ok 2" in document.message) == (["gate_failed"], True)
+    assert "not ok 2" in project.run("repro", "--item", "sum.t").stdout

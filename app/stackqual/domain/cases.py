@@ -104,7 +104,7 @@ def _is_it(item: ItemReport, path: str, seen: ItemReport | None) -> bool:
     """A finding at ``file:line`` moves from commit to commit, so it goes by its words."""
     if seen and _LINE.search(path):
         return (_LINE.sub("", item.path), item.message) == (_LINE.sub("", path), seen.message)
-    return item.path == path or item.path.startswith(f"{path}::")  # A case of that program.
+    return item.path == path
 
 
 def of_build(name: str, baseline: Answer[Built], candidate: Answer[Built]) -> Finding:

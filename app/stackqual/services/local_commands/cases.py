@@ -98,6 +98,8 @@ def choose(subject: Subject, gate: str | None, item: str | None, cells: Sequence
     check_gates(() if gate is None else (gate,), list(policy.gates))
     if gate is not None:
         _check_cell(gate, policy.gates[gate], cell)
+    if item and all(case.item != item for case in subject.listed):  # It may name a test program.
+        item = next((c.item for c in subject.failures if str(c.item).startswith(f"{item}::")), item)
     for case in subject.failures if item is None else [*subject.failures, *subject.listed]:
         if case.gate is None:
             needed = {policy.build_of(g) for n, g in policy.gates.items() if gate in (n, None)}
