@@ -131,7 +131,7 @@ def test_a_runner_that_counts_a_failure_and_exits_0_does_not_pass(suite):
     for count in ("Tests failed: 1", "9 tests, 2 failures\r", "1 of 9 tests failed.", "FAILED: 12"):
         assert codes(fine, ran(count)) == ["gate_failed"]
     bad = ran("12 sum == 5 - FAIL\nTests failed: 1")
-    assert "sum == 5" in judged(fine, bad).reasons[0].message
+    assert [item.message for item in judged(fine, bad).items] == ["12 sum == 5 - FAIL"]
     assert codes(bad, bad) == ["baseline_broken"]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence, Set
 from stackqual.domain.observations import Observation, Status
 from stackqual.domain.reports import ItemReport
 from stackqual.gates.checks.case_changes import TRANSITIONS, Attempt, Comparison, Finding
-from stackqual.gates.checks.cases import FAILURES, GRAVITY, State
+from stackqual.gates.checks.cases import EXIT_STATUS, FAILURES, GRAVITY, State
 
 LISTED, HARMLESS_LISTED = 1000, 100
 """How many tests of each finding are listed. All are counted."""
@@ -44,6 +44,8 @@ def listed_tests(
         for name in sorted(comparison.of(finding), key=excused.__contains__)[
             : HARMLESS_LISTED if finding in _HARMLESS else LISTED
         ]
+        # The item for the whole run says what became of it.
+        if (finding, name) != (Finding.UNREPORTED, EXIT_STATUS)
     ]
 
 

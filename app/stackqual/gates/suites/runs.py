@@ -59,6 +59,9 @@ def observe(
         raise MachineFaultError(f"{line.split()[-1]} is not installed on the worker")
     if lack := _missing_tool(report, bench) or _hidden_file(report, bench):
         raise MachineFaultError(lack)
+    is_silent = by_exit_status and [case.name for case in report.cases] == [EXIT_STATUS]
+    if is_silent and (admitted := _admitted_failure(run)):
+        report, fail_on = Report(), admitted
     files = files_of(report.cases, paths, bench.mounts.inside(bench.trees["tree"]))
     results, texts = condense(report.cases, files, bench.readable)
     results.programs = program_names(report, bench.readable)
@@ -67,8 +70,6 @@ def observe(
     if run.find(_WAS_STOPPED) or (failing and run.find(_GAVE_UP)):
         report.gaps.append("the runner stopped before it had run every test")
 
-    if [*results.states] == [EXIT_STATUS] and not (fail_on and run.find(fail_on) is not None):
-        fail_on = _admitted_failure(run)
     status, message = run.status(fail_on, None)
     just_an_exit = (
         status is Status.FAILED
