@@ -11,6 +11,8 @@ from tests.support.repos import Repo
 
 CTEST = "include(CTest)\nadd_test(NAME a COMMAND a)\n"
 TEST = "def test_it(): pass\n"
+MESON = "project('a')\ntest('a', a)\n"
+MESON_PYTHON = '[build-system]\nbuild-backend = "mesonpy"\n'
 CRATE = '[package]\nname = "a"\n'
 
 
@@ -37,9 +39,14 @@ def policy_for(folder, files):
         ({"makefile": "include a.mk\n", "a.mk": "\ufefflint test: a\r\n"}, ["make-test"]),
         ({"Makefile": "a:\n", "vendor/test_a.py": TEST}, ["make-build"]),
         ({"Makefile": "a:\n", "env/pyvenv.cfg": "", "env/test_a.py": TEST}, ["make-build"]),
+        ({"CMakeLists.txt": "", "meson.build": MESON}, ["meson-test"]),
+        ({"CMakeLists.txt": "", "Makefile": "test:\n", "a.c": ""}, ["make-test"]),
+        ({"configure.ac": "", "Makefile.in": "test:\n"}, ["make-check"]),
+        ({"configure.ac": "", "Makefile.am": "# TESTS = a\n"}, ["make-build"]),
+        ({"pyproject.toml": MESON_PYTHON, "meson.build": "", "test_a.py": TEST}, ["pytest"]),
         ({"py/setup.py": "", "tests/test_a.py": TEST}, ["pytest"]),
         (
-            {'it\'s "é"/Cargo.toml': CRATE, "py/pytest.ini": "[pytest]\n"},
+            {'it\'s "é"/Cargo.toml': CRATE, "py/pytest.ini": "[pytest]\n", "py/a.py": TEST},
             ["cargo-test-it-s", "pytest-py"],
         ),
     ],
@@ -51,7 +58,11 @@ def test_the_gates(tmp_path, files, gates):
 @pytest.mark.parametrize(
     ("files", "words"),
     [
-        ({"Makefile": "check:\ntest:\n"}, "make -B test check"),
+        ({"Makefile": "check:\ntest:\n"}, "make -B -k test check"),
+        ({"Makefile": "all:\n", "tests/Makefile": "check:\n"}, "make -B -k -C tests check"),
+        ({"pytest.ini": "[pytest]\naddopts = -x\n", "a.py": TEST}, " --maxfail=0 "),
+        ({"pytest.ini": "[pytest]\naddopts = --color=yes\n", "a.py": TEST}, " --color=no "),
+        ({"t/lit.cfg": "", "t/a/lit.cfg": "", "u/Inputs/lit.cfg": "", "v/lit.cfg": ""}, "} t v"),
         ({"CMakeLists.txt": "", "t/CMakeLists.txt": CTEST}, "--test-dir build/t "),
         ({"CMakeLists.txt": CTEST, "build/notes": ""}, "--test-dir _build "),
         ({"app/a/__init__.py": "", "test_a.py": TEST}, "PYTHONPATH={tree}/app:{tree} "),
@@ -62,6 +73,38 @@ def test_the_gates(tmp_path, files, gates):
 def test_the_command(tmp_path, files, words):
     (gate,) = policy_for(tmp_path, files).gates.values()
     assert words in gate.run
+
+
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        ({"Makefile": "all: a test\ntest:\n"}, "make -B all -o test"),
+        ({"Makefile": "all:\n", "configure": ""}, "sh configure &&\nmake -B all"),
+        ({"configure.ac": "", "autogen.sh": ""}, "NOCONFIGURE=1 sh autogen.sh"),
+        ({"configure.ac": "AC_ARG_ENABLE([unit-tests])"}, "./configure --enable-unit-tests"),
+        ({"CMakeLists.txt": "", "CMakeOptions.txt": "option(NO_TESTS a)"}, "-DNO_TESTS=OFF"),
+        ({"CMakeLists.txt": "", "t/CMakeLists.txt": f"project(t)\n{CTEST}"}, "-S t -B build/t"),
+        ({"CMakeLists.txt": "", "b/CMakeCache.txt": "LLVM_DIR:PATH=/opt/a"}, "-DLLVM_DIR=/opt/a"),
+        ({"setup.py": "setup(use_scm_version=True)", "test_a.py": TEST}, " -e ."),
+        ({"setup.py": "", "a.py": "import importlib.metadata", "test_a.py": TEST}, " -e ."),
+    ],
+)
+def test_the_build(tmp_path, files, words):
+    assert words in policy_for(tmp_path, files).builds["default"].run
+
+
+def test_options_that_are_not_for_the_ordinary_tests_are_left_alone(tmp_path):
+    files = {"CMakeLists.txt": "project(a)\noption(FUZZ_TESTS b)\noption(A_INSTALL_TESTS b)"}
+    assert "_TESTS" not in policy_for(tmp_path, files).builds["default"].run
+
+
+def test_of_two_build_systems_the_one_that_lists_more_tests_is_used_unless_asked(project):
+    tests = {"tests/a.c": "", "tests/b.c": "", "Makefile.am": "TESTS = a b\n", "configure.ac": ""}
+    project.commit({"CMakeLists.txt": CTEST, **tests})
+    assert "stackqual init --force --tool cmake" in project.run("init").stdout
+    assert "(gate ctest)" in project.run("init", "--force", "--tool", "cmake").stdout
+    refused = project.run("init", "--force", "--tool", "meson")
+    assert (refused.returncode, "no build for meson" in refused.stderr) == (2, True)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """Autoconf configures, and automake's harness reports each test."""
 
-import os
 import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
@@ -54,7 +53,6 @@ def starters(project: Project, folder: str) -> Iterator[Starter]:
 def _bootstrap(project: Project, folder: str) -> str:
     """Even a committed ``configure`` is made again, since a pull may change only its sources."""
     for name in _BOOTSTRAPS:
-        if project.has(path := PurePosixPath(folder, name)):
-            start = "./" if os.access(project.top / path, os.X_OK) else "sh "
-            return f"NOCONFIGURE=1 {start}{name}"
+        if project.has(PurePosixPath(folder, name)):
+            return f"NOCONFIGURE=1 {make.script(project, folder, name)}"
     return "autoreconf -fi"

@@ -1,5 +1,6 @@
 """A Makefile builds, and its ``test`` or ``check`` prints results or has an exit status."""
 
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
@@ -22,7 +23,7 @@ def starters(project: Project, others: Sequence[Starter]) -> Iterator[Starter]:
         path = makefile(project, folder)
         assert path is not None
         names = targets(project, path)
-        tests = test_goals(names)
+        tests = test_goals(names) or _goals_below(project, folder)
         built = [
             other.folder
             for other in others
@@ -48,7 +49,7 @@ def starters(project: Project, others: Sequence[Starter]) -> Iterator[Starter]:
             run=f"make -B -k {tests}" if tests else f"make{goal}",
             does=f"no test of make {tests} gets worse" if tests else "it builds",
             build=Recipe(
-                [f"make -B{goal}{_without_tests(names)}"],
+                [*_configure(project, folder), f"make -B{goal}{_without_tests(names)}"],
                 fingerprints=["cc --version"] if compiles and not lacking("cc") else [],
                 caches=COMPILER_CACHES if compiles else (),
             ),
@@ -71,6 +72,25 @@ def targets(project: Project, path: PurePosixPath) -> dict[str, set[str]]:
 
 def test_goals(names: Collection[str]) -> str:
     return " ".join([name for name in ("test", "check") if name in names] or {"tests"} & {*names})
+
+
+def _goals_below(project: Project, folder: str) -> str:
+    """The tests may have a Makefile of their own, which the top one never calls."""
+    for name in ("test", "tests", "t"):
+        path = makefile(project, str(PurePosixPath(folder, name)))
+        if path and (goals := test_goals(targets(project, path))):
+            return f"-C {name} {goals}"
+    return ""
+
+
+def _configure(project: Project, folder: str) -> list[str]:
+    """One that is written by hand, which makes a file that the Makefile includes."""
+    return [script(project, folder, "configure")] * project.has(PurePosixPath(folder, "configure"))
+
+
+def script(project: Project, folder: str, name: str) -> str:
+    """The command that runs a committed shell script."""
+    return f"./{name}" if os.access(project.top / folder / name, os.X_OK) else f"sh {name}"
 
 
 def _without_tests(rules: Mapping[str, set[str]]) -> str:

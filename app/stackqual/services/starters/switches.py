@@ -5,7 +5,7 @@ import re
 _TESTS = r"(?:unit_?)?test(?:s|ing|_?suite)?"
 _ON = re.compile(rf"(?:\w+_)?(?:build|enable|with|include|compile)_?{_TESTS}")
 _OFF = re.compile(rf"(?:\w+_)?(?:no|skip|disable|without)_(?:build_)?{_TESTS}")
-_BARE = re.compile(rf"(?:(\w+?)_)?{_TESTS}")
+_BARE = re.compile(rf"(?:(\w+?)_)??{_TESTS}")
 
 
 def wanted_value(option: str, project: str = "") -> bool | None:
