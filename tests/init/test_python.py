@@ -86,6 +86,9 @@ def test_an_extension_is_built_and_tested_with_an_editable_dependency(project, p
     (dependency := tmp_path / "answers").mkdir()
     (dependency / "answers.py").write_text("FIVE = 5\n")
     install_editable(packages, "answers", dependency)
+    # The hooks of meson-python and scikit-build-core come before the import path.
+    hook = "import sys; sys.modules['calc'] = None\n"
+    install_editable(packages, "calc", project.path, ("calc.pth", hook))
     adopt(project, EXTENSION)
     verdicts, report = judge(project, {"fast.c": EXTENSION["fast.c"].replace("2 + 3", "2 * 3")})
     assert verdicts == ["FAIL"]

@@ -40,6 +40,7 @@ _NAME = {
     "setup.py": re.compile(r"""(?s)\bsetup\(.*?\bname\s*=\s*["']([\w.-]+)"""),
 }
 _TOOL_OF_BACKEND = {"mesonpy": "Meson", "scikit_build_core": "CMake", "maturin": "Cargo"}
+_UNDECLARED = {"setuptools": ["setuptools>=70.1"], "hatchling": ["editables"]}
 _SOURCES = {"src", "lib", "python"}
 _NOT_SOURCES = {"test", "tests", "testing", "conftest", "setup", "noxfile"}
 
@@ -71,8 +72,6 @@ class Package:
     @property
     def import_path(self) -> str:
         """The variable that puts the pull's modules ahead of any installed copy."""
-        if not self._builds_in_place:
-            return "PYTHONSAFEPATH=1"  # The sources lack the extensions, and must not be found.
         roots = [*sorted({*self.modules.values()} - {PurePosixPath()}), PurePosixPath()]
         return "PYTHONPATH=" + ":".join(_in_tree(self._folder / root) for root in roots)
 
@@ -95,25 +94,28 @@ class Package:
     @cached_property
     def build(self) -> Recipe:
         """It goes into an environment in the tree, which has the user's packages behind it."""
-        pip = f"{ENVIRONMENT}/bin/python -m pip install --no-deps"
-        target = "-e ." if self._builds_in_place else "."
+        pip = f"{ENVIRONMENT}/bin/python -m pip install"
         link = f'{self.import_path} python3 -c "$ADD_PACKAGES" {ENVIRONMENT}'
         has_tools = self._has_build_tools()
+        install = f"{pip} --no-deps --no-build-isolation -e ."
         if has_tools:
-            install = f"{pip} --no-build-isolation {target}"
             steps = [f"python3 -m venv --without-pip {ENVIRONMENT}", link, install]
+        elif self.drives == "Meson":
+            # Its editable install runs the build tools at each import, so they have to stay.
+            tools = f"{pip} {shlex.join([*self._requirements, 'ninja'])}"
+            path = f'PATH="$PWD/{ENVIRONMENT}/bin:$PATH"'
+            steps = [f"python3 -m venv {ENVIRONMENT}", link, tools, f"{path} {install}"]
         else:
             # The user's packages come last, or they would get into pip's isolated build.
-            steps = [f"python3 -m venv {ENVIRONMENT}", f"{pip} {target}", link]
-        compiles, crates = (
-            _COMPILES.search(self.settings),
-            cargo.fetches(self._project, self._folder),
-        )
+            steps = [f"python3 -m venv {ENVIRONMENT}", f"{pip} --no-deps -e .", link]
+        compiles = _COMPILES.search(self.settings)
+        crates = cargo.fetches(self._project, self._folder)
         return Recipe(
             steps,
             fingerprints=[VERSIONS, *["cc --version"] * bool(compiles)],
             network=crates or not has_tools,
             caches=["pip", *["cargo"] * crates, *(COMPILER_CACHES if compiles else ())],
+            scratch=["**/meson-logs"] * (self.drives == "Meson"),
             scripts=["add-packages"],
             own_packages=self.own_names,
         )
@@ -129,15 +131,12 @@ class Package:
         return str(self._build_system.get("build-backend", "setuptools")).partition(".")[0]
 
     @property
-    def _builds_in_place(self) -> bool:
-        return self.drives not in ("Meson", "CMake")
+    def _requirements(self) -> list[str]:
+        return [*map(str, self._build_system.get("requires", ()))]
 
     def _has_build_tools(self) -> bool:
         """Backends ask for more than they declare, and pip fetches that only in isolation."""
-        wanted = [*map(str, self._build_system.get("requires", ()))]
-        wanted += {"setuptools": ["setuptools>=70.1"], "hatchling": ["editables"]}.get(
-            self._backend, []
-        )
+        wanted = [*self._requirements, *_UNDECLARED.get(self._backend, ())]
         return "setup_requires" not in self.settings and self.python.has_pip_and(wanted)
 
 
