@@ -243,6 +243,11 @@ def test_limits(read, tmp_path, monkeypatch):
         read("<testsuite>" + '<testcase name="a"/>' * 3 + "</testsuite>")
 
 
+def test_a_program_is_summed_up_by_the_test_of_its_own_that_failed():
+    case = Case("all", LETTERS["F"], text="PASS: adds\nFAIL: divides\n\nasserts 7 6 1\n")
+    assert condense([case], [None], str)[0].messages == {"all": "FAIL: divides"}
+
+
 def test_100_000_tests_are_kept_in_little_space(read):
     rows = (f'<testcase classname="t.m{n // 50}" name="test_{n}"/>' for n in range(100_000))
     found = read(f"<testsuite>{''.join(rows)}</testsuite>").cases

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from stackqual.gates.causes import cause_in
 from stackqual.gates.checks.case_junit import read_junit
 from stackqual.gates.checks.case_lit import read_lit
 from stackqual.gates.checks.case_meson import log_behind, read_log
@@ -92,9 +93,9 @@ def condense(
                 explained.append((name, case))
     explained.sort(key=lambda entry: GRAVITY[entry[1].state])
     for name, case in explained[:_MESSAGES]:
-        results.messages[name] = readable(_gist(case))[:_MAX_MESSAGE]
         if case.text and len(texts) < _TEXTS and case.state in (*FAILURES, State.RETRIED):
             texts[name] = case.text
+        results.messages[name] = readable(_gist(case, is_shown=name in texts))[:_MAX_MESSAGE]
     return results, texts
 
 
@@ -113,10 +114,14 @@ def _short(name: str) -> str:
     return f"{name[:_MAX_NAME]}… {hashlib.sha256(name.encode()).hexdigest()[:16]}"
 
 
-def _gist(case: Case) -> str:
+def _gist(case: Case, *, is_shown: bool) -> str:
     if case.message.strip() and case.message != "collection failure":
         # pytest's explanation holds addresses, which differ in every run.
         return " ".join(case.message[:2000].partition("\n +  ")[0].split())
+    # A program may name one of its own tests as failed. Finding that is too slow for thousands.
+    cause = cause_in(case.text.encode(errors="replace")) if is_shown else None
+    if cause and cause.of_test:
+        return " ".join(cause.text.split())
     lines = [line[:2000] for line in case.text.splitlines() if line.strip("-#* \t")]
     line = next(filter(_TELLING.match, lines), lines[-1] if lines else "")
     return " ".join(line.removeprefix("E  ").lstrip("#| ").split())
