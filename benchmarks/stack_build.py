@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -71,7 +72,7 @@ class Project:
         self._stackqual("init")
         policy = (self.repo / "stackqual.toml").read_text()
         if incremental:
-            policy = policy.replace("[builds.default]", "[builds.default]\nincremental = true")
+            policy = re.sub(r"(?m)^caches = .*", "incremental = true", policy)
         (self.repo / "stackqual.toml").write_text(policy + GATE)
         self.build = tomllib.loads(policy)["builds"]["default"]
         self._commit()
@@ -124,7 +125,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--files", type=int, default=300)
     parser.add_argument("--pulls", type=int, default=10)
-    parser.add_argument("--incremental", action="store_true", help="add that to the policy")
+    parser.add_argument("--incremental", action="store_true", help="in place of the caches")
     options = parser.parse_args()
     if not 0 < options.pulls < options.files:
         parser.error("each pull needs a file of its own")
