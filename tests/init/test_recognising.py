@@ -44,6 +44,7 @@ def policy_for(folder, files):
         ({"configure.ac": "", "Makefile.in": "test:\n"}, ["make-check"]),
         ({"configure.ac": "", "Makefile.am": "# TESTS = a\n"}, ["make-build"]),
         ({"pyproject.toml": MESON_PYTHON, "meson.build": "", "test_a.py": TEST}, ["pytest"]),
+        ({"CMakeLists.txt": CTEST, "t/gtest/LICENSE": "", "t/gtest/a_test.py": TEST}, ["ctest"]),
         ({"py/setup.py": "", "tests/test_a.py": TEST}, ["pytest"]),
         (
             {'it\'s "é"/Cargo.toml': CRATE, "py/pytest.ini": "[pytest]\n", "py/a.py": TEST},
@@ -94,7 +95,8 @@ def test_the_build(tmp_path, files, words):
 
 
 def test_options_that_are_not_for_the_ordinary_tests_are_left_alone(tmp_path):
-    files = {"CMakeLists.txt": "project(a)\noption(FUZZ_TESTS b)\noption(A_INSTALL_TESTS b)"}
+    options = 'option(FUZZ_TESTS b)\noption(A_INSTALL_TESTS b)\nset(B_BUILD_TESTS 0 CACHE BOOL "")'
+    files = {"CMakeLists.txt": f"project(a)\n{options}"}
     assert "_TESTS" not in policy_for(tmp_path, files).builds["default"].run
 
 

@@ -10,7 +10,7 @@ from stackqual.services.starters.starter import COMPILER_CACHES, Recipe, Starter
 from stackqual.services.starters.switches import wanted_value
 
 NAMES = ("configure.ac", "configure.in")
-_BOOTSTRAPS = ("autogen.sh", "bootstrap", "bootstrap.sh", "buildconf")
+_BOOTSTRAPS = ("autogen.sh", "bootstrap", "bootstrap.sh", "buildconf", "buildconf.sh")
 _HAS_TESTS = re.compile(r"^\s*(?:TESTS\s*\+?=|check-local\s*:)", re.MULTILINE)
 _OPTION = re.compile(r"\bAC_ARG_(ENABLE|WITH)\(\s*\[?([\w-]+)")
 # It builds check_PROGRAMS and runs nothing. TESTS= would not do: check_PROGRAMS is often $(TESTS).

@@ -17,13 +17,14 @@ _ADDS = re.compile(r"\b(?:add_test|\w+_(?:add|discover)_tests?)\s*\(", re.IGNORE
 _CHECK = re.compile(r"\badd_custom_target\s*\(\s*(check|tests?)\s", re.IGNORECASE)
 _FETCHES = re.compile(r"\b(?:GIT_REPOSITORY|URL\s+\"?https?:|CPMAddPackage)")
 _PROJECT = re.compile(r"^\s*project\s*\(\s*\"?([\w.+-]*)", re.IGNORECASE | re.MULTILINE)
+# A cached value with no description, or a forced one, sets an option of a dependency.
 _OPTION = re.compile(
-    r"option\s*\(\s*([\w-]+)\s|\bset\s*\(\s*([\w-]+)\s+\S+\s+CACHE\s+BOOL", re.IGNORECASE
+    r'option\s*\(\s*([\w-]+)\s|\bset\s*\(\s*([\w-]+)\s+\S+\s+CACHE\s+BOOL\s+"[^"]+"\s*\)',
+    re.IGNORECASE,
 )
 _ASKS_FOR_PATH = re.compile(r"\bset\s*\(\s*(\w+)\s+\"\"\s+CACHE\s+(?:FILE)?PATH", re.IGNORECASE)
 _USUAL_PATHS = ("CMAKE_PREFIX_PATH", "LLVM_DIR", "MLIR_DIR", "Clang_DIR", "LLVM_EXTERNAL_LIT")
 _CACHED_PATH = re.compile(r"^(\w+):\w+=(/.*)$", re.MULTILINE)
-_LICENCE = re.compile(r"LICEN[CS]E|COPYING")
 
 Scripts = Mapping[PurePosixPath, str]
 
@@ -89,13 +90,10 @@ def _steps(source: str, out: str | PurePosixPath, options: str) -> list[str]:
 
 
 def _scripts(project: Project, folder: str) -> Scripts:
-    """Without those of a library that is copied in, whose own tests are not the project's."""
-    files = [file.relative_to(folder) for file in project.under(folder)]
-    copied = {file.parent for file in files if len(file.parts) > 2 and _LICENCE.match(file.name)}
     return {
-        file: re.sub(r"#.*", "", project.text(folder / file))
-        for file in files
-        if SCRIPT.fullmatch(file.name) and copied.isdisjoint(file.parents)
+        file.relative_to(folder): re.sub(r"#.*", "", project.text(file))
+        for file in project.written_under(folder)
+        if SCRIPT.fullmatch(file.name)
     }
 
 

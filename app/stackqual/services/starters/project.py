@@ -1,6 +1,7 @@
 """The files from which a project is recognised."""
 
 import os
+import re
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
@@ -15,6 +16,7 @@ _ASIDE = {
     *("3rdparty", "deps", "extern", "external", "node_modules", "third_party", "vendor"),
     *("subprojects", "doc", "docs", "example", "examples", "fuzz"),
 }
+_LICENCE = re.compile(r"LICEN[CS]E|COPYING")
 _MOST_READ = 1 << 20
 
 
@@ -37,6 +39,12 @@ class Project:
 
     def under(self, folder: str) -> list[PurePosixPath]:
         return [file for file in self.files if file.is_relative_to(folder)]
+
+    def written_under(self, folder: str) -> list[PurePosixPath]:
+        """Without the files of a library that is copied in, which brings its own licence."""
+        files, depth = self.under(folder), len(PurePosixPath(folder).parts)
+        copied = {f.parent for f in files if len(f.parts) > depth + 2 and _LICENCE.match(f.name)}
+        return [file for file in files if copied.isdisjoint(file.parents)]
 
     def build_folder(self, folder: str) -> PurePosixPath:
         """Where a build can go without mixing with the sources."""

@@ -20,7 +20,7 @@ def starters(project: Project) -> list[Starter]:
 def _starters(project: Project, folders: list[str]) -> Iterator[Starter]:
     for folder in folders:
         package = Package(project, folder)
-        if not _has_tests(project, package):
+        if not _has_tests(project, folder, package):
             continue
         runner, warnings = _runner(package)
         is_module = runner != "pytest"
@@ -52,10 +52,13 @@ def _starters(project: Project, folders: list[str]) -> Iterator[Starter]:
         )
 
 
-def _has_tests(project: Project, package: Package) -> bool:
+def _has_tests(project: Project, folder: str, package: Package) -> bool:
     """Settings alone may be left from a template, and then pytest would find nothing to run."""
     is_configured = _CONFIGURED.search(package.settings)
-    files = (file for file in package.files if is_configured or TEST_FILE.fullmatch(file.name))
+    # A C++ project's copy of GoogleTest has tests in Python.
+    own = project.under(folder) if package.settings else project.written_under(folder)
+    sources = (file for file in own if file.suffix == ".py")
+    files = (file for file in sources if is_configured or TEST_FILE.fullmatch(file.name))
     has_doctests = is_configured and "doctest" in package.settings
     return bool(has_doctests) or any(_TEST.search(project.text(file)) for file in files)
 
