@@ -59,8 +59,8 @@ def test_the_gates(tmp_path, files, gates):
 @pytest.mark.parametrize(
     ("files", "words"),
     [
-        ({"Makefile": "check:\ntest:\n"}, "make -B -k test check"),
-        ({"Makefile": "all:\n", "tests/Makefile": "check:\n"}, "make -B -k -C tests check"),
+        ({"Makefile": "check:\ntest:\n"}, "make -k test check"),
+        ({"Makefile": "all:\n", "tests/Makefile": "check:\n"}, "make -k -C tests check"),
         ({"pytest.ini": "[pytest]\naddopts = -x\n", "a.py": TEST}, " --maxfail=0 "),
         ({"pytest.ini": "[pytest]\naddopts = --color=yes\n", "a.py": TEST}, " --color=no "),
         ({"t/lit.cfg": "", "t/a/lit.cfg": "", "u/Inputs/lit.cfg": "", "v/lit.cfg": ""}, "} t v"),

@@ -144,6 +144,12 @@ def test_make_runs_the_tests_whatever_looks_up_to_date(project):
     assert judge(project, shadowed, mended, emptied)[0] == ["FAIL", "PASS", "FAIL"]
 
 
+def test_make_does_not_make_the_expected_output_again(project):
+    rules = "test: prog expected\n\t./prog | diff - expected\nexpected:\n\t./prog > $@\n"
+    adopt(project, {"Makefile": MAKE + rules, "prog.sh": "echo 5\n", "expected": "5\n"})
+    assert judge(project, {"prog.sh": "echo 6\n"})[0] == ["FAIL"]
+
+
 def test_make_with_no_tests_fails_a_broken_build_beside_a_committed_program(project):
     makefile = MAKE.replace("prog.sh", "a.sh")
     assert "only that it builds" in adopt(project, {"Makefile": makefile, "a.sh": "true\n"})

@@ -46,7 +46,7 @@ def starters(project: Project, others: Sequence[Starter]) -> Iterator[Starter]:
             tool="Make",
             gate="make-test" if tests else "make-build",
             folder=folder,
-            run=f"make -B -k {tests}" if tests else f"make{goal}",
+            run=f"{_outdate(names)}make -k {tests}" if tests else f"make{goal}",
             does=f"no test of make {tests} gets worse" if tests else "it builds",
             build=Recipe(
                 [*_configure(project, folder), f"make -B{goal}{_without_tests(names)}"],
@@ -72,6 +72,15 @@ def targets(project: Project, path: PurePosixPath) -> dict[str, set[str]]:
 
 def test_goals(names: Collection[str]) -> str:
     return " ".join([name for name in ("test", "check") if name in names] or {"tests"} & {*names})
+
+
+def _outdate(names: Collection[str]) -> str:
+    """Keeps a folder named ``test`` from making that target look up to date.
+
+    ``make -B`` would also make the committed expected outputs again, from the code under test.
+    """
+    goals = test_goals(names)
+    return f"touch -c -t 200001010000 {goals} && " if goals else ""
 
 
 def _goals_below(project: Project, folder: str) -> str:
