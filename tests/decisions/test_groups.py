@@ -3,7 +3,7 @@
 from stackqual.services.stacks import merge_groups
 from stackqual.store import repositories
 from tests.decisions.team import EXPECTED, POLICY, REFUSES
-from tests.support.project import NAME
+from tests.support.project import NAME, tool
 
 
 def group(team, number, start):
@@ -108,3 +108,17 @@ def test_leave_follows_its_pull_only_into_a_group_of_its_own(team):
     assert team.groups() == [None, None]
     team.work()
     assert team.groups() == ["fail", "fail"]
+
+
+def test_a_group_may_break_what_its_pulls_say_that_they_break(team):
+    edits = {"tool": tool('! grep -q alpha "$1" || exit 1'), "corpus/a.txt": "aleph\n"}
+    team.push(1, edits, body="Expect: breaks a.txt")
+    page = team.site.get(f"/{NAME}/pull/1").text
+    assert "it breaks items on purpose" in page
+    assert "than on the baseline, apart from 1 excused." in page
+    team.queue(1)
+    assert team.groups() == ["pass"]
+    team.project.pulls[1]["body"] = ""
+    team.announce(1)
+    team.work()
+    assert team.groups() == ["inconclusive"]

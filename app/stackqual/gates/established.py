@@ -34,7 +34,10 @@ def established(gates: Sequence[GateReport]) -> Established:
         about = KINDS[gate.kind].about
         if gate.outcome is Outcome.PASS:
             group = found.attested if gate.attested else found.measured
-            group.append(Claim(gate, about.title, about.holds))
+            holds = about.holds
+            if excused := gate.counts.regressed + gate.counts.worsened:
+                holds = f"{holds.removesuffix('.')}, apart from {excused:,} excused."
+            group.append(Claim(gate, about.title, holds))
         else:
             group = found.failed if gate.outcome is Outcome.FAIL else found.open
             group.append(Claim(gate, about.title, ""))

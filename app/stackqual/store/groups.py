@@ -40,8 +40,12 @@ def landed_with(stack: Stack) -> list[str]:
 
 
 def follow(session: Session, pull: PullRow, old: Stack | None, new: Stack) -> None:
-    """A group takes its change, and the pulls beneath this one, from the pull's stack."""
-    same = old and old.change == new.change and set(landed_with(new)) <= set(landed_with(old))
+    """A group takes its change, its claims and the pulls beneath it from the pull's stack."""
+    same = (
+        old
+        and (old.change, old.expectations) == (new.change, new.expectations)
+        and set(landed_with(new)) <= set(landed_with(old))
+    )
     for group in every_open(session, pull.repository_id):
         if not same and group.stale:  # It may be being resolved, from the old stack.
             pulls.mark_stale(group)

@@ -6,6 +6,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from stackqual.domain.errors import MachineFaultError
+from stackqual.domain.expectations import Expectation
 from stackqual.domain.policy import POLICY_FILE
 from stackqual.domain.pulls import pull_name, split_name
 from stackqual.domain.records import digest
@@ -76,7 +77,17 @@ def _named_group(session: Session, mirror: Mirror, row: PullRow, stack: Stack) -
         present = judged.inputs.stack.change
         known = [one for one in own_changes.distinct(session, pull.id) if one.change == present]
         change = _inherited(mirror, known, stack)
-    return stack.model_copy(update={"members": members, "change": change})
+    breaks = dict.fromkeys(one for name in members for one in _breaks(session, row, name))
+    update = {"members": members, "change": change, "expectations": tuple(breaks)}
+    return stack.model_copy(update=update)
+
+
+def _breaks(session: Session, group: PullRow, member: str) -> list[Expectation]:
+    """A break that a pull was allowed would otherwise keep it from ever leaving the queue."""
+    pull = pulls.find(session, group.repository_id, split_name(member)[1])
+    judged = qualifications.latest(session, pull.id) if pull else None
+    claims = judged.inputs.stack.expectations if judged else ()
+    return [one for one in claims if one.claim == "breaks"]
 
 
 def _members(session: Session, row: PullRow, stack: Stack) -> tuple[str, ...]:

@@ -37,6 +37,7 @@ _CAUSES = {
     Code.EVIDENCE_MISSING: "evidence that the policy requires is missing",
     Code.APPROVAL_NEEDED: "its code must be approved before it runs",
     Code.NOT_EXERCISED: "no item shows the change",
+    Code.UNEXPECTED_BREAK: "it breaks the old form of an item that it edits",
     Code.EXPECTATION_UNMET: "what it claims was not shown",
 }
 _OUTCOMES = {Outcome.PASS: "passed", Outcome.FAIL: "failed"}
@@ -145,13 +146,16 @@ def _cause(reason: Reason, found: Qualification) -> str:
 
 
 def _excuses(found: Qualification) -> str:
-    """No sentence about a pull leaves out what a maintainer let it off."""
+    """No sentence about a pull leaves out what it was let off."""
     whole = dict.fromkeys(waiver.gate for waiver in found.waivers if not waiver.items)
     partly = dict.fromkeys(waiver.gate for waiver in found.waivers if waiver.gate not in whole)
     subject, verb = ("gate", "is") if len(whole) == 1 else ("gates", "are")
     excuses = {
         f"{subject} {listed(whole, 3)} {verb} waived": bool(whole),
         f"items of {listed(partly, 3)} are waived": bool(partly),
+        "it breaks items on purpose": any(
+            note.code is Code.EXPECTED_BREAK and note.files for note in found.notes
+        ),
         "it is judged by its own policy": any(n.code is Code.OWN_POLICY for n in found.notes),
     }
     return listed(excuse for excuse, holds in excuses.items() if holds)
