@@ -50,7 +50,9 @@ def print_reproduction(console: Console, result: Reproduction) -> None:
     if result.folder:
         console.print()
         console.print(Trimmed(table))
-        runs = sorted(result.runs, key=lambda run: (run.side != "candidate", run.status == "ok"))
+        runs = sorted(
+            result.runs, key=lambda r: (r.side != "candidate", r.other_form, r.status == "ok")
+        )
         if runs[0].status != "ok":
             quoted = list(excerpts.shown(excerpts.of_folder(Path(runs[0].folder), runs[0].message)))
             lines += [*quoted, Text()] if quoted else []

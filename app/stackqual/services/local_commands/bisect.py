@@ -134,13 +134,17 @@ class Bisector:
         if gate and gate.needs_tree and not (gate.uses("changed") or gate.touched(stack.changes)):
             # The cause may lie outside the paths for which the gate runs.
             stack = stack.model_copy(update={"changes": whole.stack.changes})
-        # The corpus is the head's throughout, so that an item which the pull adds is always there.
         inputs = freeze(self.context, stack, whole.policy)
         if inputs.stack.candidate is None:
             return Finding(showing=Showing.UNKNOWN, message=inputs.stack.reasons[0].message)
         if inputs.elsewhere != whole.elsewhere:
             raise _StopError("A prerequisite in another repository has moved; qualify it again.")
-        kept = {"corpora": whole.corpora, "folders": whole.folders, "version": whole.version}
+        kept: dict[str, object] = {"version": whole.version}
+        # The corpus is the head's, so that an item which the pull adds is always there. But an
+        # edit that spoils an item would then fail at every commit, and the first be blamed.
+        at_head = next(iter(self._first.values()), None)
+        if not (at_head and at_head.item and at_head.item.form == "new"):
+            kept |= {"corpora": whole.corpora, "folders": whole.folders}
         return inputs.model_copy(update=kept)
 
     def _summary(self, found: list[Commit]) -> str:

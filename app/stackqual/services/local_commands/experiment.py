@@ -43,6 +43,8 @@ class Order:
     """The side that each checkout or set of artifacts belongs to, by its key."""
     trees: Sequence[str]
     """Whose builds are worth keeping meanwhile."""
+    is_new_form: bool = False
+    """It runs an item as the pull has edited it."""
 
     @property
     def side(self) -> str:
@@ -129,8 +131,9 @@ class Experiment:
         sides |= dict(zip(inputs.trees, _SIDES, strict=True)) | dict(self._keys())
         for task in job.tasks:
             while attempt := job.goal.next_attempt(known[task.key]):
+                is_new = bool(task.item and task.item.key in self._evidence.new_forms)
                 try:
-                    run = self._carry_out(Order(recipe, task, attempt, sides, inputs.trees))
+                    run = self._carry_out(Order(recipe, task, attempt, sides, inputs.trees, is_new))
                 except (MachineFaultError, OSError) as error:
                     return Fault(message=str(error).encode(errors="replace").decode())
                 known[task.key][attempt] = replace(run, rerun=job.goal.rerun)
@@ -163,6 +166,7 @@ class _Scratch:
     def __init__(self, context: Context, case: Case) -> None:
         self._context, self._case = context, case
         self._runs: dict[str, dict[str, dict[int, Observation]]] = {}
+        self.new_forms: set[str] = set()
 
     def observations(self, recipe: str) -> dict[str, dict[int, Observation]]:
         return self._runs.setdefault(recipe, defaultdict(dict))
@@ -171,6 +175,7 @@ class _Scratch:
         with self._context.database.read() as session:
             items = evidence.StoredEvidence(session, self._context.blobs).items(listing)
         if found := [item for item in items if item.path == self._case.item]:
+            self.new_forms = {item.edited.key for item in found if item.edited}
             return found
         hint = suggestion(self._case.item or "", (item.path for item in items))
         raise NotFoundError(f"Gate {self._case.gate} has no item {self._case.item!r}. {hint}")

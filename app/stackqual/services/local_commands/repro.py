@@ -15,6 +15,8 @@ from stackqual.services.context import Context
 from stackqual.services.local_commands.cases import Subject, check_known
 from stackqual.services.local_commands.experiment import BELOW, Experiment, Order
 
+_NO_FAILURES = (Transition.STILL_FAILING, Transition.UNKNOWN, Transition.FIXED, Transition.CHANGED)
+
 
 class SideRun(Record):
     side: str
@@ -23,6 +25,8 @@ class SideRun(Record):
     seconds: float
     peak_memory: int
     folder: str
+    other_form: bool = False
+    """The pull edits the item, and this run is not of the form that the result is about."""
 
 
 class Reproduction(Record):
@@ -62,10 +66,13 @@ def reproduce(
 ) -> Reproduction:
     """``carry_out`` keeps a run's files in the folder that it is given."""
     runs: list[SideRun] = []
+    new_forms: set[str] = set()
 
     def run(order: Order) -> Observation:
         if isinstance(order.recipe, GateRecipe):
-            place = _unused(folder, order.side)
+            place = _unused(folder, f"{order.side}-new" if order.is_new_form else order.side)
+            if order.is_new_form:
+                new_forms.add(str(place))
             seen = carry_out(order, place)
         else:
             seen = carry_out(order, None)
@@ -82,6 +89,8 @@ def reproduce(
 
     finding = Experiment(context, subject.policy, case, run).find(subject.inputs)
     check_known(subject, case, finding)
+    is_new = bool(finding.item and finding.item.form == "new")
+    runs = [r.model_copy(update={"other_form": (r.folder in new_forms) != is_new}) for r in runs]
     transition = finding.item.transition if finding.item else None
     if finding.showing is Showing.WORKS and case.item:
         transition = transition or Transition.SAME
@@ -103,8 +112,8 @@ def _known(subject: Subject, case: Case) -> bool:
     return any(
         (known.build, known.gate, known.cell) == (case.build, case.gate, case.cell)
         and case.item in (known.item, None)
-        and known.was not in (Transition.STILL_FAILING, Transition.UNKNOWN)
-        for known in subject.failures
+        and known.was not in _NO_FAILURES
+        for known in (*subject.failures, *subject.listed)  # A gate may have excused it.
     )
 
 
@@ -117,6 +126,8 @@ def _reproduced(case: Case, finding: Finding) -> bool | None:
 def _of_item(runs: list[SideRun], finding: Finding) -> list[SideRun]:
     """Where one command runs many tests, show how the test in question went."""
     item, shown = finding.item, list(runs)
+    if item and item.form:  # Each run is of that item alone.
+        return shown
     for side, seen in [("baseline", item.baseline), ("candidate", item.candidate)] if item else []:
         places = [index for index, run in enumerate(runs) if run.side == side]
         if len(places) == len(seen):
