@@ -178,3 +178,49 @@ def test_repro_keeps_an_items_neighbours_and_gc_keeps_them_too(project, tmp_path
     script = next((tmp_path / "kept").glob("candidate*/run.sh"))
     again = subprocess.run([script], capture_output=True, text=True, check=False)
     assert "nothing" in again.stderr
+
+
+GENERATING = '[builds.default]\nrun = "sh generate.sh"\n'
+
+
+@pytest.mark.parametrize("others", [{}, {"t/deep/h.h": ""}], ids=["alone", "among others"])
+def test_an_item_sees_what_the_build_left_beside_it(project, others):
+    files = {
+        "generate.sh": "mkdir t/made; echo '#include \"../made/m.h\"' > t/deep/gen.h; "
+        "echo 'int broken;' > t/made/m.h",
+        "t/a.c": "int a;",
+        "t/deep/b.c": '#include "gen.h"\n',
+    }
+    project.start(GENERATING + COMPILING, tool=compiler(), **files, **others)
+    project.branch("work", {"tool": compiler("-Dbroken=?")})
+    assert project.check().counts("corpus") == {"same": 1, "regressed": 1}
+
+
+def test_a_built_neighbour_is_private_and_gives_way_to_an_old_forms_own(project):
+    spoiling = tool('h="${1%/*}/h.h"; echo $(cat "$1" "$h") >> $MARKS/seen; echo spoiled > "$h"')
+    files = {"generate.sh": "", "t/a.c": "a\n", "t/b.c": "b\n", "t/h.h": "old", "t/other.h": ""}
+    project.env["STACKQUAL_SLOTS"] = "1"
+    project.start(GENERATING + COMPILING, tool=spoiling, **files)
+    project.branch("work", {"generate.sh": "echo built > t/h.h", "t/h.h": None})
+    assert project.check()["verdict"] == "pass"
+    assert set(project.marked("seen")) == {"a old", "b old", "a built", "b built"}
+
+
+def test_bisect_and_repro_go_by_the_form_that_fails(project, tmp_path):
+    project.start(tool=rejecting("wrong"))
+    project.branch("work", {"README": "innocent"})
+    culprit = project.commit({"corpus/a.txt": "wrong\n"})
+    project.commit({"README": "later"})
+    assert project.check().codes == ["gate_failed"]
+    assert f"commit   {culprit}" in project.run("bisect").stdout
+    assert "candidate-new/run.sh" in project.run("repro", "--keep", tmp_path / "kept").stdout
+    assert (tmp_path / "kept/candidate-new/input/corpus/a.txt").read_text() == "wrong\n"
+
+
+def test_repro_asks_for_no_rerun_of_a_break_on_purpose(project):
+    project.start()
+    edits = {"tool": rejecting("alpha"), "corpus/a.txt": "aleph\n"}
+    project.pull(1, edits, body="Expect: breaks a.txt")
+    assert project.check(1)["verdict"] == "pass"
+    said = project.run_on_pulls("repro", 1, "--item", "a.txt").stdout
+    assert ("Reproduced" in said, "--rerun" in said) == (True, False)

@@ -92,3 +92,8 @@ def test_items_with_one_key_see_the_same_contents(listed, seed):
             assert len(around) == len(set(around))
             view = files[path], [(other, files[other]) for other in around]
             assert seen.setdefault(key, view) == view
+
+
+def test_without_deduplication_an_object_gets_binary_files_that_are_no_items(listed):
+    files = {"k/a.z": b"\0a", "k/b.z": b"\0b", "words.dict": b"\0"}
+    assert listed(files, glob="**/*.z", deduplicate=False)["k/a.z"][1] == ["words.dict"]

@@ -3,8 +3,9 @@
 import os
 import posixpath
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import accumulate
 from pathlib import Path
 
 from inotify_simple import INotify, flags
@@ -34,8 +35,11 @@ class CorpusCopy:
     its size. So the kernel reports what changed.
     """
 
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
+    def __init__(self, workspace: Workspace, built: Sequence[File] = ()) -> None:
+        """``built`` is what the side's build left in the corpus's folder."""
+        self._workspace, self._built = workspace, built
+        self._hides_built = False
+        """A committed file has the place of a built one, as an item's old form may have it."""
         self._watcher: INotify | None = None
         self._root = workspace.folder
         self._lists: dict[str, list[str]] = {}
@@ -51,6 +55,9 @@ class CorpusCopy:
             self._watcher.close()
             self._watcher = None
             folders.remove(self._root)
+
+    def is_for(self, item: Item | None) -> bool:
+        return bool(item and (item.around or self._built))
 
     @contextmanager
     def lent(self, item: Item, bench: Bench) -> Iterator[None]:
@@ -71,7 +78,9 @@ class CorpusCopy:
             raise
 
     def _show(self, item: Item, bench: Bench) -> None:
-        if self._watcher is None:
+        if self._hides_built and self._lists.keys() != set(item.around):
+            self.close()
+        if is_new := self._watcher is None:
             self._begin(item.folder, bench)
         for blob in self._lists.keys() - item.around:
             for path in self._lists.pop(blob):
@@ -80,14 +89,31 @@ class CorpusCopy:
             files = NEIGHBOURS.validate_json(bench.blobs.path(blob).read_bytes())
             bench.blobs.expect([file.sha256 for file in files if not file.source])
             self._lists[blob] = [posixpath.join(item.folder, file.path) for file in files]
+            if self._built and not is_new and any(map(self._is_taken, self._lists[blob])):
+                self.close()
+                return self._show(item, bench)
             for path, file in zip(self._lists[blob], files, strict=True):
-                self._enter(posixpath.dirname(path))
-                if file.link is None:
-                    self._files[path] = file
-                else:
-                    self._links[path] = file.link
-                self._put(path, bench)
+                self._add(path, file.link or file, bench)
+        if is_new:
+            free = [file for file in self._built if not self._is_taken(file.path)]
+            self._hides_built = len(free) < len(self._built)
+            for file in free:
+                self._add(file.path, bench.mounts.inside(file.link) if file.link else file, bench)
         self._changes()
+        return None
+
+    def _is_taken(self, path: str) -> bool:
+        steps = accumulate(path.split("/"), posixpath.join)
+        return bool(self._held[path]) or any(p in self._files or p in self._links for p in steps)
+
+    def _add(self, path: str, what: File | str, bench: Bench) -> None:
+        """A file, or else a link with that target."""
+        self._enter(posixpath.dirname(path))
+        if isinstance(what, File):
+            self._files[path] = what
+        else:
+            self._links[path] = what
+        self._put(path, bench)
 
     def _begin(self, corpus: str, bench: Bench) -> None:
         """The folders above the corpus lead on into the side's tree, for a path such as `../x`."""

@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from stackqual.domain.builds import Artifacts, Checkout
+from stackqual.domain.corpora import File
 from stackqual.domain.errors import MachineFaultError, OutageError
 from stackqual.domain.jobs import GateRecipe, Task
 from stackqual.domain.records import digest
@@ -16,6 +17,7 @@ from stackqual.gates.bench import Keep
 from stackqual.gates.kind import GateKind, Held
 from stackqual.gates.registry import gate_from
 from stackqual_workers import artifacts, folders
+from stackqual_workers.built_neighbours import built_neighbours
 from stackqual_workers.corpus_copy import CorpusCopy
 from stackqual_workers.executors.building import pool_of
 from stackqual_workers.executors.survey import verify
@@ -67,7 +69,7 @@ def run_gate(
         steps = []
         for task, number in tasks:
             step = partial(attempt, partial(lane.observe, task, number))
-            if task.item and task.item.around:
+            if lane.corpus.is_for(task.item):
                 step()  # A lane has one copy of the neighbours to lend.
             else:
                 steps.append(step)
@@ -90,8 +92,10 @@ def run_gate(
         report = held.enter_context(workspace.carrying(feed.in_hand, report))
         feed.on_arrival = workspace.expect
         trees = _trees(recipe, workspace, held, gate)
-        keep = _to_keep(todo)
-        lanes = [_Lane(gate, recipe, trees, workspace, report, keep) for _ in range(threads)]
+        keep, built = _to_keep(todo), list[File]()
+        if todo and (item := todo[0][0].item) and isinstance(recipe.tree, Checkout):
+            built = built_neighbours(item, recipe.tree, trees["tree"], workspace)
+        lanes = [_Lane(gate, recipe, trees, workspace, report, keep, built) for _ in range(threads)]
         for lane in lanes:
             held.enter_context(closing(lane.corpus))
         with ThreadPoolExecutor(threads) as pool:
@@ -111,11 +115,12 @@ class _Lane:
         workspace: Workspace,
         report: Report,
         keep: Mapping[str, Keep],
+        built: Sequence[File],
     ) -> None:
         self._gate, self._recipe, self._trees = gate, recipe, trees
         self._workspace, self._report, self._keep = workspace, report, keep
         self.held: list[tuple[Task, int, Held]] = []
-        self.corpus = CorpusCopy(workspace)
+        self.corpus = CorpusCopy(workspace, built)
         self._folder = workspace.folder
         self._bytes, self._since = 0, 0.0
 
@@ -131,7 +136,7 @@ class _Lane:
         item = task.item
         with (
             self._workspace.bench(self._gate, self._trees, self._recipe) as bench,
-            self.corpus.lent(item, bench) if item and item.around else nullcontext(),
+            self.corpus.lent(item, bench) if item and self.corpus.is_for(item) else nullcontext(),
         ):
             bench.keep = self._keep.get(task.key, Keep.NOTHING)
             result = self._gate.execute(self._recipe, task, bench)
