@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.modules import library, link
 from tests.support.project import CORPUS_GATE
 
 BUILD = '[builds.default]\nrun = "sh build.sh"\n'
@@ -67,3 +68,28 @@ def test_with_no_sandbox_what_a_command_writes_there_is_undone(project):
     project.pull(1, {"README": "x"})
     assert project.check(1)["verdict"] == "pass"
     assert len(project.marked("builds")) == 2
+
+
+def test_a_gate_that_compares_with_the_target_by_name_does_not_pass_unseeing(project):
+    project.start(UNIT, **{"unit.sh": "git diff --check main"})
+    project.pull(1, {"README": "trailing   \n"})
+    assert project.check(1).codes == ["baseline_broken"]
+
+
+def test_a_release_is_found_behind_a_nearer_tag(project):
+    unit = "git describe --abbrev=0 > $MARKS/v; git describe --abbrev=0 --match 'v*' >> $MARKS/v"
+    project.start(UNIT, **{"unit.sh": unit})
+    project.git("tag", "v1.0")
+    project.git("tag", "week-52", project.commit({"a": ""}))
+    project.pull(1, {"README": "x"})
+    assert (project.check(1)["verdict"], project.marked("v")) == ("pass", ["week-52", "v1.0"])
+
+
+def test_updating_submodules_leaves_out_those_that_are_not_checked_out(boxed, tmp_path):
+    lib = library(tmp_path / "lib", {"f": ""})
+    unit = "git submodule update --init --recursive; ls lib/f"
+    boxed.start(f'skip_checkout = "skipped"\n{UNIT}', **{"unit.sh": unit})
+    for path, settings in {"lib": {}, "skipped": {}, "manual": {"update": "none"}}.items():
+        link(boxed, path, lib.head(), "../lib", **settings)
+    boxed.pull(1, {"README": "x"})
+    assert boxed.check(1)["verdict"] == "pass"

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,20 +32,38 @@ class Submodule:
 
 def read_gitmodules(mirror: Mirror, tree: str) -> tuple[list[Submodule], list[str]]:
     """The submodules that ``git submodule update --init`` would check out, and every URL."""
+    sections = _sections(mirror, tree)
+    found = {
+        one.path: one
+        for one in _gitlinks(mirror, tree, sections)
+        if sections[one.name].get("update") != "none"
+    }
+    urls = [section["url"] for section in sections.values() if "url" in section]
+    return [found[path] for path in sorted(found)], urls
+
+
+def gitlink_names(mirror: Mirror, tree: str) -> list[str]:
+    """The submodules that this tree has as a commit id, and not as files."""
+    return [one.name for one in _gitlinks(mirror, tree, _sections(mirror, tree))]
+
+
+def _sections(mirror: Mirror, tree: str) -> dict[str, dict[str, str]]:
     sections: dict[str, dict[str, str]] = defaultdict(dict)
     for key, value in committed_config(mirror, tree, ".gitmodules"):
         if named := re.fullmatch(r"submodule\.(.+)\.(\w+)", key):
             sections[named[1]][named[2]] = value
-    root, found = mirror.repository[tree].peel(pygit2.Tree), {}
+    return sections
+
+
+def _gitlinks(
+    mirror: Mirror, tree: str, sections: dict[str, dict[str, str]]
+) -> Iterator[Submodule]:
+    root = mirror.repository[tree].peel(pygit2.Tree)
     for name, section in sections.items():
         path = section.get("path", "")
         entry = root[path] if _is_inside(path) and path in root else None
-        if entry is None or entry.filemode != FileMode.COMMIT:
-            continue
-        if section.get("update") != "none":
-            found[path] = Submodule(name, path, section.get("url", ""), str(entry.id))
-    urls = [section["url"] for section in sections.values() if "url" in section]
-    return [found[path] for path in sorted(found)], urls
+        if entry is not None and entry.filemode == FileMode.COMMIT:
+            yield Submodule(name, path, section.get("url", ""), str(entry.id))
 
 
 def committed_config(mirror: Mirror, tree: str, name: str) -> list[tuple[str, str]]:

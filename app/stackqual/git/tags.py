@@ -8,6 +8,17 @@ from pathlib import Path
 from stackqual.git.mirror import Mirror
 from stackqual.git.program import git, git_with_status, lines
 
+_RELEASE = re.compile(r"v\d")
+
+
+def version_tags(mirror: Mirror, commit: str, tags: Mapping[str, str]) -> str | None:
+    """The nearest tag. After a space comes the one that ``--match 'v[0-9]*'`` finds, if another."""
+    nearest = nearest_tag(mirror, commit, tags)
+    if nearest is None or _RELEASE.match(nearest):
+        return nearest
+    release = nearest_tag(mirror, commit, {n: id for n, id in tags.items() if _RELEASE.match(n)})
+    return f"{nearest} {release}" if release else nearest
+
 
 def nearest_tag(mirror: Mirror, commit: str, tags: Mapping[str, str]) -> str | None:
     """Of these tags, each with its commit, the one that ``git describe --tags`` would start from.

@@ -7,20 +7,25 @@ It has two commits with fixed ids, and the target's tag on the first. A replacem
 
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import pygit2
 from pygit2.enums import ObjectType, RepositoryOpenFlag
 
+from stackqual.domain.errors import NotFoundError
 from stackqual.git.checkouts import attribute_files, listing_of
 from stackqual.git.merges import EMAIL
 from stackqual.git.mirror import Mirror
 from stackqual.git.program import git, lines
 from stackqual.git.remote import is_ref
+from stackqual.git.submodules import gitlink_names
 
 MOST_FILES, MOST_BYTES = 20_000, 256 << 20
 """The contents of a larger tree are left out, as copying them would cost more than a checkout."""
 
+_BRANCH = "refs/heads/stackqual"
+"""Under a target's name, a gate such as ``git diff --check main`` would see no change and pass."""
 _TIME = 946_684_800
 """The start of 2000. Builds take ``SOURCE_DATE_EPOCH`` from it, and zip has no year before 1980."""
 _SIGNATURE = f"stackqual <{EMAIL}> {_TIME} +0000"
@@ -40,6 +45,7 @@ def write_tree_repository(
 ) -> None:
     """Create ``work_tree/.git`` anew, for the tree's files, which are already checked out there.
 
+    ``version`` is as ``version_tags`` gives it.
     ``index`` is the one that they were checked out with. Without it, git reads every file.
     """
     git_dir = work_tree.absolute() / ".git"
@@ -48,12 +54,13 @@ def write_tree_repository(
     git_dir.unlink(missing_ok=True)
     for folder in ("objects/pack", "objects/info", "refs/heads", "refs/tags"):
         (git_dir / folder).mkdir(parents=True)
-    _write(git_dir / "HEAD", "ref: refs/heads/main\n")
+    _write(git_dir / "HEAD", f"ref: {_BRANCH}\n")
     _write(git_dir / "config", _CONFIG)
     # LFS content is committed as it is here, so the machine's filter must not make pointers of it.
     _write(git_dir / "info/attributes", "* -filter\n")
     _copy_objects(mirror, tree, git_dir)
     _write_history(git_dir, tree, version)
+    _leave_submodules_out(mirror, tree, git_dir)
 
     env = {"GIT_WORK_TREE": str(git_dir.parent)}
     if index:
@@ -80,6 +87,14 @@ def _copy_objects(mirror: Mirror, tree: str, git_dir: Path) -> None:
     git(git_dir, *pack, str(git_dir / "objects/pack/pack"), stdin=ids, env=env)
 
 
+def _leave_submodules_out(mirror: Mirror, tree: str, git_dir: Path) -> None:
+    """Or ``git submodule update --init`` would fail on a skipped one, as it cannot write here."""
+    with suppress(NotFoundError):
+        for name in gitlink_names(mirror, tree):
+            for key, value in {"url": os.devnull, "active": "true", "update": "none"}.items():
+                git(git_dir, "config", f"submodule.{name}.{key}", value)
+
+
 def _size(mirror: Mirror, tree: str) -> int:
     sizes = git(mirror.path, "ls-tree", "-r", "--format=%(objectsize)", tree).split()
     return sum(int(size) for size in sizes if size.isdigit())
@@ -97,14 +112,17 @@ def _write_history(git_dir: Path, tree: str, version: str | None) -> None:
     empty = objects.write(ObjectType.TREE, b"")
     first = commit(empty, "The last release")
     head, real = (commit(one, "The tree that stackqual checks", first) for one in (empty, tree))
-    _write(git_dir / "refs/heads/main", f"{head}\n")
+    _write(git_dir / _BRANCH, f"{head}\n")
     if real != head:
         _write(git_dir / "refs/replace" / head, f"{real}\n")
     # Some builds depend on this file, and create it if it is missing.
     _write(git_dir / "logs/HEAD", f"{'0' * 40} {head} {_SIGNATURE}\tcheckout\n")
-    if version and is_ref(ref := f"refs/tags/{version}"):
-        text = f"object {first}\ntype commit\ntag {version}\ntagger {_SIGNATURE}\n\n{version}\n"
-        _write(git_dir / ref, f"{objects.write(ObjectType.TAG, text.encode())}\n")
+    for age, name in enumerate((version or "").split(" ")):
+        if is_ref(ref := f"refs/tags/{name}"):
+            # Of one commit's tags, `git describe` takes the newest.
+            tagger = f"stackqual <{EMAIL}> {_TIME - age} +0000"
+            text = f"object {first}\ntype commit\ntag {name}\ntagger {tagger}\n\n{name}\n"
+            _write(git_dir / ref, f"{objects.write(ObjectType.TAG, text.encode())}\n")
 
 
 def _write(path: Path, text: str) -> None:

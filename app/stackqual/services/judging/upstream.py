@@ -11,7 +11,7 @@ from stackqual.git.expansion import Expanded, Expander
 from stackqual.git.incomplete_clone import completed
 from stackqual.git.remote import Address
 from stackqual.git.submodules import LocalCopy
-from stackqual.git.tags import nearest_tag
+from stackqual.git.tags import version_tags
 from stackqual.github.addresses import origin, repository_at, web_url
 from stackqual.services.context import Context
 from stackqual.store import repositories
@@ -32,7 +32,7 @@ class Upstream:
 
     def version(self, commit: str) -> str | None:
         if commit not in self._versions:
-            self._versions[commit] = nearest_tag(self.mirror, commit, self._tags)
+            self._versions[commit] = version_tags(self.mirror, commit, self._tags)
         return self._versions[commit]
 
     def expand(
