@@ -3,7 +3,7 @@
 import shutil
 
 from tests.support.modules import LFS, lfs_object, library, link
-from tests.support.project import tool
+from tests.support.project import CORPUS_GATE, tool
 
 POLICY = """
 [builds.default]
@@ -64,3 +64,23 @@ def test_the_probe_builds_with_submodules(project, tmp_path):
     project.branch("topic", {"uses": "new_name"})
     [reason] = project.check("--probe")["reasons"]
     assert (reason["code"], reason["pulls"]) == ("missing_prerequisites", ["local/widgets@bump"])
+
+
+def test_a_bump_edits_the_items_of_a_corpus_in_the_submodule(project, tmp_path):
+    data = library(tmp_path / "data", {"a.txt": "alpha"})
+    project.start(CORPUS_GATE.replace('path = "corpus"', 'path = "data"'))
+    link(project, "data", data.head(), "../data")
+    project.git("checkout", "-q", "-b", "bump")
+    link(project, "data", data.commit({"a.txt": "aleph"}))
+    [note] = project.check()["notes"]
+    assert (note["code"], note["files"]) == ("policy_changed", ["data/a.txt"])
+
+
+def test_an_edit_to_attributes_changes_the_files_that_they_convert(project):
+    no_returns = tool("""! grep -q "$(printf '\\r')" "$1" || exit 1""")
+    project.start(CORPUS_GATE + 'paths = ["corpus/**"]', tool=no_returns)
+    project.branch("work", {".gitattributes": "a.txt eol=crlf\n"})
+    document = project.check()
+    assert document.counts("corpus") == {"same": 2, "regressed": 1}
+    [change] = document["changed_files"]
+    assert change["inside"] == [{"path": "corpus/a.txt", "status": "modified"}]

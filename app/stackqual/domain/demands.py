@@ -11,7 +11,7 @@ from stackqual.domain.facts import OwnPolicy
 from stackqual.domain.policy import POLICY_FILE, Policy, touches
 from stackqual.domain.reasons import Code, Reason
 from stackqual.domain.reports import Outcome
-from stackqual.domain.stack import Stack
+from stackqual.domain.stack import Stack, every_file
 from stackqual.domain.trial import Result
 from stackqual.domain.wording import listed
 
@@ -140,7 +140,7 @@ def policy_notes(policy: Policy, stack: Stack) -> Iterator[Reason]:
         files.add(POLICY_FILE)
     edited = [
         change.path
-        for change in stack.changes
+        for change in every_file(stack.changes)
         if change.path in files or (change.status != "added" and change.path.startswith(folders))
     ]
     if edited:

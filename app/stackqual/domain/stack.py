@@ -39,7 +39,7 @@ class Change(Record):
     path: str
     status: Literal["added", "modified", "deleted"]
     inside: tuple["Change", ...] = Field((), exclude_if=lambda inside: not inside)
-    """If it is a submodule, the files in it that differ."""
+    """The files that differ in a submodule, or that a `.gitattributes` checks out otherwise."""
 
 
 def every_file(changes: Iterable[Change]) -> list[Change]:

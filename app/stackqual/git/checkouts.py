@@ -84,6 +84,14 @@ def converted_files(
     }
 
 
+def converted_otherwise(mirror: Mirror, old: str, new: str) -> list[str]:
+    """The files that two trees have in common, but whose attributes convert them differently."""
+    before, after = listing_of(mirror, old), listing_of(mirror, new)
+    same = [path for path, entry in after.items() if entry.is_file and before.get(path) == entry]
+    was, now = (converted_files(mirror, listing, same) for listing in (before, after))
+    return [readable(path) for path in same if was.get(path) != now.get(path)]
+
+
 def lfs_pointers(
     mirror: Mirror, listing: Listing, paths: Collection[bytes]
 ) -> dict[bytes, Pointer]:

@@ -11,6 +11,7 @@ from stackqual.domain.reasons import Reason
 from stackqual.domain.stack import Change, Stack
 from stackqual.git import expansion_wording as wording
 from stackqual.git.changes import difference
+from stackqual.git.checkouts import converted_otherwise
 from stackqual.git.compose import compose
 from stackqual.git.expansion import UnavailableError
 from stackqual.services.judging.upstream import Upstream
@@ -42,8 +43,12 @@ def check_out(upstream: Upstream, stack: Stack, policy: Policy) -> CheckedOut:
     unseen = [path for path in changed.submodules if not (skip and path_matcher(skip)(path))]
     reasons = [wording.unseen(unseen)] if unseen else []
     notes = [wording.unconfirmed(last.unconfirmed)] if last.unconfirmed else []
+    files = list(changed.changes)
+    if any(map(_is_attributes, changed.paths)):
+        converted = converted_otherwise(mirror, trees[stack.baseline.tree], last.tree)
+        files += [Change(path=path, status="modified") for path in converted]
     update = {
-        "changes": _with_inside(stack.changes, changed.changes),
+        "changes": _with_inside(stack.changes, files),
         # A stack that was stored has these already.
         "reasons": tuple(dict.fromkeys([*stack.reasons, *reasons])),
         "notes": tuple(dict.fromkeys([*stack.notes, *notes])),
@@ -71,13 +76,19 @@ def unusable(stack: Stack, reasons: Sequence[Reason]) -> Stack:
 
 
 def _with_inside(own: Sequence[Change], checked_out: Sequence[Change]) -> tuple[Change, ...]:
+    """A file that differs in a checkout alone belongs to a submodule, or else to attributes."""
     paths, inside = {change.path for change in own}, defaultdict(list)
+    attributes = min(filter(_is_attributes, paths), default="")
     for change in checked_out:
         if (folder := change.path) not in paths:
             while folder and folder not in paths:
                 folder = folder.rpartition("/")[0]
-            inside[folder].append(change)
+            inside[folder or attributes].append(change)
     return tuple(
         one.model_copy(update={"inside": tuple(inside[one.path])}) if one.path in inside else one
         for one in own
     )
+
+
+def _is_attributes(path: str) -> bool:
+    return path.rpartition("/")[2] == ".gitattributes"
