@@ -5,7 +5,7 @@ import subprocess
 from tests.support.project import CORPUS_GATE
 
 BUILT = '[builds.default]\nrun = "./make"\n'
-MAKE = '#!/bin/sh\nprintf \'#!/bin/sh\\ncat %s/side\\n\' "$PWD" > show; chmod +x show\n'
+MAKE = "#!/bin/sh\nprintf '#!/bin/sh\\ncat %s/side\\n' \"$PWD\" > show; chmod +x show\n"
 
 
 def test_a_path_that_is_hidden_in_an_output_is_no_change(boxed):
