@@ -38,7 +38,7 @@ class Interpreter:
     @property
     def warnings(self) -> list[str]:
         active = self._path and Path(self._path).parents[1].resolve()
-        if not self.environments or active in map(Path.resolve, self.environments):
+        if not self.environments or any(active == one.resolve() for one in self.environments):
             return []
         activate = shlex.quote(str(self.environments[0] / "bin/activate"))
         return [f"check runs the python3 on PATH, so first: . {activate}"]
