@@ -23,6 +23,10 @@ LOGS = {
         f"cc -o t t.c\n{WARNING}./t\n{WHY}\nmake: *** [Makefile:21: test] Error 1\n",
         WHY,
     ),
+    "a message after a caret": (
+        "t.c:6: ASSERT(2, f().a);\n                    ^ not an lvalue\n",
+        "t.c:6: ASSERT(2, f().a); not an lvalue",
+    ),
     "a silent recipe": (
         "make: *** [Makefile:21: test] Error 1\n",
         "make: *** [Makefile:21: test] Error 1",

@@ -36,6 +36,8 @@ _TEST_DECORATION = re.compile(
     r"^\d+/\d+ +(?:Test +#\d+: )?|\.{4,}|\*{3,}| \(\d+ of \d+\)$| \([\d.]+ ?m?s\)$| +\[ *\d+%\]$"
     r"| [\d.]+ ?s(?:ec)?\b|^_+ | _+$|^---- | stdout ----$|(?<=\*)Exception:"
 )
+_POINTING = re.compile(r"\^[\^~]* (\w.*)")
+"""Some compilers quote the source first, and say what is wrong after a caret below it."""
 _UNFINISHED = re.compile(r"(?::|: Failure|^terminate called .*|^--- .*)$")
 
 
@@ -206,6 +208,8 @@ def _text(lines: Sequence[Line], index: int) -> str:
     spoken = [one.text for one in following if one.text]
     if spoken and spoken[0].startswith("--> "):
         parts.insert(0, f"{spoken[0][4:]}:")
+    elif spoken and (pointed := _POINTING.fullmatch(spoken[0])):
+        parts.append(pointed[1])
     elif spoken and spoken[0] == "Caused by:":
         whys = [why for head, why in pairwise(spoken) if head == "Caused by:"]
         parts = [": ".join([line.text, *whys[-2:]])]
