@@ -30,7 +30,9 @@ def test_a_bump_of_a_nested_submodule_passes_or_fails(project, tmp_path):
     assert (document["verdict"], document.notes) == ("pass", [])
     [change] = document["changed_files"]
     assert change["path"] == "vendor/lib"
-    assert change["inside"] == [{"path": "vendor/lib/deep/value", "status": "modified"}]
+    assert change["inside"] == [
+        {"path": "vendor/lib/deep/value", "status": "modified", "inside": []}
+    ]
 
     link(project, "vendor/lib", "1" * 40)
     document = project.check("broken")
@@ -83,4 +85,4 @@ def test_an_edit_to_attributes_changes_the_files_that_they_convert(project):
     document = project.check()
     assert document.counts("corpus") == {"same": 2, "regressed": 1}
     [change] = document["changed_files"]
-    assert change["inside"] == [{"path": "corpus/a.txt", "status": "modified"}]
+    assert change["inside"] == [{"path": "corpus/a.txt", "status": "modified", "inside": []}]

@@ -164,7 +164,7 @@ class ItemReport(Record):
     """What a failure's message has in common with others of the same cause."""
     expected: str | None = None
     """The policy's reason or the pull's claim, if it expects just this failure."""
-    form: Literal["old", "new"] | None = Field(None, exclude_if=lambda form: form is None)
+    form: Literal["old", "new"] | None = None
     """Which form of an item these runs are of, if the pull edits it or its neighbours."""
     waived: bool = False
     """It would count against the gate, but for a waiver that names it."""

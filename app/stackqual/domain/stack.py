@@ -38,7 +38,7 @@ class Change(Record):
 
     path: str
     status: Literal["added", "modified", "deleted"]
-    inside: tuple["Change", ...] = Field((), exclude_if=lambda inside: not inside)
+    inside: tuple["Change", ...] = ()
     """The files that differ in a submodule, or that a `.gitattributes` checks out otherwise."""
 
 
