@@ -18,6 +18,7 @@ from tests.docs.manual import NAMES, ROOT, page, written
 SHELL = ("sh", "bash", "shell", "console")
 OPERATORS = "();<>|&\n"
 TARGETS = re.findall(r"^([\w-]+):(?!=)", (ROOT / "Makefile").read_text(), re.M)
+TARGETS += ["check"]  # The pages also name this target of the projects that stackqual tests.
 # tests/web/test_openapi.py holds this file equal to the app's own document.
 ROUTES = json.loads((ROOT / "docs/openapi.json").read_bytes())["paths"]
 SHORT = {

@@ -58,7 +58,7 @@ def rack(on_both, history, tmp_path):
 
 
 def want(name, sizes=(1,), *, full=False, alone=False, purpose=None):
-    items = (Item(str(n), f"{n:04x}", "", size=size) for n, size in enumerate(sizes))
+    items = (Item(str(n), "", key=f"{n:04x}", size=size) for n, size in enumerate(sizes))
     tasks = tuple(Task(item.key, item) for item in items)
     recipe = SurveyRecipe(token=name, toolchains=())
     job = Job(recipe=recipe, tasks=tasks, shard=0, goal=Goal(), worker=())

@@ -86,7 +86,7 @@ class World:
             changes=(Change(path="x.c", status="modified"),),
             reasons=() if self.audited else (finding,),
         )
-        items = [Item(f"item{n}", digest(n), digest(n)) for n in range(self.items)]
+        items = [Item(f"item{n}", digest(n), key=digest(n)) for n in range(self.items)]
         return Facts(
             inputs=Inputs(stack=stack, base_tree="base", policy=PolicyFile(name="p", text=text)),
             policy=parse_policy(text, "p"),
