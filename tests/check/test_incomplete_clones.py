@@ -105,3 +105,13 @@ def test_history_that_cannot_be_had_is_named(project):
     done = project.run("check")
     assert done.returncode == 2
     assert "is a shallow clone, and has no remote" in " ".join(done.stderr.split())
+
+
+def test_a_commit_with_no_branch_is_checked_as_head(project):
+    project.start()
+    project.branch("topic", {"tool": tool('grep -q alpha "$1" && exit 1')})
+    clone_in_place(project, project.path.as_uri(), "--branch=topic", "--depth=1")
+    project.git("checkout", "-q", "--detach")
+    project.git("branch", "-D", "topic")
+    assert project.check("--base", "main").codes == ["gate_failed"]
+    assert "Reproduced" in project.run("repro", "HEAD", "--base", "main").stdout

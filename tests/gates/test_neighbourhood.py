@@ -73,12 +73,12 @@ def test_an_object_gets_its_companions_what_it_names_and_shared_settings(listed)
         "k/tool.cfg": b"fast",
         "lib/liba.so.1": b"\0/usr/lib/libb.so\0",
         "lib/libb.so": b"\0b",
-        "lib/three.bin": b"\0two",
+        "other/three.bin": b"\0two",
     }
     items = listed(files, glob="**/*.bin")
     assert items["k/one.bin"][1] == ["k/one.json", "k/tool.cfg", "lib/liba.so.1", "lib/libb.so"]
-    assert (items["k/two.bin"][1], items["lib/three.bin"][1]) == (["k/tool.cfg"], [])
-    assert items["k/two.bin"][0] != items["lib/three.bin"][0]
+    assert (items["k/two.bin"][1], items["other/three.bin"][1]) == (["k/tool.cfg"], [])
+    assert items["k/two.bin"][0] != items["other/three.bin"][0]
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -94,6 +94,6 @@ def test_items_with_one_key_see_the_same_contents(listed, seed):
             assert seen.setdefault(key, view) == view
 
 
-def test_without_deduplication_an_object_gets_binary_files_that_are_no_items(listed):
+def test_an_object_gets_binary_files_that_are_no_items(listed):
     files = {"k/a.z": b"\0a", "k/b.z": b"\0b", "words.dict": b"\0"}
-    assert listed(files, glob="**/*.z", deduplicate=False)["k/a.z"][1] == ["words.dict"]
+    assert listed(files, glob="**/*.z")["k/a.z"][1] == ["words.dict"]

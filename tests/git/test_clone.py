@@ -74,12 +74,6 @@ def test_the_default_branch(repo):
     assert clone.default_branch() == "next"
 
 
-def test_a_detached_head(repo):
-    repo.git("checkout", "-q", "--detach")
-    with pytest.raises(NotFoundError, match="detached"):
-        Clone(repo.path).current_branch()
-
-
 def test_the_target_is_whichever_is_ahead(repo):
     clone = Clone(repo.path)
     ahead = repo.branch("scratch", {"b": "b"})

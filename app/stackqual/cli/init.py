@@ -20,7 +20,9 @@ def init(
     force: Annotated[bool, typer.Option("--force", help="Replace a policy that is there.")] = False,
     tool: Annotated[
         BuildSystem | None,
-        typer.Option("--tool", help="The build system to use, if the project has several."),
+        typer.Option(
+            "--tool", metavar="NAME", help="cmake, meson or autotools, if it has several."
+        ),
     ] = None,
     home: UnusedHome = None,
 ) -> None:

@@ -23,7 +23,7 @@ def gc(
     as_json: Json = False,
     home: Home = None,
 ) -> None:
-    """Remove old history and build caches, and evidence that nothing rests on.
+    """Remove old history, old caches and unneeded evidence.
 
     History is kept for STACKQUAL_RETENTION_DAYS. The service may keep running.
 

@@ -102,9 +102,8 @@ class Clone:
         return self._ask("symbolic-ref", "--quiet", "HEAD").removeprefix("refs/heads/") or None
 
     def current_branch(self) -> str:
-        if branch := self.checked_out():
-            return branch
-        raise NotFoundError("HEAD is detached; check out a branch, or name the one you mean.")
+        """CI systems leave a commit checked out with no branch, and it then goes by ``HEAD``."""
+        return self.checked_out() or "HEAD"
 
     def target_commit(self, branch: str) -> str:
         """The local branch or origin's, whichever is ahead; the local one if they diverged."""
@@ -133,6 +132,8 @@ class Clone:
     def branch_pulls(self, repo_name: str, target: str, branch: str) -> list[Pull]:
         """The local branches below a branch, each after those below it, and then the branch."""
         branches = self._branches("refs/heads/")
+        if branch == "HEAD" and (branch := self.current_branch()) == "HEAD":
+            branches[branch] = self._ask("rev-parse", "--verify", "HEAD")
         if branch not in branches:
             raise _no_branch(branch, branches, kind="local branch")
         if branch == target:

@@ -161,15 +161,11 @@ class Neighbourhood:
         return named
 
     def _list_shared(self, folder: str) -> tuple[set[str], str]:
-        """A folder's files that are no item and no one item's companion, with their list.
-
-        Binary ones may be many and large, so they count only where nothing is deduplicated.
-        """
+        """A folder's files that are no item and no one item's companion, with their list."""
         paths = {
             path
             for path in self._by_folder.get(folder, ())
             if self._items.isdisjoint(self._by_stem[_bare(path)])
-            and (self._is_text(path) or not self._corpus.deduplicate)
         }
         return paths, self._listed(paths)
 
