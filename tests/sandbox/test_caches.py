@@ -120,6 +120,38 @@ def test_ccache_compiles_only_what_changed_and_misses_no_new_header(either):
         assert (checked.codes, hits(either, checked)) == (["gate_failed"], [0, 1, 1])
 
 
+@pytest.mark.parametrize("cache", ["ccache", "sccache"])
+def test_an_edit_to_a_file_that_the_assembler_reads_gives_no_old_object(boxed, cache):
+    program(cache, cache)
+    files = {
+        "build.sh": "for f in a.S b.c 'c d.c' main.c; do cc -c \"$f\"; done; cc *.o -o program",
+        "a.S": '.data\n.globl a\na: .include "value"\n',
+        "b.c": '#include "outer.h"\n',
+        "outer.h": '#include "inner.h"\n',
+        "inner.h": r'asm(".data; .globl b; b: .include \"value\"; .text");',
+        "c d.c": r'asm(".data; .globl c; c: .incbin \"data\"; .text");',
+        "main.c": "extern char a, b, c; int main(void) { return a != b || b != c || c != V; }",
+    }
+
+    def holding(digit):
+        main = files["main.c"].replace("V", f"'{digit}'")
+        return {"value": f'.ascii "{digit}"\n', "data": digit, "main.c": main}
+
+    boxed.start(COMPILED.format(caches=f'"{cache}"\nnetwork = true'), **files | holding("0"))
+    boxed.pull(1, holding("1"))
+    assert boxed.check(1)["verdict"] == "pass"
+
+
+def test_sources_that_embed_a_file_or_import_a_module_go_to_the_compiler_alone(project):
+    program("ccache", "ccache")
+    more = "cc -c embeds.c; cc -fmodules-ts -c other.c -o module.o"
+    build = f"ccache -z\n{COMPILE}{more}\nccache --print-stats"
+    files = {"build.sh": build, "embeds.c": '#if 0\n#embed "data.bin"\n#endif\n'}
+    project.start(COMPILED.format(caches='"ccache"'), **SOURCES, **files)
+    project.pull(1, {"data.bin": ""})
+    assert hits(project, project.check(1)) == [2, 0, 0]
+
+
 def test_sccache_takes_the_compilers_if_ccache_does_not(boxed):
     program("sccache", "sccache")
     build = f"{COMPILE}\nsccache cc -c other.c\nsccache --show-stats --stats-format json; echo"
@@ -191,6 +223,17 @@ def test_an_incremental_build_starts_from_the_layer_below(either):
     either.pull(3, {"a": "4"}, start="pr2", base="pr2")
     checked = either.check(3)
     assert (checked["verdict"], said(either, checked)) == ("pass", "made a")
+
+
+def test_an_incremental_build_keeps_no_product_of_a_removed_file(either):
+    policy = '[builds.default]\nrun = "make"\nincremental = true\n'
+    gate = '[gates.unit]\nkind = "command"\nrun = "grep needed library"\n'
+    rules = "library: $(subst .in,.out,$(wildcard *.in))\n\tcat $^ > $@\n%.out: %.in\n\tcp $< $@\n"
+    either.start(policy + gate, Makefile=rules, README="", **{"a.in": "needed", "b.in": ""})
+    either.pull(1, {"README": None})
+    assert "up to date" in said(either, either.check(1))
+    either.pull(2, {"a.in": None})
+    assert either.check(2).codes == ["gate_failed"]
 
 
 def test_a_kept_script_finds_the_cache(either, tmp_path):

@@ -108,8 +108,26 @@ class WorkTree:
             if not (self._load(seed, mirror) or (made := self._build(seed, mirror, builder)).ok):
                 message = f"the layer below built before, and does not now: {made.message}"
                 raise MachineFaultError(message)
-            self._switch(mirror, checkout.sources)
+            if self._outlives_its_source(mirror, seed.sources, checkout.sources):
+                self._clean_to(mirror, checkout.sources)
+            else:
+                self._switch(mirror, checkout.sources)
         self._write_repository(mirror, checkout.sources, checkout.version)
+
+    def _outlives_its_source(self, mirror: Mirror, built: str, sources: str) -> bool:
+        """Whether a built file is named after one that is removed, as ``a.o`` is after ``a.c``.
+
+        Make would take it, and each library that holds it, for up to date.
+        """
+        removed = ("diff-tree", "-r", "--no-renames", "--diff-filter=D", "--name-only", "-z")
+        paths = os.fsdecode(git(mirror.path, *removed, built, sources)).split("\0")
+        if not (stems := set(map(_stem, paths)) - {""}):
+            return False
+        tracked = {os.fsdecode(path) for _, path in trees.rows_of(mirror, built)}
+        made = (p for p, entry in self._present().items() if not folders.is_folder(entry))
+        # automake puts a program's name and a hyphen before that of its object file.
+        own = (_stem(path) for path in made if path not in tracked)
+        return any(stem in stems or stem.partition("-")[2] in stems for stem in own)
 
     def _load(self, checkout: Checkout, mirror: Mirror) -> bool:
         """Put back an incremental build, with the times by which its build system goes."""
@@ -139,7 +157,7 @@ class WorkTree:
             return False
         keep = {path: present[path] for path in built.keys() & present.keys() - set(changed)}
         # The next gate may be another pull's, which must not inherit even a cache.
-        spoilt = {p: e for p, e in built.items() if may_change(p) and present.get(p) != e}
+        spoilt = {p: e for p, e in built.items() if present.get(p) != e and may_change(p)}
         spoilt = spoilt if _is_sandboxed(checkout) else {}
         folders.prune(self.path, present, {p: e for p, e in keep.items() if p not in spoilt})
         if spoilt and not self._put_scratch_back(spoilt):
@@ -257,3 +275,7 @@ class WorkTree:
 
 def _is_sandboxed(checkout: Checkout) -> bool:
     return checkout.environment is not None and checkout.environment.sandboxed
+
+
+def _stem(path: str) -> str:
+    return os.path.basename(path).partition(".")[0]

@@ -22,6 +22,7 @@ from stackqual_workers import folders
 from stackqual_workers.caches import tools
 from stackqual_workers.caches.copies import WorkingCopy, added, merged
 from stackqual_workers.caches.headers import HeaderWatch
+from stackqual_workers.caches.unseen_reads import names_with_unseen_reads
 from stackqual_workers.machine import Machine
 
 log = logging.getLogger(__name__)
@@ -70,12 +71,14 @@ class CacheFolder:
         """For the build, whose other variables are ``env``. Those of its policy win."""
         assert self._checkout.build is not None
         found = tools.build_variables(
-            tools.installed(self._names, self._search),
+            programs := tools.installed(self._names, self._search),
             env,
             int(min(self._limit * _COMPILERS_SHARE, 1 << 50)),
             self._headers.salt if self._headers else "",
             None if self._machine.confinement.sandboxed else self._tree,
         )
+        if programs:
+            found |= tools.leaving_out(names_with_unseen_reads(self._tree))
         own = self._checkout.build.env.keys() - {tools.SALTED}
         return {name: value for name, value in found.items() if name not in own}
 

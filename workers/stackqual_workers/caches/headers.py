@@ -19,7 +19,7 @@ from typing import Any
 from stackqual.domain.records import digest
 from stackqual_workers import folders
 
-_HEADER = re.compile(r".*\.(h|hh|h(pp|xx|\+\+)|cuh|inc|def|inl|[it](pp|cc|xx)|[gp]ch)", re.I | re.S)
+HEADER = re.compile(r".*\.(h|hh|h(pp|xx|\+\+)|cuh|inc|def|inl|[it](pp|cc|xx)|[gp]ch)", re.I | re.S)
 
 
 class HeaderWatch:
@@ -40,7 +40,7 @@ class HeaderWatch:
     def must_repeat(self) -> bool:
         """Call it after each build. True if that made a header which its direct hits ignored."""
         files = folders.snapshot(self._tree, without=".git")
-        self._after = sorted(filter(_HEADER.fullmatch, files))
+        self._after = sorted(filter(HEADER.fullmatch, files))
         if self._inherited is None or self._after == self._inherited["after"]:
             return False
         has_new = not set(self._after) <= set(self._inherited["after"])
@@ -63,6 +63,6 @@ def _includable(tree: Path) -> list[str]:
     for path, name in sorted(names.items()):
         if stat.S_ISLNK(files[path][0]):
             found.append(f"{path}\0{os.readlink(tree / path)}")
-        elif _HEADER.fullmatch(name) or "." not in name or count[name] > 1:
+        elif HEADER.fullmatch(name) or "." not in name or count[name] > 1:
             found.append(path)
     return found

@@ -30,6 +30,13 @@ _FOLDERS = {
 }
 _COMPILER = re.compile(r"([\w.]+-){0,4}(gcc|g\+\+)(-[\d.]+)?|cc|c\+\+|clang(\+\+)?(-[\d.]+)?")
 _FOR_C, _FOR_RUST, _RUSTC = "_STACKQUAL_C_CACHE", "_STACKQUAL_RUST_CACHE", "cached-rustc"
+_UNCACHED, _MOST_UNCACHED = "_STACKQUAL_UNCACHED", 500
+# A compiler cache does not see the files that assembly includes, imported modules, or some lists.
+_BYPASS = f"""\
+case " $* " in *.[sS]" "* | *.sx" "* | *" -fmodule"* | *" -fprebuilt-"* | *.modmap" "* | \\
+    *" -f"*list=*) {_FOR_C}= ;; esac
+for _name in ${_UNCACHED}; do case "$* " in *"$_name "*) {_FOR_C}= ;; esac; done
+"""
 _LAUNCH = 'exec ${{{0}:+"${0}"}} {1}"$@"\n'
 # Meson and many CMake projects call a compiler cache by themselves. One must not call another.
 _STAND_IN = """\
@@ -52,9 +59,10 @@ def write_scripts(folder: Path, names: Collection[str], path: str) -> None:
     folder.mkdir()
     for name, program in _compilers(path):
         if not (folder / name).exists():
-            _write(folder / name, _LAUNCH.format(_FOR_C, f"{shlex.quote(program)} "), program)
+            launch = _LAUNCH.format(_FOR_C, f"{shlex.quote(program)} ")
+            _write(folder / name, _BYPASS + launch, program)
     for name, program in installed(COMPILER_CACHES, path).items():
-        text = _STAND_IN.format(program=shlex.quote(program)) + _LAUNCH.format(_FOR_C, "")
+        text = _STAND_IN.format(program=shlex.quote(program)) + _BYPASS + _LAUNCH.format(_FOR_C, "")
         _write(folder / name, text, program)
     if "sccache" in in_use:
         _write(folder / _RUSTC, _LAUNCH.format(_FOR_RUST, ""), in_use["sccache"])
@@ -104,6 +112,15 @@ def build_variables(
         if tree is None:
             found["SCCACHE_SERVER_UDS"] = "/tmp/sccache.socket"
     return found
+
+
+def leaving_out(names: Collection[str]) -> dict[str, str]:
+    """The variables by which the sources with those names go to the compiler alone."""
+    if len(names) > _MOST_UNCACHED:
+        return {_FOR_C: ""}
+    # The scripts match the end of an argument, so the part that a shell takes as it is will do.
+    endings = {re.split(r"[^\w.+-]", name)[-1] for name in names}
+    return {_UNCACHED: " ".join(sorted(endings))} if endings else {}
 
 
 def opens_port(names: Collection[str], path: str) -> bool:
