@@ -175,7 +175,7 @@ def test_catch2_is_asked_for_the_cases_that_pass(catch2):
     assert ({case.name: case.state for case in inner.cases}, inner.unfinished) == (expected, "")
     assert {case.hints for case in inner.cases} == {("t/sum.cc",)}
     assert len(catch2("All tests passed (9 assertions in 4 test cases)\n").cases) == 4
-    assert catch2("Filters: ok\nAll tests passed (1 assertion in 1 test case)\n") is None
+    assert catch2("Filters: ok\nAll tests passed (1 assertion in 1 test case)\n").singled_out
     wrapped = catch2(BANNER + FAILURES + TOTALS, "/bin/sh")
     assert [case.name for case in wrapped.cases] == ["bad", "may", LONG, "(the cases that pass)"]
 

@@ -156,6 +156,29 @@ def test_googletest_under_ctest(suite, googletest, report):
     assert codes(suite.run(ctest), usual) == ["baseline_broken"]
 
 
+def test_a_case_that_ctest_runs_by_itself_has_a_file_and_must_end(suite, googletest):
+    program("ctest", "cmake")
+    shutil.copytree(googletest, suite.tree, dirs_exist_ok=True)
+    tests = [f"add_test({n} ./sum --gtest_filter=Sum.{n})\n" for n in ("noisy", "adds")]
+    suite.write({"CTestTestfile.cmake": "".join(tests)})
+    usual = suite.run(ctest := "ctest --output-junit {output}")
+    assert regressed(usual, suite.run(f"EXIT=1 {ctest}")) == ["adds"]
+    suite.write({"CTestTestfile.cmake": tests[0]})
+    fewer = suite.run(ctest)
+    assert codes(usual, fewer) == ["incomplete"]
+    assert codes(usual, fewer, changed=["sum_test.cc"]) == []
+
+
+def test_a_program_under_ctest_may_go_with_its_source(suite):
+    program("ctest", "cmake")
+    for name in "own", "tool":
+        suite.write({f"tests/{name}.c": ""})
+        shutil.copy(shutil.which("true"), suite.tree / name)
+    tests = f"add_test(own {suite.tree}/own)\nadd_test(tool {suite.tree}/tool case)\n"
+    suite.write({"CTestTestfile.cmake": tests})
+    assert files(suite.run("ctest --output-junit {output}")) == {"own": "tests/own.c"}
+
+
 @pytest.mark.parametrize("report", ["--output-junit {output}", ""])
 @pytest.mark.parametrize("command", ["./unbuilt", "sh -c ./unbuilt", "cmake -E env ./unbuilt"])
 def test_a_program_that_was_never_built_hides_no_break(suite, report, command):

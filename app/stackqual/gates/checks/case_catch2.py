@@ -4,6 +4,7 @@ import html
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import takewhile
 
 from stackqual.gates.checks.case_tree import Tree
@@ -41,7 +42,10 @@ def read_catch2(
     # A filter that fits one case is how catch_discover_tests runs each.
     filters = "".join(re.findall(r"^Filters: (.*)", text, re.MULTILINE)).replace("\\", "")
     if filters and counts["total"] == 1 and (not crashed or crashed in filters):
-        return Inner([*told.values()], singled_out=True)
+        name = filters.removeprefix('"').removesuffix('"')
+        hints = tree.hint_at(tree.quoting_files.get(name, set()))
+        cases = [*told.values()] or [Case(name, State.PASSED)]
+        return Inner([replace(case, hints=hints) for case in cases], singled_out=True)
 
     can_ask = len(totals) == 1 and bool(command) and tree.is_compiled(command[0])
     if can_ask and counts["failed as expected"]:

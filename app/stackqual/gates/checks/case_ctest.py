@@ -65,6 +65,7 @@ def open_programs(report: Report, console: str, tree: Tree) -> None:
     endings = {found["name"]: _ending(found) for found in _RESULT.finditer(console)}
     cases, report.cases = report.cases, []
     namesakes = Counter(case.name for case in cases)
+    commands = Counter(tuple(entry.command) for entry in logged.values())
     for case in cases:
         name = case.name.removeprefix(f"{case.suite}::")
         ran = case.state in (State.PASSED, State.FAILED) and not case.unfinished
@@ -75,6 +76,8 @@ def open_programs(report: Report, console: str, tree: Tree) -> None:
         ending = endings.get(name, "")
         whole = replace(case, text=output[-MAX_TEXT:]) if case.state is State.FAILED else case
         inner = cases_inside(output, tree, command, folder)
+        if inner is None and commands[tuple(command)] == 1:
+            whole = replace(whole, hints=tree.hint_for_program(command))
         report.add_program(whole, inner, "" if ending == "Failed" else ending)
 
 

@@ -11,6 +11,5 @@ from stackqual.gates.checks.cases import Inner
 def cases_inside(
     output: str, tree: Tree, command: Sequence[str] = (), folder: str = ""
 ) -> Inner | None:
-    """None if it prints no cases, or if the harness already runs each of them by itself."""
-    inner = read_googletest(output, tree) or read_catch2(output, tree, command, folder)
-    return None if inner is None or inner.singled_out else inner
+    """None if it prints no cases."""
+    return read_googletest(output, tree) or read_catch2(output, tree, command, folder)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from stackqual.gates.checks.case_files import tree_files
 from stackqual.gates.checks.cases import MAX_BYTES, ReportError
@@ -90,6 +90,20 @@ class Tree:
             for double, single in _QUOTED.findall(source):
                 found.setdefault((double or single).decode(errors="replace"), set()).add(path)
         return found
+
+    @cached_property
+    def _test_sources(self) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = {}
+        for path in filter(_CPP_TEST.search, self.paths):
+            if not PurePosixPath(path).suffix.startswith((".h", ".inc")):
+                found.setdefault(PurePosixPath(path).stem, set()).add(path)
+        return found
+
+    def hint_for_program(self, command: Sequence[str]) -> tuple[str, ...]:
+        """The source that it is named after. With arguments, it may be the tool under test."""
+        if len(command) != 1 or not self.is_compiled(command[0]):
+            return ()
+        return self.hint_at(self._test_sources.get(PurePosixPath(command[0]).name, set()))
 
     def hint_at(self, files: set[str]) -> tuple[str, ...]:
         """A wrong file would excuse a test that vanished, so there is none if two fit."""

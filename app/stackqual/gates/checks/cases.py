@@ -116,6 +116,8 @@ class Report:
 
         ``ending`` is one that no failing case explains, such as a signal.
         """
+        if inner and inner.singled_out:
+            program, inner = _as_its_case(program, inner), None
         if inner is None or program.state not in (State.PASSED, State.FAILED, State.TIMEOUT):
             last = program.text[-1000:].strip().rpartition("\n")[2]
             unstarted = program.state is State.FAILED and _NOT_STARTED.search(last)
@@ -146,6 +148,17 @@ class Report:
             self.add(replace(program, state=state, message=why, unfinished=True))
         elif program.state is not State.PASSED and (ending or not has_failures):
             self.add(replace(program, message=ending or program.message))
+
+
+def _as_its_case(program: Case, inner: Inner) -> Case:
+    """Exit 0 is all that a harness asks for, and a case that was skipped or cut short gives it."""
+    for case in inner.cases[:1]:
+        program = replace(program, hints=case.hints or program.hints)
+        if program.state is State.PASSED and case.state is State.SKIPPED:
+            return replace(program, state=State.SKIPPED)
+        if program.state is State.PASSED and inner.unfinished:
+            return replace(program, state=State.FAILED, message=inner.unfinished, text=case.text)
+    return program
 
 
 @dataclass
