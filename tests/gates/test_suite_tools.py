@@ -169,14 +169,37 @@ def test_a_case_that_ctest_runs_by_itself_has_a_file_and_must_end(suite, googlet
     assert codes(usual, fewer, changed=["sum_test.cc"]) == []
 
 
-def test_a_program_under_ctest_may_go_with_its_source(suite):
+@pytest.mark.parametrize("report", ["--output-junit {output}", ""])
+@pytest.mark.parametrize("value", ["8-byte object <B1-C0 D1-04>", '(0x563204d1c0b3 to "a", 1)'])
+def test_an_address_is_no_part_of_a_discovered_cases_name(suite, googletest, report, value):
+    program("ctest", "cmake")
+    shutil.copytree(googletest, suite.tree, dirs_exist_ok=True)
+    test = f"add_test([[Small/Each.works/{value}]] ./sum --gtest_filter=Small/Each.works/0)"
+    suite.write({"CTestTestfile.cmake": test})
+    assert states(suite.run(f"ctest {report}")) == {"Small/Each.works/0": "passed"}
+
+
+def test_a_program_may_go_with_its_source_or_script(suite):
     program("ctest", "cmake")
     for name in "own", "tool":
         suite.write({f"tests/{name}.c": ""})
         shutil.copy(shutil.which("true"), suite.tree / name)
     tests = f"add_test(own {suite.tree}/own)\nadd_test(tool {suite.tree}/tool case)\n"
-    suite.write({"CTestTestfile.cmake": tests})
-    assert files(suite.run("ctest --output-junit {output}")) == {"own": "tests/own.c"}
+    tests += f"add_test(script sh {suite.tree}/tests/a.sh)"
+    suite.write({"CTestTestfile.cmake": tests, "tests/a.sh": ""})
+    expected = {"own": "tests/own.c", "script": "tests/a.sh"}
+    assert files(usual := suite.run("ctest --output-junit {output}")) == expected
+    dropped = suite.run("ctest -E own --output-junit {output}")
+    assert codes(usual, dropped, changed=["tests/own.c"]) == ["incomplete"]
+
+    program("meson", "meson ninja-build")
+    suite.write({"meson.build": "project('p')\ntest('own', find_program('own'))"})
+    suite.prepare("meson setup build")
+    assert [*files(suite.run("meson test -C build")).values()] == ["tests/own.c"]
+    suite.write({"tests/own": "the built program"})
+    summary = "=\nAll 1 test passed\n=\n"
+    printed = suite.replay(f"make check-TESTS\nPASS: tests/own\n{summary}", 0)
+    assert files(printed) == {"tests/own": "tests/own.c"}
 
 
 @pytest.mark.parametrize("report", ["--output-junit {output}", ""])

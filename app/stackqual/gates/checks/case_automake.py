@@ -32,7 +32,8 @@ _EVENT = re.compile(
 _POINT = re.compile(r" \d+(?: (.*))?")
 _EXIT = re.compile(r"^[A-Z]+ \S+ \(exit status: (\d{1,3})\)\n?\Z", re.MULTILINE)
 _TAP_EXIT = re.compile(r"exited with status (\d{1,3})\b")
-_SOURCES = ("", ".c", ".cc", ".cpp", ".cxx")
+_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".in", "")
+"""The test's own name is last, since the build has made a file of that name."""
 
 
 def read_automake(text: str, report: Report, tree: Tree) -> str:

@@ -169,7 +169,7 @@ def compare(
         if silent.intersection([EXIT_STATUS, *comparison.programs(name)]):
             return True
         file = comparison.file(name) or ""
-        is_its_file = own_name(name) == file.rpartition("/")[2] and file not in deleted
+        is_its_file = _is_named_after(name, file) and file not in deleted
         return is_its_file or file in idle or function_of(name, file) in dormant
 
     if disabled := set(filter(stays, emptied)):
@@ -178,6 +178,12 @@ def compare(
     _set_moved_failures_apart(comparison)
     del comparison.states[State.ABSENT], comparison.states[State.UNREPORTED]
     return comparison
+
+
+def _is_named_after(name: str, file: str) -> bool:
+    """As a script is, or a whole program after its source. Meson puts ``project:`` first."""
+    base, own = file.rpartition("/")[2], own_name(name)
+    return own == base or ("::" not in name and own.rpartition(":")[2] == base.rpartition(".")[0])
 
 
 def _set_moved_failures_apart(comparison: Comparison) -> None:

@@ -20,6 +20,8 @@ _LOGGED = re.compile(
     r".*\nOutput:\n-+\n",
     re.MULTILINE,
 )
+_ONE_VALUE = re.compile(r"--gtest_filter=([^:*]+/)(\w+)")
+_ADDRESS = re.compile(r"-byte object <|0x[0-9a-f]{6}")
 
 
 class _Logged(NamedTuple):
@@ -66,10 +68,12 @@ def open_programs(report: Report, console: str, tree: Tree) -> None:
     cases, report.cases = report.cases, []
     namesakes = Counter(case.name for case in cases)
     commands = Counter(tuple(entry.command) for entry in logged.values())
-    for case in cases:
-        name = case.name.removeprefix(f"{case.suite}::")
+    for listed in cases:
+        name = listed.name.removeprefix(f"{listed.suite}::")
+        is_logged = name in logged and not listed.hints and namesakes[listed.name] == 1
+        case = _steady(listed, logged[name].command) if is_logged else listed
         ran = case.state in (State.PASSED, State.FAILED) and not case.unfinished
-        if not ran or case.hints or namesakes[case.name] > 1 or name not in logged:
+        if not (ran and is_logged):
             report.add(case)
             continue
         command, folder, output = logged[name]
@@ -79,6 +83,18 @@ def open_programs(report: Report, console: str, tree: Tree) -> None:
         if inner is None and commands[tuple(command)] == 1:
             whole = replace(whole, hints=tree.hint_for_program(command))
         report.add_program(whole, inner, "" if ending == "Failed" else ending)
+
+
+def _steady(case: Case, command: list[str]) -> Case:
+    """gtest_discover_tests names a case after its parameter, whose addresses differ in each build.
+
+    GoogleTest's own name has the parameter's number.
+    """
+    for found in filter(None, map(_ONE_VALUE.fullmatch, command)):
+        head, stem, value = case.name.partition(found[1])
+        if _ADDRESS.search(value):
+            return replace(case, name=head + stem + found[2])
+    return case
 
 
 def _logged(tree: Tree) -> dict[str, _Logged]:

@@ -119,7 +119,8 @@ def _add(
     inner = (
         read_tap(output, declared=True) if is_tap else cases_inside(output, tree, command, folder)
     )
-    hints = _hints(command, folder) if inner and not inner.singled_out else ()
+    has_cases = inner and not inner.singled_out
+    hints = _hints(command, folder) if has_cases else tree.hint_for_program(command)
     report.add_program(Case(str(test["name"]), state, message, text, hints=hints), inner, ending)
 
 

@@ -100,10 +100,14 @@ class Tree:
         return found
 
     def hint_for_program(self, command: Sequence[str]) -> tuple[str, ...]:
-        """The source that it is named after. With arguments, it may be the tool under test."""
-        if len(command) != 1 or not self.is_compiled(command[0]):
-            return ()
-        return self.hint_at(self._test_sources.get(PurePosixPath(command[0]).name, set()))
+        """Its script, or the source that it is named after.
+
+        A program that is given arguments may be the tool under test, so its source is not taken.
+        """
+        if len(command) == 1 and self.is_compiled(command[0]):
+            return self.hint_at(self._test_sources.get(PurePosixPath(command[0]).name, set()))
+        script = self.relative(command[-1]) if len(command) in (1, 2) else None
+        return (command[-1],) if script and "test" in script.lower() else ()
 
     def hint_at(self, files: set[str]) -> tuple[str, ...]:
         """A wrong file would excuse a test that vanished, so there is none if two fit."""
