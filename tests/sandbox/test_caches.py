@@ -124,9 +124,9 @@ def test_ccache_compiles_only_what_changed_and_misses_no_new_header(either):
 def test_an_edit_to_a_file_that_the_assembler_reads_gives_no_old_object(boxed, cache):
     program(cache, cache)
     files = {
-        "build.sh": "for f in a.S b.c 'c d.c' main.c; do cc -c \"$f\"; done; cc *.o -o program",
+        "build.sh": 'cp b.in b.c; for f in *.[Sc]; do cc -c "$f"; done; cc *.o -o program',
         "a.S": '.data\n.globl a\na: .include "value"\n',
-        "b.c": '#include "outer.h"\n',
+        "b.in": '#include "outer.h"\n',
         "outer.h": '#include "inner.h"\n',
         "inner.h": r'asm(".data; .globl b; b: .include \"value\"; .text");',
         "c d.c": r'asm(".data; .globl c; c: .incbin \"data\"; .text");',

@@ -48,6 +48,7 @@ class CacheFolder:
         self._below: dict[str, Listing] = {}
         self._started_from: dict[str, State] = {}
         self._headers: HeaderWatch | None = None
+        self._uncached: set[str] = set()
 
     def fill(self, *, afresh: bool) -> None:
         """``afresh`` leaves out what this scope saved, in case that is why a build has failed."""
@@ -78,13 +79,19 @@ class CacheFolder:
             None if self._machine.confinement.sandboxed else self._tree,
         )
         if programs:
-            found |= tools.leaving_out(names_with_unseen_reads(self._tree))
+            self._uncached |= names_with_unseen_reads(self._tree)
+            found |= tools.leaving_out(self._uncached)
         own = self._checkout.build.env.keys() - {tools.SALTED}
         return {name: value for name, value in found.items() if name not in own}
 
     def must_repeat(self) -> bool:
         """Whether the build that has just ended may have been given a stale object file."""
-        return self._headers is not None and self._headers.must_repeat()
+        if not tools.installed(self._names, self._search):
+            return False
+        generated = names_with_unseen_reads(self._tree) - self._uncached
+        self._uncached |= generated
+        has_new_header = self._headers is not None and self._headers.must_repeat()
+        return has_new_header or bool(generated)
 
     def save(self, made: Observation) -> None:
         for name in self._names:
