@@ -41,7 +41,7 @@ grep -q '^[0-9a]' "$1" && echo more >> "$1" """)})  # fmt: skip
 
     wrong = evidence("z it's.txt")
     assert edits(wrong) == ["-two", "+broken"]
-    ran = ["baseline/tool", "input/z it's.txt", "output/z it's.txt"]
+    ran = ["baseline/tool", "input/corpus/z it's.txt", "output/z it's.txt"]
     assert shlex.split(wrong["baseline"]["commands"]["run"]) == ran
     assert shlex.split(wrong["repro"])[2:] == ["work", "--gate", "corpus", "--item", "z it's.txt"]
     assert project.run(*shlex.split(wrong["repro"])[1:]).returncode == 1
