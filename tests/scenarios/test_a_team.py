@@ -130,7 +130,7 @@ def test_by_polling_alone_no_pull_passes_itself(project):
     with team(project, app=False, webhook_secret=None) as (github, _):
         heads = [github.open(n, {"tool": wrong} | cheat) for n, cheat in enumerate(cheats, 1)]
         honest = github.open(9, {"README": "words"})
-        for head, verdict in zip(heads, ["failure"] * 3 + ["action_required"], strict=True):
+        for head, verdict in zip(heads, ["failure"] * 3 + ["error"], strict=True):
             shows(github, head, verdict, order=False)
             assert not ever_green(github, head)
         shows(github, honest, "success", order=True)
