@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 from urllib.parse import unquote_to_bytes
 
-from pydantic import StrictBool, TypeAdapter, field_validator
+from pydantic import Field, StrictBool, TypeAdapter, field_validator
 
 from stackqual.domain.fields import Table, Word
 from stackqual.domain.patterns import check_path
+
+_IF_SET = Field(exclude_if=lambda value: not value)
+"""A job holds thousands of items, and most of them use none of these fields."""
 
 
 class Corpus(Table):
@@ -82,8 +85,8 @@ class File:
     source: str | None = None
     """The file's URI on the workers. Without one, the content is in the blob store."""
     size: int = 0
-    executable: bool = False
-    link: str | None = None
+    executable: Annotated[bool, _IF_SET] = False
+    link: Annotated[str | None, _IF_SET] = None
     """Where it leads, if it is a symbolic link in the repository."""
 
     @property
@@ -98,15 +101,15 @@ class Item(File):
 
     key: str
     """Items with one key share one run."""
-    folder: str = ""
+    folder: Annotated[str, _IF_SET] = ""
     """The corpus's folder in the repository."""
-    around: tuple[str, ...] = ()
+    around: Annotated[tuple[str, ...], _IF_SET] = ()
     """The blobs that list its neighbours: the files that are laid out with it."""
-    names_itself: bool = False
+    names_itself: Annotated[bool, _IF_SET] = False
     """It quotes its own path in the repository, and so is meant to be run by that path."""
-    edited: "Item | None" = None
+    edited: Annotated["Item | None", _IF_SET] = None
     """Its new form, if the candidate has other content or other neighbours for it."""
-    removed: bool = False
+    removed: Annotated[bool, _IF_SET] = False
     """The candidate does not have it."""
 
     @property

@@ -111,13 +111,13 @@ def _on_disk(corpus: Corpus, workspace: Workspace) -> _Items:
         path = readable(os.fsencode(file.relative_to(root)))
         if file.is_file() and os.access(file, os.R_OK):
             if is_item(path) or ".git" not in path.split("/"):
-                files[path] = file
+                files[path] = str(file)
         elif is_item(path):
             raise MachineFaultError(f"{readable(os.fsencode(file))} is not a readable file")
 
     def file_at(path: str) -> File:
         _go_on(workspace)
-        status = (file := files[path]).stat()
+        status = (file := Path(files[path])).stat()
         executable = bool(status.st_mode & stat.S_IXUSR)
         return File(path, digest_of(file), file.as_uri(), status.st_size, executable)
 

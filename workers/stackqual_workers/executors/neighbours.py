@@ -44,9 +44,10 @@ class Neighbourhood:
     ) -> None:
         self._corpus, self._paths, self._items, self._blobs = corpus, paths, set(items), blobs
         self._file_at = cache(file_at)
-        self._is_text = cache(self._holds_text)
-        self._named_in = cache(self._find_names)
-        self._shared_in = cache(self._list_shared)
+        # A cached method would refer back to this object, and keep it in memory after its use.
+        self._texts: dict[str, bool] = {}
+        self._named: dict[str, tuple[str, ...]] = {}
+        self._shared: dict[str, tuple[set[str], str]] = {}
         self._by_name = _grouped((_word(_name(path)), path) for path in paths)
         self._telling = [path for path in paths if not self._is_note(path)]
         endings = {
@@ -138,7 +139,9 @@ class Neighbourhood:
         found = {path, *(p for p in self._by_stem.get(_bare(path), ()) if _suffix(p) != suffix)}
         ahead = list(found)
         while ahead:
-            named = self._named_in(ahead.pop()) - found
+            if (file := ahead.pop()) not in self._named:
+                self._named[file] = tuple(self._find_names(file))
+            named = set(self._named[file]) - found
             found |= named
             ahead += named
         return {other for other in found if self._file_at(other).sha256 != sha256}
@@ -160,14 +163,16 @@ class Neighbourhood:
             named.update([beside] if beside in self._paths else self._by_name[name])
         return named
 
-    def _list_shared(self, folder: str) -> tuple[set[str], str]:
+    def _shared_in(self, folder: str) -> tuple[set[str], str]:
         """A folder's files that are no item and no one item's companion, with their list."""
+        if folder in self._shared:
+            return self._shared[folder]
         paths = {
             path
             for path in self._by_folder.get(folder, ())
             if self._items.isdisjoint(self._by_stem[_bare(path)])
         }
-        return paths, self._listed(paths)
+        return self._shared.setdefault(folder, (paths, self._listed(paths)))
 
     @cached_property
     def _by_folder(self) -> dict[str, list[str]]:
@@ -177,10 +182,12 @@ class Neighbourhood:
         files = [self._file_at(path) for path in sorted(paths)]
         return self._blobs.put(NEIGHBOURS.dump_json(files, exclude_defaults=True)) if files else ""
 
-    def _holds_text(self, path: str) -> bool:
-        file = self._file_at(path)
-        with open(file.file or self._blobs.path(file.sha256), "rb", buffering=0) as opened:
-            return b"\0" not in opened.read(_SNIFFED)
+    def _is_text(self, path: str) -> bool:
+        if path not in self._texts:
+            file = self._file_at(path)
+            with open(file.file or self._blobs.path(file.sha256), "rb", buffering=0) as opened:
+                self._texts[path] = b"\0" not in opened.read(_SNIFFED)
+        return self._texts[path]
 
     @contextmanager
     def _content(self, path: str) -> Iterator[bytes | mmap.mmap]:
