@@ -1,9 +1,9 @@
 import pytest
 
-from stackqual.services.judging.refresh import refresh
 from stackqual.services.registration import register
 from stackqual.store import repositories
 from stackqual.store.tables import QualificationRow
+from tests.support.elsewhere import announce_elsewhere
 from tests.support.project import NAME, Project
 from tests.support.service import Service
 
@@ -60,12 +60,7 @@ def test_private_code_reaches_only_the_gates_of_a_private_repository(desk, tmp_p
     with desk.context.database.write() as session:
         repositories.registered(session, "acme/gears").private = True
         repositories.registered(session, NAME).private = private
-    desk.project = gears
-    payload = desk.payload(7)
-    payload["repository"] = payload["pull_request"]["head"]["repo"] = {"full_name": "acme/gears"}
-    desk.deliver(payload)
-    refresh(desk.context)
-    desk.project = widgets
+    announce_elsewhere(desk, gears, "acme/gears", 7)
     widgets.pull(1, {"uses": "x"}, body="Depends on acme/gears#7")
     desk.announce(1)
     found = desk.stack(1)

@@ -1,9 +1,9 @@
 """What the service freezes for pulls that change submodules."""
 
 from stackqual.git import trees
-from stackqual.services.judging.refresh import refresh
 from stackqual.services.registration import register
 from stackqual.store.tables import QualificationRow
+from tests.support.elsewhere import announce_elsewhere
 from tests.support.modules import library, link
 from tests.support.project import CORPUS_GATE, NAME, Project
 
@@ -29,12 +29,7 @@ def test_another_repositorys_candidate_comes_with_its_submodules(desk, tmp_path)
     link(gears, "lib", library(tmp_path / "other/lib", {"f": "text"}).head(), "../lib")
     gears.pull(7, {"api": "x"})
     register(desk.context, "acme/gears", str(gears.path))
-    desk.project = gears
-    payload = desk.payload(7)
-    payload["repository"] = payload["pull_request"]["head"]["repo"] = {"full_name": "acme/gears"}
-    desk.deliver(payload)
-    refresh(desk.context)
-    desk.project = widgets
+    announce_elsewhere(desk, gears, "acme/gears", 7)
     widgets.pull(1, {"uses": "x"}, body="Depends on acme/gears#7")
     desk.announce(1)
     found = desk.stack(1)

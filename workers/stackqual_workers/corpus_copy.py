@@ -131,8 +131,7 @@ class CorpusCopy:
                 break
             for other in set(os.listdir(folder)) - {name}:
                 path = posixpath.join(above, other)
-                self._links[path] = bench.mounts.inside(f"{tree}/{path}")
-                self._put(path, bench)
+                self._add(path, bench.mounts.inside(f"{tree}/{path}"), bench)
 
     def _enter(self, folder: str) -> None:
         if folder and not self._held[folder]:

@@ -9,6 +9,8 @@ from stackqual.domain.commands import Command, check_placeholders
 from stackqual.domain.fields import Globs, Limits, OneOrMore, Patterns, Run
 from stackqual.domain.records import Record, digest
 
+COMPILER_CACHES = ("ccache", "sccache")
+"""The first one that a machine has takes C and C++, so ``init`` always names both."""
 CacheName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 
 

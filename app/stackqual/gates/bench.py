@@ -78,13 +78,17 @@ class Bench:
         links.make_folder(f"{self.folder}/{step}")
         return self.folder.joinpath(step, name)
 
-    def stage(self, item: Item) -> Path:
-        """A private copy of the item at its own path, since a tool may write over its input."""
+    def input_place(self, item: Item) -> Path:
+        """The item's own path below the input folder."""
         folder = str(self.folder)
         *above, name = INPUT, *item.place.split("/")
         for step in above:
             links.make_folder(folder := f"{folder}/{step}")
-        copy = Path(folder, name)
+        return Path(folder, name)
+
+    def stage(self, item: Item) -> Path:
+        """A private copy of the item, since a tool may write over its input."""
+        copy = self.input_place(item)
         if os.access(copy, os.F_OK, follow_symlinks=False):
             copy.unlink()
         self.copy(item, copy, like=item.place if item.around else None)

@@ -149,14 +149,8 @@ class ItemGate(RunningGate):
         # Items with the same neighbours run in a row, so that those are laid out once.
         if (tasks := self.tasks(trial, cell, sorted(items, key=attrgetter("around")))) is None:
             return None
-        first = (
-            trial.ledger.gather(
-                trial.recipe(trial.candidate, cell),
-                [task for key, task in tasks.ready.items() if key in untouched],
-            )
-            if untouched
-            else Gathered()
-        )
+        tried_alone = [task for key, task in tasks.ready.items() if key in untouched]
+        first = trial.ledger.gather(trial.recipe(trial.candidate, cell), tried_alone)
         if first.pending:
             return None
         ok = {key: runs for key, runs in first.runs.items() if all(run.ok for run in runs)}

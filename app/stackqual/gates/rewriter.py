@@ -80,7 +80,7 @@ class RewriterGate(InspectingGate):
             bench.stage(task.item)
             problems["deterministic"] = self._repeat(bench, self.run, source, output, rewritten)
         if "idempotent" in self.checks:
-            _copy(rewritten, bench.stage(task.item))
+            _copy(rewritten, bench.input_place(task.item))
             command = self.again or self.run
             problems["idempotent"] = self._repeat(bench, command, source, output, rewritten)
         if self.own_check:

@@ -140,9 +140,6 @@ class Tally:
             and not (unread or self.trial.ledger.faults),
         )
 
-    def _unwaived(self, *kinds: Transition) -> list[ItemReport]:
-        return [item for kind in kinds for item in self.items[kind] if not item.waived]
-
     def _failures(self) -> Iterator[Reason]:
         if failed := sorted(self.failed, key=lambda item: WORSE.index(item.transition)):
             step = "Compare the items' logs on both sides, mend the change and push."
@@ -153,7 +150,8 @@ class Tally:
             yield self._about(failed, Code.GATE_FAILED, "got worse", step)
 
     def _doubts(self) -> Iterator[Reason]:
-        trial, unknown = self.trial, self._unwaived(Transition.UNKNOWN)
+        trial = self.trial
+        unknown = [item for item in self.items[Transition.UNKNOWN] if not item.waived]
         if self.outdated:
             step = (
                 f"If that is meant, say `Expect: breaks {self.outdated[0].path}` in the pull, "

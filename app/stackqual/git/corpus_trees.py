@@ -3,9 +3,8 @@
 import pygit2
 
 from stackqual.git import trees
+from stackqual.git.checkouts import ATTRIBUTES
 from stackqual.git.mirror import Mirror
-
-_ATTRIBUTES = ".gitattributes"
 
 
 def corpus_tree(mirror: Mirror, tree: str, path: str) -> str | None:
@@ -13,13 +12,10 @@ def corpus_tree(mirror: Mirror, tree: str, path: str) -> str | None:
     folder = trees.folder_id(mirror, tree, path)
     if folder is None or path == ".":
         return folder
-    repository, names, above = mirror.repository, path.split("/"), None
-    for depth in reversed(range(len(names))):
-        builder = repository.TreeBuilder()
-        if above:
-            builder.insert(names[depth], above, pygit2.enums.FileMode.TREE)
-        if attributes := trees.read_file(mirror, tree, "/".join([*names[:depth], _ATTRIBUTES])):
-            blob = repository.create_blob(attributes)
-            builder.insert(_ATTRIBUTES, blob, pygit2.enums.FileMode.BLOB)
-        above = str(builder.write())
+    names, above = path.split("/"), None
+    for depth in range(len(names)):
+        file = "/".join([*names[:depth], ATTRIBUTES.decode()])
+        if attributes := trees.read_file(mirror, tree, file):
+            blob = str(mirror.repository.create_blob(attributes))
+            above = trees.with_entry(mirror, above, file, blob, pygit2.enums.FileMode.BLOB)
     return trees.graft(mirror, above, path, folder)

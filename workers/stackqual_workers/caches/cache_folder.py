@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import reduce
 from pathlib import Path
 
-from stackqual.domain.builds import Checkout
+from stackqual.domain.builds import COMPILER_CACHES, Checkout
 from stackqual.domain.observations import Observation, Status
 from stackqual.domain.records import digest
 from stackqual.gates.links import is_folder, make_folder
@@ -58,7 +58,7 @@ class CacheFolder:
                 *lower, own = (self._store.read(key) for key in self._keys(name))
                 below = [state for state in lower if state]
                 states = [*below, own] if own and not afresh else below
-                if name in tools.COMPILER_CACHES:
+                if name in COMPILER_CACHES:
                     self._fill_compilers(name, below, states)
                 elif states:
                     # Its files may depend on each other, so it is one that a build left whole.
@@ -103,7 +103,7 @@ class CacheFolder:
                 except OSError as error:  # The next build takes longer, and is as right.
                     log.warning("Cache %s could not be saved: %s", name, error)
                     self._copy(name).record.unlink(missing_ok=True)
-            if name in tools.COMPILER_CACHES:
+            if name in COMPILER_CACHES:
                 self._give_up_copy(name)
         if self._names:
             self._store.limit(size=self._limit)
@@ -124,7 +124,7 @@ class CacheFolder:
         self._lay_out()
         for name in self._names:
             with self._store.in_use():
-                is_compilers = name in tools.COMPILER_CACHES
+                is_compilers = name in COMPILER_CACHES
                 state = State({}) if is_compilers else self._store.read(self._built_key(name))
                 if state is None or not self._restore(name, state.files):
                     return False
@@ -172,7 +172,7 @@ class CacheFolder:
         state = State(copy.read())
         if not self._limit or _bytes_in(copy.folder) > self._limit:
             return
-        if name in tools.COMPILER_CACHES:
+        if name in COMPILER_CACHES:
             state.files = added(self._below[name], state.files)
             if name == "ccache" and self._headers:
                 state.notes = self._headers.notes(finished=made.ok)
@@ -181,7 +181,7 @@ class CacheFolder:
             is_same = start and not added(start.files, state.files)
             state.notes = start.notes if start and is_same else {"changed": time.time_ns()}
         copy.store_contents(state.files)
-        if made.ok and name not in tools.COMPILER_CACHES:
+        if made.ok and name not in COMPILER_CACHES:
             self._store.write(self._built_key(name), state)
         if self._checkout.cache.kept:
             self._store.write(keys[-1], state)

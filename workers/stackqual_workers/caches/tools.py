@@ -14,10 +14,9 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from stackqual.domain.builds import COMPILER_CACHES
 from stackqual_workers.sandbox.layout import ROOT
 
-COMPILER_CACHES = ("ccache", "sccache")
-"""The first one that is installed takes C and C++."""
 SCRIPTS = ".bin"
 SALTED = "OBJCPLUS_INCLUDE_PATH"
 """Only ccache's direct mode hashes it, and only an Objective-C++ compiler looks in its folders."""

@@ -48,8 +48,8 @@ class Neighbourhood:
         self._texts: dict[str, bool] = {}
         self._named: dict[str, tuple[str, ...]] = {}
         self._shared: dict[str, tuple[set[str], str]] = {}
-        self._by_name = _grouped((_word(_name(path)), path) for path in paths)
-        self._telling = [path for path in paths if not self._is_note(path)]
+        self._by_name = _grouped((_word(posixpath.basename(path)), path) for path in paths)
+        self._without_notes = [path for path in paths if not self._is_note(path)]
         endings = {
             re.escape(name[name.rfind(b".") + 1 :]) for name in self._by_name if b"." in name
         }
@@ -92,7 +92,7 @@ class Neighbourhood:
     def _is_note(self, path: str) -> bool:
         """A file for people or for git is no sign that the items need more than themselves."""
         is_manifest = posixpath.normpath(f"{self._corpus.path}/{path}") == self._corpus.manifest
-        return is_manifest or bool(_NOTE.fullmatch(_name(path)))
+        return is_manifest or bool(_NOTE.fullmatch(posixpath.basename(path)))
 
     def _has_support_for(self, path: str) -> bool:
         """Whether some file is there for the items' sake, as a header or a configuration is."""
@@ -100,11 +100,11 @@ class Neighbourhood:
 
     @cached_property
     def _has_others(self) -> bool:
-        return not self._items.issuperset(self._telling)
+        return not self._items.issuperset(self._without_notes)
 
     @cached_property
     def _text_suffixes(self) -> set[str]:
-        return {_suffix(path) for path in self._telling if self._is_text(path)}
+        return {_suffix(path) for path in self._without_notes if self._is_text(path)}
 
     def _reaches_out(self, file: File) -> bool:
         """Whether the text has a path upwards, a file's name, or a module's name for a file."""
@@ -124,7 +124,7 @@ class Neighbourhood:
     def _modules(self) -> dict[bytes, set[str]]:
         """The contents that each stem, and each folder's name, may stand for in an import."""
         modules = defaultdict(set)
-        for path in self._telling:
+        for path in self._without_notes:
             for name in filter(str.isidentifier, [*path.split("/")[:-1], _stem(path)]):
                 modules[name.encode()].add(self._file_at(path).sha256)
         return modules
@@ -148,11 +148,11 @@ class Neighbourhood:
 
     @cached_property
     def _by_stem(self) -> dict[str, list[str]]:
-        return _grouped((_bare(path), path) for path in self._telling)
+        return _grouped((_bare(path), path) for path in self._without_notes)
 
     def _find_names(self, path: str) -> set[str]:
         """Of several files with a name, the one beside the file that names it is meant."""
-        folder, own, named = posixpath.dirname(path), _word(_name(path)), set[str]()
+        folder, own, named = posixpath.dirname(path), _word(posixpath.basename(path)), set[str]()
         if link := self._file_at(path).link:
             return {posixpath.normpath(posixpath.join(folder, link))}.intersection(self._paths)
         with self._content(path) as content:
@@ -176,7 +176,7 @@ class Neighbourhood:
 
     @cached_property
     def _by_folder(self) -> dict[str, list[str]]:
-        return _grouped((posixpath.dirname(path), path) for path in self._telling)
+        return _grouped((posixpath.dirname(path), path) for path in self._without_notes)
 
     def _listed(self, paths: Collection[str]) -> str:
         files = [self._file_at(path) for path in sorted(paths)]
@@ -210,12 +210,8 @@ def _word(name: str | bytes) -> bytes:
     return os.fsencode(name).translate(_SPACED).rstrip().rpartition(b" ")[2]
 
 
-def _name(path: str) -> str:
-    return path.rpartition("/")[2]
-
-
 def _stem(path: str) -> str:
-    return _name(path).partition(".")[0]
+    return posixpath.basename(path).partition(".")[0]
 
 
 def _suffix(path: str) -> str:
@@ -224,7 +220,7 @@ def _suffix(path: str) -> str:
 
 def _bare(path: str) -> str:
     """What `k.hsaco`, `k.json` and `k.hsaco.json` in one folder have in common."""
-    return posixpath.join(posixpath.dirname(path), _stem(path) or _name(path))
+    return posixpath.join(posixpath.dirname(path), _stem(path) or posixpath.basename(path))
 
 
 def _folders_above(path: str) -> list[str]:

@@ -21,7 +21,7 @@ from stackqual_workers.machine import Machine
 from stackqual_workers.sandbox.editables import editable_sources
 from stackqual_workers.workspace import Workspace
 
-_SETTING = 2
+_LAYOUT_VERSION = 2
 """Goes up when commands see other paths or files than before, so that no old run is reused."""
 _FINGERPRINT_SECONDS = 120
 _LINES_SHOWN = 100
@@ -120,7 +120,9 @@ def _fingerprint(
     if sandbox:  # Commands get an empty one there.
         env["HOME"] = toolchain.env.get("HOME", "")
     printed = [output.digest for output in outputs]
-    return digest(platform.system(), platform.machine(), env, tools, printed, sandbox, _SETTING)
+    return digest(
+        platform.system(), platform.machine(), env, tools, printed, sandbox, _LAYOUT_VERSION
+    )
 
 
 def _outputs(toolchain: Toolchain, workspace: Workspace) -> list[Printed]:

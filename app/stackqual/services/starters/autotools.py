@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
+from stackqual.domain.builds import COMPILER_CACHES
 from stackqual.services.starters import make
 from stackqual.services.starters.project import Project
-from stackqual.services.starters.starter import COMPILER_CACHES, Recipe, Starter, lacking
+from stackqual.services.starters.starter import Recipe, Starter, lacking
 from stackqual.services.starters.switches import wanted_value
 
 NAMES = ("configure.ac", "configure.in")

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import PurePosixPath
 
+from stackqual.domain.builds import COMPILER_CACHES
 from stackqual.services.starters import lit
 from stackqual.services.starters.project import Project
-from stackqual.services.starters.starter import COMPILER_CACHES, Recipe, Starter, lacking
+from stackqual.services.starters.starter import Recipe, Starter, lacking
 from stackqual.services.starters.switches import wanted_value
 
 SCRIPT = re.compile(r"CMake\w+\.txt|.*\.cmake")

@@ -5,8 +5,9 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
+from stackqual.domain.builds import COMPILER_CACHES
 from stackqual.services.starters.project import Project
-from stackqual.services.starters.starter import COMPILER_CACHES, Recipe, Starter, lacking
+from stackqual.services.starters.starter import Recipe, Starter, lacking
 
 _NAMES = ("GNUmakefile", "makefile", "Makefile")
 _RULE = re.compile(r"^([^\s#:=][^#:=\n]*)::?(?![:=])([^#;\n]*)", re.MULTILINE)

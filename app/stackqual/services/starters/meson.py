@@ -4,8 +4,9 @@ import re
 import shlex
 from collections.abc import Iterator
 
+from stackqual.domain.builds import COMPILER_CACHES
 from stackqual.services.starters.project import Project
-from stackqual.services.starters.starter import COMPILER_CACHES, Recipe, Starter, lacking
+from stackqual.services.starters.starter import Recipe, Starter, lacking
 from stackqual.services.starters.switches import wanted_value
 
 _ADDS = re.compile(r"(?<![\w.])test\s*\(")

@@ -7,10 +7,11 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
 
+from stackqual.domain.builds import COMPILER_CACHES
 from stackqual.services.starters import cargo
 from stackqual.services.starters.interpreter import Interpreter
 from stackqual.services.starters.project import Project
-from stackqual.services.starters.starter import COMPILER_CACHES, Recipe
+from stackqual.services.starters.starter import Recipe
 
 SETTINGS = ("pyproject.toml", "setup.py", "setup.cfg", "pytest.ini", "tox.ini")
 TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py")

@@ -7,9 +7,6 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-COMPILER_CACHES = ("ccache", "sccache")
-"""Both are always named, since the machine that runs the policy may have either, or neither."""
-
 
 @dataclass(frozen=True)
 class Recipe:
