@@ -69,6 +69,16 @@ def test_equal_items_with_different_neighbours_share_no_result(project):
     assert project.check().counts("corpus") == {"same": 1, "regressed": 1}
 
 
+@pytest.mark.parametrize("broken", ["one", "two"])
+def test_equal_items_with_different_built_neighbours_share_no_result(project, broken):
+    build = "for name in one two; do echo 'int x;' > t/$name/gen.h; done\n"
+    files = {f"t/{name}/x.c": '#include "gen.h"\n' for name in ("one", "two")}
+    policy = f'{COMPILING}[builds.default]\nrun = "sh build"'
+    project.start(policy, tool=compiler(), build=build, **files)
+    project.branch("work", {"build": f"{build}echo '#error no' > t/{broken}/gen.h"})
+    assert project.check().counts("corpus") == {"same": 1, "regressed": 1}
+
+
 def test_no_item_disturbs_another(project):
     deeds = [
         "echo more >> h.h",

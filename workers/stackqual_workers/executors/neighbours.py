@@ -25,6 +25,7 @@ _NOTE = re.compile(r"(readme|licen[cs]e|copying|notice|sha\d+sums|\.git).*|.*\.m
 _IN_NAMES = re.compile(rb"[\w.+\x80-\xff-]")
 _SPACED = bytes(byte if _IN_NAMES.match(bytes([byte])) else 32 for byte in range(256))
 _PUNCTUATION = bytes.maketrans(b".+-", b"   ")
+_QUOTED_FILE = re.compile(rb"""["'][\w./+-]{1,255}\.[A-Za-z]\w{0,15}["']""")
 _LONGEST_NAME = 255
 _CHUNK = 1 << 20
 _SNIFFED = 8000
@@ -65,6 +66,8 @@ class Neighbourhood:
             by_path |= bool(own)
         elif by_path or self._has_support_for(path) or self._reaches_out(file):
             around, by_path = (self._whole,), True
+        else:
+            by_path = self._quotes_a_file(path)
         told: list[object] = [path if by_path else _suffix(path)]
         if around:
             told += [self._corpus.folder, path.count("/"), around]
@@ -81,6 +84,11 @@ class Neighbourhood:
             around=around,
             names_itself=bool(around) and self._names_itself(path),
         )
+
+    def _quotes_a_file(self, path: str) -> bool:
+        """That is no file of the corpus, but a build may write a different one beside each item."""
+        with self._content(path) as content:
+            return bool(_QUOTED_FILE.search(content))
 
     def _names_itself(self, path: str) -> bool:
         folder = self._corpus.folder
