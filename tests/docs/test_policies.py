@@ -112,7 +112,7 @@ STORIES = {
         {"src/wmma/mma.c": "int a;\n"},
         [("format", {"a.c": "int  a;\n"}), ("numerics", MISCOMPUTES)],
     ),
-    "docs/gates.md#tests": ({"tests/sums.sh": ":\n"}, [("unit", {"tests/sums.sh": "false\n"})]),
+    "docs/tests.md": ({"tests/sums.sh": ":\n"}, [("unit", {"tests/sums.sh": "false\n"})]),
     "docs/gates.md#generated": (
         {LL: "sub\nCHECK: sub\n"},
         [("check-lines", {LL: "sub\nCHECK: add\n"})],
