@@ -1,6 +1,7 @@
 """What the source gate finds in real trees."""
 
 import os
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from stackqual.domain.errors import PolicyError
 from stackqual.gates.policy_file import parse_policy
 from stackqual.gates.source import SourceGate
-from stackqual.gates.source_patterns import Pattern
+from stackqual.gates.source_patterns import Lines, Pattern
 from stackqual.git.mirror import Mirror
 from stackqual.git.sources import MirrorSources
 from tests.support.repos import Repo
@@ -18,6 +19,8 @@ ODD = ["a b", "q\"uo'te", "new\nline", "+plus", "-dash", ":colon", "é", os.fsde
 ODD += ["x:1: trailing whitespace.y"]
 SHOWN = [{"new\nline": "new\\nline", ODD[7]: "\\xff"}.get(name, name) for name in ODD]
 PADDING = "".join(f"line {n}\n" for n in range(20))
+WIDE = ["utf-16-be", "utf-16-le", "utf-32-be", "utf-32-le"]
+PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\n"
 OPCODE = {"once": "0xBF86"}
 
 
@@ -74,6 +77,23 @@ def test_never_sees_added_lines_however_the_file_is_saved(inspect):
     assert detail["binary"] == ["image"]
 
 
+def test_text_that_git_takes_for_binary_is_searched(inspect):
+    def saved(text):
+        wide = {name: f"\ufeff{text}".encode(name) for name in WIDE}
+        return wide | {"stray": f"// a stray \0 in a comment\n{text}", "png": PNG + text.encode()}
+
+    detail = inspect({}, saved("fine\r\nbad\r\n"), {"never": "^bad$"})
+    assert places(detail) == [("stray", 3), *((name, 2) for name in WIDE)]
+    assert detail["binary"] == ["png"]
+    assert places(inspect({}, saved("fine\r\nbad\r\ngood\r\n"), {"never": "^bad$"})) == []
+
+
+def test_nested_repeats_get_the_right_answer_on_an_ordinary_comment(inspect):
+    comment = "// This is an ordinary comment that says why the pointer is tested for == NULL\n"
+    after = {"good.c": comment * 200, "bad.c": comment + "p = NULL;\n"}
+    assert places(inspect({}, after, {"never": r"(\w+\s*)+= NULL"})) == [("bad.c", 2)]
+
+
 def test_a_renamed_file_adds_lines_only_if_it_moves_into_the_paths(inspect):
     inner, outer = PADDING + "bad\n", PADDING.upper() + "bad\n"
     after = {"src/a": None, "src/b": inner + "bad too\n", "vendor/c": None, "src/c": outer}
@@ -126,8 +146,9 @@ def test_the_policys_own_text_is_no_match(inspect):
 )
 def test_the_quick_search_agrees_with_trying_each_line(regex, lines):
     pattern, lines = Pattern(once=regex), [line.encode() for line in lines]
-    first = next(((n, line) for n, line in enumerate(lines, 1) if pattern.regex.search(line)), None)
-    assert pattern.first_in(b"\n".join(lines)) == first
+    search = re.compile(regex.encode(), re.MULTILINE).search
+    first = next(((n, line) for n, line in enumerate(lines, 1) if search(line)), None)
+    assert Lines(pattern).first_in(b"\n".join(lines)) == first
 
 
 @pytest.mark.parametrize(

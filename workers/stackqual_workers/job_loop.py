@@ -9,10 +9,11 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 
-from stackqual.domain.errors import MachineFaultError, MismatchError, OutageError
+from stackqual.domain.errors import MachineFaultError, MismatchError, OutageError, PatternError
 from stackqual.domain.facts import Fault
 from stackqual.domain.jobs import GateRecipe
 from stackqual.domain.placement import Decline, Post
+from stackqual.domain.reasons import Code
 from stackqual.services.context import Context
 from stackqual.services.fleet import leases
 from stackqual.store.database import DatabaseFaultError
@@ -124,6 +125,8 @@ class JobLoop:
                         shift.execute(workspace)
         except CancelledError:
             pass
+        except PatternError as error:
+            return Setback("final", Fault(code=Code.POLICY_INVALID, message=str(error)))
         except Exception as error:
             if in_fleet and isinstance(error, MismatchError):
                 return Decline(why=_fault(error).message, differs=error.differs)

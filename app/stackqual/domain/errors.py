@@ -22,6 +22,12 @@ class PolicyError(StackqualError):
     """The policy cannot be used. Each line names the file, the key and a likely fix."""
 
 
+class PatternError(StackqualError):
+    """A regex or a glob gave no answer within its limits, and would give none if tried again."""
+
+    next_step = "Simplify that pattern where it is written: take out a repeat that holds another."
+
+
 class MachineFaultError(Exception):
     """The machine failed, not the change. It is retried and never becomes evidence."""
 

@@ -3,6 +3,10 @@
 import re
 from collections.abc import Iterable, Mapping
 
+from stackqual.domain.errors import PatternError
+from stackqual.domain.globs import check_braces
+from stackqual.domain.regexes import Searcher, check_syntax
+
 _ANYWHERE = {
     r"^!": "cannot leave anything out with !; list what it should match",
     r"[\\\x00-\x1f]|^[A-Za-z]:/": (
@@ -26,6 +30,11 @@ _IN_BRANCHES = {
 
 def check_paths(patterns: tuple[str, ...]) -> tuple[str, ...]:
     _refuse(patterns, _ANYWHERE | _IN_PATHS)
+    try:
+        for pattern in patterns:
+            check_braces(pattern)
+    except PatternError as error:
+        raise ValueError(f"cannot be used, since {error}; write * in their place") from error
     return patterns
 
 
@@ -41,11 +50,12 @@ def check_branches(patterns: tuple[str, ...]) -> tuple[str, ...]:
 def check_regex(pattern: str) -> str:
     if "\b" in pattern:
         raise ValueError(r"holds a backspace; write it in single quotes, as in 'nop\b'")
+    check_syntax(pattern)
     try:
-        compiled = re.compile(pattern.encode())
-    except (re.error, OverflowError, RecursionError) as error:
-        raise ValueError(f"is not a regular expression: {error}") from error
-    if compiled.search(b""):
+        matches_nothing = Searcher(pattern.encode()).search(b"")
+    except PatternError as error:
+        raise ValueError("takes too long even over empty output; simplify it") from error
+    if matches_nothing:
         raise ValueError("matches empty output, and so every run; make it name some text")
     return pattern
 

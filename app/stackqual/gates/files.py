@@ -3,7 +3,6 @@
 import hashlib
 import mmap
 import os
-import re
 import stat
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from stackqual.domain.blobs import Blobs
 from stackqual.domain.errors import MachineFaultError
+from stackqual.domain.regexes import MULTILINE, Searcher
 
 _CHUNK = 1 << 16
 
@@ -64,7 +64,7 @@ def search(path: Path, pattern: str) -> bytes | None:
     if not regular_size(path):  # Most logs are empty.
         return None
     with _mapped(path) as content:
-        if match := re.search(pattern.encode(), content, re.MULTILINE):
+        if match := Searcher(pattern.encode(), MULTILINE).search(content):
             return content[match.start() : match.start() + 500].partition(b"\n")[0]
     return None
 

@@ -1,10 +1,9 @@
 """A ``source`` gate's patterns, and the lines of a change that break them."""
 
+import codecs
 import re
-from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain
 from typing import Annotated, Self
 
@@ -14,11 +13,19 @@ from stackqual.domain.fields import Globs, Regex, Table, Word
 from stackqual.domain.globs import path_matcher
 from stackqual.domain.patterns import check_path
 from stackqual.domain.policy import POLICY_FILE
+from stackqual.domain.regexes import MULTILINE, Searcher
 from stackqual.domain.sources import Edit, Sources, shown
 from stackqual.domain.wording import listed
 
 # With these, a line may match alone and not among its neighbours.
 _SEES_PAST_A_LINE = re.compile(r"\\[AZ]|\(\?(<?!|>|\w*-)|[*+?}]\+")
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a]")
+_WIDE = {
+    codecs.BOM_UTF32_LE: "utf-32",  # It starts as UTF-16's mark does.
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
 
 
 def _one_line(pattern: str) -> str:
@@ -68,20 +75,26 @@ class Pattern(Table):
     def title(self) -> str:
         return f"never '{self.never}'" if self.never else f"once '{self.once}'"
 
-    @cached_property
-    def regex(self) -> re.Pattern[bytes]:
-        return re.compile((self.never or self.once or "").encode(), re.MULTILINE)
+
+class Lines:
+    """Finds the lines that one pattern matches."""
+
+    def __init__(self, pattern: Pattern) -> None:
+        regex = pattern.never or pattern.once or ""
+        self._sees_past = bool(_SEES_PAST_A_LINE.search(regex))
+        self._searcher = Searcher(regex.encode(), MULTILINE)
+
+    def matches(self, line: bytes) -> bool:
+        return self._searcher.search(line) is not None
 
     def may_match(self, text: bytes) -> bool:
         """Many times quicker than trying each line."""
-        return bool(
-            _SEES_PAST_A_LINE.search(self.never or self.once or "") or self.regex.search(text)
-        )
+        return self._sees_past or self._searcher.may_match(text)
 
     def first_in(self, text: bytes | None) -> tuple[int, bytes] | None:
         if text is None or not self.may_match(text):
             return None
-        return next((n for n in enumerate(text.split(b"\n"), 1) if self.regex.search(n[1])), None)
+        return next((n for n in enumerate(text.split(b"\n"), 1) if self.matches(n[1])), None)
 
 
 def scope(patterns: tuple[str, ...] | None) -> Callable[[str | None], bool]:
@@ -92,11 +105,21 @@ def scope(patterns: tuple[str, ...] | None) -> Callable[[str | None], bool]:
 
 
 def _is_binary(content: bytes) -> bool:
-    return b"\0" in content[:8000]  # Git's own test.
+    """Git's test is a NUL near the start, but compilers read past a stray one in a comment."""
+    start = content[:8000]
+    if b"\0" not in start or start.startswith(tuple(_WIDE)):
+        return False
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(start)
+    except UnicodeDecodeError:
+        return True
+    return len(_CONTROL.findall(start)) > len(start) / 10
 
 
 def _plain(content: bytes) -> bytes:
-    return content.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")
+    if wide := next((name for mark, name in _WIDE.items() if content.startswith(mark)), None):
+        content = content.decode(wide, errors="replace").encode()
+    return content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
 
 
 class OwnChange:
@@ -111,16 +134,16 @@ class OwnChange:
     def forbidden(
         self, pattern: Pattern, covers: Callable[[str | None], bool]
     ) -> Iterator[Violation]:
-        what = f"'{pattern.never}' is forbidden"
+        what, found = f"'{pattern.never}' is forbidden", Lines(pattern)
         for edit, before, after in self._texts(covers):
-            if edit.new is None or after is None or not pattern.may_match(after):
+            if edit.new is None or after is None or not found.may_match(after):
                 continue
             lines = after.split(b"\n")
             # A last line that gains its line break is not new.
             ended = (text.removesuffix(b"\n") + b"\n" for text in (before or b"", after))
             added = self._sources.added_lines(*ended) if before else [range(1, len(lines) + 1)]
             for number in chain.from_iterable(added):
-                if pattern.regex.search(lines[number - 1]):
+                if found.matches(lines[number - 1]):
                     yield Violation(edit.new, number, lines[number - 1], what)
 
     def repeated(
@@ -129,11 +152,11 @@ class OwnChange:
         """Only a pull that raises the number of offending files is to blame."""
         held: set[str | None] = set()
         holds: dict[str, tuple[int, bytes]] = {}
-        new = []
+        new, found = [], Lines(pattern)
         for edit, before, after in self._texts(covers):
-            if edit.old != pattern.file and pattern.first_in(before):
+            if edit.old != pattern.file and found.first_in(before):
                 held.add(edit.old)
-            if edit.new and edit.new != pattern.file and (first := pattern.first_in(after)):
+            if edit.new and edit.new != pattern.file and (first := found.first_in(after)):
                 holds[edit.new] = first
                 new += [] if edit.old in held else [edit.new]
         if len(holds) <= len(held):
@@ -141,7 +164,7 @@ class OwnChange:
         if pattern.file is None:
             changed = {edit.new for edit in self.edits}
             rest = (p for p in self._sources.paths(self._candidate) if p not in changed)
-            holds |= self._holders(pattern, filter(covers, rest))
+            holds |= self._holders(found, filter(covers, rest))
             if len(holds) == 1:
                 return
         places = {path: f"{shown(path)}:{line}" for path, (line, _) in holds.items()}
@@ -150,11 +173,11 @@ class OwnChange:
             where = f"belongs in {pattern.file}" if pattern.file else f"is also in {others}"
             yield Violation(path, *holds[path], f"'{pattern.once}' {where}")
 
-    def _holders(self, pattern: Pattern, paths: Iterable[str]) -> dict[str, tuple[int, bytes]]:
+    def _holders(self, found: Lines, paths: Iterable[str]) -> dict[str, tuple[int, bytes]]:
         return {
             path: first
             for path, content in self._sources.contents(self._candidate, paths)
-            if not _is_binary(content) and (first := pattern.first_in(_plain(content)))
+            if not _is_binary(content) and (first := found.first_in(_plain(content)))
         }
 
     def _texts(

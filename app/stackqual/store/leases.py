@@ -22,7 +22,8 @@ _LONGEST_PAUSE_SECONDS = 15
 
 @dataclass(frozen=True)
 class Setback:
-    kind: Literal["fault", "loss", "outage"]
+    kind: Literal["fault", "loss", "outage", "final"]
+    """After a `final` one, another try would end the same way."""
     fault: Fault
 
 
@@ -127,6 +128,9 @@ def _count(job: JobRow, setback: Setback, now: datetime) -> float:
         case "fault":
             job.tries += 1
             return 0.25 * job.tries
+        case "final":
+            job.tries = MOST_TRIES
+            return 0
         case "loss":
             job.losses += 1
             return 0

@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, StringConstraints, model_validator
 
 from stackqual.domain.fields import Regex, Table, When
+from stackqual.domain.regexes import IGNORECASE, Searcher
 from stackqual.gates.checks.code import Instruction
 
 NEIGHBOURS = 2
@@ -94,7 +95,12 @@ def violations(
     instructions: Iterable[Instruction], rules: Sequence[Rule], matched: Counter[int] | None = None
 ) -> Iterator[Violation]:
     """``matched`` counts the instructions that each rule is about."""
-    subjects = [(i, rule, _compiled(rule.never or rule.each)) for i, rule in enumerate(rules)]
+    searchers = {
+        pattern: Searcher(pattern.encode(), IGNORECASE)  # Assemblers ignore case.
+        for rule in rules
+        for pattern in filter(None, (rule.never, rule.each, rule.preceded_by, rule.followed_by))
+    }
+    subjects = [(i, rule, searchers[rule.never or rule.each or ""]) for i, rule in enumerate(rules)]
     for window in windows(instructions):
         before, this, after = window[NEIGHBOURS - 1], window[NEIGHBOURS], window[NEIGHBOURS + 1]
         assert this is not None
@@ -102,27 +108,26 @@ def violations(
             if subject.search(this.text):
                 if matched is not None:
                     matched[index] += 1
-                for what in _faults(rule, before, this, after):
+                for what in _faults(rule, searchers, before, this, after):
                     yield Violation(index, what, tuple(window))
 
 
 def _faults(
-    rule: Rule, before: Instruction | None, this: Instruction, after: Instruction | None
+    rule: Rule,
+    searchers: Mapping[str, Searcher],
+    before: Instruction | None,
+    this: Instruction,
+    after: Instruction | None,
 ) -> Iterator[str]:
     if rule.never:
         yield "is forbidden"
     if rule.preceded_by:
-        if not (before and this.adjacent and _compiled(rule.preceded_by).search(before.text)):
+        if not (before and this.adjacent and searchers[rule.preceded_by].search(before.text)):
             yield f"is not preceded by '{rule.preceded_by}'"
         elif this.joined:
             yield "can be reached by a jump past the instruction before it"
     # A label after it changes nothing: what runs next is still the next instruction.
     if rule.followed_by and not (
-        after and after.adjacent and _compiled(rule.followed_by).search(after.text)
+        after and after.adjacent and searchers[rule.followed_by].search(after.text)
     ):
         yield f"is not followed by '{rule.followed_by}'"
-
-
-def _compiled(pattern: str | None) -> re.Pattern[bytes]:
-    assert pattern is not None
-    return re.compile(pattern.encode(), re.IGNORECASE)  # Assemblers ignore case.

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 
 from stackqual.domain.core import stopped, walk
 from stackqual.domain.corpora import Item
-from stackqual.domain.errors import OutageError
+from stackqual.domain.errors import OutageError, PatternError
 from stackqual.domain.facts import Facts, Inputs, Requests, Rerun
 from stackqual.domain.reasons import Code, Reason
 from stackqual.domain.reports import Verdict
@@ -195,12 +195,17 @@ def advance_dirty(context: Context, run: str) -> None:
 
 def _give_up(session: Session, row: QualificationRow, error: Exception) -> None:
     """End it as INCONCLUSIVE, even if it had finished: the facts have changed since then."""
-    log.error("Qualification %d could not be advanced", row.id, exc_info=error)
+    trace = None if isinstance(error, PatternError) else error
+    log.error("Qualification %d could not be advanced: %s", row.id, error, exc_info=trace)
     reason = Reason(
         code=Code.INFRASTRUCTURE,
         message=f"The qualification could not go on: {error}",
         next_step="See stackqual's own log, then qualify the pull again.",
     )
+    if isinstance(error, PatternError):
+        reason = reason.model_copy(
+            update={"code": Code.POLICY_INVALID, "next_step": error.next_step}
+        )
     _stop(session, row, reason)
     row.dirty = isinstance(error, OutageError)  # It goes on when the store is back.
 
