@@ -18,6 +18,15 @@ MAX_SHARDS = 8
 CONFIRMED = Goal(attempts=2)
 
 
+def excusing(candidate: Recipe) -> Goal:
+    """For a baseline whose failure would excuse this candidate's.
+
+    One attempt is made for that candidate alone. The others may date from a bad day of the machine,
+    which would otherwise excuse every later break.
+    """
+    return Goal(attempts=2, rerun=candidate.key[:16])
+
+
 @dataclass(frozen=True)
 class Want:
     job: Job

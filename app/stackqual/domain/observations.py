@@ -37,7 +37,7 @@ class Observation:
     """Files kept for a later step or a reviewer, by what they are."""
     detail: Mapping[str, Any] = field(default_factory=dict)
     rerun: str | None = None
-    """The rerun request that this attempt answers."""
+    """The rerun request that this attempt answers, or the candidate that it was made for."""
     host: str = field(default="", compare=False)
     """Where it ran. It keys nothing."""
     environment: str = field(default="", compare=False)

@@ -43,11 +43,13 @@ def _shown_by(baseline: Runs, after: Observation) -> bool:
 
 
 def is_suspect(baseline: Runs, candidate: Runs) -> bool:
-    """A would-be regression, or a baseline that the machine may have failed, hiding one."""
-    before = {run.status for run in baseline}
-    # A check that timed out or was killed makes its item wrong.
-    hides = before & {Status.CRASHED, Status.WRONG} and not all(run.ok for run in candidate)
-    return _any_worse(baseline, candidate) or Status.TIMEOUT in before or bool(hides)
+    """A would-be regression, or a baseline that a slow machine may have failed."""
+    return _any_worse(baseline, candidate) or any(run.status is Status.TIMEOUT for run in baseline)
+
+
+def needs_excuse(baseline: Runs, candidate: Runs) -> bool:
+    """Only the baseline's first attempt is asked, so the answer holds while more come in."""
+    return bool(baseline) and not baseline[0].ok and not all(run.ok for run in candidate)
 
 
 def same_outcomes(baseline: Runs, candidate: Runs) -> bool:

@@ -16,10 +16,10 @@ from stackqual.domain.corpora import Item
 from stackqual.domain.fields import Globs, Identifier, Match, Patterns, Seconds, Texts, check_cells
 from stackqual.domain.globs import path_matcher
 from stackqual.domain.jobs import Task
-from stackqual.domain.ledger import CONFIRMED, Gathered
+from stackqual.domain.ledger import CONFIRMED, Gathered, excusing
 from stackqual.domain.observations import Observation
 from stackqual.domain.reports import GateReport, Outcome
-from stackqual.domain.transitions import is_suspect
+from stackqual.domain.transitions import is_suspect, needs_excuse
 from stackqual.domain.trial import Result, Trial
 from stackqual.gates.effect import Effect
 from stackqual.gates.expected import Expected
@@ -184,10 +184,18 @@ def _both_sides(
     baseline = trial.ledger.gather(before, tasks)
     if baseline.pending or candidate.pending:
         return None
+    failing = [
+        task
+        for task in tasks
+        if needs_excuse(baseline.runs.get(task.key, []), candidate.runs.get(task.key, []))
+    ]
+    if (excuses := trial.ledger.gather(before, failing, excusing(after))).pending:
+        return None
+    baseline = _confirmed(baseline, excuses, failing)
     witnesses = effect.witnesses(
         (task.key, baseline.runs[task.key][0], candidate.runs[task.key][0])
         for task in tasks
-        if task.key in baseline.runs and task.key in candidate.runs
+        if baseline.runs.get(task.key) and task.key in candidate.runs
     )
     suspects = [
         task
@@ -199,11 +207,10 @@ def _both_sides(
     if any(confirmation.pending for confirmation in confirmations):
         return None
     first, second = confirmations
-    return _confirmed(baseline, first, suspects), _confirmed(candidate, second, suspects)
+    return _confirmed(baseline, first, suspects).runs, _confirmed(candidate, second, suspects).runs
 
 
-def _confirmed(runs: Gathered, confirmation: Gathered, suspects: list[Task]) -> _Runs:
+def _confirmed(runs: Gathered, confirmation: Gathered, suspects: list[Task]) -> Gathered:
     """A suspect whose rerun never came in has no result that counts."""
-    return runs.runs | {
-        t.key: confirmation.runs.get(t.key, []) for t in suspects if t.key in runs.runs
-    }
+    again = {t.key: confirmation.runs.get(t.key, []) for t in suspects if runs.runs.get(t.key)}
+    return Gathered(runs.runs | again)

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from stackqual.domain.failing import Unwell, mostly_failing, still_failing
 from stackqual.domain.globs import path_matcher
 from stackqual.domain.observations import Observation
 from stackqual.domain.reasons import Code, Reason
@@ -18,6 +19,9 @@ from stackqual.gates.forms import WORSE, Form, deciding
 
 HARMLESS_KEPT = 1000
 """How many ``fixed`` and ``changed`` items are listed. All are counted."""
+_FEW = 10
+"""A cell of a small corpus is not held against the gate for fewer old failures than this."""
+_Cell = tuple[tuple[str, str], ...]
 _HARMLESS = (Transition.SAME, Transition.FIXED, Transition.CHANGED)
 
 
@@ -29,7 +33,8 @@ class Tally:
         self.register = Register(trial.name, expected)
         self.breaks = Breaks(trial)
         self.costs: list[Costed] = []
-        self.cells: dict[tuple[tuple[str, str], ...], Counter[str]] = defaultdict(Counter)
+        self.cells: dict[_Cell, Counter[str]] = defaultdict(Counter)
+        self.meant_to_work = Counter[_Cell]()
         self.items: dict[Transition, list[ItemReport]] = {kind: [] for kind in Transition}
         self.ok = 0
         self.works = False
@@ -60,6 +65,7 @@ class Tally:
         if candidate:
             self.costs.append((path, cell, baseline[0] if baseline else None, candidate[0]))
         self.cells[tuple(cell.items())][kind.value] += 1
+        self.meant_to_work[tuple(cell.items())] += not (waived or expected)
         for pattern, matches in self.must_pass.items():
             if matches(path):
                 self.matched.add(pattern)
@@ -112,7 +118,10 @@ class Tally:
         elif not reasons and unread:
             message = f"Gate {self.trial.name} never hands its items to its command."
             reasons.append(self.trial.reason(Code.NO_EVIDENCE, message, "Put {input} in its run."))
+        elif not reasons:
+            reasons += self._mostly_failing()
         reasons += self._demands()
+        old = [_unwell(item) for item in self.items[Transition.STILL_FAILING]]
         others = [
             f"{number:,} {kind.value.replace('_', ' ')}"
             for kind in Transition
@@ -131,7 +140,11 @@ class Tally:
             [CellReport(cell=dict(c), counts=_counts(n)) for c, n in self.cells.items() if c],
             listed_items,
             costliest(self.costs),
-            notes=[*self.register.notes(), *self.breaks.notes()],
+            notes=[
+                *self.register.notes(),
+                *self.breaks.notes(),
+                *still_failing(self.trial.name, "item", old),
+            ],
             confirmed=set(self.breaks.broken),
             excused=excused,
             others_pass=bool(self.ok_unwaived),
@@ -172,6 +185,26 @@ class Tally:
             step = "Repair the baseline's build in a pull of its own, or make these items pass."
             yield self._about(unknown, Code.BASELINE_BROKEN, what, step)
 
+    def _mostly_failing(self) -> list[Reason]:
+        """The whole gate, or else the first cell that gives next to no evidence."""
+        cells: dict[_Cell, list[Unwell]] = defaultdict(list)
+        for item in self.items[Transition.STILL_FAILING]:
+            if not (item.expected or self.trial.is_waived(item.path)):
+                cells[tuple(item.cell.items())].append(_unwell(item))
+        parts = [("", [one for cell in cells.values() for one in cell], self.meant_to_work.total())]
+        parts += [
+            (f" with {cell_name(dict(cell))}", unwell, self.meant_to_work[cell])
+            for cell, unwell in cells.items()
+            if len(unwell) >= _FEW
+        ]
+        name = self.trial.name
+        remedy = f"say so in [[gates.{name}.expected]], or leave them out with `only`"
+        return [
+            reason
+            for where, unwell, total in parts
+            for reason in mostly_failing(name, "item", unwell, total, remedy, where)
+        ][:1]
+
     def _no_evidence(self, counts: Counts) -> Reason:
         name = self.trial.name
         if not counts.total:
@@ -206,6 +239,10 @@ class Tally:
         return Reason(
             code=code, message=message, next_step=next_step, gate=self.trial.name, files=files
         )
+
+
+def _unwell(item: ItemReport) -> Unwell:
+    return Unwell(item.path, item.message)
 
 
 def _counts(transitions: Counter[str]) -> Counts:
