@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from stackqual.domain.declarations import declared_by, unresolved_mentions
+from stackqual.domain.declarations import declared_by, overlong_range, unresolved_mentions
 from stackqual.domain.pulls import Comment
 from tests.support.pulls import REPO, make_pull
 
@@ -194,8 +194,134 @@ def test_a_local_branch_names_other_branches():
 
 
 @pytest.mark.parametrize(
-    "piece", ["depends on ", "#1, ", "#1 (", "[a](", "<!--", "> # a\nb\n", "- ", "|a\n|-\n", "9"]
+    "piece",
+    [
+        *("depends on ", "#1, ", "#1 (", "[a](", "<!--", "> # a\nb\n", "- ", "|a\n|-\n", "9"),
+        "#1-",
+        "https://a/",
+    ],
 )
 def test_the_longest_body_is_read_to_its_end(piece):
     body = "Needs #1\n\n" + (piece * 65_000)[:64_900] + "-->\n\nNeeds #2"
     assert declared(body) == "#1 #2"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        *(f"Depends on #11{joiner}#14" for joiner in ("-", " - ", "\u2013", " \u2014 ", "\u2212")),
+        *(f"Depends on #11{joiner}#14." for joiner in ("..", "...", " \u2026 ", "~", "--")),
+        *(f"Depends on #11 {word} #14" for word in ("to", "through", "thru", "up to")),
+        "Depends on #11-14",
+        "Depends on #11\u201314 for the parser",
+        "Depends on #11 through 14.",
+        "Depends on PR 11-14",
+        "Depends on PRs #11-#12, #13 to #14",
+        f"Depends on {URL}/11 to {URL}/14",
+        "Stacked on the parser work (#11-#14)",
+        "#11-#14 must be merged first",
+        "## Dependencies\n- #11-#14",
+        "Merge order:\n1. #11-#14\n2. this PR",
+    ],
+)
+def test_a_range_declares_each_of_its_pulls(body):
+    assert declared(body) == "#11 #12 #13 #14"
+
+
+@pytest.mark.parametrize(
+    ("body", "pulls"),
+    [
+        ("Depends on #14-#11", "#14 #13 #12 #11"),
+        ("Depends on #112-14", "#112 #113 #114"),
+        ("Depends on #97-#99", "#97 #98"),
+        ("Depends on acme/gears#3-#5", "acme/gears#3 acme/gears#4 acme/gears#5"),
+        ("Depends on #3 - acme/gears#7", "#3 acme/gears#7"),
+        ("Depends on #11 - #14 - #20", "#11 #14 #20"),
+        ("Depends on #11 - 20 commits", "#11"),
+        ("Depends on #11 to 64-bit builds", "#11"),
+        ("Depends on #11-1", "#11"),
+        ("Depends on #11 to fix #14", "#11"),
+        ("Merge order: #11 -> #14 -> this PR", "#11 #14"),
+        ("Fixes #11-#14", ""),
+        ("No longer depends on #11-#14", ""),
+    ],
+)
+def test_what_looks_like_a_range(body, pulls):
+    assert declared(body) == pulls
+    assert unresolved_mentions(make_pull(99, body)) == ()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "Depends on #1-#999999999",
+        "Depends on #1-99999999999999",
+        "Depends on " + ", ".join(f"#{n}00-#{n + 1}99" for n in range(1, 3000)),
+    ],
+)
+def test_ranges_of_more_pulls_than_a_stack_holds_are_not_spelled_out(body):
+    pull = make_pull(99, body)
+    assert overlong_range(pull)
+    assert len(declared_by(pull)) <= 250
+    assert overlong_range(make_pull(99, "Depends on #100-#300. Fixes #1-#9999.")) is None
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        f"[acme/gears/pull/7 {URL}/1]",
+        "[acme/gears#7, #1]",
+        f'["https://github.com/acme/gears/pull/7/files", "{URL}/1"]',
+        "[acme/gears/pull/7] [acme/widgets/pull/1]",
+        "[\nacme/gears/pull/7\nacme/widgets/pull/1\n]",
+        "github.com/acme/gears/pull/7 github.com/acme/widgets/pull/1",
+    ],
+)
+def test_a_trailer_may_hold_a_list(value):
+    assert declared(f"Depends-On: {value}") == "acme/gears#7 #1"
+    assert unresolved_mentions(make_pull(99, f"Depends-On: {value}")) == ()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "https://review.example.org/c/acme/widgets/+/1",
+        "https://review.example.org/1",
+        "https://gitlab.example.org/acme/widgets/-/merge_requests/1",
+        "https://forge.example.org/acme/widgets/pulls/1",
+        "https://forge.example.org/acme/widgets/pull-requests/1/overview",
+        "https://reviews.example.org/D1234",
+        "[the kernel part](https://lore.example.org/all/2024@example.org/)",
+        "acme/gears!1",
+        "https://example.org/anything",
+    ],
+)
+@pytest.mark.parametrize(
+    ("form", "pulls"),
+    [
+        ("Depends-On: {}", ""),
+        ("This depends on {}.", ""),
+        ("Depends-On: [#2 {}]", "#2"),
+        ("Depends-On: #2\nDepends-On: {}", "#2"),
+    ],
+)
+def test_a_change_on_another_forge_is_quoted(change, form, pulls):
+    body = form.format(change)
+    assert declared(body) == pulls
+    assert len(unresolved_mentions(make_pull(99, body), vague=False)) == 1
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "Ported from https://review.example.org/c/acme/widgets/+/1",
+        "No longer depends on https://review.example.org/1",
+        "The layout depends on https://example.org/spec",
+        "Based on https://example.org/paper",
+        "Depends on #1 (see https://example.org/notes)",
+        "Depends-On: []",
+        "Depends-On:",
+    ],
+)
+def test_other_links_declare_nothing(body):
+    assert unresolved_mentions(make_pull(99, body)) == ()

@@ -1,5 +1,5 @@
 from stackqual.domain.edges import BaseBranches
-from stackqual.domain.graph import MOST_PULLS, build_graph
+from stackqual.domain.graph import build_graph
 from tests.support.pulls import MemoryPulls, codes, make_pull, name
 
 

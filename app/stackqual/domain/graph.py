@@ -5,12 +5,11 @@ from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from typing import Literal
 
+from stackqual.domain.declarations import overlong_range
 from stackqual.domain.edges import BaseBranches, edges_of
-from stackqual.domain.pulls import Pull, split_name
+from stackqual.domain.pulls import MOST_PULLS, Pull, split_name
 from stackqual.domain.reasons import Code, Reason
 from stackqual.domain.stack import Prerequisite, Source
-
-MOST_PULLS = 250
 
 Standing = Literal["unmerged", "merged", "abandoned", "unknown", "elsewhere"]
 """``elsewhere`` is a pull of another repository."""
@@ -99,11 +98,13 @@ def build_graph(branches: BaseBranches, top: Pull, has_landed: Callable[[Pull], 
     for node in queue:
         if node.pull is None or node.standing != "unmerged":
             continue
+        if quote := overlong_range(node.pull):
+            return _alone(top, _range_too_long(node.name, quote))
         for edge in edges_of(branches, node.pull, has_landed):
             name = edge.pull
             if name.lower() not in nodes:
                 if len(nodes) == MOST_PULLS:
-                    return Graph(top.name, {top.name: replace(queue[0], needs=[])}, (_too_large(),))
+                    return _alone(top, _too_large())
                 pull = branches.pulls.named(name)
                 standing = _standing(name, pull, top.repo, has_landed)
                 nodes[name.lower()] = Node(
@@ -126,6 +127,19 @@ def _standing(
     if pull.state != "open" and has_landed(pull):
         return "merged"
     return "abandoned" if pull.state == "closed" else "unmerged"
+
+
+def _alone(top: Pull, reason: Reason) -> Graph:
+    return Graph(top.name, {top.name: Node(top.name, top, "unmerged")}, (reason,))
+
+
+def _range_too_long(pull: str, quote: str) -> Reason:
+    return Reason(
+        code=Code.STACK_TOO_LARGE,
+        message=f"{pull} says “{quote}”, which is more than the {MOST_PULLS} pulls of a stack.",
+        next_step="Correct the range, or name the pulls that are needed one by one.",
+        pulls=(pull,),
+    )
 
 
 def _too_large() -> Reason:

@@ -7,6 +7,9 @@ from typing import Literal, Protocol
 from stackqual.domain.errors import StackqualError
 from stackqual.domain.records import Record
 
+MOST_PULLS = 250
+"""In one stack."""
+
 PullState = Literal["open", "closed", "merged"]
 
 

@@ -10,7 +10,7 @@ from stackqual.domain.pulls import Pull
 from stackqual.domain.records import Record
 from stackqual.domain.stack import Source
 
-__all__ = ["Declaration", "declared_by", "unresolved_mentions"]
+__all__ = ["Declaration", "declared_by", "overlong_range", "unresolved_mentions"]
 
 
 class Declaration(Record):
@@ -20,6 +20,8 @@ class Declaration(Record):
     """The commit that the text pins the pull to, perhaps abbreviated."""
     quote: str = ""
     """The line that it came from, in at most 200 characters."""
+    host: str | None = None
+    """Of the URL that named the pull, if one did."""
 
 
 def declared_by(pull: Pull) -> tuple[Declaration, ...]:
@@ -36,16 +38,29 @@ def declared_by(pull: Pull) -> tuple[Declaration, ...]:
             found.setdefault(
                 (named.pull.lower(), named.commit),
                 Declaration(
-                    pull=named.pull, source=source, commit=named.commit, quote=statement.quote
+                    pull=named.pull,
+                    source=source,
+                    commit=named.commit,
+                    quote=statement.quote,
+                    host=named.host,
                 ),
             )
     return tuple(found.values())
 
 
-def unresolved_mentions(pull: Pull) -> tuple[str, ...]:
-    """Quotes that declare a dependency but do not say on which pull."""
-    statements = _statements(pull, HINT.search)
-    return tuple(dict.fromkeys(each.quote for each, _ in statements if not each.reference))
+def unresolved_mentions(pull: Pull, *, vague: bool = True) -> tuple[str, ...]:
+    """Quotes that declare a dependency but do not say on which pull.
+
+    A ``vague`` one, such as "needs the parser patch", may mean a pull that is known anyway.
+    """
+    unnamed = (each for each, _ in _statements(pull, HINT.search) if not each.reference)
+    return tuple(dict.fromkeys(each.quote for each in unnamed if vague or not each.vague))
+
+
+def overlong_range(pull: Pull) -> str | None:
+    """The quote of a range that was not read, as it has more pulls than a stack may hold."""
+    statements = _statements(pull, may_name_a_pull)
+    return next((each.quote for each, _ in statements if each.too_many), None)
 
 
 def _statements(

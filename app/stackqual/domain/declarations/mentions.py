@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from stackqual.domain.declarations.ranges import tail_at
+
 LONGEST_QUOTE = 200
 
 
@@ -11,6 +13,14 @@ class Mention:
     """None when the text declares a dependency but names no pull."""
     line: str
     in_stack_list: bool = False
+    tail: str = ""
+    """The rest of the range that the symbol opens."""
+    vague: bool = False
+    """It names no pull, and may well mean one that is a prerequisite for another reason."""
+
+
+def mention_at(text: str, at: int, line: str) -> Mention:
+    return Mention(text[at], line, tail=tail_at(text, at))
 
 
 def line_around(text: str, start: int, end: int) -> str:

@@ -102,5 +102,6 @@ WITHDRAWN = pattern(rf"""[\s(:,|\u2013\u2014-]{{1,4}}(?:(?:is|was|but|now|it's)~
       | (?:depends~on|builds~on|is~(?:stacked~on|blocked~by)|needs|requires)~{THIS} )""")
 """Follows a reference, and takes it back."""
 
-HINT = pattern("depend|requir|need|block|stack|base|buil|top|wait|reli|rely|merg|land|prereq|first")
+HINT = pattern("""depend|requir|need|block|stack|base|buil|top|wait|reli|rely|merg|land|prereq|first
+    |://|!\\d""")
 """A text without any of these is not searched for dependencies that name no pull."""

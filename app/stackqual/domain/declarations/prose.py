@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from stackqual.domain.declarations.clauses import has_plain_subject, is_asserted, opens_clause
-from stackqual.domain.declarations.mentions import Mention, line_around
+from stackqual.domain.declarations.mentions import Mention, line_around, mention_at
 from stackqual.domain.declarations.phrases import (
     ASIDE,
     FIRST,
@@ -15,10 +15,11 @@ from stackqual.domain.declarations.phrases import (
     WORD,
     pattern,
 )
-from stackqual.domain.declarations.references import OTHER, REF
-from stackqual.domain.declarations.runs import run_at
+from stackqual.domain.declarations.ranges import TAIL
+from stackqual.domain.declarations.references import CODE, LINK, OTHER, REF
+from stackqual.domain.declarations.runs import JOINER, run_at
 
-_JOINED = rf"{OTHER}\)?(?:~\([^()]{{0,80}}\))?"
+_JOINED = rf"{OTHER}{TAIL}?\)?(?:~\([^()]{{0,80}}\))?"
 _SUBJECTS = pattern(rf"{_JOINED}(?:(?:,?~(?:and|&)|,)~{_JOINED})*+")
 _PATCH = r"(?:PRs?|pull~requests?|MRs?|patch(?:es|set)?|branch)"
 _WORK = rf"(?:{_PATCH}|changes?|fix|refactor\w*|rewrite|rework|work|series|migration|cleanup|bump)"
@@ -27,7 +28,10 @@ _NAMED = rf"""(?:(?!(?:this|main|master|default|target|base|which|what|how|wheth
 _UNNAMED = pattern(rf":?~{_NAMED}(?:{_WORK}\b|to~(?:land|be~merged)|lands|is~merged)")
 _UNNAMED_PATCH = pattern(rf":?~(?:the|my|our|another|@?[\w-]{{1,40}}'s)~{_NAMED}{_PATCH}\b")
 _UNNAMED_SUBJECT = pattern(rf"\b(?:the|my|our|another)~{_NAMED}{_WORK}\b")
-_TRAILER_VALUE = pattern(r"(?<=depends-on):\ (?!none|nothing|n/?a\b|no\b|\W*(?:\n|$))\S")
+_TRAILER_VALUE = pattern(rf"""(?<=depends-on):\ ?[^\w\n{CODE[1:-1]}]{{0,8}}+
+    (?!none|nothing|n/?a\b|no\b)(?:\w|{CODE})""")
+_LINKED = pattern(rf"""[:\s\["']{{0,4}}{LINK}""")
+_SUBJECT = pattern(rf"\([^()]*\)|({OTHER}){TAIL}?")
 _AND = pattern(r",?~and(?:~on)?")
 _POINTS_TO_LIST = pattern(rf"""(?:~(?:both|all|the|these|those|following|two|three|four|other|open
     |of|{PULLS}|below|to|be|being|land(?:ing)?|merged?|first|in~(?:this~)?order)\b){{0,8}},?
@@ -72,7 +76,8 @@ def _after_leads(text: str) -> Iterator[tuple[int, Mention]]:
     while lead := LEAD.search(text, position):
         offsets, end = run_at(text, lead.end(), loose=bool(lead["loose"]))
         position = end  # No run is read twice.
-        unnamed = _is_unnamed(text, lead, end)
+        certain = _names_more(text, lead, end)
+        unnamed = certain or (end == lead.end() and _is_unnamed(text, lead))
         if not (offsets or unnamed) or not _counts(text, lead):
             continue
         if lead["order"] and not FIRST.match(text, end):
@@ -81,20 +86,25 @@ def _after_leads(text: str) -> Iterator[tuple[int, Mention]]:
             continue
         for at in offsets:
             start = lead.start() if at - lead.start() < 100 else at
-            yield at, Mention(text[at], line_around(text, start, at))
+            yield at, mention_at(text, at, line_around(text, start, at))
         if unnamed and has_plain_subject(text, lead.start()):
-            yield end, Mention(None, line_around(text, lead.start(), end))
+            yield end, Mention(None, line_around(text, lead.start(), end), vague=not certain)
 
 
-def _is_unnamed(text: str, lead: re.Match[str], end: int) -> bool:
-    if end > lead.end():
-        more = _AND.match(text, end)
-        return bool(more and _UNNAMED_PATCH.match(text, more.end()))
-    if _POINTS_TO_LIST.match(text, end):
-        return False
-    if _TRAILER_VALUE.match(text, end):
+def _names_more(text: str, lead: re.Match[str], end: int) -> bool:
+    """Whether it surely declares something besides the pulls, which end at that offset."""
+    if end == lead.end():
+        return bool(_TRAILER_VALUE.match(text, end) or (lead["firm"] and _LINKED.match(text, end)))
+    if (more := _AND.match(text, end)) and _UNNAMED_PATCH.match(text, more.end()):
         return True
-    work = (_UNNAMED_PATCH if lead["loose"] else _UNNAMED).match(text, end)
+    joiner = JOINER.match(text, end)
+    return bool(lead["firm"] and joiner and _LINKED.match(text, joiner.end()))
+
+
+def _is_unnamed(text: str, lead: re.Match[str]) -> bool:
+    if _POINTS_TO_LIST.match(text, lead.end()):
+        return False
+    work = (_UNNAMED_PATCH if lead["loose"] else _UNNAMED).match(text, lead.end())
     return bool(work and not ASIDE.search(work[0]))
 
 
@@ -108,13 +118,14 @@ def _before_trails(text: str) -> Iterator[tuple[int, Mention]]:
             continue
         # "Fixes #1, #2 must land first": the first belongs to the verb before it.
         skipped = bool(_OBJECT_OF.search(text[max(0, start - 12) : start]))
-        outside_remarks = re.finditer(rf"\([^()]*\)|({OTHER})", subjects[0])
+        outside_remarks = _SUBJECT.finditer(subjects[0])
         for match in [match for match in outside_remarks if match[1]][skipped:]:
             at = start + match.start()
-            yield at, Mention(text[at], line_around(text, at, at))
+            yield at, mention_at(text, at, line_around(text, at, at))
     for subject in _UNNAMED_SUBJECT.finditer(text):
         if "following" in subject[0]:
             continue
         trail = TRAIL.match(text, subject.end())
         if trail and _ABOUT_MERGING.search(trail[0]) and is_asserted(text, subject.start()):
-            yield subject.start(), Mention(None, line_around(text, subject.start(), trail.end()))
+            line = line_around(text, subject.start(), trail.end())
+            yield subject.start(), Mention(None, line, vague=True)

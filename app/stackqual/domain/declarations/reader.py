@@ -1,5 +1,6 @@
 """One text, a description or a comment, through all the readers."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -8,9 +9,11 @@ from itertools import groupby
 from stackqual.domain.declarations.markup import Block, blocks
 from stackqual.domain.declarations.mentions import LONGEST_QUOTE, Mention
 from stackqual.domain.declarations.prose import in_prose
-from stackqual.domain.declarations.references import Reference, Symbols
+from stackqual.domain.declarations.ranges import other_end
+from stackqual.domain.declarations.references import REF, Reference, Symbols
 from stackqual.domain.declarations.sections import Sections
 from stackqual.domain.declarations.stack_lists import in_stack_list, in_written_order
+from stackqual.domain.pulls import MOST_PULLS, pull_name, split_name
 from stackqual.domain.wording import cut
 
 
@@ -20,18 +23,45 @@ class Statement:
     """None when no pull is named."""
     quote: str
     in_stack_list: bool
+    vague: bool = False
+    """See ``Mention``."""
+    too_many: bool = False
+    """It is a range of more pulls than a stack may hold."""
 
 
 @lru_cache(maxsize=512)
 def read(repo: str, number: int, markdown: str) -> tuple[Statement, ...]:
     symbols = Symbols(repo, number)
-    found: dict[str, Statement] = {}
+    found: list[Statement] = []
+    seen: set[tuple[str, str]] = set()
+    room = MOST_PULLS  # For all its ranges together, or many short ones would add up.
     for mention in _mentions(list(blocks(markdown, symbols)), symbols):
-        if (key := mention.symbol or mention.line) not in found:
-            reference = symbols[mention.symbol] if mention.symbol else None
-            quote = cut(" ".join(symbols.spell(mention.line)[:1000].split()), LONGEST_QUOTE)
-            found[key] = Statement(reference, quote, mention.in_stack_list)
-    return tuple(found.values())
+        if (key := (mention.symbol or mention.line, mention.tail)) in seen:
+            continue
+        seen.add(key)
+        quote = cut(" ".join(symbols.spell(mention.line)[:1000].split()), LONGEST_QUOTE)
+        named = [first := symbols.get(mention.symbol or "")]
+        if first and mention.tail and (last := other_end(first, mention.tail, symbols)):
+            between = _between(first, last)
+            if len(between) > room:
+                found.append(Statement(None, quote, mention.in_stack_list, too_many=True))
+                continue
+            room -= len(between)
+            of = split_name(first.pull)[0]
+            named += [Reference(pull_name(of, n), n) for n in between]
+            # A range that is pasted into each of its pulls does not make one need itself.
+            named = [one for one in (*named, last) if one and one.pull != pull_name(repo, number)]
+        elif re.search(REF, mention.tail):  # One end is on another forge.
+            named.append(symbols.get(mention.tail[-1]))
+        found += [Statement(one, quote, mention.in_stack_list, mention.vague) for one in named]
+    return tuple(found)
+
+
+def _between(first: Reference, last: Reference) -> range:
+    if split_name(first.pull)[0].lower() != split_name(last.pull)[0].lower():
+        return range(0)
+    step = 1 if first.number < last.number else -1
+    return range(first.number + step, last.number, step)
 
 
 def _mentions(all_blocks: Sequence[Block], symbols: Symbols) -> Iterator[Mention]:

@@ -3,6 +3,7 @@
 import itertools
 
 from stackqual.domain.declarations.phrases import ASIDE, PULLS, WITHDRAWN, WORD, pattern
+from stackqual.domain.declarations.ranges import tail_at
 from stackqual.domain.declarations.references import REF
 
 _SMALL = rf"(?:(?:on|by|both|all~of|also|the|{PULLS}|open|draft|upstream|merging|merge~of)~)"
@@ -17,8 +18,8 @@ _DEFINITE = pattern(r"(?:the|my|our|@?[\w-]+'s|changes|work|code|commits|fix(?:e
 _REMARK = pattern(r"""(?: ~?\([^()]{0,200}\) | 's(?:~\w{1,20}){1,2}?(?=,|~and)
     | ~(?:(?:being|to~be)~merged|landing|to~land)(?=,?~and) )?""")
 _POSSESSED = pattern(r"'s(?:~\w{1,20}){1,2}")
-_JOINER = pattern(r"""(?:~?(?:[,;&+/\u2013-]|and\b|plus\b|as~well~as\b|then\b|through\b)){1,3}~?
-    | \ """)
+JOINER = pattern(r"""[\]"']{0,2}
+    (?: (?:~?(?:[,;&+/\u2013-]|and\b|plus\b|as~well~as\b|then\b|through\b)){1,3}~? | \ )""")
 _NEW_CLAUSE = pattern(r"""\ (?:is|are|was|will|has|have|can|should|must|would|stays|remains|follows
     |depends|builds|needs|requires|adds|fixes|covers|tracks|does|comes|isn't|doesn't)\b""")
 # In "until #1 and #2 are merged" the verb belongs to the whole run.
@@ -33,7 +34,8 @@ def run_at(text: str, position: int, loose: bool = False) -> tuple[list[int], in
     for count in itertools.count():
         if (at := _next_reference(text, position, loose or count > 0)) is None:
             break
-        after = at + 1 + (text[at - 1 : at] + text[at + 1 : at + 2] == "()")
+        after = at + 1 + len(tail_at(text, at))
+        after += text[at - 1 : at] + text[after : after + 1] == "()"
         if count and _NEW_CLAUSE.match(text, after) and not _MERGED.match(text, after):
             break
         if (possessed := _POSSESSED.match(text, after)) and ASIDE.search(possessed[0]):
@@ -41,7 +43,7 @@ def run_at(text: str, position: int, loose: bool = False) -> tuple[list[int], in
         if not WITHDRAWN.match(text, after):
             found.append(at)
         end = remark.end() if (remark := _REMARK.match(text, after)) else after
-        if not (joiner := _JOINER.match(text, end) or _BARE_LINE.match(text, end)):
+        if not (joiner := JOINER.match(text, end) or _BARE_LINE.match(text, end)):
             break
         position = joiner.end()
     return found, end

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from stackqual.domain.declarations.markup import Block
-from stackqual.domain.declarations.mentions import Mention
+from stackqual.domain.declarations.mentions import Mention, mention_at
 from stackqual.domain.declarations.phrases import ASIDE, LEAD, TITLE, WITHDRAWN, pattern
 from stackqual.domain.declarations.prose import announces_list, names_unnumbered_work
 from stackqual.domain.declarations.references import OTHER, REF, SELF
@@ -77,5 +77,5 @@ def _entry(line: str) -> Iterator[Mention]:
     else:
         offsets = []
         if " " in line and " | " not in line and names_unnumbered_work(line):
-            yield Mention(None, line[:400])
-    yield from (Mention(line[at], line[:400]) for at in offsets if line[at] != SELF)
+            yield Mention(None, line[:400], vague=True)
+    yield from (mention_at(line, at, line[:400]) for at in offsets if line[at] != SELF)

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from stackqual.domain.declarations.markup import Block
 from stackqual.domain.declarations.mentions import Mention
 from stackqual.domain.declarations.phrases import PULLS, pattern
+from stackqual.domain.declarations.ranges import tail_at
 from stackqual.domain.declarations.references import REF, SELF, Symbols
 
 _POINTER = pattern(r"""^[_*\s]{0,4}(?:->|=>|→|➡|👉|▶|:point_right:|:arrow_right:)
@@ -36,6 +37,7 @@ class _Entry:
     depth: int
     marked: bool
     trunk: bool
+    tail: str
 
 
 def in_stack_list(
@@ -60,10 +62,10 @@ def in_stack_list(
     else:
         oldest_first = _oldest_first(entries, here, f"{before}\n{footer}", items[0], symbols)
         if oldest_first is None:
-            return [Mention(None, f"{before} {entries[here].line}"[-400:])]
+            return [Mention(None, f"{before} {entries[here].line}"[-400:], vague=True)]
         below = entries[:here] if oldest_first else entries[here + 1 :]
     return [
-        Mention(entry.symbol, entry.line[:400], in_stack_list=True)
+        Mention(entry.symbol, entry.line[:400], in_stack_list=True, tail=entry.tail)
         for entry in below
         if entry.symbol not in (None, SELF)
     ]
@@ -79,7 +81,7 @@ def in_written_order(text: str, before: str, symbols: Symbols) -> list[Mention]:
             items = [Block("item", step.strip(" .")) for step in steps]
             if all(len(item.text) <= 60 for item in items):
                 listed = in_stack_list(items, title, "", symbols) or ()
-                found += [Mention(each.symbol, line[:400], True) for each in listed]
+                found += [replace(each, line=line[:400]) for each in listed]
     if not re.search(REF, lines[0]) and not _TRUNK.fullmatch(lines[0]):
         before, lines = lines[0][-200:], lines[1:]
     items = [Block("item", line) for line in lines]
@@ -100,7 +102,8 @@ def _entry(item: Block, title_first: bool, symbols: Symbols) -> _Entry:
     symbol = opening[1] if opening else named[-1] if named else None
     marked = bool(_POINTER.search(line) or _HERE.search(line))
     trunk = not named and not marked and bool(_TRUNK.fullmatch(symbols.spell(line[:60])))
-    return _Entry(line, symbol, item.depth, marked, trunk)
+    tail = tail_at(line, opening.start(1)) if opening else ""
+    return _Entry(line, symbol, item.depth, marked, trunk, tail)
 
 
 def _position(entries: Sequence[_Entry]) -> int | None:
@@ -137,9 +140,9 @@ def _oldest_first(
     if entries[here].line.lstrip("_").startswith("->") and "Stacked PRs" in around:
         return False  # stack-pr does not sign its list.
     numbers = [
-        symbols[SELF if index == here else entry.symbol or SELF].number
+        named.number
         for index, entry in enumerate(entries)
-        if entry.symbol or index == here
+        if (named := symbols.get(SELF if index == here else entry.symbol or ""))
     ]
     falling = numbers == sorted(numbers, reverse=True)
     if first.numbered:

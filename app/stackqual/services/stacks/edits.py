@@ -8,8 +8,9 @@ from sqlalchemy.orm import Session
 from stackqual.domain.edges import BaseBranches, edges_of
 from stackqual.domain.errors import NotFoundError, StackqualError
 from stackqual.domain.facts import Rerun
-from stackqual.domain.graph import MOST_PULLS, build_graph
+from stackqual.domain.graph import build_graph
 from stackqual.domain.pulls import (
+    MOST_PULLS,
     EdgeEdit,
     Edits,
     OwnRange,
