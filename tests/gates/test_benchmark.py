@@ -13,7 +13,7 @@ from stackqual.domain.ledger import Gathered
 from stackqual.domain.observations import Observation, Status
 from stackqual.domain.reasons import Reason
 from stackqual.gates.benchmarks.rounds import Failure, take_turns
-from stackqual.gates.benchmarks.values import NO_VALUE, Value
+from stackqual.gates.benchmarks.values import NO_VALUE, Absence, Value
 from stackqual.gates.policy_file import parse_policy
 from stackqual.gates.registry import gate_from
 
@@ -22,6 +22,8 @@ LOWER = 'measure = "values"\nbetter = "lower"\n'
 HIGHER = LOWER.replace("lower", "higher")
 CRASH = Failure(status=Status.CRASHED, message="Segmentation fault")
 SILENT = Failure(status=Status.FAILED, message=NO_VALUE)
+SKIP = Value(nan, "ms", Absence("skipped", "no such unit"))
+ERROR = Value(nan, "ms", Absence("error", "no device"))
 RUNS = 11
 """Of each side in one attempt, with the warm-up."""
 
@@ -236,3 +238,44 @@ def test_only_what_shapes_the_runs_keys_them():
     lenient = gate(HIGHER + 'threshold = "20%"')
     assert gate_from(lenient.settings()) == lenient
     assert lenient.keyed() == gate(LOWER).keyed() != gate(LOWER + "repeats = 20").keyed()
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "finding", "reason"),
+    [
+        ([SKIP], [SKIP], "skipped", None),
+        ([None], [SKIP], "skipped", None),
+        ([ERROR], [ERROR], "still_failing", None),
+        ([ERROR], [SKIP], "still_failing", None),
+        ([ERROR], [5], "new", None),
+        ([SKIP], [5], "new", None),
+        ([ERROR], [None], None, None),
+        ([5], [ERROR], "broken", "gate_failed"),
+        ([SKIP], [ERROR], "broken", "gate_failed"),
+        ([None], [ERROR], "broken", "gate_failed"),
+        ([5], [SKIP], "incomparable", "incomplete"),
+        ([5], [5, 5, ERROR], "incomparable", "incomplete"),
+        ([5, ERROR], [ERROR], "incomparable", "incomplete"),
+        ([SKIP], [SKIP, ERROR], "incomparable", "incomplete"),
+    ],
+)
+def test_skips_and_errors_keep_their_meaning(before, after, finding, reason):
+    sides = (
+        [{"plain": 1} | ({"wide": value} if value else {}) for value in side]
+        for side in (before, after)
+    )
+    result = Scripted(*sides).settle()
+    findings = {row["name"]: row["finding"] for row in result.detail["measurements"]}
+    assert (findings.get("wide"), codes(result)) == (finding, [reason] if reason else [])
+    named = [note.files for note in result.notes]
+    assert named == ([("wide",)] if finding == "still_failing" else [])
+
+
+def test_a_benchmark_that_measures_little_on_either_side_is_no_evidence():
+    most = {"a": 1, "b": SKIP, "c": SKIP, "d": ERROR}
+    [reason] = Scripted(most, most).settle().reasons
+    assert reason.code == "mostly_failing"
+    assert "3 of 4 measurements" in reason.message
+    assert "no such unit" in reason.message
+    assert codes(Scripted({"a": SKIP}, {"a": SKIP, "b": 1}).settle()) == ["no_evidence"]
+    assert codes(Scripted({"a": SKIP, "b": 1}, {"a": SKIP, "b": 2}).settle()) == ["gate_failed"]

@@ -1,9 +1,9 @@
 import json
-from math import isnan
+from math import inf, nan
 
 import pytest
 
-from stackqual.gates.benchmarks.values import MOST_BYTES, UnreadableError, read_values
+from stackqual.gates.benchmarks.values import MOST_BYTES, UnreadableError, Value, read_values
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def read(tmp_path):
     ],
 )
 def test_lines_as_tools_print_them(read, text):
-    assert read(text) == {"gemm": (4326.5, "TOPS"), "cycles": (900, "")}
+    assert read(text) == {"gemm": Value(4326.5, "TOPS"), "cycles": Value(900, "")}
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_what_cannot_be_read_is_named(read, content, message):
 
 
 def test_a_unit_may_start_with_a_digit(read):
-    assert read("rate 3 1/s") == {"rate": (3, "1/s")}
+    assert read("rate 3 1/s") == {"rate": Value(3, "1/s")}
 
 
 def test_a_folder_is_no_value(tmp_path):
@@ -71,16 +71,16 @@ def test_google_benchmark(read):
         entry("sum/8", "mean", real_time=4),
         entry("sum/8", "median", real_time=2),
         entry("sum", "BigO", real_coefficient=1.1),
-        entry("aggregated", "median", real_time=3, time_unit="ms"),
+        entry("aggregated", "median", real_time=3, time_unit="ms", rate=inf, ratio=nan),
         entry("aggregated", "stddev", real_time=0),
         entry("broken", real_time=5),
-        entry("broken", real_time=5, error_occurred=True),
-        entry("skipped", real_time=5, skipped=True),
+        entry("broken", real_time=5, error_occurred=True, error_message="no\ndevice"),
+        entry("skipped", real_time=0, skipped=True, skip_message="no such unit"),
     ]
     values = read(json.dumps({"context": {}, "benchmarks": entries}), "google-benchmark")
-    assert isnan(values.pop("broken").number)
-    assert isnan(values.pop("skipped").number)
-    assert values == {"sum/8": (2000, "ns"), "aggregated": (3e6, "ns")}
+    assert values.pop("broken").absence == ("error", "no\\ndevice")
+    assert values.pop("skipped").absence == ("skipped", "no such unit")
+    assert values == {"sum/8": Value(2000, "ns"), "aggregated": Value(3e6, "ns")}
 
 
 @pytest.mark.parametrize(

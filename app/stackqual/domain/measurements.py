@@ -14,15 +14,28 @@ Better = Literal["lower", "higher"]
 Pair = tuple[float, float]
 """The baseline's and the candidate's value in one round."""
 Finding = Literal[
-    "regressed", "unrepeated", "noisy", "incomparable", "new", "slower", "faster", "same"
+    "regressed",
+    "broken",
+    "unrepeated",
+    "noisy",
+    "incomparable",
+    "still_failing",
+    "skipped",
+    "new",
+    "slower",
+    "faster",
+    "same",
 ]
 Standing = Literal["confirmed", "refuted", "open"]
 
 COUNTED_AS: dict[Finding, Transition] = {
     "regressed": Transition.REGRESSED,
+    "broken": Transition.REGRESSED,
     "unrepeated": Transition.FLAKY,
     "noisy": Transition.FLAKY,
     "incomparable": Transition.UNKNOWN,
+    "still_failing": Transition.STILL_FAILING,
+    "skipped": Transition.STILL_FAILING,
     "new": Transition.FIXED,
     "slower": Transition.CHANGED,
     "faster": Transition.CHANGED,

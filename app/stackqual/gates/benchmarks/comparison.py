@@ -18,6 +18,7 @@ from stackqual.domain.measurements import (
 )
 from stackqual.domain.wording import listed
 from stackqual.gates.benchmarks.rounds import SIDES, Attempt, Series, SideName
+from stackqual.gates.benchmarks.values import Absence
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ def compare(
     compared = []
     for name in names:
         series = {side: [_series(a, side, name) for a in attempts] for side in SIDES}
+        if _absence(series["baseline"]) and not _is_reported(series["candidate"]):
+            continue  # The pull removed a benchmark that measured nothing.
         direction = next((way for glob, way in better.items() if _matches(name, glob)), None)
         compared.append(_compare(name, series, direction, threshold, confidence, len(names)))
     return compared
@@ -79,12 +82,16 @@ def _compare(
     before, after = (_side(series[side]) for side in SIDES)
     units = list(dict.fromkeys(u for side in SIDES for each in series[side] for u in each.units))
     limit, speedup = limit_of(threshold), None
-    new = not any(each.units for each in series["baseline"])
+    lacked, lacks = (_absence(series[side]) for side in SIDES)
+    new = bool(lacked) or not _is_reported(series["baseline"])
     problem = _gap("candidate", series) or (None if new else _gap("baseline", series))
     if len(units) > 1:
         problem = f"its unit varies: {listed((unit or 'none' for unit in units), 3)}"
     finding: Finding
-    if problem or better is None:
+    if lacks and (new or (lacks.kind == "error" and not _gap("baseline", series))):
+        finding = _without_value(lacked, lacks)
+        figures = message = f"it {lacks}"
+    elif problem or better is None:
         finding = "incomparable"
         figures = message = problem or "no pattern of the gate's `better` matches it"
     elif new:
@@ -129,7 +136,25 @@ def _side(series: list[Series]) -> Side:
     return Side(median=median(usable) if usable else None, samples=samples)
 
 
+def _is_reported(series: list[Series]) -> bool:
+    return any(each.units for each in series)
+
+
+def _absence(series: list[Series]) -> Absence | None:
+    """The skip or error, if every round had the same kind."""
+    kinds = {each.absence.kind if each.absence and each.always_absent else None for each in series}
+    return series[0].absence if len(kinds) == 1 and None not in kinds else None
+
+
+def _without_value(before: Absence | None, after: Absence) -> Finding:
+    if before and before.kind == "error":
+        return "still_failing"
+    return "broken" if after.kind == "error" else "skipped"
+
+
 def _gap(side: SideName, series: Mapping[SideName, list[Series]]) -> str | None:
+    if absence := next((each.absence for each in series[side] if each.absence), None):
+        return f"on the {side} it {absence}{'' if _absence(series[side]) else ' in some runs'}"
     if unusable := next((each.unusable for each in series[side] if each.unusable), None):
         return f"the {side} reports {unusable}, of which no ratio can be taken"
     missing = [sample is None for each in series[side] for sample in each.samples]

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from stackqual.domain.expectations import Expectation
+from stackqual.domain.failing import Unwell, mostly_failing, still_failing
 from stackqual.domain.measurements import Finding, Measurement, Side, Standing
 from stackqual.domain.observations import Observation, Status
 from stackqual.domain.reasons import Code, Reason
@@ -19,6 +20,7 @@ from stackqual.gates.command import MEND, UNSTEADY
 _NOISY = "Rerun to add rounds, quieten the machine, or raise the gate's repeats or threshold."
 _REASONS: dict[Finding, tuple[Code, str, str]] = {
     "regressed": (Code.GATE_FAILED, "is slower with this change", "Mend the slowdown and push."),
+    "broken": (Code.GATE_FAILED, "fails with this change", MEND),
     "unrepeated": (Code.FLAKY, "found a slowdown that did not repeat", UNSTEADY),
     "noisy": (Code.FLAKY, "is too noisy to judge", _NOISY),
     "incomparable": (
@@ -29,9 +31,12 @@ _REASONS: dict[Finding, tuple[Code, str, str]] = {
 }
 _WORDS: dict[Finding, str] = {
     "regressed": "regressed",
+    "broken": "newly in error",
     "unrepeated": "unsteady",
     "noisy": "too noisy",
     "incomparable": "not comparable",
+    "still_failing": "in error on the baseline too",
+    "skipped": "skipped",
     "slower": "slower within the threshold",
     "faster": "faster",
     "new": "new",
@@ -65,6 +70,7 @@ def measured(trial: Trial, compared: Sequence[Compared]) -> Result:
         reasons,
         counts=Counts(total=len(rows), **Counter(row.transition.value for row in rows)),
         items=[_item(row) for row in rows if row.finding != "same"],
+        notes=list(still_failing(trial.name, "measurement", _unwell(rows, "still_failing"))),
         detail={
             "measurements": [row.model_dump(mode="json") for row in rows],
             "claims": [
@@ -120,9 +126,17 @@ def _reasons(trial: Trial, rows: Sequence[Measurement]) -> Iterator[Reason]:
             others = listed((row.name for row in found[1:]), 3)
             message = f"Gate {trial.name} {what}. {found[0].name}: {found[0].message}."
             yield trial.reason(code, f"{message} Likewise {others}." if others else message, step)
-    if all(row.finding == "new" for row in rows):
-        message = f"Gate {trial.name} has no name that both sides report."
+    unwell = _unwell(rows, "still_failing", "skipped")
+    remedy = "leave them out with --benchmark_filter"
+    if most := list(mostly_failing(trial.name, "measurement", unwell, len(rows), remedy)):
+        yield from most
+    elif all(row.finding in ("new", "still_failing", "skipped") for row in rows):
+        message = f"Gate {trial.name} has no name that both sides measure."
         yield trial.reason(Code.NO_EVIDENCE, message, "Land the benchmark first.")
+
+
+def _unwell(rows: Sequence[Measurement], *findings: Finding) -> list[Unwell]:
+    return [Unwell(row.name, row.message) for row in rows if row.finding in findings]
 
 
 def _unmet(trial: Trial, claim: Expectation, each: Compared) -> Reason:

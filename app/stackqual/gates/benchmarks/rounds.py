@@ -9,7 +9,7 @@ from pydantic import Field
 from stackqual.domain.intervals import fewest_samples, risk_of
 from stackqual.domain.observations import Status
 from stackqual.domain.records import Record
-from stackqual.gates.benchmarks.values import MOST_NAMES, Value
+from stackqual.gates.benchmarks.values import MOST_NAMES, Absence, Value
 
 SideName = Literal["baseline", "candidate"]
 SIDES: tuple[SideName, ...] = ("baseline", "candidate")
@@ -33,6 +33,10 @@ class Series(Record):
     samples: tuple[float | None, ...]
     unusable: str | None = None
     """The first value that was reported and is no positive number."""
+    absence: Absence | None = Field(None, exclude_if=lambda absence: absence is None)
+    """The first skip or error that was reported."""
+    always_absent: bool = Field(False, exclude_if=lambda always: not always)
+    """Every round reported one of that kind."""
 
 
 class Attempt(Record):
@@ -84,8 +88,11 @@ def _by_name(rounds: list[dict[str, Value]]) -> dict[str, Series]:
 def _series(values: list[Value | None]) -> Series:
     samples = [v.number if v and _LEAST < v.number < _MOST else None for v in values]
     unusable = (v for v, sample in zip(values, samples, strict=True) if v and sample is None)
+    absences = [value.absence for value in values if value and value.absence]
     return Series(
         units=tuple(dict.fromkeys(value.unit for value in values if value))[:2],
         samples=tuple(samples),
         unusable=next((f"{value.number:g}" for value in unusable), None),
+        absence=next(iter(absences), None),
+        always_absent=len(absences) == len(values) and len({one.kind for one in absences}) == 1,
     )

@@ -10,6 +10,8 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
+from stackqual.domain.sources import shown
+from stackqual.domain.wording import cut
 from stackqual.gates.files import regular_size
 
 Format = Literal["values", "google-benchmark"]
@@ -19,9 +21,21 @@ _FIGURE = re.compile(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?")
 _NANOSECONDS = {"ns": 1, "us": 1e3, "ms": 1e6, "s": 1e9}
 
 
+class Absence(NamedTuple):
+    """Why a benchmark that ran has no value, in its own words."""
+
+    kind: Literal["skipped", "error"]
+    why: str
+
+    def __str__(self) -> str:
+        what = "is skipped" if self.kind == "skipped" else "reports an error"
+        return f"{what} ({self.why})" if self.why else what
+
+
 class Value(NamedTuple):
     number: float
     unit: str
+    absence: Absence | None = None
 
 
 class UnreadableError(Exception):
@@ -86,7 +100,9 @@ class _Entry(BaseModel):
     real_time: float = nan
     time_unit: Literal["ns", "us", "ms", "s"] = "ns"
     error_occurred: bool = False
+    error_message: str = ""
     skipped: bool = False
+    skip_message: str = ""
 
 
 class _Report(BaseModel):
@@ -109,13 +125,17 @@ def _google_benchmark(text: str) -> dict[str, Value]:
         # Taken for repetitions, the others would outvote one that regressed.
         if len({(run.family_index, run.per_family_instance_index) for run in runs}) > 1:
             raise UnreadableError(f"reported several benchmarks named {name[:80]!r}")
-    return {name: Value(_nanoseconds(runs), "ns") for name, runs in entries.items()}
+    return {name: _time(runs) for name, runs in entries.items()}
 
 
-def _nanoseconds(runs: list[_Entry]) -> float:
-    if any(run.error_occurred or run.skipped or not run.real_time > 0 for run in runs):
-        return nan
-    return median(run.real_time * _NANOSECONDS[run.time_unit] for run in runs)
+def _time(runs: list[_Entry]) -> Value:
+    if failed := [run.error_message for run in runs if run.error_occurred]:
+        return Value(nan, "ns", Absence("error", shown(cut(failed[0], LONGEST_NAME))))
+    if skipped := [run.skip_message for run in runs if run.skipped]:
+        return Value(nan, "ns", Absence("skipped", shown(cut(skipped[0], LONGEST_NAME))))
+    if not all(run.real_time > 0 for run in runs):
+        return Value(nan, "ns")
+    return Value(median(run.real_time * _NANOSECONDS[run.time_unit] for run in runs), "ns")
 
 
 _READERS: dict[Format, Callable[[str], dict[str, Value]]] = {
