@@ -227,7 +227,7 @@ def test_many_failures_are_listed_by_signature(project):
     body = 'grep -q many "$1" && echo "error: too many" && exit 1; grep -q beta "$1" && exit 2'
     project.branch("work", {"tool": tool(body)})
     printed = project.run("check").stdout
-    assert "11 items, such as many0.txt: error: too many" in printed
+    assert "11 items, such as many0.txt, many1.txt and many10.txt: error: too many" in printed
     assert "b.txt: exit 2" in printed
 
 

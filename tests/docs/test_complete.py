@@ -44,8 +44,8 @@ def test_the_settings_are_those_of_the_table_with_their_defaults():
 
 def test_the_gate_kinds_are_those_of_the_table_and_each_has_a_section():
     gates = page("docs/gates.md")
-    listed = [found[1] for row in gates.rows if (found := re.match(r"\[`(\w+)`\]\(#\1\)", row[0]))]
-    assert {*listed} == KINDS.keys() <= gates.anchors.keys()
+    links = (re.match(r"\[`(\w+)`\]\((#\1|\1\.md)\)", row[0]) for row in gates.rows)
+    assert {found[1] for found in links if found} == KINDS.keys()
 
 
 def words_of(node):
@@ -81,7 +81,8 @@ def test_every_key_of_a_gate(kind):
     table = TABLES[KINDS[kind].__name__]
     own = [kind, *(["corpus"] if issubclass(KINDS[kind], ItemGate) else [])]
     own += ["rules", "disassembly"] if "rules" in table["properties"] else []
-    sections = [OF_COMMANDS, OF_GATES, *(f"docs/gates.md#{anchor}" for anchor in own)]
+    pages = ["docs/tests.md"] if kind == "tests" else [f"docs/gates.md#{name}" for name in own]
+    sections = [OF_COMMANDS, OF_GATES, "docs/verdicts.md#failing-on-both-sides", *pages]
     assert undocumented(table, *sections) == []
 
 

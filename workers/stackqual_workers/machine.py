@@ -12,6 +12,7 @@ from stackqual.domain.neighbours import Scouted
 from stackqual.git.mirror import Mirror
 from stackqual.services.judging.upstream import Upstream
 from stackqual.settings import Settings
+from stackqual.store.seen_items import SeenItems
 from stackqual_workers.locks import locked
 from stackqual_workers.sandbox import Confinement
 from stackqual_workers.slots import Slots
@@ -30,6 +31,8 @@ class Machine:
     scout: Callable[[ScoutRecipe], Scouted]
     upstream: Callable[[str], Upstream] | None = None
     """Where a repository's submodules come from. Only the probe's jobs need it."""
+    seen: SeenItems | None = None
+    """Only a worker that stores its results has it."""
     _slots: dict[tuple[str, int], Slots] = field(default_factory=dict)
 
     @property

@@ -15,6 +15,7 @@ from stackqual.services.fleet.workers import Identity
 from stackqual.services.judging.upstream import Upstream
 from stackqual.services.stacks.scout import Fields, scout, stored_field
 from stackqual.store.qualifications import SERVICE
+from stackqual.store.seen_items import SeenItems
 from stackqual_workers.crew import Crew
 from stackqual_workers.job_loop import JobLoop
 from stackqual_workers.machine import Machine
@@ -55,6 +56,7 @@ def member(
             partial(trees_in_use, context),
             partial(scout, check or partial(stored_field, context), context.blobs),
             partial(Upstream, context, served=check is None),
+            SeenItems(context.database, context.blobs),
         )
         identity = Identity(
             name=scratch.name,

@@ -24,6 +24,7 @@ from stackqual.domain.wording import cell_name, counted, listed
 from stackqual.services.views.log_text import Excerpt
 
 _ITEMS_SHOWN, _EXCERPTS_SHOWN, _OLD_CAUSES_SHOWN = 10, 3, 3
+_FOR_REVIEW = (Code.EXPECTED_BREAK, Code.CHANGED_EXPECTATIONS)
 _NO_CAUSE = re.compile(r"exit(?:ed)? \d|\d|failed$|still running")
 _Row = tuple[Text, Text, Text] | list[str] | Text
 """Three columns; or the words of a command, or a place to look, which must stay on one line."""
@@ -108,6 +109,7 @@ def print_check(
     top, quoted = documents[-1], set[str]()
     for document in documents:
         excused = document.waivers or any(gate.attested for gate in document.gates)
+        excused = excused or any(note.code in _FOR_REVIEW for note in document.notes)
         if document is top or excused or document.verdict not in (Verdict.PASS, None):
             _print_layer(console, _Logs(source, document.id or 0, quoted), document)
     if len(documents) > 1:
@@ -169,8 +171,13 @@ def _print_layer(console: Console, logs: _Logs, document: Qualification) -> None
         console.print()
         for kind, text in decided:
             console.print(_indented(Text.assemble((f"{kind}: ", "bold"), plain(text))))
-    # A waiver's note would say the same again.
-    notes = [note for note in document.notes if note.code is not Code.WAIVED]
+    # These notes would say again what the rows above say.
+    few = [g.name for g in document.gates if 0 < g.counts.still_failing <= _OLD_CAUSES_SHOWN]
+    notes = [
+        note
+        for note in document.notes
+        if not (note.code is Code.WAIVED or (note.code is Code.STILL_FAILING and note.gate in few))
+    ]
     _print_reasons(console, document.reasons, notes)
     console.print()
 
@@ -250,7 +257,7 @@ def _of_group(group: Group, known: Sequence[ItemReport]) -> _Entry:
     if example and group.count == 1:
         return _of_item(example)
     count = counted(group.count, "item")
-    which = f"{count}, such as {group.paths[0]}" if group.count > 1 else group.paths[0]
+    which = f"{count}, such as {listed(group.paths)}" if group.count > 1 else group.paths[0]
     return _Entry(group.transition, f"{which}: {group.signature}", example)
 
 

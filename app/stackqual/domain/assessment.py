@@ -134,7 +134,7 @@ class Assessment:
         if not (result := self._assess(name, gate)).outcome.pending:
             return result
         for digest in self.wants.keys() - wanted:
-            if self.wants[digest].job.recipe.action not in ("survey", "list"):
+            if self.wants[digest].job.recipe.action not in ("survey", "list", "restore"):
                 del self.wants[digest]
         self.builds = builds
         self.runs.pop(name, None)
@@ -199,7 +199,12 @@ class Assessment:
             return _stopped(name, Code.BASELINE_BROKEN, message, "Repair the target's build.")
         if corpus and corpus.failure and corpus.failure.status is Status.WRONG:
             message = f"Gate {name} was not run: {corpus.failure.message}"
-            step = "Restore the items, or correct the manifest."
+            step = (
+                "Restore the items, or correct the manifest."
+                if self.policy.corpora[gate.corpus_name or ""].manifest
+                else "Restore the items. If they were taken out on purpose, list them as `removed` "
+                f"in [corpora.{gate.corpus_name}]."
+            )
             return _stopped(name, Code.EVIDENCE_MISSING, message, step)
         if corpus and corpus.failure:
             step = f"Check path and glob in [corpora.{gate.corpus_name}]."

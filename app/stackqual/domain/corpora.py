@@ -8,7 +8,7 @@ from urllib.parse import unquote_to_bytes
 
 from pydantic import Field, StrictBool, TypeAdapter, field_validator
 
-from stackqual.domain.fields import Table, Word
+from stackqual.domain.fields import Patterns, Table, Word
 from stackqual.domain.patterns import check_path
 
 _IF_SET = Field(exclude_if=lambda value: not value)
@@ -26,6 +26,8 @@ class Corpus(Table):
     """A file that pins the items by SHA-256: the target's, or at an absolute path."""
     deduplicate: StrictBool = True
     """Whether items with the same content, suffix and neighbours share one run."""
+    removed: Patterns = Field((), exclude_if=lambda patterns: not patterns)
+    """For a corpus at an absolute path: the items that were taken out of it on purpose."""
 
     @field_validator("path", "manifest")
     @classmethod

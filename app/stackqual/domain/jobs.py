@@ -11,6 +11,7 @@ from pydantic import Field
 from stackqual.domain.builds import Artifacts, Checkout, Environment, Toolchain
 from stackqual.domain.corpora import Corpus, Item, Sides
 from stackqual.domain.observations import Attempts
+from stackqual.domain.old_tests.records import RestoreRecipe
 from stackqual.domain.records import Record, digest
 from stackqual.domain.stack import Layer, Stack
 
@@ -110,7 +111,13 @@ class ComposeRecipe(_KeyedOnAll):
 
 
 Recipe = Annotated[
-    SurveyRecipe | ListRecipe | BuildRecipe | GateRecipe | ScoutRecipe | ComposeRecipe,
+    SurveyRecipe
+    | ListRecipe
+    | BuildRecipe
+    | GateRecipe
+    | ScoutRecipe
+    | ComposeRecipe
+    | RestoreRecipe,
     Field(discriminator="action"),
 ]
 

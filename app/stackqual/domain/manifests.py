@@ -1,7 +1,8 @@
-"""A corpus's manifest: what ``sha256sum`` prints for its items."""
+"""What a corpus must hold: the items that its manifest pins, or else those that it had before."""
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 
 from stackqual.domain.errors import StackqualError
@@ -74,6 +75,19 @@ def check_pins(
     problems += [f"with another SHA-256: {listed(altered, 5)}"] * bool(altered)
     if problems:
         raise StackqualError(f"the corpus is not as {name} pins it; {'; '.join(problems)}.")
+
+
+def lost_items(
+    before: Mapping[str, str], now: Mapping[str, str], is_meant: Callable[[str], bool]
+) -> list[str]:
+    """Both map paths to digests. An item whose content is at a new path has only been renamed."""
+    arrived = Counter(sha256 for path, sha256 in now.items() if path not in before)
+    lost = []
+    for path, sha256 in before.items():
+        if path not in now and not is_meant(path):
+            arrived[sha256] -= 1
+            lost += [path] * (arrived[sha256] < 0)
+    return lost
 
 
 def _from_folder(

@@ -24,9 +24,9 @@ class Transition(StrEnum):
 def worse(before: Observation, after: Observation) -> bool:
     if before.status is not after.status:
         return HARM[after.status] > HARM[before.status]
-    if after.ok:
-        # An empty item may give an empty output, unless it gave one before.
-        return after.output is None and before.output is not None
+    # An empty item may give an empty output, unless it gave one before.
+    if after.ok and after.output is None and before.output is not None:
+        return True
     return any(
         check not in before.defects
         or any(new > old for old, new in zip(before.defects[check], size, strict=False))

@@ -1,6 +1,5 @@
 """Items that the policy expects to fail or be refused, and why."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Literal, Self
@@ -10,8 +9,8 @@ from pydantic import StringConstraints, model_validator
 from stackqual.domain.corpora import Item
 from stackqual.domain.fields import Globs, Regex, Table, When, Word, applies
 from stackqual.domain.globs import path_matcher
-from stackqual.domain.observations import Observation
 from stackqual.domain.reasons import Code, Reason
+from stackqual.domain.regexes import Searcher
 from stackqual.domain.transitions import Runs, Transition
 from stackqual.domain.wording import listed
 
@@ -45,9 +44,6 @@ class Expected(Table):
             raise ValueError("needs either the item's sha256 or paths")
         return self
 
-    def fits(self, run: Observation) -> bool:
-        return run.status == self.status and bool(re.search(self.message or "", run.message))
-
 
 class Register:
     """Holds one gate's items against its entries, and notes what is not as they say."""
@@ -59,6 +55,7 @@ class Register:
             if entry.sha256:
                 self._by_content[entry.sha256].append(entry)
         self._by_path = [(path_matcher(entry.paths), entry) for entry in entries if entry.paths]
+        self._messages = {entry.message: Searcher(entry.message or "") for entry in entries}
         self._noted: dict[Code, dict[str, None]] = {code: {} for code in _NOTES}
 
     def explain(
@@ -70,7 +67,7 @@ class Register:
         entries = [entry for entry in named if applies(entry.when, cell)]
         if not entries or not candidate:
             return kind, None
-        entry = next((entry for entry in entries if all(map(entry.fits, candidate))), None)
+        entry = next((entry for entry in entries if self._fits(entry, candidate)), None)
         if entry is None:
             passes = all(run.ok for run in candidate)
             code = Code.UNEXPECTED_PASS if passes else Code.UNEXPECTED_FAILURE
@@ -81,6 +78,10 @@ class Register:
             self._noted[Code.EXPECTED_REFUSAL][item.path] = None
             return Transition.STILL_FAILING, entry.reason
         return kind, entry.reason if kind is Transition.STILL_FAILING else None
+
+    def _fits(self, entry: Expected, runs: Runs) -> bool:
+        search = self._messages[entry.message].search
+        return all(run.status == entry.status and search(run.message) for run in runs)
 
     def notes(self) -> Iterator[Reason]:
         for code, (verb, how, step) in _NOTES.items():

@@ -261,4 +261,5 @@ def _message(
     if kind is Transition.FIXED:
         return f"before: {before or 'the baseline did not build'}"
     fallbacks = {Transition.UNKNOWN: "no result", Transition.CHANGED: "the output differs"}
-    return after or fallbacks.get(kind, "exited 0 but printed no output, unlike the baseline")
+    silent = "exited 0 but printed no output, unlike the baseline"
+    return after or fallbacks.get(kind) or candidate[0].message or silent

@@ -1,6 +1,7 @@
 """Lists a corpus's items with their digests, in their old forms and their new ones."""
 
 import os
+import platform
 import stat
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -9,10 +10,12 @@ from pathlib import Path, PurePosixPath
 
 from stackqual.domain.corpora import LISTING, Corpus, File, Item, Sides
 from stackqual.domain.errors import MachineFaultError, StackqualError
-from stackqual.domain.globs import item_matcher
+from stackqual.domain.globs import item_matcher, path_matcher
 from stackqual.domain.jobs import ListRecipe
-from stackqual.domain.manifests import SIZE_LIMIT, check_pins, read_manifest
+from stackqual.domain.manifests import SIZE_LIMIT, check_pins, lost_items, read_manifest
 from stackqual.domain.observations import Observation, Status
+from stackqual.domain.records import digest
+from stackqual.domain.wording import counted, listed
 from stackqual.git import checkouts, trees
 from stackqual.git.program import readable
 from stackqual.store.blobs import digest_of
@@ -42,8 +45,27 @@ def list_corpus(recipe: ListRecipe, workspace: Workspace) -> Observation:
     if not items:
         message = f"the corpus is empty, as no file in {corpus.path} matches {corpus.glob}."
         return Observation(Status.FAILED, message)
+    if corpus.on_workers and not corpus.manifest and (loss := _loss(recipe, items, workspace)):
+        return Observation(Status.WRONG, loss)
     listing = LISTING.dump_json(items, exclude_defaults=True)
     return Observation(Status.OK, blobs={"items": workspace.blobs.put(listing)})
+
+
+def _loss(recipe: ListRecipe, items: list[Item], workspace: Workspace) -> str | None:
+    """Nothing in git says what such a corpus should hold, so it is held against what it had."""
+    corpus, seen = recipe.corpus, workspace.machine.seen
+    if seen is None:
+        return None
+    key = digest("seen", recipe.repo, corpus.path, corpus.glob, recipe.worker)
+    before, now = seen.recall(key), {item.path: item.sha256 for item in items}
+    if lost := lost_items(before, now, path_matcher(corpus.removed)):
+        return (
+            f"{corpus.path} on {platform.node()} has lost {len(lost):,} of the "
+            f"{counted(len(before), 'item')} that it had: {listed(lost)}."
+        )
+    if now != before:
+        seen.remember(key, now)
+    return None
 
 
 def _with_new_form(old: Item, new: Item | None) -> Item:
@@ -73,8 +95,8 @@ def _sides(recipe: ListRecipe, workspace: Workspace) -> list[_Items]:
         return [_on_disk(corpus, workspace)] * 3
     if sides is None:
         sides, folder = Sides.of(recipe.folders or [None]), ""
-    listed = cache(partial(_in_git, recipe, workspace, folder and f"{folder}/"))
-    return [listed(tree) if tree else {} for tree in sides]
+    in_git = cache(partial(_in_git, recipe, workspace, folder and f"{folder}/"))
+    return [in_git(tree) if tree else {} for tree in sides]
 
 
 def _in_git(recipe: ListRecipe, workspace: Workspace, prefix: str, tree: str) -> _Items:

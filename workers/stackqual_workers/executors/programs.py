@@ -67,22 +67,23 @@ def _version(name: str, bench: Bench) -> str | None:
 def _program(name: str, search: str) -> str | None:
     """Its SHA-256, if it is installed."""
     path = name if name.startswith("/") else shutil.which(name, path=search)
-    return path and _file(path)
+    return path and content_digest(path)
 
 
 def sources_digest(sources: Iterable[Path]) -> str:
     """Of the files' contents, and of their names below each source, wherever that is."""
     files = []
     for source in sources:
-        files.append((source.name, _file(str(source))))
+        files.append((source.name, content_digest(str(source))))
         for folder, inner, names in os.walk(source):
             inner[:] = [name for name in inner if name != "__pycache__" and name[0] != "."]
             below = os.path.relpath(folder, source.parent)
-            files += [(f"{below}/{name}", _file(f"{folder}/{name}")) for name in names]
+            files += [(f"{below}/{name}", content_digest(f"{folder}/{name}")) for name in names]
     return digest(sorted(map(ascii, files)))
 
 
-def _file(path: str) -> str | None:
+def content_digest(path: str) -> str | None:
+    """None unless it is a file that can be read."""
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return None
     status = os.stat(path)

@@ -1,8 +1,10 @@
 """Fingerprints the environment that commands would run in."""
 
+import logging
 import os
 import platform
 import subprocess
+import time
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
@@ -16,15 +18,19 @@ from stackqual.domain.records import digest
 from stackqual.domain.reports import EnvironmentReport, Tool
 from stackqual.domain.wording import listed
 from stackqual.gates.files import ends, portable_digest
+from stackqual_workers.executors.installed import installed
 from stackqual_workers.executors.programs import sources_digest, tools_of
 from stackqual_workers.machine import Machine
 from stackqual_workers.sandbox.editables import editable_sources
 from stackqual_workers.workspace import Workspace
 
+_log = logging.getLogger(__name__)
 _LAYOUT_VERSION = 2
 """Goes up when commands see other paths or files than before, so that no old run is reused."""
 _FINGERPRINT_SECONDS = 120
 _LINES_SHOWN = 100
+_TRUSTED_SECONDS = 5
+"""Jobs that follow each other closely share one look at what is installed."""
 
 
 @dataclass(frozen=True)
@@ -36,12 +42,16 @@ class Printed:
 def survey(recipe: SurveyRecipe, workspace: Workspace) -> Observation:
     machine, outputs = workspace.machine, dict[str, list[Printed]]()
     fingerprints, reports, own = {}, {}, worker_fingerprint(machine)
+    began = time.monotonic()
     for toolchain in recipe.toolchains:
         key = digest(toolchain.fingerprints, toolchain.env, toolchain.network, toolchain.borrowed)
         if key not in outputs:
             outputs[key] = [*own, *_outputs(toolchain, workspace)]
         tools = tools_of(toolchain, workspace)
-        fingerprints[toolchain.key] = _fingerprint(toolchain, tools, outputs[key], machine)
+        software = _software(toolchain, machine, since=began)
+        fingerprints[toolchain.key] = _fingerprint(
+            toolchain, tools, software, outputs[key], machine
+        )
         reports[toolchain.key] = EnvironmentReport(
             id=environment_id(fingerprints[toolchain.key]),
             hosts=(platform.node(),),
@@ -64,9 +74,14 @@ def verify(environment: Environment, workspace: Workspace) -> None:
     if environment.sandboxed and machine.confinement.lacking:
         message = f"the worker is not sandboxed, as the others were: {machine.confinement.lacking}"
         raise MismatchError(message, toolchain)
-    if _fingerprint(toolchain, tools, outputs, machine) != environment.fingerprint:
-        message = "the worker's programs or its fingerprint are not those that were surveyed"
-        raise MismatchError(message, toolchain)
+    for age in (_TRUSTED_SECONDS, 0):
+        software = _software(toolchain, machine, since=time.monotonic() - age)
+        if _fingerprint(toolchain, tools, software, outputs, machine) == environment.fingerprint:
+            return
+    places = ", ".join(f"{place} {found[:8]}" for place, found in software.items())
+    _log.info("The software of this worker, to compare with another's: %s", places)
+    message = "the worker's programs or its fingerprint are not those that were surveyed"
+    raise MismatchError(message, toolchain)
 
 
 def verify_files(job: Job) -> None:
@@ -112,17 +127,27 @@ def _shown(text: str) -> list[str]:
     return [line.strip()[:200] for line in text.splitlines() if line.strip()][:_LINES_SHOWN]
 
 
+def _software(toolchain: Toolchain, machine: Machine, since: float) -> dict[str, str]:
+    settings = machine.settings
+    further = map(os.path.expanduser, settings.sandbox_paths)
+    own = os.path.realpath(settings.home)
+    return installed(machine.env | toolchain.env, toolchain.programs, further, own, since)
+
+
 def _fingerprint(
-    toolchain: Toolchain, tools: tuple[Tool, ...], outputs: list[Printed], machine: Machine
+    toolchain: Toolchain,
+    tools: tuple[Tool, ...],
+    software: dict[str, str],
+    outputs: list[Printed],
+    machine: Machine,
 ) -> str:
     env, settings = machine.env | toolchain.env, machine.settings
     sandbox = machine.confinement.sandboxed and (settings.sandbox_paths, settings.sandbox_devices)
     if sandbox:  # Commands get an empty one there.
         env["HOME"] = toolchain.env.get("HOME", "")
     printed = [output.digest for output in outputs]
-    return digest(
-        platform.system(), platform.machine(), env, tools, printed, sandbox, _LAYOUT_VERSION
-    )
+    system, places = (platform.system(), platform.machine()), ascii(software)
+    return digest(system, env, tools, places, printed, sandbox, _LAYOUT_VERSION)
 
 
 def _outputs(toolchain: Toolchain, workspace: Workspace) -> list[Printed]:

@@ -1,6 +1,5 @@
 """The tests that pass on neither side, and which of them the policy expects."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal
@@ -9,6 +8,7 @@ from stackqual.domain.failing import Unwell, mostly_failing, still_failing
 from stackqual.domain.fields import Globs, Regex, Table, Word
 from stackqual.domain.globs import path_matcher
 from stackqual.domain.reasons import Reason
+from stackqual.domain.regexes import Searcher
 from stackqual.domain.trial import Trial
 from stackqual.gates.checks.case_changes import Comparison, Finding
 from stackqual.gates.checks.cases import FAILURES, State
@@ -38,7 +38,10 @@ def too_few_pass(
     trial: Trial, comparison: Comparison, expected: Sequence[ExpectedTests]
 ) -> Iterator[Reason]:
     latest = comparison.candidate[-1].results
-    entries = [(entry, entry.paths and path_matcher(entry.paths)) for entry in expected]
+    entries = [
+        (entry.status, entry.paths and path_matcher(entry.paths), Searcher(entry.message or ""))
+        for entry in expected
+    ]
     # pytest reports a module that skips itself as one test.
     unreported = Counter(function.rpartition("::")[0] for function in latest.dormant)
     reported = Counter(latest.files.values())
@@ -53,10 +56,10 @@ def too_few_pass(
             continue
         file, message = latest.files.get(name, ""), latest.messages.get(name, "")
         if not any(
-            entry.status == status
+            ending == status
             and (not matches or matches(label(name)) or (file and matches(file)))
-            and re.search(entry.message or "", message)
-            for entry, matches in entries
+            and says.search(message)
+            for ending, matches, says in entries
         ):
             weight = max(1, unreported[file]) if reported[file] == 1 else 1
             unwell.append(Unwell(label(name), _cause(state, message), weight))

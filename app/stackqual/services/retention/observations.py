@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 from stackqual.domain.observations import Attempts, Status
 from stackqual.store import evidence
 from stackqual.store.database import Database
+from stackqual.store.seen_items import SEEN
 from stackqual.store.tables import ObservationRow
 
 
@@ -41,5 +42,8 @@ def _is_spare(attempts: Attempts) -> bool:
     """A failure is kept, and so are both sides of a suspect, which have been run twice.
 
     The same inputs may be judged again one day, and a fresh run of a flaky item might pass.
+    What a corpus has held is kept too, or the loss of its items would go unnoticed.
     """
-    return list(attempts) == [1] and attempts[1].status in (Status.OK, Status.REFUSED)
+    if list(attempts) != [1] or SEEN in attempts[1].blobs:
+        return False
+    return attempts[1].status in (Status.OK, Status.REFUSED)

@@ -1,0 +1,162 @@
+"""The programs, libraries and packages that commands can see, as a digest for each place.
+
+Reading them all would take minutes. So a package manager's own records speak for what it
+installed, and each folder of software is looked at from the top down, as far as a budget goes.
+An upgrade does not leave the top as it was.
+"""
+
+import os
+import re
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from hashlib import sha256
+from operator import attrgetter
+
+from stackqual_workers.executors.programs import content_digest
+from stackqual_workers.sandbox.toolchain import Toolchain, within
+
+_SYSTEM = ("/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/include", "/usr/local")
+_RECORDS = (
+    *("/var/lib/dpkg/status", "/lib/apk/db/installed", "/etc/ld.so.cache"),
+    *("/var/lib/rpm/rpmdb.sqlite", "/var/lib/rpm/Packages"),
+)
+_SEARCH_PATH = re.compile(r"\w*PATH|PERL5LIB|RUBYLIB")
+_SOFTWARE = re.compile(
+    r".+\.(?:so(?:\.[\w.]+)?|a|o|bc|rlib|co|hsaco|jar|h|hh|hpp|inc|mod|cmake|pc|mk|specs"
+    r"|py|pth|egg|egg-link|whl|pm|rb|js|lua|tcl|sh|lic)|pyvenv\.cfg|package\.json|version"
+    r"|\.python-version|\.tool-versions|settings\.toml"
+)
+_LIBRARIES = r"lib(?:32|64|exec)?|include|\w+-(?:\w+-)?linux-\w+"
+_ALL_SOFTWARE = re.compile(f"{_LIBRARIES}|share")
+_PASSING = (".log", ".lock", ".pid", ".tmp", ".pyc")
+_PACKAGE = (".dist-info", ".egg-info")
+_A_PLACE = re.compile(rf"{_LIBRARIES}|s?bin|node_modules|\w+-packages")
+_PYTHON = re.compile(r"python\d[\d.]*[mt]?")
+_NO_SOFTWARE = re.compile(r"\..*|__pycache__|docs?|man|info|locale|tests?|src|pkgs|envs|cache")
+_INSTALLED_FOLDER = re.compile(rb"^([^/,\n]+)/.*(?:\n\1/.*)*", re.MULTILINE)
+_NEAR, _FAR = 3000, 300
+_FEW, _SMALL, _LARGEST_RECORD = 50, 256 << 10, 4 << 20
+_File = tuple[str, os.stat_result]
+_Entries = list[os.DirEntry[str]]
+
+
+def installed(
+    env: Mapping[str, str], programs: Iterable[str], listed: Iterable[str], own: str, since: float
+) -> dict[str, str]:
+    """A place that was looked at ``since`` that monotonic time is not looked at again.
+
+    ``listed`` are the operator's further paths, and ``own`` is stackqual's home folder.
+    """
+    toolchain = Toolchain(env, [env.get("HOME", "/")])
+    for program in programs:
+        toolchain.add_program(program)
+    searched = ":".join(value for name, value in env.items() if _SEARCH_PATH.fullmatch(name))
+    paths = [*toolchain.paths, *searched.split(":"), *_SYSTEM, *_RECORDS, *listed]
+    waiting, found = [*filter(os.path.isabs, {*paths})], dict[str, str]()
+    while waiting:
+        if (path := os.path.realpath(waiting.pop())) not in found:
+            if (place := _places.get(path)) is None or place.seen_at < since:
+                place = _places[path] = _Place(path, own)
+            found[path] = place.digest
+            waiting += place.inner
+    return {path: found[path] for path in sorted(found) if found[path]}
+
+
+class _Place:
+    """A file, or a folder short of the places in it, which have budgets of their own."""
+
+    def __init__(self, path: str, own: str) -> None:
+        self.seen_at, self._own = time.monotonic(), own
+        self._is_all_software = bool(_ALL_SOFTWARE.fullmatch(os.path.basename(path)))
+        self.inner: list[str] = []
+        lines = [] if within(path, [own]) else [*self._lines(path)]
+        self.digest = sha256(os.fsencode("\0".join(lines))).hexdigest() if lines else ""
+
+    def _lines(self, path: str) -> Iterator[str]:
+        if os.path.isfile(path):
+            return _described([(path, os.stat(path))], _LARGEST_RECORD)
+        entries = _entries(path)
+        if any(entry.name.endswith(_PACKAGE) for entry in entries):
+            return self._packages(entries)
+        # The records cover what lies deeper in the system's folders.
+        is_managed = within(path, ["/usr"]) and not within(path, ["/usr/local"])
+        files, folders = self._sorted_out(entries)
+        below = [] if is_managed else self._below(folders, _NEAR, _FAR)
+        return _described(files + below)
+
+    def _packages(self, entries: _Entries) -> Iterator[str]:
+        """A Python package's files are as its RECORD says, unless they are newer than that."""
+        installed_at = dict[str, int]()
+        for entry in entries:
+            if entry.name.endswith(_PACKAGE):
+                yield entry.name
+                with suppress(OSError), open(f"{entry.path}/RECORD", "rb") as file:
+                    record, made = file.read(), os.fstat(file.fileno()).st_mtime_ns
+                    yield sha256(record).hexdigest()
+                    for name in map(os.fsdecode, _INSTALLED_FOLDER.findall(record)):
+                        installed_at[name] = max(made, installed_at.get(name, 0))
+        files, folders = self._sorted_out(entries)
+        places, share = self.inner[:], _NEAR // len(entries)
+        for folder in folders:
+            if (name := os.path.basename(folder)).isidentifier():
+                since = installed_at.get(name, -1)
+                inside = self._below([folder], 1, share if since > 0 else _FAR)
+                files += (file for file in inside if file[1].st_mtime_ns > since)
+        self.inner = places  # A package's own lib is in its RECORD.
+        yield from _described(files)
+
+    def _below(self, folders: list[str], near: int, far: int) -> list[_File]:
+        """Opens these folders until it has seen ``near`` entries, and deeper ones until ``far``."""
+        waiting, found, seen = deque((folder, near) for folder in folders), list[_File](), 0
+        while waiting and seen < waiting[0][1]:
+            seen += len(entries := _entries(waiting.popleft()[0]))
+            files, deeper = self._sorted_out(entries)
+            found += files
+            waiting += ((folder, far) for folder in deeper)
+        return found
+
+    def _sorted_out(self, entries: _Entries) -> tuple[list[_File], list[str]]:
+        """The software among them, and the folders that may hold more."""
+        files, folders = [], []
+        for entry in entries:
+            with suppress(OSError):  # A link may lead nowhere.
+                name = entry.name
+                if entry.is_file():
+                    if self._is_software(name, status := entry.stat()):
+                        files.append((entry.path, status))
+                elif not entry.is_dir():
+                    continue
+                elif _A_PLACE.fullmatch(name):
+                    self.inner.append(entry.path)
+                elif _PYTHON.fullmatch(name):  # Its own library changes with its program.
+                    self.inner += (f"{entry.path}/{kind}-packages" for kind in ("site", "dist"))
+                elif not _NO_SOFTWARE.fullmatch(name) and entry.path != self._own:
+                    folders.append(entry.path)
+        return files, folders
+
+    def _is_software(self, name: str, status: os.stat_result) -> bool:
+        """Logs and data may change at any time, and would leave no result to be reused."""
+        if name.endswith(_PASSING):
+            return False
+        return bool(self._is_all_software or status.st_mode & 0o111 or _SOFTWARE.fullmatch(name))
+
+
+_places: dict[str, _Place] = {}
+
+
+def _entries(folder: str) -> _Entries:
+    try:
+        return sorted(os.scandir(folder), key=attrgetter("name"))
+    except OSError:
+        return []
+
+
+def _described(files: list[_File], largest: int = _SMALL) -> Iterator[str]:
+    """By content where that is cheap, since two machines install a file at different times."""
+    for path, status in files:
+        if len(files) <= _FEW and status.st_size <= largest:
+            yield f"{path} {content_digest(path)}"
+        else:
+            yield f"{path} {status.st_size} {status.st_mtime_ns}"
