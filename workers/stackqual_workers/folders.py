@@ -14,7 +14,7 @@ from stackqual.gates.links import is_folder as is_real_folder
 Snapshot = dict[str, list[int]]
 """By relative path, parents first: the mode, and for a file its size and times too."""
 
-_CLOCK_STEP_NS = 12_000_000
+_CLOCK_STEP_NS, _SECOND_NS = 12_000_000, 10**9
 
 
 def snapshot(folder: Path, *, without: str | None = None) -> Snapshot:
@@ -36,10 +36,17 @@ def snapshot(folder: Path, *, without: str | None = None) -> Snapshot:
                     times = status.st_mtime_ns, status.st_ctime_ns
                     found[path] = [status.st_mode, status.st_size, *times]
                     newest = max(newest, status.st_ctime_ns)
-    # File times move in steps; a write within the same step would go unseen.
-    if 0 <= time.time_ns() - newest < _CLOCK_STEP_NS:
-        time.sleep(_CLOCK_STEP_NS / 1e9)
+    time.sleep(seconds_until_later(newest, time.time_ns()))
     return found
+
+
+def seconds_until_later(file_time: int, now: int) -> float:
+    """File times move in steps, and a write within the same step would go unseen.
+
+    A time with no fraction tells of a file system that keeps whole seconds.
+    """
+    step = _CLOCK_STEP_NS + _SECOND_NS * (file_time % _SECOND_NS == 0)
+    return (file_time + step - now) / _SECOND_NS if 0 <= now - file_time < step else 0
 
 
 def is_folder(entry: list[int]) -> bool:
