@@ -21,7 +21,7 @@ from stackqual.gates.checks.number_types import CHUNK, numpy_dtype
 from stackqual.gates.checks.numbers import compare
 
 NAN, INF = math.nan, math.inf
-UNPACKED = [name for name in get_args(Dtype) if not name.endswith("_x2")]
+UNPACKED = [name for name in get_args(Dtype) if not name.endswith(("_x2", "bool"))]
 NARROW = [name for name in UNPACKED if name.startswith(("float8", "float6_", "float4"))]
 
 
@@ -199,7 +199,7 @@ def test_unusable_magnitudes_are_never_a_pass(run, magnitude):
         (" \r\n\n", "text", None, "no numbers"),
         ("1 oops", "text", None, "'oops' on line 1"),
         (np.zeros((0, 3)), "npy", None, "no numbers"),
-        (np.zeros(3), "npy", "float32", "holds float64, not the declared float32"),
+        (np.zeros(3, "f2"), "npy", "float32", "holds float16, not the declared float32"),
         (np.zeros(3, "V2"), "npy", None, "a dtype must be declared"),
         (b"1234", "npy", None, "not an npy file"),
     ],
@@ -218,6 +218,7 @@ def test_comparing_nothing_is_never_ok(run, reference, format, dtype, message, s
         ([1], "raw", "has 1 element, expected 2"),
         ([1, 2, 3], "raw", "has 3 elements, expected 2"),
         ([[1, 2]], "npy", "has shape (1, 2), expected (2,)"),
+        (np.array([1, 2], "f2"), "npy", "holds float16, expected float32"),
         (np.array([1.0, 2.0]), "npy", "holds float64, expected float32"),
         (np.array([1, None]), "npy", "holds object, which cannot be compared"),
         (np.zeros(2, "V4"), "npy", "holds void32, which cannot be compared"),
@@ -244,8 +245,9 @@ def test_a_damaged_npy_header_never_raises(run):
 def test_every_dtype_is_read(run, dtype, format):
     assert run([1, 2], [1, 2], format, dtype).ok
     (worst,) = run([1, 4], [1, 2], format, dtype).worst
-    assert (worst.index, float(worst.actual), float(worst.expected)) == ((1,), 4, 2)
-    assert run("1 4", "1 2", "text", dtype).worst == (worst,)
+    assert (worst.index, complex(worst.actual), complex(worst.expected)) == ((1,), 4, 2)
+    texts = ("(1,0) (4,0)", "1+0j 2+0j") if "complex" in dtype else ("1 4", "1 2")
+    assert run(*texts, "text", dtype).worst == (worst,)
 
 
 def test_packed_fp4_has_its_first_element_in_the_low_half(run):

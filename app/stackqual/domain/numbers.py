@@ -9,7 +9,7 @@ from stackqual.domain.errors import StackqualError
 from stackqual.domain.records import Record
 from stackqual.domain.wording import counted
 
-Format = Literal["raw", "npy", "text"]
+Format = Literal["raw", "npy", "npz", "safetensors", "text"]
 
 Dtype = Literal[
     "float16",
@@ -23,6 +23,9 @@ Dtype = Literal[
     "uint16",
     "uint32",
     "uint64",
+    "bool",
+    "complex64",
+    "complex128",
     "bfloat16",
     "float8_e3m4",
     "float8_e4m3",
@@ -119,8 +122,10 @@ class Tolerance(Record):
 class Element(Record):
     """One element that is out of tolerance."""
 
+    array: str | None = Field(None, exclude_if=lambda array: array is None)
+    """Which one it is in, if the file names its arrays or has several."""
     index: tuple[int, ...]
-    """From 0: coordinates in an npy array, otherwise the one position in the file."""
+    """From 0: coordinates in an array, otherwise the one position in the file."""
     actual: str
     expected: str
     actual_bits: str
@@ -131,7 +136,7 @@ class Element(Record):
         if actual == expected:  # two NaNs
             actual += f" ({self.actual_bits})"
             expected += f" ({self.expected_bits})"
-        return f"{list(self.index)}: {actual}, expected {expected}"
+        return f"{self.array or ''}{list(self.index)}: {actual}, expected {expected}"
 
 
 class Difference(Record):
@@ -155,6 +160,11 @@ class Difference(Record):
     """Up to eight mismatches: the non-finite ones, then those furthest beyond their limit."""
     histogram: dict[str, int] = Field(default_factory=dict)
     """Elements by distance in ULP, such as "0", "1" and "2-9", rising. No bucket is empty."""
+    arrays: dict[str, tuple[float, ...]] = Field(default_factory=dict, exclude_if=lambda a: not a)
+    """The `size` of each array that differs, if the file names its arrays or has several."""
+    narrowed: dict[str, tuple[int, int]] = Field(default_factory=dict, exclude_if=lambda n: not n)
+    """For each array of a narrower type than its reference: the bits of precision and of range
+    that it lacks."""
 
     @property
     def ok(self) -> bool:
@@ -171,6 +181,16 @@ class Difference(Record):
             return f"{self.mismatches:,} of {total} {verb}{worst}"
         error = f"; the largest error is {self.max_ulp:,} ULP" if self.max_ulp else ""
         return f"{total} {'matches' if self.elements == 1 else 'match'}{error}"
+
+    @property
+    def defects(self) -> dict[str, tuple[float, ...]]:
+        """By array, so that an old error in one cannot hide a new error in another.
+
+        A narrower type is no error, but one that is narrower than the baseline's is.
+        """
+        sizes = {f"numbers of {name}": size for name, size in self.arrays.items()}
+        narrowed = {f"type {name}".rstrip(): lack for name, lack in self.narrowed.items()}
+        return {**(sizes or ({} if self.ok else {"numbers": self.size})), **narrowed}
 
     @property
     def size(self) -> tuple[float, ...]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from stackqual.domain.commands import Command, placeholders
 from stackqual.domain.corpora import Item
@@ -23,8 +23,11 @@ from stackqual.gates.files import intact, regular_size
 from stackqual.gates.items import OTHER_OUTPUT, ItemGate, Tasks
 from stackqual.gates.kind import About
 
-# numpy.save adds ".npy" to a name that lacks it.
-_SUFFIXES = {"raw": "bin", "npy": "npy", "text": "txt"}
+# numpy.save adds ".npy" to a name that lacks it, and numpy.savez ".npz".
+_SUFFIXES = {"raw": "bin", "npy": "npy", "npz": "npz", "safetensors": "safetensors", "text": "txt"}
+_NARROWER = (
+    "the output has a narrower type than its reference, and a pull may not narrow it further"
+)
 
 
 class NumericalGate(ItemGate):
@@ -42,7 +45,9 @@ class NumericalGate(ItemGate):
     format: Format = "raw"
     """How both commands write their numbers."""
     dtype: Dtype | None = None
-    """The type of each number. `raw` needs it."""
+    """The type of each number of the output. `raw` needs it."""
+    reference_dtype: Dtype | None = Field(None, exclude_if=lambda dtype: dtype is None)
+    """The type of a raw reference's numbers, if it is wider than `dtype`."""
     tolerance: Tolerance = Tolerance()
     """How far a number may be from the reference's. By default, not by one bit."""
 
@@ -50,6 +55,8 @@ class NumericalGate(ItemGate):
     def _comparable(self) -> Self:
         if self.format == "raw" and self.dtype is None:
             raise ValueError('reads raw bytes and so needs a dtype, as in dtype = "float32"')
+        if self.reference_dtype and self.format != "raw":
+            raise ValueError(f"needs no reference_dtype for {self.format}; leave it out")
         written = placeholders(self.reference)
         if "tree" in written:
             raise ValueError("has {tree} in reference, so a pull would judge itself; use {base}")
@@ -120,12 +127,14 @@ class NumericalGate(ItemGate):
         kept = {name: intact(bench.blobs, blob) for name, blob in task.blobs.items()}
         difference = self._compare(output, kept["reference"], kept.get("magnitude"))
         if difference.ok:
+            message = _NARROWER if difference.narrowed else ""
+            observation = replace(observation, message=message, defects=difference.defects)
             return bench.kept(observation, output)
         return replace(
             observation,
             status=Status.WRONG,
             message=difference.summary,
-            defects={"numbers": difference.size},
+            defects=difference.defects,
             blobs={**task.blobs, "output": bench.blobs.put_file(output)},
             detail={"difference": difference.model_dump(mode="json")},
         )
@@ -148,13 +157,13 @@ class NumericalGate(ItemGate):
         if not all(map(regular_size, files.values())):
             return Observation(Status.FAILED, "exited 0 but wrote no {magnitude}")
         try:
-            self._compare(output, output, files.get("magnitude"))
+            self._compare(None, output, files.get("magnitude"))
         except UnusableReferenceError as error:
             return Observation(Status.FAILED, str(error))
         files["reference"] = output
         return replace(observation, blobs={n: bench.blobs.put_file(p) for n, p in files.items()})
 
-    def _compare(self, actual: Path, reference: Path, magnitude: Path | None) -> Difference:
+    def _compare(self, actual: Path | None, reference: Path, magnitude: Path | None) -> Difference:
         from stackqual.gates.checks.numbers import compare  # NumPy is slow to import
 
         return compare(
@@ -162,6 +171,7 @@ class NumericalGate(ItemGate):
             reference,
             format=self.format,
             dtype=self.dtype,
+            reference_dtype=self.reference_dtype,
             tolerance=self.tolerance,
             magnitude=magnitude,
         )

@@ -22,7 +22,7 @@ class UnreadableError(Exception):
 
 @dataclass(frozen=True)
 class Numbers:
-    """The contents of one file, not yet read."""
+    """One array of a file, not yet read."""
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...] | None
@@ -38,7 +38,55 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
 
 def is_integer(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "iu"
+    return dtype.kind in "iub"
+
+
+def part_of(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The type of a complex number's two parts. Any other type is its own."""
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+
+
+def is_extended(dtype: np.dtype[Any]) -> bool:
+    """C's long double, whose padding bits mean nothing. Only a reference may have it."""
+    return part_of(dtype).itemsize > 8
+
+
+def lack(narrow: np.dtype[Any], wide: np.dtype[Any]) -> tuple[int, int] | None:
+    """The bits of precision and of range that one type lacks; None unless the other holds it."""
+    if narrow == wide:
+        return 0, 0
+    if "b" in (narrow.kind, wide.kind) or (narrow.kind == "c") != (wide.kind == "c"):
+        return None
+    if is_integer(narrow) or is_integer(wide):
+        holds = is_integer(narrow) and is_integer(wide) and np.can_cast(narrow, wide)
+        return (0, width(wide) - width(narrow)) if holds else None
+    less, more = (float_limits(part_of(dtype)) for dtype in (narrow, wide))
+    lacks = int(more.nmant - less.nmant), int(more.nexp - less.nexp)
+    return lacks if min(lacks) >= 0 and wide.itemsize > narrow.itemsize else None
+
+
+def float_limits(dtype: np.dtype[Any]) -> Any:
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+
+
+def rounded(values: Array, dtype: np.dtype[Any]) -> Array:
+    """To the nearest value of a float type."""
+    if dtype.itemsize < 4 < values.itemsize:
+        # These casts go by way of float32. Rounding to odd there keeps them from rounding twice.
+        near = values.astype(np.float32)
+        even = (near != values) & np.isfinite(near) & (bits(near) % 2 == 0)
+        beyond = np.where(values > near, np.float32(np.inf), np.float32(-np.inf))
+        values = np.where(even, np.nextafter(near, beyond), near)
+    return values.astype(dtype)
+
+
+def out_of_range(values: Array, narrowed: Array) -> NDArray[np.bool_]:
+    """Where a type with no infinity or no NaN turned the value into another."""
+    near = narrowed.astype(np.float64)
+    lost: Array = (np.isnan(values) != np.isnan(near)) | (np.isinf(values) & ~np.isinf(near))
+    if width(narrowed.dtype) < 8:
+        lost |= np.abs(values) > float(float_limits(narrowed.dtype).max)
+    return lost
 
 
 def width(dtype: np.dtype[Any]) -> int:
