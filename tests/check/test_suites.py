@@ -31,10 +31,12 @@ def check(project, files):
 def test_what_passes_is_counted_apart_and_noted(project):
     start(project, **{"t/old": FAILS, "t/mended": FAILS, "t/off": SKIPS, "t/gone": ""})
     document = check(project, {"t/mended": "", "t/gone": None, "t/new": "", "t/idle": SKIPS})
-    assert (document["verdict"], document.notes) == ("pass", ["tests_removed", "new_tests"])
+    assert document["verdict"] == "pass"
+    assert document.notes == ["tests_removed", "new_tests", "changed_expectations", "still_failing"]
     assert document.counts("unit") == {"same": 2, "changed": 3, "fixed": 1, "still_failing": 1}
     assert document.gate("unit")["summary"] == (
-        "3 of 6 passed, 1 failed (1 on the baseline too), 2 skipped, 2 new, 1 removed"
+        "3 of 6 passed, 1 failed (1 on the baseline too), 2 skipped, 2 new, 1 removed; "
+        "1 changed expectation"
     )
 
 

@@ -5,9 +5,8 @@ A pull adds demands of its own with ``Expect:``.
 
 from collections.abc import Iterator, Mapping
 
-from wcmatch import glob
-
 from stackqual.domain.facts import OwnPolicy
+from stackqual.domain.globs import branch_matcher
 from stackqual.domain.policy import POLICY_FILE, Policy, touches
 from stackqual.domain.reasons import Code, Reason
 from stackqual.domain.reports import Outcome
@@ -38,7 +37,7 @@ _UNANSWERED = {
 
 def out_of_scope(policy: Policy, stack: Stack) -> Reason | None:
     """Scope by path needs a clean audit: otherwise merging lands more than the own change."""
-    if policy.targets and not glob.globmatch(stack.target, policy.targets, flags=glob.GLOBSTAR):
+    if policy.targets and not branch_matcher(policy.targets)(stack.target):
         message = f"The policy covers {listed(policy.targets)}, not {stack.target}."
     elif stack.changes and not stack.reasons and not touches(stack.changes, policy.paths):
         message = f"The pull touches nothing in {listed(policy.paths or (), last='or')}."
@@ -101,8 +100,9 @@ def claims_met(stack: Stack, results: Mapping[str, Result]) -> Iterator[Reason]:
         if claim.claim == "breaks" and not gates:
             yield Reason(
                 code=Code.EXPECTED_BREAK,
-                message=f'The pull says "{claim.quote}", which excused no item.',
-                next_step="It covers only an item that the pull removes, or whose new form is ok.",
+                message=f'The pull says "{claim.quote}", which excused no item or test.',
+                next_step="It covers only a test that goes away, and an item that the pull removes "
+                "or whose new form is ok.",
             )
         elif claim.claim != "breaks" and gates:
             message = f'The pull says "{claim.quote}", which held in {listed(gates)}.'

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from stackqual.domain.records import Record
 
 
@@ -11,3 +13,5 @@ class Expectation(Record):
     name: str | None = None
     """The measurement that a speedup is claimed for, or the pattern of the items that break."""
     factor: float | None = None
+    words: str | None = Field(None, exclude_if=lambda words: words is None)
+    """All that follows `breaks`, if that is more than the pattern, as a test's name can be."""

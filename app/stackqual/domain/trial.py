@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from stackqual.domain.builds import Built, Environment
 from stackqual.domain.commands import placeholders
 from stackqual.domain.corpora import Item
 from stackqual.domain.decisions import waived_items
+from stackqual.domain.errors import PatternError
 from stackqual.domain.expectations import Expectation
 from stackqual.domain.facts import Fault
 from stackqual.domain.gate import Gate
@@ -37,6 +39,8 @@ class Trial:
     """Builds the gate's ``overlay``."""
     is_waived: Callable[[str], bool] = lambda path: False
     """Whether a waiver names this item."""
+    build: Callable[[str, str], Answer[Built]] = lambda tree, sources: Answer()
+    """Builds a further tree, given also as it is cut down to the build's ``inputs``."""
 
     def recipe(
         self,
@@ -99,6 +103,7 @@ def trial_of(prepare: Preparation, name: str) -> Trial | None:
         stack=stack,
         overlaid=lambda: prepare.build(build, inputs.overlays[name]),
         is_waived=waived_items(facts.reviewed.waivers, name),
+        build=partial(prepare.build, build),
     )
 
 
@@ -146,5 +151,7 @@ def fault_reason(fault: Fault, what: str, gate: str | None = None) -> Reason:
         if fault.code is Code.NO_WORKER
         else "Mend the machine, then rerun. Results that were already in are kept."
     )
+    if fault.code is Code.POLICY_INVALID:
+        next_step = PatternError.next_step
     message = f"{what} could not run: {fault.message}"
     return Reason(code=fault.code, message=message, next_step=next_step, gate=gate)

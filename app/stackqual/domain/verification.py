@@ -1,6 +1,6 @@
 """Whether stored evidence bears a repair out: the test failed before it, and is ok after it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
@@ -20,6 +20,7 @@ Code = Literal[
     "unsteady_on_reviewed",
     "fails_again",
     "not_run_on_head",
+    "test_changed",
 ]
 
 
@@ -78,8 +79,18 @@ def unverified(code: Code, message: str) -> Verification:
     return Verification(verified=False, code=code, message=message)
 
 
-def verify(test: str, before: Reading, after: Reading, head: Reading) -> Verification:
+def verify(
+    test: str, before: Reading, after: Reading, head: Reading, edited: Sequence[str] = ()
+) -> Verification:
+    """``edited`` are the files through which it may be another test after than before."""
     code, message = _judge(before, after, head)
+    if code == "verified" and edited:
+        code = "test_changed"
+        message = (
+            f"fails on {before.head[:10]} and is ok on {after.head[:10]}, but the repair also "
+            f"edits {listed(edited, 4)}, so the test may only have been weakened. Push the edit of "
+            "the test alone on top of the reviewed revision, let it fail, and then push the repair"
+        )
     return Verification(
         verified=code == "verified",
         code=code,

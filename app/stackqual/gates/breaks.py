@@ -26,7 +26,7 @@ class Breaks:
             (claim, path_matcher((pattern,)))
             for claim in trial.stack.expectations
             if claim.claim == "breaks" and claim.name
-            for pattern in _patterns(claim.name)
+            for pattern in patterns_of(claim.name)
         ]
         self.broken: dict[Expectation, dict[str, None]] = defaultdict(dict)
         self.count = 0
@@ -56,7 +56,7 @@ class Breaks:
             )
 
 
-def _patterns(text: str) -> tuple[str, ...]:
+def patterns_of(text: str) -> tuple[str, ...]:
     """A name may hold a space, and words such as `a.c because tests` name no folder `tests`."""
     parts = _SEPARATOR.split(text)
     words = (word for part in parts for word in part.split() if _PATH_LIKE.search(word))

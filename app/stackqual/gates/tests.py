@@ -1,5 +1,6 @@
 """``tests``: each test that a suite reports, against the same test on the baseline."""
 
+from functools import partial
 from pathlib import Path
 from typing import ClassVar, Literal, Self
 
@@ -9,7 +10,7 @@ from stackqual.domain.fields import Globs
 from stackqual.domain.gate import Stage
 from stackqual.domain.globs import path_matcher
 from stackqual.domain.jobs import GateRecipe, Task
-from stackqual.domain.ledger import CONFIRMED
+from stackqual.domain.ledger import CONFIRMED, Gathered, excusing
 from stackqual.domain.observations import Observation
 from stackqual.domain.reports import GateReport, Outcome
 from stackqual.domain.trial import Result, Trial
@@ -17,12 +18,27 @@ from stackqual.gates.bench import Bench
 from stackqual.gates.checks.case_changes import Finding
 from stackqual.gates.checks.case_files import tree_files
 from stackqual.gates.checks.case_tree import harness_logs
+from stackqual.gates.checks.cases import FAILURES
 from stackqual.gates.command import unsettled
 from stackqual.gates.kind import About, RunningGate
+from stackqual.gates.suites.failing import ExpectedTests
+from stackqual.gates.suites.gone import Examination
+from stackqual.gates.suites.old_form import UnsettledError
 from stackqual.gates.suites.runs import compared, observe, trouble_of
 from stackqual.gates.suites.tally import SuiteTally
 from stackqual.gates.suites.without import own_tests, without_change
 from stackqual.gates.suites.wording import coverage
+
+_NO_NEWS = {
+    Finding.SAME,
+    Finding.STILL_FAILING,
+    Finding.FIXED,
+    Finding.NEW,
+    Finding.NEW_IDLE,
+    Finding.REMOVED,
+    Finding.SILENCED,
+}
+"""A second run of the candidate would confirm nothing about these."""
 
 
 class TestsGate(RunningGate):
@@ -33,7 +49,7 @@ class TestsGate(RunningGate):
     )
     offers: ClassVar[tuple[str, ...]] = (*RunningGate.offers, "output")
     waives_items: ClassVar[bool] = True
-    unkeyed: ClassVar[frozenset[str]] = RunningGate.unkeyed | {"without_change"}
+    unkeyed: ClassVar[frozenset[str]] = RunningGate.unkeyed | {"without_change", "expected"}
 
     stage: Stage = "focused"
     reports: Globs | None = None
@@ -42,6 +58,8 @@ class TestsGate(RunningGate):
     """With `exit_status`, a run that prints no results is judged by its exit status alone."""
     without_change: Globs | None = None
     """The test files. The pull's own tests are also tried on the baseline's code, for a note."""
+    expected: tuple[ExpectedTests, ...] = ()
+    """Tests that are known to fail or to be skipped, however many they are."""
 
     @model_validator(mode="after")
     def _has_one_place_for_reports(self) -> Self:
@@ -82,18 +100,21 @@ class TestsGate(RunningGate):
         )
 
     def assess(self, trial: Trial) -> Result:
-        recipes = [trial.recipe(side) for side in (trial.candidate, trial.baseline) if side]
-        sides = [trial.ledger.gather(recipe) for recipe in recipes]
-        if all(side.whole for side in sides) and (
-            not all(run.ok for run in sides[0].whole) or any(map(trouble_of, sides[-1].whole))
-        ):
-            sides = [trial.ledger.gather(recipe, goal=CONFIRMED) for recipe in recipes]
+        sides = _gathered(trial)
         if waiting := unsettled(trial, *sides):
             return waiting
 
         candidate, baseline = sides[0].whole, sides[1].whole if trial.baseline else []
         comparison = compared(baseline, candidate, trial.stack.changes)
-        result = SuiteTally(trial, baseline, candidate, comparison).result()
+        tally = partial(SuiteTally, trial, baseline, candidate, expected=self.expected)
+        result = tally(comparison).result()
+        if result.outcome is not Outcome.FAIL and not any(map(trouble_of, candidate)):
+            try:
+                gone = Examination(trial, comparison, by_exit_status=bool(self.fallback)).gone()
+            except UnsettledError as waits:
+                return waits.result
+            if gone.comparison is not comparison or gone.changed or gone.untried or gone.taken_out:
+                result = tally(gone.comparison, gone=gone).result()
         # Waived failures count here, or a waiver would set off a build and more runs.
         broken = comparison.of(Finding.BROKEN, Finding.NEW_FAILING, Finding.WORSE)
         fails = broken or result.outcome is Outcome.FAIL
@@ -105,3 +126,30 @@ class TestsGate(RunningGate):
             result.notes.append(without.note(trial))
             result.detail["without_change"] = without.detail()
         return result
+
+
+def _gathered(trial: Trial) -> list[Gathered]:
+    """The candidate's runs and the baseline's, with those that confirm a failure."""
+    recipes = [trial.recipe(side) for side in (trial.candidate, trial.baseline) if side]
+    sides = [trial.ledger.gather(recipe) for recipe in recipes]
+    if not all(side.whole for side in sides):
+        return sides
+    candidate, baseline = sides[0].whole, sides[1].whole if trial.baseline else []
+    fails, failed = (not all(run.ok for run in runs) for runs in (candidate, baseline))
+    if not (fails or failed):
+        return sides
+    comparison = compared(baseline, candidate, trial.stack.changes)
+    is_troubled = any(map(trouble_of, [*candidate, *baseline]))
+    is_news = any(names for finding, names in comparison.found.items() if finding not in _NO_NEWS)
+    if is_troubled or (fails and is_news):
+        sides[0] = trial.ledger.gather(recipes[0], goal=CONFIRMED)
+    # A test that failed before may go away, so that failure is an excuse too.
+    excuses = any(
+        side.state(name) in FAILURES
+        for name in comparison.of(Finding.REMOVED, Finding.SILENCED)
+        for side in comparison.baseline
+    )
+    if baseline and (fails or is_troubled or excuses):
+        goal = excusing(recipes[0]) if failed else CONFIRMED
+        sides[1] = trial.ledger.gather(recipes[1], goal=goal)
+    return sides

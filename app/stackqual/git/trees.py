@@ -80,6 +80,14 @@ def overlay(mirror: Mirror, under: str, over: str, take: Callable[[str], bool], 
     return _written(mirror, rows, index)
 
 
+def with_rows(mirror: Mirror, tree: str, rows: list[bytes]) -> str:
+    """The tree with these lines of ``git ls-tree -r`` put in. Mode 0 takes a file out."""
+    with tempfile.TemporaryDirectory(prefix="stackqual-") as folder:
+        index = Path(folder, "index")
+        git(mirror.path, "read-tree", tree, env={"GIT_INDEX_FILE": str(index)})
+        return _written(mirror, rows, index)
+
+
 def _written(mirror: Mirror, rows: list[bytes], index: Path) -> str:
     env = {"GIT_INDEX_FILE": str(index)}
     listing = b"".join(row + b"\0" for row in rows)

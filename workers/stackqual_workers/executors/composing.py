@@ -1,10 +1,12 @@
-"""Composes a tree for the probe to build."""
+"""Composes further trees to build: the probe's, and the candidate with the old tests."""
 
 from stackqual.domain.jobs import ComposeRecipe
 from stackqual.domain.observations import Observation, Status
+from stackqual.domain.old_tests.records import RestoreRecipe
 from stackqual.domain.wording import listed
 from stackqual.git.compose import compose
 from stackqual.git.expansion import UnavailableError
+from stackqual.git.old_tests import with_old_tests
 from stackqual.services.judging.inputs import sources_of, with_elsewhere
 from stackqual_workers.workspace import Workspace
 
@@ -30,3 +32,11 @@ def compose_trial(recipe: ComposeRecipe, workspace: Workspace) -> Observation:
     sources = sources_of(mirror, tree, recipe.inputs) if recipe.inputs else tree
     detail = {"tree": tree, "sources": sources, "added": [layer.pull for layer in added]}
     return Observation(Status.OK, detail=detail)
+
+
+def restore_tests(recipe: RestoreRecipe, workspace: Workspace) -> Observation:
+    mirror = workspace.machine.mirror(recipe.repo)
+    tree, found = with_old_tests(mirror, recipe)
+    sources = sources_of(mirror, tree, recipe.inputs) if recipe.inputs else tree
+    restored = found.model_copy(update={"tree": tree, "sources": sources})
+    return Observation(Status.OK, detail=restored.model_dump(mode="json"))

@@ -13,9 +13,10 @@ from stackqual.domain.jobs import (
     SurveyRecipe,
 )
 from stackqual.domain.observations import Observation, Status
+from stackqual.domain.old_tests.records import RestoreRecipe
 from stackqual.gates.registry import gate_from
 from stackqual_workers.executors.building import build
-from stackqual_workers.executors.composing import compose_trial
+from stackqual_workers.executors.composing import compose_trial, restore_tests
 from stackqual_workers.executors.gating import run_gate
 from stackqual_workers.executors.listing import list_corpus
 from stackqual_workers.executors.survey import survey
@@ -44,6 +45,8 @@ def execute(
                 report(*todo[0], survey(recipe, workspace))
             case ComposeRecipe():
                 report(*todo[0], compose_trial(recipe, workspace))
+            case RestoreRecipe():
+                report(*todo[0], restore_tests(recipe, workspace))
             case ScoutRecipe():
                 scouted = workspace.machine.scout(recipe).model_dump(mode="json")
                 report(*todo[0], Observation(Status.OK, detail=scouted))

@@ -15,7 +15,10 @@ _REMARK = r"(?:[,;:.] .*| [-(\u2013\u2014].*)?"
 _PLAIN = re.compile(rf"(no[-_ \u2010-\u2013]?changes?|improvements?){_REMARK}", re.I)
 _SPEEDUP = re.compile(rf"speed[- ]?up (.+?) (\d{{1,9}}(?:\.\d{{1,9}})?) ?[x×]{_REMARK}", re.I)
 _BREAKS_WORD = re.compile(r"\bbreaks\b", re.I)
-_BREAKS = re.compile(r"breaks?:? (.+?)(?:[;:.] .*| [-(\u2013\u2014].*| because .*)?", re.I)
+_BREAKS = re.compile(r"breaks?:? (.+)", re.I)
+AFTER_PATTERN = r"(?:[;.]|(?<!:):) | [-(\u2013\u2014]| because "
+"""How a remark starts. lit's names have ` :: ` in them."""
+_QUOTES = re.compile(r"""["'\u2018\u201c\u201d]""")
 _COSTLY = re.compile(r"(?:\*++[^ *]++){5}|(?:\{[^ {]*+){3}|\{[^ ]*\.\.|(?:,[^ ,]*+){16}")
 """A pattern with so many stars or alternatives would take too long to match."""
 _ATTEMPT = re.compile(r"\bno\W?chan|unchanged|\bimpro|\bspeed|\d ?[x×](?!\w)", re.I)
@@ -36,12 +39,18 @@ def expectations_in(texts: Iterable[str]) -> tuple[Expectation, ...]:
         for line in _lines(text):
             parts = _NEXT.split(match[1]) if (match := _LINE.fullmatch(line)) else []
             for claim in filter(None, (_claim(part, line[:200]) for part in parts)):
-                key = claim.claim, claim.name, claim.factor
+                key = claim.claim, claim.words or claim.name, claim.factor
                 found.setdefault(key if claim.claim != "unreadable" else (line,), claim)
     claims = list(found.values())
     if len(claims) > MOST:
         claims[MOST:] = [Expectation(claim="unreadable", quote=f"more than {MOST} claims")]
     return tuple(claims)
+
+
+def pattern_in(words: str) -> str:
+    """Without quotes and the remark after it. It is empty if it would take too long to match."""
+    pattern = _QUOTES.sub("", re.split(AFTER_PATTERN, words, maxsplit=1, flags=re.I)[0]).strip()
+    return "" if _COSTLY.search(pattern) else pattern
 
 
 def _lines(text: str) -> Iterator[str]:
@@ -58,9 +67,9 @@ def _claim(words: str, quote: str) -> Expectation | None:
     if (speedup := _SPEEDUP.fullmatch(words)) and (factor := float(speedup[2])):
         return Expectation(claim="speedup", quote=quote, name=speedup[1], factor=factor)
     if breaks := _BREAKS.fullmatch(words):
-        pattern = re.sub(r"""["'\u2018\u201c\u201d]""", "", breaks[1]).strip()
-        if pattern and not _COSTLY.search(pattern):
-            return Expectation(claim="breaks", quote=quote, name=pattern)
+        if pattern := pattern_in(breaks[1]):
+            more = breaks[1] if breaks[1] != pattern else None
+            return Expectation(claim="breaks", quote=quote, name=pattern, words=more)
         return Expectation(claim="unreadable", quote=quote)
     # "Expect: 4, got 5" is a bug report. A mistyped claim must not be dropped like one.
     first, second, *_ = *words.lower().split(), "", ""

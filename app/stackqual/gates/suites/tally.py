@@ -13,6 +13,9 @@ from stackqual.domain.wording import counted, listed
 from stackqual.gates.checks.case_changes import TRANSITIONS, Comparison, Finding
 from stackqual.gates.checks.cases import FAILURES, State
 from stackqual.gates.command import MEND, REPAIR_BASELINE, UNSTEADY
+from stackqual.gates.suites.failing import ExpectedTests, old_failures, too_few_pass
+from stackqual.gates.suites.gone import Gone
+from stackqual.gates.suites.gone_wording import detail_of, notes_of, reasons_of, with_old_forms
 from stackqual.gates.suites.items import label, listed_tests, message_of
 from stackqual.gates.suites.runs import ABNORMAL, trouble_of
 from stackqual.gates.suites.wording import summary
@@ -27,8 +30,7 @@ _REASONS = {
     (Finding.LOST,): (
         Code.INCOMPLETE,
         "passed before and got disabled or dropped",
-        "Make each run and pass again, or delete it from its file. "
-        "If the report names no file, its removal needs a maintainer's waiver.",
+        "Mend what else this gate reports. Their old form is then run with the change.",
     ),
     (Finding.CONFUSED,): (
         Code.INCOMPLETE,
@@ -58,7 +60,11 @@ _REASONS = {
     ),
 }
 _NOTES = {
-    Finding.REMOVED: (Code.TESTS_REMOVED, "went away", "Check that this is meant."),
+    Finding.REMOVED: (
+        Code.TESTS_REMOVED,
+        "went away or stopped running",
+        "Check that this is meant.",
+    ),
     Finding.SILENCED: (Code.TESTS_REMOVED, "stopped failing without passing", "Check why."),
     Finding.NEW_IDLE: (
         Code.NEW_TESTS,
@@ -75,19 +81,26 @@ class SuiteTally:
         baseline: Sequence[Observation],
         candidate: Sequence[Observation],
         comparison: Comparison,
+        *,
+        expected: Sequence[ExpectedTests] = (),
+        gone: Gone | None = None,
     ) -> None:
+        self.expected, self.gone = expected, gone or Gone(comparison)
         self.trial, self.comparison = trial, comparison
         self.baseline, self.candidate = baseline, candidate
 
     def result(self) -> Result:
         against = self.comparison.of(*chain.from_iterable(_REASONS))
         excused = {name for name in against if self._is_waived(name)}
+        told = excused | self.gone.broken.keys()
         reasons = [
             self._about(names, *wording)
             for findings, wording in _REASONS.items()
-            if (names := [name for name in self.comparison.of(*findings) if name not in excused])
+            if (names := [name for name in self.comparison.of(*findings) if name not in told])
         ]
+        reasons += reasons_of(self.trial, self.gone, excused)
         items = listed_tests(self.comparison, self.baseline, self.candidate, excused)
+        items = with_old_forms(items, self.gone)
         passing = self.comparison.of(Finding.SAME, Finding.FIXED, Finding.NEW) if excused else ()
         latest = self.comparison.candidate[-1]
         failed = any(reason.code is Code.GATE_FAILED for reason in reasons)
@@ -99,21 +112,29 @@ class SuiteTally:
             message = f"No test of gate {self.trial.name} passed: {summary(detail)}."
             step = "Check the gate's command, and what its tests need of the worker."
             reasons.append(self.trial.reason(Code.NO_EVIDENCE, message, step))
-        transitions = Counter[str]()
+        elif not reasons:
+            reasons += too_few_pass(self.trial, self.comparison, self.expected)
+        edited = len(self.gone.changed.keys() & self.comparison.of(Finding.SAME))
+        transitions = Counter(same=-edited, changed=edited)
         for finding, names in self.comparison.found.items():
             transitions[TRANSITIONS[finding].value] += len(names)
         trouble = next((run.message for run in self.candidate if trouble_of(run)), None)
         tests = summary(detail) if detail["tests"] else None
         waived = f"{len(excused):,} waived" if excused else None
+        number = len(self.gone.changed)
+        changed = counted(number, "changed expectation") if number else None
+        taken_out = self.gone.taken_out.claims if self.gone.taken_out else {}
+        claims = {*self.gone.claims.values(), *taken_out.values()}
         return Result(
             outcome_of(reasons),
-            "; ".join(filter(None, [tests, waived, trouble])),
+            "; ".join(filter(None, [tests, changed, waived, trouble])),
             reasons,
             Counts(total=transitions.total(), **transitions),
             items=items,
             log=next((run for run in self.candidate if not run.ok), self.candidate[-1]).log,
             notes=list(self._notes()),
-            detail=dict(detail),
+            detail=detail | detail_of(self.gone),
+            confirmed=claims,
             excused=len(excused),
             others_pass=any(
                 latest.state(name) is State.PASSED and not self._is_waived(name) for name in passing
@@ -174,8 +195,10 @@ class SuiteTally:
 
     def _notes(self) -> Iterator[Reason]:
         for finding, wording in _NOTES.items():
-            if names := self.comparison.of(finding):
+            if names := [n for n in self.comparison.of(finding) if n not in self.gone.claims]:
                 yield self._about(names, *wording)
+        yield from notes_of(self.trial, self.gone)
+        yield from old_failures(self.trial, self.comparison)
         if all(map(trouble_of, self.baseline)) and not any(map(trouble_of, self.candidate)):
             why = self.baseline[0].message if self.baseline else "it does not build"
             message = f"Gate {self.trial.name} has no whole report of the baseline: {why}"

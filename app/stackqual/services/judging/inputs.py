@@ -17,7 +17,7 @@ from stackqual.services.context import Context
 from stackqual.services.judging.checked_out import CheckedOut, check_out, lower_layers, unusable
 from stackqual.services.judging.policies import policy_of, pulls_policy, targets_policy
 from stackqual.services.judging.upstream import Upstream
-from stackqual.services.security.approvals import outsiders
+from stackqual.services.security.approvals import outsiders_in
 from stackqual.services.stacks.elsewhere import candidates_elsewhere
 
 ELSEWHERE = ".prerequisites"
@@ -42,8 +42,7 @@ def freeze(
     others = candidates_elsewhere(context, stack, served=served)
     elsewhere, obstacles = others.trees, others.obstacles
     if served:
-        layers = [*others.layers, *stack.layers]
-        stack = stack.model_copy(update={"outsiders": outsiders(context, layers)})
+        stack = stack.model_copy(update={"outsiders": outsiders_in(context, stack, others.layers)})
     if obstacles:
         stack = unusable(stack, obstacles)
     base_tree = mirror.tree_of(stack.base)

@@ -7,21 +7,28 @@ from functools import cache
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from stackqual.domain.builds import Built
 from stackqual.domain.corpora import Item
 from stackqual.domain.findings import Repair
 from stackqual.domain.jobs import WHOLE, GateRecipe
 from stackqual.domain.observations import Observation
+from stackqual.domain.old_tests.paths import looks_like_test
+from stackqual.domain.old_tests.records import RestoreRecipe
 from stackqual.domain.records import digest
+from stackqual.domain.reports import Outcome
 from stackqual.domain.trial import Trial
 from stackqual.domain.verification import Reading, Shown, Spot, Verification, unverified, verify
 from stackqual.domain.wording import cell_name
 from stackqual.gates.checks.cases import State
 from stackqual.gates.command import CommandGate
 from stackqual.gates.items import ItemGate
+from stackqual.gates.suites.gone_wording import may_have_changed
 from stackqual.gates.suites.items import label
+from stackqual.gates.suites.old_form import changed_tests
 from stackqual.gates.suites.runs import attempt_of
 from stackqual.gates.tests import TestsGate
 from stackqual.git.changes import difference
+from stackqual.git.old_tests import edits_of_tests
 from stackqual.services.context import Context
 from stackqual.services.judging.advance import facts_of
 from stackqual.services.judging.trials import trials
@@ -73,20 +80,62 @@ class Verifier:
             if (after := self._read(holder, sought)).has_result:
                 break
         before = self._read(reviewed, sought)
-        if not before.has_result:
+        if not before.has_result or self._edited(before, after, sought):
             between = later[: later.index(after.head)]
-            before = self._test_alone(reviewed, between, sought) or before
+            before = self._test_alone(reviewed, between[::-1], sought) or before
             if before.why_not == _MISSING:
                 before = replace(before, why_not=_NEW)
         present = after if after.head == head else self._read(head, sought)
-        return verify(repair.test, before, after, present)
+        return verify(repair.test, before, after, present, self._edited(before, after, sought))
+
+    def _edited(self, before: Reading, after: Reading, sought: _Sought) -> list[str]:
+        """The test's files that the repair edits, unless its earlier form is seen to pass."""
+        if not (before.qualification and after.qualification):
+            return []
+        edited = []
+        for name in dict.fromkeys(spot.gate for spot in before.where(Shown.FAILS)):
+            old, new = (
+                self._trials(id).get(name) for id in (before.qualification, after.qualification)
+            )
+            if old and new and not isinstance(new.gate, ItemGate):
+                test = sought.tests.get(name)
+                files = self._edits(new, old.candidate, new.candidate, test)
+                # The gate itself has run the baseline's form, which may be the reviewed one.
+                is_seen = (
+                    files
+                    and test
+                    and new.baseline
+                    and self._old_form_passed(after.qualification, name, test)
+                    and not self._edits(new, old.candidate, new.baseline, test)
+                )
+                edited += [] if is_seen else files
+        return list(dict.fromkeys(edited))
+
+    def _edits(self, trial: Trial, old: Built, new: Built, test: str | None) -> list[str]:
+        """Of the test's own file, and of data and helpers, which any test may use."""
+        mirror = self._context.mirror(self._pull.repository.name)
+        trees = old.checkout.tree, new.checkout.tree
+        runs = _attempts(trial, trial.recipe(trial.candidate), WHOLE.key) if test else []
+        files = attempt_of(runs[0]).results.files if runs else {}
+        reported = set(files.values())
+        found = changed_tests(trial, difference(mirror, *trees).changes, reported)
+        recipe = RestoreRecipe(
+            token="", repo=trial.stack.repo, baseline=trees[0], candidate=trees[1], **vars(found)
+        )
+        others = reported - {files[test]} if test in files else set()
+        return [path for path in edits_of_tests(mirror, recipe).edited if path not in others]
+
+    def _old_form_passed(self, qualification: int, gate: str, test: str) -> bool:
+        judgement = self._session.get_one(QualificationRow, qualification).judgement
+        report = next(one for one in judgement.gates if one.name == gate)
+        return report.outcome is Outcome.PASS and not may_have_changed(report, test)
 
     def _holds(self, head: str, commit: str) -> bool:
         rows = self._qualifications(head)
         return commit == head or any(commit in row.inputs.stack.own_commits for row in rows)
 
     def _test_alone(self, reviewed: str, between: Iterable[str], sought: _Sought) -> Reading | None:
-        """A revision that is the reviewed one but for the test's file stands in for it.
+        """A revision that is the reviewed one but for files of tests stands in for it.
 
         A run without the pull's whole change would not: that is the baseline, not what was read.
         """
@@ -100,7 +149,7 @@ class Verifier:
             for old in stacks:
                 if old.candidate and new.candidate:
                     changed = difference(mirror, old.candidate.tree, new.candidate.tree).paths
-                    if set(changed) <= sought.files:
+                    if all(path in sought.files or looks_like_test(path) for path in changed):
                         return reading
         return None
 

@@ -1,0 +1,283 @@
+"""The statements that register tests, in files of Make, CMake, Meson, Cargo, Python or a shell."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from posixpath import basename
+
+from stackqual.domain.old_tests.merging import Part, merged, tests_in
+from stackqual.domain.old_tests.paths import SOURCES, suffix_of
+from stackqual.domain.old_tests.records import Removal
+
+_WORD = re.compile(r"[\w./%*$@+-]+|\|\||[;!]")
+_SPACED_WORD = re.compile(r"\s*(?:[\w./%*+-]+|\S)|\s+")
+_PIECE = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_TESTS = re.compile(r"(?:c|g|py|doc|auto|unit|self|run)?test(?:s|ing|suite|cases?)?|xfail")
+_LEXEME = re.compile(
+    r"#\[(=*)\[.*?(?:\]\1\]|\Z)|#[^\n]*|'''.*?(?:'''|\Z)|\"(?:[^\"\\]|\\.)*+\"|'[^'\n]*'|\\.|[()\[\]{}\n]",
+    re.DOTALL,
+)
+_LOGICAL_LINE = re.compile(r"(?:[^\n\\]|\\\r\n|\\.)*+\\?\n?", re.DOTALL)
+_COMMENT = re.compile(r"(?:^|(?<=[\s@]))#.*")
+_RULE = re.compile(r"([^\t:=#][^:=#]*)::?(?![:=])(.*)", re.DOTALL)
+_SETTING = re.compile(r"\s*(?:override |export )?([\w.-]+)\s*[:+?!]{0,2}=")
+_CALL = re.compile(r"\s*(\w+)\s*\(\s*['\"]?([^\s,()'\"]*)")
+_SECTION = re.compile(r"\[+([^\]\n]*)\]")
+_OPENS = re.compile(r"\s*(?:if(?:n?eq|n?def)?|foreach|while|function|macro|define)\b", re.I)
+_CONTINUES = re.compile(r"\s*(?:else|elseif|elif)\b", re.I)
+_CLOSES = re.compile(r"\s*end(?:if|foreach|while|function|macro|ef)\b", re.I)
+_BUILDS = re.compile(r"\$[({](?:CC|CXX|LD|AR|MAKE)[)}]|\b(?:g?cc|[gc]\+\+|clang|cargo build)\b")
+_SWITCHES_OFF = re.compile(
+    r"(?i)\|\||filter-out|\.IGNORE|.*(?:will_fail|should_fail|xfail|skip|disable|exclude|ignore).*"
+    r"|exit|return|true|false|off|!|@?-@?[.$/].*"
+)
+_INVERTS = re.compile(r"\bWILL_FAIL\b|\bLIT_XFAIL\b|--xfail\b")
+
+
+def names_tests(word: str, *, or_check: bool = False) -> bool:
+    pieces = [piece.lower() for piece in _PIECE.findall(word)]
+    return any(map(_TESTS.fullmatch, pieces)) or (or_check and pieces[:1] == ["check"])
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The two versions of a build file."""
+
+    path: str
+    old: Sequence[Part]
+    new: Sequence[Part]
+    is_test_name: Callable[[str], bool]
+    """Whether a word is a test's file, or is named after one."""
+
+    @classmethod
+    def of(
+        cls, path: str, old: str, new: str, is_test_name: Callable[[str], bool], *, whole: bool
+    ) -> "Listing":
+        """``whole`` says that all of it is about tests, as in a folder of tests."""
+        sides = [_parts(path, text.removesuffix("\n") + "\n", is_test_name) for text in (old, new)]
+        if whole:
+            sides = [[Part(part.text, True, part.key) for part in side] for side in sides]
+        return cls(path, sides[0], sides[1], is_test_name)
+
+    def restored(self) -> str:
+        return merged(self.old, self.new, self._with_old_words)
+
+    def only_adds(self) -> bool:
+        old, new = self._words()
+        gained = new - old
+        if old - new or any(map(_SWITCHES_OFF.fullmatch, gained)):
+            return False
+        # A statement that gains words but no test has changed how an old test is run.
+        kept = {part.key for part in self.new}
+        changed = [part for part in tests_in(self.old) if part.key not in kept]
+        return not any("REGULAR_EXPRESSION" in word for word in gained) and (
+            not changed or all(map(self._is_entry, gained))
+        )
+
+    def removals(self) -> Iterator[Removal]:
+        """Too many do no harm: the old tests then run and pass."""
+        old, new = self._words()
+        lost, gained = old - new, new - old
+        targets = {
+            word for part in self.old if (rule := _RULE.match(part.key)) for word in rule[1].split()
+        }
+        names = [w for w in lost if self._is_entry(w) or (w in targets and w not in gained)]
+        switches = set(filter(_SWITCHES_OFF.fullmatch, gained))
+        known = {part.key for part in self.old}
+        for part in tests_in(self.new) if switches else ():
+            if part.key not in known and not switches.isdisjoint(words := _WORD.findall(part.key)):
+                names += [word for word in words if word in old and self._is_entry(word)] or [""]
+        has_fewer = len(tests_in(self.new)) < len(tests_in(self.old))
+        if lost and not names and (has_fewer or not gained):
+            names.append("")
+        for name in dict.fromkeys(re.sub(r"^[-@+]*(?:\./)?", "", name) for name in names):
+            yield Removal(kind="listing", file=self.path, name=name)
+
+    def inverted(self) -> Iterator[str]:
+        """The words of the statements that newly expect a test to fail. ``*`` is any test."""
+        known = {part.key for part in self.old}
+        for part in self.new:
+            if part.key not in known and _INVERTS.search(part.key):
+                subject = part.key.partition("PROPERT")[0]
+                yield from ["*"] if "$" in subject else re.findall(r"[^\s()\"';=]+", subject)
+
+    def _words(self) -> tuple[Counter[str], Counter[str]]:
+        """Those of the tests' statements, and the tests that other statements list."""
+        old, new = (
+            Counter(
+                word
+                for part in side
+                for word in _WORD.findall(part.key)
+                if part.is_test or self._is_listed(word)
+            )
+            for side in (self.old, self.new)
+        )
+        return old, new
+
+    def _is_entry(self, word: str) -> bool:
+        """A single test, unlike the words of the language or a variable."""
+        bare = word.lstrip("-@+")
+        is_own = not re.fullmatch(r"[A-Z_]+|tests?|check|(?:add|set|enable|gtest)_test.*", bare)
+        return is_own and (self.is_test_name(bare) or names_tests(bare, or_check=True))
+
+    def _is_listed(self, word: str) -> bool:
+        """In a statement of the code, a flag such as ``-DTESTING`` is no test."""
+        return not word.startswith("-") and (
+            word in ("test", "tests") or self.is_test_name(word.lstrip("@"))
+        )
+
+    def _with_old_words(self, replaced: Sequence[Part], part: Part) -> str:
+        """A list such as ``SUBDIRS = src tests`` names tests among other things."""
+        head = _WORD.findall(part.key)[:2]
+        alike = (one for one in replaced[:200] if _WORD.findall(one.key)[:1] == head[:1])
+        twin = max(alike, key=lambda one: _WORD.findall(one.key)[:2] == head, default=None)
+        if twin is None or not head:
+            return part.text
+        old, new = (
+            [
+                Part(word, self._is_listed(word.strip()), word.strip())
+                for word in _SPACED_WORD.findall(text)
+            ]
+            for text in (twin.text, part.text)
+        )
+        return merged(old, new)
+
+
+def _parts(path: str, text: str, is_test_name: Callable[[str], bool]) -> list[Part]:
+    def runs_tests(key: str) -> bool:
+        """It names a test's file, and no source of the product."""
+        words = [word.lstrip("-@+") for word in _WORD.findall(key)]
+        files = [word for word in words if "/" in word or "." in word]
+        return any(map(is_test_name, files)) and all(
+            is_test_name(file) for file in files if suffix_of(file) in SOURCES
+        )
+
+    name = basename(path)
+    if name.endswith((".toml", ".cfg", ".ini")):
+        return _of_settings(text)
+    if name == "meson.build" or name.endswith((".txt", ".cmake")):
+        return _in_blocks(_of_calls(text, runs_tests))
+    if "akefile" in name or name.endswith((".mk", ".am")):
+        return _in_blocks(_of_make(text, runs_tests, is_test_name))
+    return [Part(line, runs_tests(key), key) for line, key in _lines(text)]
+
+
+def _lines(text: str) -> Iterator[tuple[str, str]]:
+    for line in filter(None, _LOGICAL_LINE.findall(text)):
+        yield line, " ".join(_COMMENT.sub("", re.sub(r"\\\r?\n", " ", line)).split())
+
+
+def _statements(text: str) -> Iterator[tuple[str, str]]:
+    """Each runs to the end of a line on which all its brackets are closed."""
+    start = kept_to = depth = 0
+    kept: list[str] = []
+    for found in _LEXEME.finditer(text):
+        first = found[0][0]
+        depth = max(0, depth + (first in "([{") - (first in ")]}"))
+        if first == "#":
+            kept.append(text[kept_to : found.start()])
+            kept_to = found.end()
+        elif first == "\n" and not depth:
+            key = "".join([*kept, text[kept_to : found.end()]])
+            yield text[start : found.end()], " ".join(key.split())
+            start, kept_to, kept = found.end(), found.end(), []
+    if text[start:]:
+        yield text[start:], " ".join(text[start:].split())
+
+
+def _of_settings(text: str) -> list[Part]:
+    parts, section, in_tests = [], "", False
+    for statement, key in _statements(text):
+        if header := _SECTION.match(statement):
+            section = header[1]
+            in_tests = names_tests(section) or "dev-dependencies" in section
+        setting = _SETTING.match(key)
+        is_switch = setting and setting[1] in ("test", "doctest", "autotests", "harness")
+        is_switch = is_switch and section in ("package", "lib", "bin")
+        parts.append(Part(statement, in_tests or bool(is_switch), key))
+    return parts
+
+
+def _of_calls(text: str, runs_tests: Callable[[str], bool]) -> list[Part]:
+    parts, defined = [], set[str]()
+    for statement, key in _statements(text):
+        setting = _SETTING.match(key)
+        call = _CALL.match(key, setting.end() if setting else 0)
+        subjects = [*(setting.groups() if setting else ()), *(call.groups() if call else ())]
+        if _OPENS.match(key):
+            subjects = _WORD.findall(key)
+        # A target of the product may be given the tests' folder, and is no test for that.
+        is_about_target = call and call[1].lower().startswith(("target_", "set_target", "install"))
+        is_test = (
+            any(names_tests(subject) or subject in defined for subject in subjects)
+            or (not is_about_target and runs_tests(key))
+        ) and not (call and call[1] == "project")
+        if is_test and (setting or (call and call[1].lower() in ("add_executable", "add_library"))):
+            defined.add(subjects[0 if setting else 1])
+        parts.append(Part(statement, is_test, key))
+    return parts
+
+
+def _of_make(
+    text: str, runs_tests: Callable[[str], bool], is_test_name: Callable[[str], bool]
+) -> list[Part]:
+    lines = list(_lines(text))
+    goals = _test_goals(lines)
+    parts, in_tests = [], False
+    for line, key in lines:
+        if line.startswith("\t") or not key or any(r.match(key) for r in (_OPENS, _CONTINUES)):
+            is_test = in_tests if line.startswith("\t") else names_tests(key)
+        elif setting := _SETTING.match(key):
+            is_test = names_tests(setting[1], or_check=True) or runs_tests(key)
+        elif rule := _RULE.match(key):
+            targets = rule[1].split()
+            in_tests = is_test = all(
+                target in goals or names_tests(target, or_check=True) or target == ".IGNORE"
+                for target in targets
+            ) or (targets != ["all"] and runs_tests(key) and all(map(is_test_name, targets)))
+        else:
+            is_test = runs_tests(key)
+        parts.append(Part(line, is_test, key))
+    return parts
+
+
+def _test_goals(lines: Sequence[tuple[str, str]]) -> set[str]:
+    """The targets that ``make test`` needs and that compile nothing, unless it is a test."""
+    needs: dict[str, list[str]] = {}
+    recipes: dict[str, list[str]] = {}
+    recipe: list[str] = []
+    for line, key in lines:
+        if line.startswith("\t"):
+            recipe.append(key)
+        elif not _SETTING.match(key) and (rule := _RULE.match(key)):
+            recipe = []
+            for target in rule[1].split():
+                needs.setdefault(target, []).extend(rule[2].split())
+                recipes.setdefault(target, recipe)
+    phony = set(needs.get(".PHONY", ())) - {"all", "build", "default", "install", "clean"}
+    return {
+        name
+        for goal, names in needs.items()
+        if names_tests(goal, or_check=True)
+        for name in names
+        if name in phony and recipes.get(name) and not any(map(_BUILDS.search, recipes[name]))
+    }
+
+
+def _in_blocks(parts: Sequence[Part]) -> list[Part]:
+    """The lines that open, divide and close a block go or stay together."""
+    marked, openers = [], list[bool]()
+    for part in parts:
+        is_test = part.is_test
+        if part.text.startswith("\t") and not _CALL.match(part.key):
+            pass  # A recipe's `if` is the shell's.
+        elif openers and _CLOSES.match(part.key):
+            is_test = openers.pop()
+        elif openers and _CONTINUES.match(part.key):
+            is_test = openers[-1]
+        elif _OPENS.match(part.key):
+            is_test = is_test or any(openers)
+            openers.append(is_test)
+        marked.append(Part(part.text, is_test or any(openers), part.key))
+    return marked
