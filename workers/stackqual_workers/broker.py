@@ -5,7 +5,10 @@ import threading
 import time
 from collections.abc import Collection
 
+from stackqual.domain.errors import MachineFaultError
 from stackqual.services.context import Context, TaskName
+from stackqual.services.fleet.broker_url import broker_url, weakness
+from stackqual.services.fleet.health import check_broker
 from stackqual.settings import Settings
 from stackqual_workers.crew import Crew
 from stackqual_workers.tasks import create_app, listen
@@ -15,6 +18,7 @@ _PREFIX = "fleet"
 _GAP_SECONDS = 0.05
 _RETRY_SECONDS = 1
 _POLL_SECONDS = 1.5
+_UNREACHED = "The broker cannot be reached, so work starts later: %s"
 
 
 def connect(context: Context, crew: Crew, names: Collection[TaskName]) -> None:
@@ -33,13 +37,15 @@ def connect(context: Context, crew: Crew, names: Collection[TaskName]) -> None:
 
 class Broker:
     def __init__(self, settings: Settings) -> None:
-        assert settings.broker_url
-        self._url = settings.broker_url.get_secret_value()
+        self._settings, self._url = settings, broker_url(settings)
+        if warning := weakness(settings):
+            log.warning("%s", warning)
         self._changed = threading.Condition()
         self._unsent: set[TaskName] = set()
         # They tell of each lost connection with a traceback. Our one line is enough.
         for name in ("celery.worker.consumer", "kombu"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
+        logging.getLogger("kombu.connection").setLevel(logging.WARNING)  # It warns of weak TLS.
         threading.Thread(target=self._publish, daemon=True).start()
 
     def send(self, name: TaskName) -> None:
@@ -53,6 +59,11 @@ class Broker:
 
     def _publish(self) -> None:
         app, down = create_app(self._url, _PREFIX), False
+        try:
+            check_broker(self._settings)  # A process that only listens would never hear of it.
+        except MachineFaultError as error:
+            log.warning(_UNREACHED, error)
+            down = True
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._unsent)
@@ -62,7 +73,7 @@ class Broker:
                     app.send_task(name.value, ignore_result=True)
             except Exception as error:  # What is lost, the sweep sends again.
                 if not down:
-                    log.warning("The broker cannot be reached, so work starts later: %s", error)
+                    log.warning(_UNREACHED, error)
                 down = True
             else:
                 if down:

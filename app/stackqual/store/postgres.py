@@ -1,6 +1,8 @@
 """What is particular to PostgreSQL, whose clients may be paused, cut off or restarted under."""
 
+import os
 import re
+import ssl
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -40,7 +42,7 @@ _PASSING = ("08", "25006", "25P03", "40", "53", _LOCK_TIMED_OUT, "57", "58")
 _DENIED = "42501"
 _TURNED_AWAY = re.compile(
     "authentication failed|no password supplied|does not exist|pg_hba.conf"
-    "|not permitted to log in|permission denied for database"
+    "|not permitted to log in|permission denied for database|certificate"
 )
 """A failure to connect has no code. What a server says in another language is waited for."""
 
@@ -72,7 +74,24 @@ def parse_url(given: str) -> URL:
         )
     if "@" in f"{url.host}{url.database}":
         raise StackqualError("Write an @ in the password of STACKQUAL_DATABASE_URL as %40.")
-    return url.set(drivername="postgresql+psycopg", query=_CONNECTING | dict(url.query))
+    return url.set(
+        drivername="postgresql+psycopg", query=_CONNECTING | dict(url.query) | _verifying(url)
+    )
+
+
+def _verifying(url: URL) -> dict[str, str]:
+    """With `require`, libpq encrypts to whoever answers. And it knows no authority by itself."""
+    mode = url.query.get("sslmode") or os.environ.get("PGSSLMODE")
+    if mode not in ("require", "verify-full"):
+        return {}
+    own = os.path.expanduser("~/.postgresql/root.crt")
+    if "sslrootcert" in url.query or "PGSSLROOTCERT" in os.environ or os.path.exists(own):
+        return {"sslmode": "verify-full"}
+    # The libpq in psycopg's wheels looks for the system's authorities where it was built.
+    return {
+        "sslmode": "verify-full",
+        "sslrootcert": ssl.get_default_verify_paths().cafile or "system",
+    }
 
 
 class Postgres:
@@ -145,6 +164,11 @@ class Postgres:
                 advice = self._rights_advice
             elif error.statement is None and _TURNED_AWAY.search(_cause(error)):
                 advice = "Check STACKQUAL_DATABASE_URL."
+                if "certificate" in _cause(error):
+                    advice += (
+                        " It must name the host that is on the server's certificate, and a "
+                        "private certificate authority as sslrootcert=FILE."
+                    )
             else:
                 raise
             raise StackqualError(

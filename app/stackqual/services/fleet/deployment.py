@@ -1,11 +1,9 @@
 """Whether a process's settings fit the fleet that it would join."""
 
-from contextlib import suppress
-from urllib.parse import urlsplit
-
 from stackqual.domain.errors import StackqualError
 from stackqual.domain.wording import listed
 from stackqual.services.context import Context
+from stackqual.services.fleet.broker_url import broker_url
 from stackqual.services.security.exposure import is_web_address
 from stackqual.settings import Settings
 from stackqual.store.blobs import BlobStore
@@ -24,7 +22,7 @@ _OF_A_WORKER = {
 
 def check_service(settings: Settings, who: str = "With STACKQUAL_BROKER_URL, the service") -> None:
     _require(settings, who, _SHARED)
-    _check_broker(settings)
+    broker_url(settings)
     check_blobs_were_moved(settings)
 
 
@@ -37,7 +35,7 @@ def check_worker(settings: Settings) -> None:
     else:
         advice = ""
     _require(settings, "A worker", _SHARED | _OF_A_WORKER, advice)
-    _check_broker(settings)
+    broker_url(settings)
     if not is_web_address(settings.url or ""):
         raise StackqualError("STACKQUAL_URL must be written as https://stackqual.example.com.")
 
@@ -81,15 +79,3 @@ def _require(settings: Settings, who: str, needed: dict[str, str], advice: str =
     ]
     if missing:
         raise StackqualError(f"{who} needs {listed(missing)}.{advice}")
-
-
-def _check_broker(settings: Settings) -> None:
-    assert settings.broker_url
-    with suppress(ValueError):
-        url = urlsplit(settings.broker_url.get_secret_value())
-        number = url.path.removeprefix("/") or "0"
-        has_server = url.hostname and url.port != 0  # Reading the port checks it.
-        if url.scheme in ("redis", "rediss") and has_server and number.isdecimal():
-            return
-    # It may hold a password, so it is not repeated.
-    raise StackqualError("STACKQUAL_BROKER_URL must be written as redis://:PASSWORD@HOST:6379/0.")

@@ -3,9 +3,10 @@
 from sqlalchemy import text
 from sqlalchemy.exc import SQLAlchemyError
 
-from stackqual.domain.errors import MachineFaultError
+from stackqual.domain.errors import MachineFaultError, StackqualError
 from stackqual.domain.wording import counted
 from stackqual.services.context import Context
+from stackqual.services.fleet.broker_url import broker_url
 from stackqual.services.fleet.pulses import SILENT_SECONDS, blobs_of_scheduler, seconds_since_sweep
 from stackqual.settings import Settings
 from stackqual.store import workers
@@ -13,6 +14,10 @@ from stackqual.store.database import SCHEMA
 from stackqual.store.qualifications import SERVICE
 
 _BROKER_SECONDS = 1
+_UNTRUSTED = (
+    " STACKQUAL_BROKER_URL must name the host that is on its certificate, and a private "
+    "certificate authority as ?ssl_ca_certs=FILE."
+)
 
 
 def check_database(context: Context) -> str:
@@ -41,14 +46,19 @@ def check_broker(settings: Settings) -> str:
 
     try:
         with Redis.from_url(
-            settings.broker_url.get_secret_value(),
+            broker_url(settings),
             socket_timeout=_BROKER_SECONDS,
             socket_connect_timeout=_BROKER_SECONDS,
             retry=Retry(NoBackoff(), 0),
         ) as client:
             client.ping()
     except RedisError as error:
-        raise MachineFaultError(f"Redis cannot be used: {str(error).rstrip('.')}.") from error
+        advice = _UNTRUSTED if "CERTIFICATE_VERIFY_FAILED" in str(error) else ""
+        raise MachineFaultError(
+            f"Redis cannot be used: {str(error).rstrip('.')}.{advice}"
+        ) from error
+    except StackqualError as error:
+        raise MachineFaultError(str(error)) from error
     except ValueError:  # Its message may quote a piece of the password.
         raise MachineFaultError("STACKQUAL_BROKER_URL is no URL of Redis.") from None
     return "Redis answers."
