@@ -13,7 +13,7 @@ from stackqual.services.stacks.scout import Fields
 from stackqual.store.workers import REPORT_SECONDS
 from stackqual_workers.control import SWEEP_SECONDS, control_tasks, sweep_service
 from stackqual_workers.member import member
-from stackqual_workers.sandbox import confinement
+from stackqual_workers.sandbox import Confinement, confinement
 from stackqual_workers.tasks import create_app, listen
 
 _BROKER = "memory://localhost/"  # Kombu warns of a URL with no host, even this one.
@@ -21,10 +21,14 @@ _BROKER = "memory://localhost/"  # Kombu warns of a URL with no host, even this 
 
 @contextmanager
 def embedded_workers(
-    context: Context, check: Fields | None = None, *, retaining: bool = False
+    context: Context,
+    check: Fields | None = None,
+    confined: Confinement | None = None,
+    *,
+    retaining: bool = False,
 ) -> Iterator[str]:
     """Work for the service, or for one ``check`` of those pulls; gives the run they serve."""
-    with member(context, confinement(context.settings), check=check) as here:
+    with member(context, confined or confinement(context.settings), check=check) as here:
         crew, name, run = here.crew, here.identity.name, here.identity.run
         if check is None:
             tasks = control_tasks(context)

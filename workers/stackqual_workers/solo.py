@@ -1,6 +1,6 @@
 """Carries out runs one by one in this process, with no broker and no lease."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -21,12 +21,12 @@ from stackqual_workers.workspace import Workspace
 
 
 class Solo:
-    def __init__(self, context: Context, scratch: Path) -> None:
+    def __init__(self, context: Context, scratch: Path, forks: Sequence[str]) -> None:
         self._trees: set[str] = set()
         self._kept: KeptTrees | None = None
         self._machine = Machine(
             context.settings,
-            confinement(context.settings),
+            confinement(context.settings, forks),
             scratch,
             context.blobs,
             context.mirror,
@@ -57,6 +57,6 @@ class Solo:
 
 
 @contextmanager
-def solo(context: Context) -> Iterator[Solo]:
+def solo(context: Context, forks: Sequence[str] = ()) -> Iterator[Solo]:
     with presence(context) as scratch:
-        yield Solo(context, scratch)
+        yield Solo(context, scratch, forks)

@@ -61,7 +61,8 @@ def check(
 
     It judges what is committed, by the stackqual.toml of the target branch, and never touches your
     work tree. Exits 0 if the whole stack passes, 1 if it fails, 3 if it is inconclusive, and 2 on
-    wrong use or an invalid policy.
+    wrong use or an invalid policy. A fork's code runs only in the sandbox, unless
+    STACKQUAL_SANDBOX is off.
 
     Examples:
       # The current branch, and the local branches below it.
@@ -81,15 +82,19 @@ def check(
     from stackqual.domain.pasting import options
     from stackqual.services.judging.progress import gravest_items, progress
     from stackqual.services.local_commands.check import chain_inputs, local_fields, open_chain
+    from stackqual.services.local_commands.forks import forks_in
     from stackqual_workers.embedded import embedded_workers
+    from stackqual_workers.sandbox import confinement
 
     empty_reports(markdown, junit)
     selection = Selection(pull, repo, name, base, pulls, policy)
     with selection.open(home) as context:
         stacks = selection.stacks(context)
         chain = chain_inputs(stacks, policy)
+        confined = confinement(context.settings, forks_in(stacks, chain[-1].stack))
+        fields = local_fields(stacks, forks=confined.sandboxed or context.settings.sandbox == "off")
         try:
-            with embedded_workers(context, local_fields(stacks)) as run:
+            with embedded_workers(context, fields, confined) as run:
                 ids = open_chain(
                     stacks, chain, run, Rerun(everything=rerun, probe=probe), tuple(start or ())
                 )

@@ -75,11 +75,11 @@ def repro(
 
     selection = Selection(pull, repo, name, base, pulls, policy)
     with selection.open(home, or_served=True) as context:
-        subject = _subject(context, selection)
+        subject, forks = _subject(context, selection)
         case = _case(subject, gate, item, cell or [])
         folder = new_folder(context, keep)
         try:
-            with solo(context) as worker:
+            with solo(context, forks) as worker:
                 result = reproduce(context, subject, case, folder, worker.carry_out)
         finally:
             if folder != (keep and keep.absolute()):
@@ -123,12 +123,12 @@ def bisect(
     out = console(stderr=as_json)
     selection = Selection(pull, repo, name, base, pulls, policy)
     with selection.open(home, or_served=True) as context:
-        subject = _subject(context, selection)
+        subject, forks = _subject(context, selection)
         case = _case(subject, gate, item, cell or [])
         assert subject.inputs.stack.baseline is not None
         baseline = subject.inputs.stack.baseline.commit[:10]
         say(f"Each commit is composed on the baseline, {baseline}, and compared with it.")
-        with solo(context) as worker:
+        with solo(context, forks) as worker:
             experiment = Experiment(context, subject.policy, case, worker.carry_out)
             bisector = Bisector(context, subject, case, experiment, lambda s: print_step(out, s))
             result = bisector.bisect()
@@ -139,14 +139,17 @@ def bisect(
     raise typer.Exit(PASS if result.culprit else INCONCLUSIVE)
 
 
-def _subject(context: "Context", selection: Selection) -> "Subject":
+def _subject(context: "Context", selection: Selection) -> tuple["Subject", list[str]]:
+    """With the pulls from forks that it would run. The service has marked its own outsiders."""
     from stackqual.services.local_commands.cases import local_subject, served_subject
+    from stackqual.services.local_commands.forks import forks_in
 
     if not (served := selection.served(context)):
-        return local_subject(selection.stacks(context), selection.policy)
+        subject = local_subject(stacks := selection.stacks(context), selection.policy)
+        return subject, forks_in(stacks, subject.inputs.stack)
     if selection.base:
         raise StackqualError("--base needs a clone: the service's records fix the target.")
-    return served_subject(context, *served, selection.policy)
+    return served_subject(context, *served, selection.policy), []
 
 
 def _case(subject: "Subject", gate: str | None, item: str | None, cell: list[str]) -> "Case":

@@ -3,11 +3,13 @@
 import os
 import shutil
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from stackqual.domain.errors import MachineFaultError, StackqualError
 from stackqual.domain.fields import Limits
+from stackqual.domain.wording import listed
 from stackqual.gates.mounts import Mounts
 from stackqual.gates.runs import Launch
 from stackqual.settings import Settings
@@ -27,7 +29,8 @@ class Confinement:
         return self.lacking is None
 
 
-def confinement(settings: Settings) -> Confinement:
+def confinement(settings: Settings, forks: Sequence[str] = ()) -> Confinement:
+    """``forks`` are the pulls from forks that are about to be run."""
     if settings.sandbox == "off":
         return Confinement("STACKQUAL_SANDBOX is off")
     if mistake := _mistake(settings):  # A typing error must not switch the sandbox off.
@@ -35,6 +38,12 @@ def confinement(settings: Settings) -> Confinement:
     lacking = probe(settings)
     if lacking and settings.sandbox == "required":
         raise StackqualError(f"STACKQUAL_SANDBOX is required, but {lacking}.")
+    if lacking and forks:
+        raise StackqualError(
+            f"The code of {listed(forks)} is from a fork and runs only in the sandbox, but "
+            f"{lacking}. `stackqual doctor` helps to set it up. To run that code with all your "
+            "files and keys in its reach, set STACKQUAL_SANDBOX=off."
+        )
     return Confinement(lacking)
 
 
@@ -63,8 +72,8 @@ def probe(settings: Settings) -> str | None:
 
 
 def _mistake(settings: Settings) -> str | None:
-    listed = {"PATHS": settings.sandbox_paths, "DEVICES": settings.sandbox_devices}
-    for name, paths in listed.items():
+    named = {"PATHS": settings.sandbox_paths, "DEVICES": settings.sandbox_devices}
+    for name, paths in named.items():
         for path in paths:
             names = f"STACKQUAL_SANDBOX_{name} names {path}, which"
             if not os.path.isabs(full := os.path.expanduser(path)):

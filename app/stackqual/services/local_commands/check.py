@@ -1,14 +1,14 @@
 """``check``: opens the qualifications of one pull and its prerequisites."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from stackqual.domain.errors import PolicyError
 from stackqual.domain.facts import Inputs, Rerun
 from stackqual.domain.pulls import Pull, split_name
-from stackqual.domain.stack import Stack
+from stackqual.domain.stack import Layer, Stack
 from stackqual.services.context import TaskName
 from stackqual.services.judging.advance import requests_for
 from stackqual.services.judging.inputs import freeze
@@ -20,6 +20,7 @@ from stackqual.services.local_commands.first_use import (
     warn_of_uncommitted,
     way_to_a_policy,
 )
+from stackqual.services.local_commands.forks import from_forks
 from stackqual.services.local_commands.local import LocalStacks
 from stackqual.services.stacks.scout import Field, Fields
 from stackqual.store import pulls, qualifications
@@ -43,14 +44,20 @@ def chain_inputs(stacks: LocalStacks, policy: Path | None) -> list[Inputs]:
     return [noting_own_policy(stacks, inputs, policy) for inputs in chain] if policy else chain
 
 
-def local_fields(stacks: LocalStacks) -> Fields:
-    """The listed pulls or local branches, for one of the workers' threads at a time."""
+def local_fields(stacks: LocalStacks, *, forks: bool) -> Fields:
+    """The listed pulls or local branches, for one of the workers' threads at a time.
+
+    ``forks`` says whether the probe may build those that come from a fork.
+    """
     turn = threading.Lock()
+
+    def may_run(layers: Sequence[Layer]) -> bool:
+        return forks or not from_forks(stacks, (layer.pull for layer in layers))
 
     @contextmanager
     def field(_stack: Stack) -> Iterator[Field]:
         with turn:
-            yield Field(stacks.mirror, stacks.neighbours, stacks.resolve_neighbour)
+            yield Field(stacks.mirror, stacks.neighbours, stacks.resolve_neighbour, may_run)
 
     return field
 

@@ -1,16 +1,36 @@
 """Run approvals. Whose code may run: that of writers, and a head that a writer has approved."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from stackqual.domain.errors import StackqualError
 from stackqual.domain.pulls import RunApproval, split_name
-from stackqual.domain.stack import Layer, Outsider
+from stackqual.domain.stack import Layer, Outsider, Stack
 from stackqual.services.context import Context, TaskName
 from stackqual.services.lookup import find_open_pull
 from stackqual.services.security.permissions import can_write
 from stackqual.store import audit, pulls, repositories
 from stackqual.store.tables import PullRow, RepositoryRow
+
+_QUEUE = "the merge queue"
+
+
+def outsiders_in(
+    context: Context, stack: Stack, elsewhere: Iterable[Layer]
+) -> tuple[Outsider, ...]:
+    """Those of a pull's stack, or of a merge group unless the operator has the sandbox off."""
+    found = outsiders(context, [*elsewhere, *stack.layers])
+    return found if context.settings.sandbox == "off" else (*found, *_queued(context, stack))
+
+
+def _queued(context: Context, group: Stack) -> Iterator[Outsider]:
+    """A writer has queued each, which approves the run. One not heard of yet may be anybody's."""
+    for name in group.members:
+        with context.database.read() as session:
+            repository = repositories.registered(session, group.repo)
+            row = pulls.find(session, repository.id, split_name(name)[1])
+        if (author := _stranger(context, repository, row) if row else "") is not None:
+            yield Outsider(pull=name, head=group.head, author=author, run_approved_by=_QUEUE)
 
 
 def outsiders(context: Context, layers: Iterable[Layer]) -> tuple[Outsider, ...]:
