@@ -12,6 +12,7 @@ from stackqual.services.judging.refresh import refresh
 from stackqual.services.registration import register
 from stackqual.services.reviews.references import mark_snapshot
 from stackqual.services.security.access import Access
+from stackqual.services.security.sharing import share
 from tests.support.desk import Desk
 from tests.support.project import NAME
 
@@ -77,6 +78,7 @@ def test_a_repository_that_closes_leaves_the_pulls_that_rested_on_it(desk, by_de
 def test_a_repository_that_opens_lets_go_of_its_private_prerequisites(desk):
     desk.close(OTHER)
     desk.close(NAME)
+    share(desk.context, OTHER, NAME)
     before = desk.depend({"src/one": "1"})
     assert before.prerequisites[0].head
     desk.close(NAME, private=False)

@@ -17,6 +17,7 @@ from stackqual.git.submodules import absolute_url
 from stackqual.github.addresses import repository_at
 from stackqual.services.context import Context
 from stackqual.services.judging.upstream import Upstream
+from stackqual.services.security.sharing import share
 from stackqual.settings import Settings
 from stackqual.store import repositories
 from tests.support.git_host import TOKEN, GitHost
@@ -211,6 +212,26 @@ def test_the_services_token_reads_only_what_the_repositorys_readers_may(
         assert place.read("lib/f") == b"secret"
     else:
         assert "submodule lib cannot be checked out" in place.refusal()
+
+
+def test_a_side_branch_reads_only_what_the_default_branch_names_or_is_shared(place):
+    place.use(local=False, private=True)
+    known, secret = (place.host.add(f"acme/{name}", {"f": name}) for name in ("known", "secret"))
+    place.host.private |= {"acme/known", "acme/secret"}
+    link(place.repo, "known", known.head(), known.url)
+    place.start_pull()
+    link(place.repo, "secret", secret.head(), secret.url)
+
+    def expand(*skip):
+        place.mirror.fetch_commits(str(place.repo.path), [base := place.repo.head()])
+        upstream = Upstream(place.context, NAME, served=True)
+        return upstream.expand(place.mirror.tree_of(base), base, skip).tree
+
+    with pytest.raises(UnavailableError, match="submodule secret cannot be checked out"):
+        expand()
+    assert next(read_checked_out(place.mirror, expand("secret"), ["known/f"])) == b"known"
+    share(place.context, "acme/secret", NAME)
+    assert next(read_checked_out(place.mirror, expand(), ["secret/f"])) == b"secret"
 
 
 def test_the_service_reads_no_folder_for_a_hosted_repository(place):

@@ -1,6 +1,7 @@
 import pytest
 
 from stackqual.services.registration import register
+from stackqual.services.security.sharing import share
 from stackqual.store import repositories
 from stackqual.store.tables import QualificationRow
 from tests.support.elsewhere import announce_elsewhere
@@ -50,8 +51,10 @@ def test_a_registered_repositorys_candidate_is_checked_out_for_the_gates(project
         assert service.verdict(1)["ready"]
 
 
-@pytest.mark.parametrize("private", [False, True])
-def test_private_code_reaches_only_the_gates_of_a_private_repository(desk, tmp_path, private):
+@pytest.mark.parametrize(("private", "shared"), [(False, False), (True, False), (True, True)])
+def test_private_code_reaches_only_the_gates_that_it_is_shared_with(
+    desk, tmp_path, private, shared
+):
     (tmp_path / "other").mkdir()
     gears, widgets = Project(tmp_path / "other"), desk.project
     gears.start()
@@ -60,10 +63,14 @@ def test_private_code_reaches_only_the_gates_of_a_private_repository(desk, tmp_p
     with desk.context.database.write() as session:
         repositories.registered(session, "acme/gears").private = True
         repositories.registered(session, NAME).private = private
+    if shared:
+        share(desk.context, "acme/gears", NAME)
     announce_elsewhere(desk, gears, "acme/gears", 7)
     widgets.pull(1, {"uses": "x"}, body="Depends on acme/gears#7")
     desk.announce(1)
     found = desk.stack(1)
     with desk.context.database.read() as session:
-        assert bool(session.get_one(QualificationRow, found.id).inputs.elsewhere) == private
-    assert (head in found.model_dump_json()) == private
+        assert bool(session.get_one(QualificationRow, found.id).inputs.elsewhere) == shared
+    assert (head in found.model_dump_json()) == shared
+    # A public repository's readers do not even learn that the other is registered.
+    assert ("stackqual repo share" in found.model_dump_json()) == (private and not shared)

@@ -20,7 +20,7 @@ from stackqual.services.backups import making, restoring
 from stackqual.services.backups.making import back_up
 from stackqual.services.backups.restoring import restore
 from stackqual.services.context import Context
-from stackqual.services.security.tokens import create_token
+from stackqual.services.security.tokens import create_token, list_tokens, resume_tokens
 from stackqual.settings import Settings
 from stackqual.store import outbox
 from stackqual.store.tables import Base
@@ -31,13 +31,14 @@ from tests.upkeep.history import Office, judged_again, stored_blobs
 from tests.web.site import PULLS, serving
 
 _OF_THE_PROCESSES = ("pulses", "workers")
+_RESET = ("unreported", "suspended_at")
 
 
 def everything(context):
     with context.database.read() as session:
         rows = {
             table.name: sorted(
-                repr({name: value for name, value in row.items() if name != "unreported"})
+                repr({name: value for name, value in row.items() if name not in _RESET})
                 for row in session.execute(select(table)).mappings()
             )
             for table in Base.metadata.sorted_tables
@@ -78,6 +79,7 @@ def test_documents_pages_logs_and_tokens_work(on_postgres, past, office):
         log = client.get(f"/api/v1/qualifications/{failed.id}/blobs/{failed.builds[-1].log}")
         assert "cksum" in log.text
         bearer = {"Authorization": f"Bearer {past.token}"}
+        resume_tokens(office.context, [token.name for token in list_tokens(office.context)])
         assert client.post(f"{PULLS}/{history.ABOVE}/rerun", json={}, headers=bearer).is_success
 
 

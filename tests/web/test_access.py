@@ -94,7 +94,7 @@ def test_a_tunnel_reaches_webhooks_and_with_a_public_url_all_but_local_checks(si
     id, tunnel = site.qualify(1, local=True), {"Host": "tunnel.test"}
     assert site.get("/healthz", headers=tunnel).status_code == 200
     assert "X-Hub-Signature" in site.post("/webhooks/github", headers=tunnel).text
-    assert site.get(f"/qualifications/{id}").status_code == 200
+    assert site.get(f"/qualifications/{id}").status_code == 404
     site.context.settings.public_url = "https://Tunnel.test/"
     assert site.get("/", headers=tunnel).status_code == 200
     assert site.get("/", headers={"Host": "rebound.test"}).status_code == 400

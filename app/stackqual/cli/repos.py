@@ -1,12 +1,20 @@
 """``repo``: the repositories that the service follows."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from stackqual.cli.options import Home, Json, PolicyPath
 from stackqual.cli.startup import open_context
 from stackqual.cli.terminal import print_json, print_table, say
+
+if TYPE_CHECKING:
+    from stackqual.services.registered import Registered
+
+Shared = Annotated[str, typer.Argument(metavar="OWNER/NAME", help="The private repository.")]
+Reader = Annotated[
+    str, typer.Option("--with", metavar="OWNER/NAME", help="The one whose pulls use its code.")
+]
 
 HELP = """Register repositories with the service.
 
@@ -64,8 +72,41 @@ def list_(as_json: Json = False, home: Home = None) -> None:
         print_json({"items": found})
         return
     rows = [
-        (r.name, r.url, r.default_branch, "yes" if r.private else "no", r.policy or "the target's")
-        for r in found
+        (r.name, r.url, r.default_branch, _privacy(r), r.policy or "the target's") for r in found
     ]
     headings = "Name", "URL", "Default branch", "Private", "Policy"
     print_table(headings, rows, "No repository is registered; add one with `stackqual repo add`.")
+
+
+def share(name: Shared, reader: Reader, home: Home = None) -> None:
+    """Let one private repository's pulls use another's code.
+
+    Everyone who can read those pulls can then see that code, in logs, outputs and checks.
+
+    Examples:
+      stackqual repo share acme/gears --with acme/widgets
+    """
+    from stackqual.services.security import sharing
+
+    with open_context(home) as context:
+        sharing.share(context, name, reader)
+    say(f"Everyone who can read {reader} may now see the code of {name}.")
+
+
+def unshare(name: Shared, reader: Reader, home: Home = None) -> None:
+    """Undo `repo share`, for earlier qualifications too.
+
+    Examples:
+      stackqual repo unshare acme/gears --with acme/widgets
+    """
+    from stackqual.services.security import sharing
+
+    with open_context(home) as context:
+        sharing.unshare(context, name, reader)
+    say(f"{name} is no longer shared with {reader}.")
+
+
+def _privacy(repository: "Registered") -> str:
+    if not repository.private:
+        return "no"
+    return f"yes; may read {', '.join(repository.may_read)}" if repository.may_read else "yes"

@@ -42,25 +42,30 @@ def create(
             help="For a lab: it reads, and posts this external gate's results.",
         ),
     ] = None,
+    expires: Annotated[
+        str | None,
+        typer.Option(metavar="WHEN", help="When it stops working, as in 12h, 90d or 2030-01-31."),
+    ] = None,
     home: Home = None,
 ) -> None:
     """Print a new bearer token. It cannot be shown again.
 
     Examples:
-      stackqual token create ci --role viewer --scope acme/widgets
+      stackqual token create ci --role viewer --scope acme/widgets --expires 90d
       stackqual token create gpu-1 --role worker
       stackqual token create lab --gate hardware --scope acme/widgets
     """
-    from stackqual.services.security.tokens import create_token
+    from stackqual.services.security.tokens import create_token, expiry
 
     if role is None and not gate:
         raise StackqualError(f"Give --role {'|'.join(Role)}, or --gate NAME for a lab.")
+    until = None if expires is None else expiry(expires)
     with open_context(home) as context:
-        print(create_token(context, name, role or Role.VIEWER, scope, gate or ()))
+        print(create_token(context, name, role or Role.VIEWER, scope, gate or (), until))
 
 
 def list_(as_json: Json = False, home: Home = None) -> None:
-    """Show each token's name, role and scope.
+    """Show each token's name, role, scope and expiry.
 
     Examples:
       stackqual token list
@@ -78,16 +83,22 @@ def list_(as_json: Json = False, home: Home = None) -> None:
                 "scope": t.repo,
                 "gates": t.gates or [],
                 "created_at": t.created_at,
+                "expires_at": t.expires_at,
+                "state": t.state,
             }
             for t in tokens
         ]
         print_json({"items": fields})
         return
     rows = [
-        (t.name, t.role, t.repo or "all", f"{t.created_at:%Y-%m-%d %H:%M}", " ".join(t.gates or ()))
+        (
+            *(t.name, t.role, t.repo or "all", f"{t.created_at:%Y-%m-%d %H:%M}"),
+            f"{t.expires_at:%Y-%m-%d %H:%M}" if t.expires_at else "never",
+            *(t.state, " ".join(t.gates or ())),
+        )
         for t in tokens
     ]
-    headings = "Name", "Role", "Scope", "Created (UTC)", "Gates"
+    headings = "Name", "Role", "Scope", "Created (UTC)", "Expires", "State", "Gates"
     print_table(headings, rows, "There are no tokens.")
 
 
@@ -105,6 +116,24 @@ def revoke(
     with open_context(home) as context:
         revoke_token(context, name)
     say(f"Revoked {name}.")
+
+
+def resume(
+    names: Annotated[list[str], typer.Argument(metavar="NAME", help="One or more tokens.")],
+    home: Home = None,
+) -> None:
+    """Make tokens that `restore` has suspended work again.
+
+    Leave out any that was revoked after the backup, even if a new one took its name.
+
+    Examples:
+      stackqual token resume ci gpu-1
+    """
+    from stackqual.services.security.tokens import resume_tokens
+
+    with open_context(home) as context:
+        resume_tokens(context, names)
+    say(f"Resumed {listed(names, len(names))}.")
 
 
 def link(

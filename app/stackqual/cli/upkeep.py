@@ -84,15 +84,26 @@ def restore(
 ) -> None:
     """Fill an empty home folder and database from a backup.
 
+    Its tokens stay suspended until `stackqual token resume`, and everyone is signed out.
+
     Examples:
       stackqual restore /backups/monday --home /var/lib/stackqual
     """
     from stackqual.services.backups import restoring
+    from stackqual.services.context import Context
+    from stackqual.services.security.tokens import list_tokens
 
     settings = command_settings(home)
     contents = restoring.restore(settings, folder)
     print_lines(f"Restored {_described(contents)}, as of {contents.made_at:%Y-%m-%d %H:%M} UTC.")
     print_lines("Work that was running resumes when the service starts.")
+    with Context(settings) as context:
+        names = [token.name for token in list_tokens(context) if token.state == "suspended"]
+    if names:
+        print_lines(
+            "These tokens are suspended, since they may have been revoked after the backup: "
+            f"{listed(names, len(names))}. Run `stackqual token resume NAME` for each that was not."
+        )
     if settings.database_url:
         print_lines("Before a fleet's workers start, run `stackqual migrate --worker-role NAME`.")
 

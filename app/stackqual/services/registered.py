@@ -16,6 +16,8 @@ class Registered(Record):
     private: bool
     policy: str | None
     """The operator's file, if one stands in for the target's."""
+    may_read: tuple[str, ...]
+    """The private repositories that are shared with it."""
 
 
 def registered(context: Context) -> list[Registered]:
@@ -28,6 +30,7 @@ def registered(context: Context) -> list[Registered]:
                 default_branch=row.default_branch,
                 private=row.private,
                 policy=row.policy_path,
+                may_read=tuple(row.may_read or ()),
             )
             for row in session.scalars(query)
         ]

@@ -15,7 +15,7 @@ from stackqual.resources import resource
 from stackqual.store.postgres import Postgres
 from stackqual.store.sqlite import Sqlite
 
-SCHEMA = "0001"
+SCHEMA = "0002"
 """The newest migration. Knowing it spares most starts the import of Alembic."""
 
 

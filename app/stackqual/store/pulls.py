@@ -120,6 +120,14 @@ def mark_across_stale(session: Session, repository: RepositoryRow) -> None:
     )
 
 
+def mark_open_stale(session: Session, repository: RepositoryRow) -> None:
+    session.execute(
+        update(PullRow)
+        .where(PullRow.state == "open", PullRow.repository_id == repository.id)
+        .values(stale=PullRow.stale + 1, retry_at=None)
+    )
+
+
 def touch_above(session: Session, row: PullRow) -> None:
     """What is reported of a pull, and of those above it, follows its standing."""
     ids = [row.id, *(other.id for other in _linked(session, {_link_to(row.pull)}))]

@@ -1,5 +1,7 @@
 """Repositories, and the last known commits of their targets."""
 
+from collections.abc import Iterable
+
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
@@ -18,11 +20,26 @@ def seen_from(session: Session, viewer: RepositoryRow | None, name: str) -> Repo
 
 
 def sees(viewer: RepositoryRow | None, row: RepositoryRow) -> bool:
-    """A private repository's code must not reach the gates, and so the logs, of any other that
-    more people may read. ``viewer`` is None for the operator's own ``check``."""
-    if not row.private or viewer is None or viewer.local:
+    """A private repository's code must not reach the gates, and so the logs and checks, of one
+    that other people may read. ``viewer`` is None for the operator's own ``check``."""
+    if not row.private or viewer is None or viewer.local or viewer.key == row.key:
         return True
-    return viewer.private and row.key.partition("/")[0] == viewer.key.partition("/")[0]
+    return is_shared(row.key, viewer)
+
+
+def is_shared(name: str, viewer: RepositoryRow) -> bool:
+    return viewer.private and name.lower() in (viewer.may_read or ())
+
+
+def is_sibling(name: str, viewer: RepositoryRow) -> bool:
+    """Whether the viewer is private, and has the same owner."""
+    return viewer.private and name.lower().partition("/")[0] == viewer.key.partition("/")[0]
+
+
+def hidden(session: Session, viewer: RepositoryRow, names: Iterable[str]) -> list[RepositoryRow]:
+    """Those of these repositories that are closed to the viewer."""
+    rows = (find(session, name) for name in names)
+    return [row for row in rows if row and not sees(viewer, row)]
 
 
 def registered(session: Session, name: str) -> RepositoryRow:

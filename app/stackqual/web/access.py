@@ -21,7 +21,7 @@ _bearer = HTTPBearer(
 Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
 _CHALLENGE = {"WWW-Authenticate": "Bearer"}
 _READS = ("GET", "HEAD")
-UNKNOWN_TOKEN = "The token is not known here, or was revoked."
+UNKNOWN_TOKEN = "The token is not known here, or is revoked, expired or suspended."
 
 
 async def _form(request: Request) -> dict[str, str]:

@@ -14,6 +14,7 @@ from stackqual.services.backups.making import BLOBS_AT_ONCE, mirrors_in
 from stackqual.services.backups.seal import DATABASE, MIRRORS, Contents, verified
 from stackqual.services.context import Context
 from stackqual.services.fleet.sweep import clear_up_after
+from stackqual.services.security.tokens import suspend_all
 from stackqual.services.upkeep_turn import upkeep_turn
 from stackqual.settings import Settings
 from stackqual.store import outbox, pulls
@@ -49,6 +50,7 @@ def restore(settings: Settings, folder: Path) -> Contents:
                 _check_database(context, session)
                 load(session, rows)
                 _doubt_reports(session)
+                suspend_all(session)
                 session.execute(delete(PulseRow))
                 processes = _processes(session)
         except BaseException:

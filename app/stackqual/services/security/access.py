@@ -8,7 +8,6 @@ from stackqual.domain.errors import MachineFaultError, NotFoundError
 from stackqual.domain.roles import Caller, Role
 from stackqual.services.context import Context
 from stackqual.services.lookup import find_repository
-from stackqual.services.security.exposure import is_exposed
 from stackqual.services.security.permissions import role_of
 from stackqual.store import repositories
 from stackqual.store.tables import PullRow, QualificationRow, RepositoryRow
@@ -49,8 +48,8 @@ class Access:
         return held is not None and held.includes(role)
 
     def can_read(self, repository: RepositoryRow) -> bool:
-        if repository.local:
-            return self.caller.runs_the_service or not is_exposed(self.context.settings)
+        if repository.local:  # Nothing says that the clone, or any branch of it, is public.
+            return self.caller.runs_the_service
         return not repository.private or self.has(Role.VIEWER, repository)
 
     def readable(self, name: str | None = None) -> list[int]:
@@ -88,8 +87,7 @@ class Access:
         query = query.join(PullRow).join(RepositoryRow).where(QualificationRow.id == qualification)
         with self.context.database.read() as session:
             row, inputs = session.execute(query).first() or (None, None)
-            others = [repositories.find(session, n) for n in (inputs.elsewhere if inputs else ())]
-        hidden = (other for other in others if other and not repositories.sees(row, other))
+            hidden = repositories.hidden(session, row, inputs.elsewhere) if row and inputs else []
         if row is None or not all(map(self.can_read, (row, *hidden))):
             raise NotFoundError(f"There is no qualification {qualification}.")
         return row

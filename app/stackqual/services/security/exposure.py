@@ -13,11 +13,6 @@ def has_sign_in(settings: Settings) -> bool:
     return not _missing(settings)
 
 
-def is_exposed(settings: Settings) -> bool:
-    """Whether people other than the operator may reach it."""
-    return bool(settings.public_url or settings.github_client_id)
-
-
 def is_loopback(host: str) -> bool:
     with suppress(ValueError):
         return ip_address(host).is_loopback

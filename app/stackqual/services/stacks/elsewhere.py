@@ -39,7 +39,12 @@ def candidates_elsewhere(context: Context, stack: Stack, *, served: bool) -> Els
     with context.database.read() as session:
         viewer = repositories.find(session, stack.repo) if served else None
         for repo, names in named.items():
-            if (repository := repositories.seen_from(session, viewer, repo)) is None:
+            if (repository := repositories.find(session, repo)) is None:
+                continue
+            if viewer and not repositories.sees(viewer, repository):
+                # To any other, it must look like a repository that is not registered.
+                if repositories.is_sibling(repo, viewer):
+                    elsewhere.obstacles.append(_not_shared(repository, viewer, names))
                 continue
             found = _candidate(context, session, repository, names)
             if isinstance(found, Reason):
@@ -57,6 +62,19 @@ def candidates_elsewhere(context: Context, stack: Stack, *, served: bool) -> Els
                 mirror.fetch_commits(str(context.mirror(repo).path), [commit])
                 elsewhere.trees[repository.name] = mirror.tree_of(commit)
     return elsewhere
+
+
+def _not_shared(repository: RepositoryRow, viewer: RepositoryRow, names: list[str]) -> Reason:
+    """Without that code the gates could fail, and the pull would be blamed."""
+    return Reason(
+        code=Code.UNKNOWN_PREREQUISITE,
+        message=f"{listed(names)} cannot be checked out for the gates: {repository.name} is "
+        f"private, and its code would show to everyone who can read {viewer.name}.",
+        next_step="If they may all see it, have the operator run "
+        f"`stackqual repo share {repository.name} --with {viewer.name}`. "
+        "Otherwise remove the declaration once that pull has merged.",
+        pulls=tuple(names),
+    )
 
 
 def _checked_out(

@@ -16,7 +16,7 @@ from stackqual.services.lookup import find_pull
 from stackqual.services.views import history
 from stackqual.services.views.layers import Layer, find_qualification, layer_of, present_layer
 from stackqual.services.views.paging import Page, Window
-from stackqual.store import pulls, qualifications
+from stackqual.store import pulls, qualifications, repositories
 from stackqual.store.tables import PullRow, QualificationRow
 
 _FIRST_ITEMS, _NEAREST = 8, 6
@@ -78,6 +78,8 @@ def _details(session: Session, pull: PullRow, layer: Layer, earlier: Window) -> 
 
 
 def _first_items(session: Session, row: QualificationRow) -> dict[str, list[ItemReport]]:
+    if repositories.hidden(session, row.pull.repository, row.inputs.elsewhere):
+        return {}
     names = {one.gate for one in (*row.judgement.reasons, *row.judgement.notes) if one.gate}
     return {name: qualifications.items(session, row.id, name, limit=_FIRST_ITEMS) for name in names}
 

@@ -16,6 +16,7 @@ from stackqual.domain.wording import suggestion
 from stackqual.services.context import Context
 from stackqual.services.judging.sheets import Sheets
 from stackqual.services.lookup import find_repository
+from stackqual.services.security.closed_code import without_closed_code
 from stackqual.services.views.layers import find_qualification, layer_of
 from stackqual.services.views.paging import Page, Window, count
 from stackqual.store import references
@@ -100,7 +101,7 @@ def every(context: Context, repo: str, window: Window) -> Page[ReferenceSummary]
 
 def named(context: Context, repo: str, name: str) -> Reference:
     with context.database.read() as session:
-        return references.reference_of(_find(session, repo, name))
+        return _shown(session, repo, _find(session, repo, name))
 
 
 def snapshots(context: Context, repo: str, window: Window) -> Page[Snapshot]:
@@ -137,13 +138,16 @@ def compare(
     with context.database.read() as session:
         frozen, row = _find(session, repo, name), find_qualification(session, qualification)
         layer, sheets = layer_of(session, row), Sheets(context, session, row)
-        theirs, ours = ({g.name: g for g in d.gates} for d in (frozen.document, layer.document))
+        reference = _shown(session, repo, frozen)
+        is_open = reference.qualification is frozen.document  # Its items may quote that code too.
+        documents = reference.qualification, layer.document
+        theirs, ours = ({g.name: g for g in d.gates} for d in documents)
         if gate is not None and gate not in (known := theirs | ours):
             raise NotFoundError(f"Neither has a gate {gate!r}. {suggestion(gate, known)}")
         gates, shown, total = list[GateComparison](), list[ItemDifference](), 0
         for one in theirs | ours:
             numbers = {}
-            then = references.sheet(session, frozen.id, one)
+            then = references.sheet(session, frozen.id, one) if is_open else None
             if then and one in ours and (now := sheets.of(ours[one])):
                 places = differing(then, now)
                 numbers = {"items": len(then.keys() | now.keys()), "differing": len(places)}
@@ -154,7 +158,7 @@ def compare(
             before, after = _side(theirs.get(one)), _side(ours.get(one))
             gates.append(GateComparison(name=one, reference=before, qualification=after, **numbers))
         return Comparison(
-            reference=references.reference_of(frozen),
+            reference=reference,
             qualification=layer.document,
             superseded=layer.superseded,
             gates=gates,
@@ -169,6 +173,11 @@ def _find(session: Session, repo: str, name: str) -> ReferenceRow:
     known = session.scalars(select(ReferenceRow.name).filter_by(repository_id=repository.id))
     hint = suggestion(name[:64], known)
     raise NotFoundError(f"{repository.name} has no reference {name[:64]!r}. {hint}")
+
+
+def _shown(session: Session, repo: str, row: ReferenceRow) -> Reference:
+    document = without_closed_code(session, find_repository(session, repo), row.document)
+    return references.reference_of(row).model_copy(update={"qualification": document})
 
 
 def _side(gate: GateReport | None) -> GateSide | None:

@@ -13,7 +13,6 @@ from sqlalchemy.orm import Session
 from stackqual.domain import estimates
 from stackqual.domain.records import Record
 from stackqual.services.security.access import Access
-from stackqual.services.security.exposure import is_exposed
 from stackqual.services.views import queue
 from stackqual.services.views.live import tail_of, work_of
 from stackqual.services.views.paging import Page, Window, count
@@ -90,7 +89,7 @@ class Job(Record):
 
 def every(access: Access, window: Window) -> Page[Worker]:
     # What a machine is called, what it has and what it lacks would only help an attacker.
-    trusted = access.caller.runs_the_service or not is_exposed(access.context.settings)
+    trusted = access.caller.runs_the_service
     query = select(WorkerRow).order_by(WorkerRow.run, WorkerRow.started_at, WorkerRow.name)
     with access.context.database.read() as session:
         held = Counter(session.scalars(select(LeaseRow.holder)))

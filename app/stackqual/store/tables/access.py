@@ -21,6 +21,9 @@ class TokenRow(Base):
     gates: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True))
     """The external gates whose results it may post."""
     created_at: Mapped[datetime] = mapped_column(default=now)
+    expires_at: Mapped[datetime | None]
+    suspended_at: Mapped[datetime | None]
+    """When it came back from a backup, which cannot know whether it has been revoked since."""
 
 
 class SessionRow(Base):

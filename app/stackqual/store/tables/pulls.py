@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from sqlalchemy import (
+    JSON,
     BigInteger,
     ForeignKey,
     Index,
@@ -33,6 +34,8 @@ class RepositoryRow(Base):
     policy_path: Mapped[str | None]
     private: Mapped[bool] = mapped_column(default=False)
     added_at: Mapped[datetime] = mapped_column(default=now)
+    may_read: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True))
+    """The keys of the private repositories whose code all of this one's readers may see."""
 
 
 class TargetRow(Base):

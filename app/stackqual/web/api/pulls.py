@@ -13,6 +13,7 @@ from stackqual.services.judging.awaited import Awaited, PresentQualification, pr
 from stackqual.services.judging.reruns import request_rerun
 from stackqual.services.judging.status import in_one_read
 from stackqual.services.security import approvals
+from stackqual.services.security.closed_code import repositories_used
 from stackqual.services.views import history, qualifications, repositories
 from stackqual.services.views.inbox import PullFilter
 from stackqual.services.views.paging import Page
@@ -70,6 +71,8 @@ async def get_pull_qualification(
         access = identify(request, context, credentials, {})
         found = in_one_read(context, wanted)
         if found is None or not access.can_read(found[0]):
+            return None
+        if repositories_used(found[1]):  # They may have closed since.
             return None
         return Response(found[1].model_dump_json(), media_type="application/json")
 

@@ -1,0 +1,26 @@
+"""Tokens can expire or be suspended, and private code is shared only by the operator's choice."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0002"
+down_revision = "0001"
+
+
+def upgrade() -> None:
+    op.add_column("tokens", sa.Column("expires_at", sa.DateTime(), nullable=True))
+    op.add_column("tokens", sa.Column("suspended_at", sa.DateTime(), nullable=True))
+    op.add_column("repositories", sa.Column("may_read", sa.JSON(none_as_null=True), nullable=True))
+    # These may have run on another private repository's code, which is now closed to them.
+    op.execute(
+        """
+        UPDATE pulls SET stale = stale + 1, retry_at = NULL
+        WHERE state = 'open' AND EXISTS (
+            SELECT 1 FROM links, repositories AS here, repositories AS there
+            WHERE links.pull_id = pulls.id AND here.id = pulls.repository_id
+            AND here.private AND there.private AND there.key <> here.key
+            AND NOT here.local AND NOT there.local
+            AND links.link LIKE 'pull:' || there.key || '#%'
+        )
+        """
+    )
