@@ -6,11 +6,13 @@ dies, it kills whatever is running.
 
 It runs as a script and imports only the standard library. It stays small because a child's peak
 memory starts from its parent's. It runs one command at a time, so that every process below it,
-a daemon too, is known to be that command's.
+a daemon too, is known to be that command's. In a sandbox, its arguments are the folders that
+commands can write.
 """
 
 import json
 import os
+import resource
 import select
 import signal
 import sys
@@ -24,7 +26,10 @@ if TYPE_CHECKING:
 
 TICK = 0.1
 LEAST_ROOM = 16 << 20
+RESERVE = 1 << 30
+"""The room on a disk that is kept from commands, since the database may be on it too."""
 PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 4, 36
+CLOCK_REALTIME_COARSE = 5
 
 
 class Line:
@@ -47,6 +52,35 @@ class Line:
             self.answers = []
 
 
+class Disks:
+    """What one command writes in a sandbox.
+
+    No quota can be set without privileges, and adding up files is slow. So they are added up only
+    once the disks have lost enough free space, to this command or to any other, for it to matter.
+    """
+
+    folders: tuple[str, ...] = ()
+    one_on_each: tuple[str, ...] = ()
+
+    def __init__(self, limit: int) -> None:
+        self.limit, self.at_most = limit, 0
+        self.since = time.clock_gettime_ns(CLOCK_REALTIME_COARSE)  # The clock of files' times.
+        self.free = list(map(free_bytes, self.one_on_each))
+        self.floors = [min(RESERVE, free // 4) for free in self.free]
+        self.nearly_full = False
+
+    def over(self, flushed: int = 0) -> bool:
+        """``flushed`` is the kernel's count of its writes, which no other's deleting can hide."""
+        before, self.free = self.free, list(map(free_bytes, self.one_on_each))
+        for was, free, floor in zip(before, self.free, self.floors, strict=True):
+            self.at_most += max(0, was - free)
+            self.nearly_full |= free < floor
+        if self.folders and max(self.at_most, flushed) > self.limit:
+            new = (one for one in files(self.folders) if one.st_ctime_ns >= self.since)
+            self.at_most = sum({(f.st_dev, f.st_ino): f.st_blocks * 512 for f in new}.values())
+        return self.at_most > self.limit
+
+
 class Command:
     def __init__(self, asked: "dict[str, Any]") -> None:
         self.argv: list[str] = asked["argv"]
@@ -58,6 +92,8 @@ class Command:
         self.timeout: float = asked["timeout"]
         self.memory: int | None = asked["memory"]
         self.output_limit: int = asked["output_limit"]
+        self.processes: int = asked["processes"]
+        self.disk: int = asked["disk"]
         self.renamed: list[str] | None = asked["renamed"]
         self.peak_memory = 0
 
@@ -75,7 +111,9 @@ class Command:
         return answer
 
     def _run(self, line: Line, woken: int) -> dict[str, object]:
-        started, exceeded = time.monotonic(), None
+        started, exceeded, disks = time.monotonic(), None, Disks(self.disk)
+        if is_sandboxed():
+            limit_processes(self.processes)
         try:
             pid = self._spawn()
         except OSError as error:
@@ -96,13 +134,18 @@ class Command:
                 line.flush()
                 if self.memory:
                     self.peak_memory = max(self.peak_memory, sum(descendants().values()))
-                exceeded = exceeded or ("timeout" if now - started > self.timeout else self._over())
-                if exceeded:
+                if now - started > self.timeout:
+                    exceeded = exceeded or "timeout"
+                exceeded = exceeded or self._crowded() or self._over(disks)
+                if exceeded or disks.nearly_full:
+                    if is_sandboxed():
+                        kill(-1)  # At one stroke, or the rest would go on multiplying.
                     kill(-pid)
                     kill(pid)  # It may have left its group.
                 # Among thousands of processes, looking must not cost more than the command.
                 next_tick = now + max(TICK, 20 * (time.monotonic() - now))
         seconds = time.monotonic() - started
+        exceeded = exceeded or self._crowded()
         kill(-pid)
         end_everything()
         self.peak_memory = max(self.peak_memory, ended[2].ru_maxrss * 1024)
@@ -110,8 +153,8 @@ class Command:
             "exit": os.waitstatus_to_exitcode(ended[1]),
             "seconds": seconds,
             "peak_memory": self.peak_memory,
-            "exceeded": exceeded or self._over(),
-            "disk_full": is_full(os.path.dirname(self.stderr)),
+            "exceeded": exceeded or self._over(disks, ended[2].ru_oublock * 512),
+            "disk_full": disks.nearly_full or is_full(os.path.dirname(self.stderr)),
         }
 
     def _spawn(self) -> int:
@@ -133,14 +176,69 @@ class Command:
             setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT),
         )
 
-    def _over(self) -> str | None:
+    def _crowded(self) -> str | None:
+        return "processes" if is_sandboxed() and has_more_tasks(self.processes) else None
+
+    def _over(self, disks: Disks, flushed: int = 0) -> str | None:
         if self.memory and self.peak_memory > self.memory:
             return "memory"
         for path in self.written:
             with suppress(OSError):
                 if os.lstat(path).st_size > self.output_limit:
                     return "output_limit"
-        return None
+        return "disk" if disks.over(flushed) else None
+
+
+def limit_processes(most: int) -> None:
+    """A backstop between two looks, set so far above the limit that a look sees it passed.
+
+    The kernel counts each sandbox's threads apart, and exempts root. It cannot be raised again,
+    but all the commands of one sandbox have the same limit.
+    """
+    backstop = most + max(most // 4, 1024)
+    with suppress(ValueError, OSError):  # The user's own limit is lower still.
+        resource.setrlimit(resource.RLIMIT_NPROC, (backstop, backstop))
+
+
+def has_more_tasks(most: int) -> bool:
+    """Whether the sandbox has more processes and threads than this, besides the runner."""
+    with open("/proc/loadavg", "rb", buffering=0) as file:
+        on_the_machine = int(file.read(128).split()[3].partition(b"/")[2])
+    if 0 < on_the_machine <= most:
+        return False
+    pids = [name for name in os.listdir("/proc") if name.isdigit() and name != "1"]
+    count = len(pids)
+    for pid in pids:
+        if count > most:
+            break
+        with suppress(OSError):  # A folder has two links, and one for each folder in it.
+            count += os.stat(f"/proc/{pid}/task").st_nlink - 3
+    return count > most
+
+
+def free_bytes(folder: str) -> int:
+    try:
+        disk = os.statvfs(folder)
+    except OSError:
+        return 0
+    return disk.f_bavail * disk.f_frsize
+
+
+def files(folders: tuple[str, ...]) -> Iterator[os.stat_result]:
+    """All that is in these folders, and each deleted file that a process holds open."""
+    ahead = list(folders)
+    while ahead:
+        with suppress(OSError), os.scandir(folder := ahead.pop()) as entries:
+            for entry in () if os.statvfs(folder).f_flag & os.ST_RDONLY else entries:
+                with suppress(OSError):
+                    yield entry.stat(follow_symlinks=False)
+                    if entry.is_dir(follow_symlinks=False) and entry.path not in folders:
+                        ahead.append(entry.path)
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError):
+            for number in os.listdir(f"/proc/{pid}/fd"):
+                if not (held := os.stat(f"/proc/{pid}/fd/{number}")).st_nlink:
+                    yield held
 
 
 def is_full(folder: str) -> bool:
@@ -214,6 +312,8 @@ def main() -> None:
         if prctl(PR_SET_DUMPABLE, 0, 0, 0, 0):
             sys.exit("the runner cannot close itself to its commands")
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # Process 1 gets only signals that it handles.
+        Disks.folders = tuple(sys.argv[1:])
+        Disks.one_on_each = tuple({os.stat(path).st_dev: path for path in Disks.folders}.values())
     else:
         prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         for number in (signal.SIGTERM, signal.SIGHUP):

@@ -53,6 +53,8 @@ class RunnerProcess:
             "timeout": limits.timeout,
             "memory": limits.memory,
             "output_limit": limits.output_limit,
+            "processes": limits.processes,
+            "disk": limits.disk,
         }
         self._unsent.append(request)
         if self._in_wave and (task := getcurrent()).parent:

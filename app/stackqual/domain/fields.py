@@ -25,6 +25,7 @@ from stackqual.domain.records import Record
 from stackqual.domain.wording import suggestion
 
 _SIZE = r"^[0-9]*\.?[0-9]+ ?(([KkMmGgTt][Ii]?)?[Bb])?$"
+PROCESSES, DISK = 20_000, ByteSize(512 * 1024**3)
 
 
 class Table(Record):
@@ -150,6 +151,12 @@ class Limits(Table):
     """Resident memory of a command and its children, as in "8GiB". By default there is no limit."""
     output_limit: Size = ByteSize(2 * 1024**3)
     """The size of a command's log, and of its output, as in "2GiB" or in bytes."""
+    processes: Annotated[StrictInt, Field(ge=1, le=4_000_000)] = Field(
+        PROCESSES, exclude_if=lambda number: number == PROCESSES
+    )
+    """In the sandbox: how many processes and threads a command may have at once."""
+    disk: Size = Field(DISK, exclude_if=lambda size: size == DISK)
+    """In the sandbox: the size of all the files that a command writes, as in "1TiB"."""
     infrastructure: Match | None = None
     """Such a run is the machine's fault, not the change's."""
     sanitizers: StrictBool = True

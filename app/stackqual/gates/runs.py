@@ -49,7 +49,7 @@ class Ending:
     """Negative for a signal."""
     seconds: float = 0
     peak_memory: int = 0
-    exceeded: Literal["timeout", "memory", "output_limit"] | None = None
+    exceeded: Literal["timeout", "memory", "output_limit", "processes", "disk"] | None = None
     unstartable: str | None = None
     disk_full: bool = False
 
@@ -110,6 +110,12 @@ class Run:
             return Status.TIMEOUT, f"still running after {limits.timeout:g} s"
         if ending.exceeded == "memory" and limits.memory:
             return Status.CRASHED, f"used more than {limits.memory.human_readable()} of memory"
+        if ending.exceeded == "processes":
+            most = f"{limits.processes:,} processes and threads"
+            return Status.FAILED, f"had more than {most} at once; set `processes` to allow more"
+        if ending.exceeded == "disk":
+            most = limits.disk.human_readable()
+            return Status.FAILED, f"wrote more than {most} of files; set `disk` to allow more"
         if ending.exceeded:
             return Status.FAILED, f"wrote more than {limits.output_limit.human_readable()}"
         if report := self.sanitizer_report():

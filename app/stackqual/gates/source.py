@@ -25,7 +25,7 @@ from stackqual.gates.source_patterns import OwnChange, Pattern, Violation, scope
 _MOST_LISTED, _WIDTH = 100, 160
 _FOR_COMMANDS = (
     *("build", "fingerprint", "infrastructure", "memory"),
-    *("network", "output_limit", "sanitizers", "timeout"),
+    *("disk", "network", "output_limit", "processes", "sanitizers", "timeout"),
 )
 
 

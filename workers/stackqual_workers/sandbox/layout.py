@@ -90,7 +90,8 @@ class Layout:
             argv += [*steps[path], path]
         for path in ("/", *(path for path, how in steps.items() if how == ("--tmpfs",))):
             argv += ["--remount-ro", path]
-        return [*argv, "--", self._python, *PYTHON_OPTIONS, _RUNNER]
+        writable = ["/dev", *(path for path, how in steps.items() if how[0] == "--bind")]
+        return [*argv, "--", self._python, *PYTHON_OPTIONS, _RUNNER, *writable]
 
     def hides(self, path: str) -> bool:
         """Whether the path, or a link on the way to it, is not there for commands."""
