@@ -1,5 +1,6 @@
 from stackqual.domain.edges import BaseBranches
 from stackqual.domain.graph import build_graph
+from stackqual.domain.pulls import MOST_PULLS
 from tests.support.pulls import MemoryPulls, codes, make_pull, name
 
 

@@ -1,5 +1,7 @@
 """Branches that hold more, or less, than they declare."""
 
+import pytest
+
 from stackqual.git.clone import Clone
 from stackqual.services.stacks.resolve import resolve_stack
 from tests.support.pulls import REPO, MemoryPulls, codes, make_pull, name
@@ -112,6 +114,51 @@ def test_conflicts_name_the_files_and_the_rival(forge):
 
     forge.advance({"base": "moved"})
     assert forge.resolve(1).reasons[0].message.endswith("conflicts with main in base.")
+
+
+def follow(forge, number, reason):
+    """Run the command that the advice prints, and settle each conflict for the pull."""
+    forge.git("checkout", "-q", f"pr{number}")
+    _, verb, *arguments = reason.next_step.split("`")[1].split()
+    forge.git("-c", "merge.directoryRenames=true", verb, "-Xtheirs", *arguments)
+    forge.record(number)
+    return forge.resolve(number).reasons
+
+
+@pytest.mark.parametrize("also", ["", ", #3"])
+def test_a_folder_that_a_parent_moves_is_that_parents_conflict(forge, also):
+    forge.advance({"src/a.c": "a\n" * 9})
+    forge.open(1, {"src/a.c": None, "lib/a.c": "a\n" * 9})
+    forge.open(3, {"c": "3"})
+    forge.open(2, {"src/new.c": "new"}, body=f"Depends on #1{also}")
+    [reason] = forge.resolve(2).reasons
+    assert (reason.code, reason.pulls) == ("conflict", (name(1),))
+    forge.open(4, {"d": "4"}, on="pr2")
+    assert forge.resolve(4).reasons[0].pulls == (name(2), name(1))
+    assert follow(forge, 2, reason) == ()
+
+
+@pytest.mark.parametrize("then", ["open", "squashed"])
+def test_advice_on_a_conflict_with_an_amended_parent_leaves_its_old_commits_behind(forge, then):
+    forge.open(1, {"a": "1"})
+    forge.open(2, {"a": "2"}, on="pr1")
+    forge.rewrite(1, {"a": "amended"})
+    if then == "squashed":
+        forge.merge(1, "squash")
+    [reason] = forge.resolve(2).reasons
+    assert (reason.code, reason.pulls) == ("conflict", (name(1),) * (then == "open"))
+    assert follow(forge, 2, reason) == ()
+    assert len(forge.resolve(2).own_commits) == 1
+
+
+def test_a_parent_that_only_shares_the_file_is_not_blamed_for_the_targets_conflict(forge):
+    lines = "".join(f"{n}\n" for n in range(20))
+    forge.advance({"f": lines})
+    forge.open(1, {"f": lines.replace("18", "one")})
+    forge.open(2, {"f": "two\n" + lines}, body="Depends on #1")
+    forge.advance({"f": "moved\n" + lines})
+    [reason] = forge.resolve(2).reasons
+    assert (reason.pulls, reason.next_step) == ((), "Rebase onto main and resolve the conflict.")
 
 
 def test_a_pin_must_be_the_head(forge):

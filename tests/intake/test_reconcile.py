@@ -10,6 +10,7 @@ from stackqual.services.registration import register
 from stackqual.store import repositories
 from stackqual.store.columns import now
 from stackqual.store.tables import PullRow, TargetRow
+from stackqual.store.tables.access import PermissionRow
 from stackqual.store.tables.intake import PollRow
 from tests.support.listening import Listener
 from tests.support.project import NAME
@@ -236,3 +237,17 @@ def test_dropped_doubled_and_shuffled_deliveries_end_as_an_undisturbed_run(bot, 
             other.hear(disturbed[seed * 15 :])
             other.look()
             assert outcome(other) == expected
+
+
+def test_a_pull_whose_author_loses_write_access_becomes_an_outsiders(bot, github):
+    github.open(1, {"a": "1"})
+    github.open(2, {"b": "2"}, by="reviewer")
+    bot.poll()
+    assert bot.stack(1).outsiders == ()
+    other = bot.qualification(2).id
+    github.roles["author"] = "read"
+    bot.set(PermissionRow, asked_at=now() - timedelta(hours=1))
+    bot.poll()
+    assert [outsider.author for outsider in bot.stack(1).outsiders] == ["author"]
+    bot.poll()
+    assert (bot.row(1).stale, bot.qualification(2).id) == (0, other)

@@ -2,12 +2,16 @@
 
 import pytest
 
+from stackqual.domain.decisions import ApprovalRequest
 from stackqual.domain.globs import path_matcher
 from stackqual.domain.overlap import footing
+from stackqual.domain.reasons import Reason
 from stackqual.domain.reports import Judgement
 from stackqual.gates.policy_file import parse_policy
 from stackqual.services.judging import refresh
-from stackqual.store import qualifications
+from stackqual.services.reviews import decisions
+from stackqual.services.stacks import merge_groups
+from stackqual.store import qualifications, repositories
 from stackqual.store.tables import QualificationRow
 from tests.support.desk import Desk
 from tests.support.project import NAME
@@ -25,12 +29,29 @@ format = "text"
 run = "{tree}/tool {input}"
 reference = "python3 model/run.py {input}"
 """
+OVERLAP = 'requalify = "overlap"'
+CONFINED = """
+[builds.default]
+run = "make"
+inputs = ["src/**"]
+artifacts = ["tool"]
+[corpora.items]
+path = "corpus"
+[gates.items]
+kind = "corpus"
+corpus = "items"
+run = "{tree}/tool {input} {output}"
+"""
 
 
-def finish(desk, number):
+def finish(desk, number, code=None):
+    reasons = [Reason(code=code, message="", next_step="")] if code else []
+    verdict = {None: "pass", "gate_failed": "fail"}.get(code, "inconclusive")
     with desk.context.database.write() as session:
         row = session.get_one(QualificationRow, desk.peek(number).id)
-        qualifications.store_judgement(session, row, Judgement(state="finished", verdict="pass"))
+        qualifications.store_judgement(
+            session, row, Judgement(state="finished", verdict=verdict, reasons=reasons)
+        )
 
 
 def move(desk, files):
@@ -43,17 +64,21 @@ def move(desk, files):
 
 @pytest.fixture
 def passed(project, request):
-    project.start(getattr(request, "param", "") + POLICY, **{"model/run.py": "", "own": "1\n" * 9})
+    policy = getattr(request, "param", "")
+    project.start(
+        policy if "[gates" in policy else policy + POLICY, **{"model/run.py": "", "own": "1\n" * 9}
+    )
     project.pull(1, {"own": "2\n" + "1\n" * 8})
     desk = Desk(project)
     with desk.context:
         desk.announce(1)
         desk.stack(1)
         finish(desk, 1)
-        assert desk.peek(1).ready
+        assert desk.peek(1).ready or "approvals" in policy
         yield desk
 
 
+@pytest.mark.parametrize("passed", [OVERLAP], indirect=True)
 @pytest.mark.parametrize(
     "files",
     [
@@ -71,6 +96,7 @@ def test_an_overlapping_move_takes_ready_away(passed, files):
     assert (found.verdict, found.ready, found.requalification_due) == ("pass", False, True)
 
 
+@pytest.mark.parametrize("passed", [OVERLAP, CONFINED], indirect=True)
 def test_another_move_leaves_it_ready_once_that_is_known(passed):
     move(passed, {"README": "words"})
     assert not passed.peek(1).ready
@@ -141,6 +167,7 @@ def test_a_reference_rests_on_more_than_the_paths_that_it_spells_out(reference, 
     assert path_matcher(patterns)("docs/guide.md") == (path == "Makefile")
 
 
+@pytest.mark.parametrize("passed", [OVERLAP], indirect=True)
 def test_a_prerequisite_that_is_reverted_takes_ready_away(passed):
     passed.project.pull(2, {"two": "2"}, body="Depends on #1")
     passed.project.squash(1)
@@ -160,3 +187,84 @@ def test_a_move_that_git_cannot_weigh_counts(passed):
         row.inputs = row.inputs.model_copy(update={"stack": lost})
     move(passed, {"README": "words"})
     assert not passed.stack(1).ready
+
+
+def is_run_after(desk, number, files):
+    desk.context.settings.requalify_seconds = 0
+    before = desk.stack(number).id
+    if files:
+        move(desk, files)
+    desk.stack(number)
+    return desk.stack(number).id != before
+
+
+@pytest.mark.parametrize(
+    ("passed", "path"),
+    [("", "README"), (CONFINED, "src/a.c"), (CONFINED, ".gitattributes")],
+    indirect=["passed"],
+)
+def test_by_default_any_move_that_a_gate_could_see_makes_a_run_due(passed, path):
+    move(passed, {path: "# words"})
+    found = passed.stack(1)
+    assert (found.ready, found.requalification_due) == (False, True)
+    move(passed, {path: None})
+    assert passed.stack(1).ready
+
+
+def test_pulls_that_could_not_merge_anyway_cost_no_run(passed):
+    project = passed.project
+    project.pull(2, {"two": "2"}, isDraft=True)
+    project.pull(3, {"three": "3"}, "pr1", "pr1")
+    project.pull(4, {"four": "4"})
+    passed.announce(2, 3, 4)
+    before = {number: passed.stack(number).id for number in (2, 3, 4)}
+    for number, code in {2: None, 3: None, 4: "gate_failed"}.items():
+        finish(passed, number, code)
+    for path in ("src/a.c", "README"):
+        assert is_run_after(passed, 1, {path: "x"})
+        finish(passed, 1)
+    assert {number: passed.stack(number).id for number in before} == before
+    assert all(passed.peek(number).requalification_due for number in before)
+    with passed.context.database.read() as session:
+        assert not refresh.due(session)
+
+    project.pulls[2]["isDraft"] = False
+    passed.announce(2)
+    assert passed.stack(2).base == project.head("main")
+    assert is_run_after(passed, 4, {"four": "the target has it too"})
+
+
+@pytest.mark.parametrize("passed", ["approvals = 1"], indirect=True)
+def test_the_run_that_was_put_off_starts_with_the_approval(passed):
+    assert not is_run_after(passed, 1, {"README": "words"})
+    decisions.approve_change(
+        passed.context, NAME, 1, ApprovalRequest(head=passed.peek(1).head), "reviewer"
+    )
+    assert not passed.peek(1).ready
+    assert passed.stack(1).base == passed.project.head("main")
+
+
+def test_a_pull_that_the_target_broke_is_tried_again_when_the_target_may_be_mended(passed):
+    assert is_run_after(passed, 1, {"src/a.c": "breaks the pull"})
+    finish(passed, 1, "gate_failed")
+    assert not is_run_after(passed, 1, {"src/b.c": "other work"})
+    assert is_run_after(passed, 1, {"src/a.c": "mended"})
+    finish(passed, 1, "baseline_broken")
+    assert is_run_after(passed, 1, {"src/c.c": "mends the target"})
+
+
+def test_a_merge_queue_takes_over_while_it_is_in_use(passed):
+    def group(head, gone):
+        with passed.context.database.write() as session:
+            repository = repositories.registered(session, NAME)
+            branch = f"gh-readonly-queue/main/pr-9-{head}"
+            merge_groups.record(session, repository, branch, head, "main", gone=gone)
+
+    queued = passed.project.branch("queued", {"src/a.c": ""})
+    group(queued, gone=False)
+    assert not is_run_after(passed, 1, {"README": "pushed past the queue"})
+    group(queued, gone=True)
+    group(move(passed, {"src/b.c": "landed by the queue"}), gone=True)
+    assert not is_run_after(passed, 1, None)
+    assert passed.peek(1).ready
+    assert is_run_after(passed, 1, {"src/c.c": "merged without a queue"})

@@ -84,6 +84,8 @@ def merge_order(found: Qualification, unsound: Sequence[str] = ()) -> Report:
     if below:
         names = listed((_short(name, found.repo) for name in below), 3)
         wait = f"{names} to merge" if in_scope else f"{names}, beneath it, to pass or merge"
+    elif found.unresolved:
+        wait = "a declared dependency that is not known to be met; see the notes"
     elif in_scope and found.draft:
         wait = "this draft to be marked as ready"
     elif in_scope or found.requalification_due:

@@ -61,8 +61,9 @@ def walk(facts: Facts) -> tuple[list[Want], Judgement]:
         return [], _unrun(facts, Policy(), [invalid], "")
     # Its own policy could leave any pull out, and a snapshot must never show a green check.
     scoped = not (facts.inputs.own_policy or reviewed.snapshots)
-    if scoped and (note := out_of_scope(policy, stack)):
-        return [], Judgement(state=State.OUT_OF_SCOPE, notes=(note, *reviewed.findings_open()))
+    is_placed = all(reason.code is not Code.UNKNOWN_TARGET for reason in stack.reasons)
+    if scoped and is_placed and (note := out_of_scope(policy, stack)):
+        return [], _out_of_scope(facts, note)
     if waiting := [_approval_needed(o) for o in stack.outsiders if o.approved_by is None]:
         return [], _unrun(facts, policy, waiting, "Its code waits for approval.")
     if stack.baseline is None or stack.candidate is None:
@@ -104,6 +105,17 @@ def walk(facts: Facts) -> tuple[list[Want], Judgement]:
         environments=assessment.prepare.environments,
         items={name: result.items for name, result in results.items()},
     )
+
+
+def _out_of_scope(facts: Facts, note: Reason) -> Judgement:
+    """The scope says which pulls need gates. What a reviewer has found blocks any pull."""
+    stack = facts.inputs.stack
+    notes = (note, *(stack.notes if stack.unresolved else ()))
+    if findings := tuple(facts.reviewed.findings_open()):
+        return Judgement(
+            state=State.FINISHED, verdict=Verdict.INCONCLUSIVE, reasons=findings, notes=notes
+        )
+    return Judgement(state=State.OUT_OF_SCOPE, notes=notes)
 
 
 def _decided(facts: Facts, results: Mapping[str, Result]) -> list[Reason]:

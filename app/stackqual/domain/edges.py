@@ -1,12 +1,16 @@
 """The edges that lead from one pull to its prerequisites, and where each came from."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from stackqual.domain.branches import PrivateBase
 from stackqual.domain.declarations import declared_by, unresolved_mentions
-from stackqual.domain.pulls import Pull, Pulls
+from stackqual.domain.pulls import Pull, Pulls, split_name
 from stackqual.domain.reasons import Code, Reason
 from stackqual.domain.stack import Source
+
+_REVIEW_SITES = ("app.graphite.com", "app.graphite.dev", "reviewstack.dev")
+"""These show GitHub's pulls at addresses of their own."""
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,19 @@ class Edge:
 
 
 @dataclass(frozen=True)
+class Placement:
+    """Where a pull with a private base branch belongs."""
+
+    private: PrivateBase
+    target: str | None
+    """None if it cannot be told."""
+    tip: str | None
+    """The base branch's commit. None if it is gone, or the pull is not open."""
+    below: Pull | None = None
+    """The pull that the base branch is a copy of, if one was found."""
+
+
+@dataclass(frozen=True)
 class BaseBranches:
     """Which base branches name a prerequisite, and which a target."""
 
@@ -24,6 +41,9 @@ class BaseBranches:
     default_branch: str
     outlived: Callable[[Pull], bool] = lambda pull: False
     """Whether the branch of a pull that is no longer open went on without it."""
+    is_target: Callable[[Pull, Sequence[Pull]], bool] = lambda above, found: False
+    """Whether a base branch of the first pull is a target, though the others are from it."""
+    placement: Callable[[Pull], Placement | None] = lambda pull: None
     _below: dict[str, Pull | None] = field(default_factory=dict, init=False)
 
     def pull_below(self, pull: Pull) -> Pull | None:
@@ -41,14 +61,17 @@ class BaseBranches:
     def target(self, pull: Pull) -> str:
         """The branch that the bottom merges into. A cycle has no bottom, and takes the default."""
         bottom = self.chain(pull)[-1]
+        if placed := self.placement(bottom):
+            return placed.target or self.default_branch
         return self.default_branch if self.pull_below(bottom) else bottom.base_branch
 
     def from_branch(self, branch: str, above: Pull) -> list[Pull]:
         found = self.pulls.from_branch(branch)
-        return [other for other in found if not other.from_fork and other.name != above.name]
+        found = [other for other in found if not other.from_fork and other.name != above.name]
+        return [] if found and self.is_target(above, found) else found
 
     def _look_up(self, pull: Pull) -> Pull | None:
-        if pull.base_branch == self.default_branch:
+        if pull.base_branch == self.default_branch or self.placement(pull):
             return None
         found = self.from_branch(pull.base_branch, pull)
         below = min(found, key=lambda other: other.state != "open", default=None)
@@ -64,6 +87,7 @@ def edges_of(branches: BaseBranches, pull: Pull, has_landed: Callable[[Pull], bo
         *_native_edge(branches.pulls, pull),
         *_base_edge(branches, pull),
         *written_edges(pull),
+        *_copied_edge(branches, pull),
         *_earlier_base_edges(branches, pull, has_landed),
     ]
     return [edge for edge in found if not pull.edits.removes(edge.pull)]
@@ -81,21 +105,35 @@ def stands_on(upper: Pull, lower: Pull) -> bool:
     """Whether the two pulls alone show that one depends on the other."""
     if upper.edits.removes(lower.name):
         return False
-    if upper.base_branch == lower.head_branch and not lower.from_fork:
-        return True
+    is_based = upper.base_branch == lower.head_branch and not lower.from_fork
+    return is_based or declares(upper, lower)
+
+
+def declares(upper: Pull, lower: Pull) -> bool:
+    """Whether more than a base branch says that one depends on the other."""
     high, low = upper.native_stack, lower.native_stack
     if high and low and high.id == low.id and high.position > low.position:
         return True
     return any(edge.pull.lower() == lower.name.lower() for edge in written_edges(upper))
 
 
-def edge_notes(pulls: Pulls, pull: Pull) -> Iterator[Reason]:
-    """Dependencies that the pull speaks of and that are no edge."""
-    for mention in unresolved_mentions(pull):
+def unresolved(
+    pulls: Pulls, pull: Pull, hosts: Collection[str], *, vague: bool
+) -> Iterator[Reason]:
+    """Dependencies that the pull speaks of and that are no edge.
+
+    ``hosts`` are where its repository's pulls are. See ``unresolved_mentions`` for ``vague``.
+    """
+    ours = {*hosts, *_REVIEW_SITES}
+    foreign = (d for d in declared_by(pull) if d.host and _bare(d.host) not in ours)
+    # On another host, the same name and number are another pull.
+    namesakes = [d.quote for d in foreign if split_name(d.pull)[0] == pull.repo]
+    for mention in dict.fromkeys([*unresolved_mentions(pull, vague=vague), *namesakes]):
         yield Reason(
             code=Code.UNRESOLVED_DEPENDENCY,
-            message=f"“{mention}” names no pull, so no prerequisite was taken from it.",
-            next_step="If it means a pull, add `Depends on #N` to the description.",
+            message=f"“{mention}” declares a dependency that stackqual cannot follow.",
+            next_step="If it means a pull, write `Depends on #N` in its place. "
+            "Otherwise delete it or strike it out once it is met.",
         )
     place = pull.native_stack
     if place and place.position > 1 and place.position - 1 not in _layers(pulls, place.id):
@@ -105,6 +143,13 @@ def edge_notes(pulls: Pulls, pull: Pull) -> Iterator[Reason]:
             f"but no pull at position {place.position - 1} is known.",
             next_step="Send that pull's event again, or add `Depends on #N` to the description.",
         )
+
+
+def _bare(host: str) -> str:
+    return host.removeprefix("www.").partition(":")[0]
+
+
+def removal_notes(pull: Pull) -> Iterator[Reason]:
     for edit in pull.edits.edges:
         if edit.action == "remove":
             removed = f"The maintainer {edit.by} removed the dependency on {edit.pull}"
@@ -142,6 +187,12 @@ def _native_edge(pulls: Pulls, pull: Pull) -> Iterator[Edge]:
 def _base_edge(branches: BaseBranches, pull: Pull) -> Iterator[Edge]:
     if below := branches.pull_below(pull):
         yield Edge(below.name, "base_branch", f"Base branch: {pull.base_branch}")
+
+
+def _copied_edge(branches: BaseBranches, pull: Pull) -> Iterator[Edge]:
+    if (placed := branches.placement(pull)) and placed.below:
+        quote = f"Base branch: {pull.base_branch}, a copy of {placed.below.head_branch}"
+        yield Edge(placed.below.name, "base_branch", quote)
 
 
 def _earlier_base_edges(

@@ -178,10 +178,15 @@ def _unusable(graph: Graph) -> Iterator[Reason]:
                 pulls=(node.name,),
             )
         else:
+            how = _HOW_TO_CHANGE[node.source]
+            step = f"Reopen {node.name}, or {how} of {needer} to do without it."
+            if node.source == "base_branch" and node.pull:
+                step += (
+                    f" If {node.pull.head_branch} is long-lived, name it in the policy's `targets`."
+                )
             yield Reason(
                 code=Code.ABANDONED_PREREQUISITE,
                 message=f"{needer} depends on {node.name}, which was closed without merging.",
-                next_step=f"Reopen {node.name}, or {_HOW_TO_CHANGE[node.source]} of {needer} "
-                "to do without it.",
+                next_step=step,
                 pulls=(node.name,),
             )

@@ -34,6 +34,13 @@ def footing(policy: Policy, gates: list[Gate], exists: Callable[[str], bool]) ->
     return tuple(dict.fromkeys(patterns))
 
 
+def is_confined(policy: Policy, gate: Gate) -> bool:
+    """Whether the gate can read nothing of the target's that ``footing`` leaves out."""
+    build = policy.builds.get(policy.build_of(gate) or "")
+    sees_artifacts = gate.corpus_name and build and build.inputs and build.artifacts
+    return bool(sees_artifacts) and not gate.needs_base and "reference" not in gate.commands
+
+
 def _beside(path: str) -> list[str]:
     """A script leans on the files in its folder; at the top, on those of its own type."""
     if folder := posixpath.dirname(path):

@@ -14,7 +14,7 @@ from stackqual.domain.stack import Change, every_file
 
 POLICY_FILE = "stackqual.toml"
 DEFAULT_BUILD = "default"
-Requalify = Literal["overlap", "always", "never"]
+Requalify = Literal["auto", "overlap", "always", "never"]
 
 
 def touches(changes: Iterable[Change], patterns: tuple[str, ...] | None) -> list[str]:
@@ -56,8 +56,9 @@ class Policy(Table):
     """The branches in scope. Pulls into others are out of scope. By default, all."""
     paths: Globs | None = None
     """The files in scope. A pull that touches none is out of scope. By default, all."""
-    requalify: Requalify = "overlap"
-    """Whether a target that moves calls for a new run: if the changes overlap, always or never."""
+    requalify: Requalify = "auto"
+    """Which moves of the target call for a new run: those that could change the evidence, those
+    that overlap the pull's files, all or none."""
     approvals: int = Field(default=0, ge=0, le=100, strict=True)
     """How many reviewers must approve of the own change before the pull is ready."""
     skip_checkout: Globs | None = None

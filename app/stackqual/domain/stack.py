@@ -99,6 +99,8 @@ class Stack(Record):
     """The own changes that are applied to base, in order. This pull's is the last."""
     carried: tuple[str, ...] = ()
     """Open pulls that the branch carries without declaring them."""
+    unresolved: bool = Field(False, exclude_if=lambda unresolved: not unresolved)
+    """It declares a dependency that nothing is known to meet, so it is not ready. See the notes."""
     outsiders: tuple[Outsider, ...] = ()
     """Nothing runs until each is approved, and then only in a sandbox."""
     expectations: tuple[Expectation, ...] = ()

@@ -35,6 +35,7 @@ class Brief(Record):
 
     pull: str = ""
     draft: bool = False
+    unresolved: bool = False
     baseline: Composed | None = None
     candidate: Composed | None = None
     prerequisites: tuple[Prerequisite, ...] = ()
@@ -67,7 +68,7 @@ def turn_of(found: Qualification | Brief) -> Turn:
         return Turn.STACKQUAL
     if found.state is State.OUT_OF_SCOPE:
         return Turn.NOBODY
-    if found.draft or found.verdict is not Verdict.PASS:
+    if found.draft or found.unresolved or found.verdict is not Verdict.PASS:
         return Turn.AUTHOR
     if found.approvals.lacking:
         return Turn.REVIEWER

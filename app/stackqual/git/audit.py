@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from stackqual.domain.branches import PrivateBase
 from stackqual.domain.reasons import Reason
 from stackqual.domain.stack import Composed, Layer
 from stackqual.domain.wording import listed
@@ -11,7 +12,7 @@ from stackqual.git import wording
 from stackqual.git.changes import difference
 from stackqual.git.compose import Conflict
 from stackqual.git.history import History, merge_bases
-from stackqual.git.merges import merge_commits
+from stackqual.git.merges import apply_change, is_written, merge_commits
 from stackqual.git.mirror import Mirror
 from stackqual.git.own_commits import OwnCommits, Share
 
@@ -30,16 +31,13 @@ class Audit:
             commits = self.history.oldest_first(c for share in shares for c in share.commits)
             yield wording.undeclared_commits([share.pull for share in shares], commits)
 
-    def conflict(self, conflict: Conflict) -> Reason:
-        layers = [*self.below, self.own.layer]
+    def conflict(
+        self, conflict: Conflict, steps: Sequence[Composed], private: PrivateBase | None
+    ) -> Reason:
+        """``steps`` are the base and each layer that did apply."""
         files = set(conflict.files)
-        # A layer cannot clash with one that it is built on, though they touch the same files.
-        rivals = [
-            layer.pull
-            for layer in layers[: layers.index(conflict.layer)]
-            if not self.history.holds(conflict.layer.head, layer.head)
-            and files.intersection(difference(self.mirror, layer.merge_base, layer.head).paths)
-        ]
+        causes = self._causes(conflict, steps)
+        rivals = [layer.pull for layer in causes]
         if conflict.layer != self.own.layer:
             return wording.conflict_below(conflict.layer.pull, rivals, self.target, conflict.files)
         needed = [
@@ -49,7 +47,61 @@ class Audit:
         ]
         if needed and not rivals:
             return wording.conflict_without(needed, conflict.files)
-        return wording.conflict(rivals, self.target, conflict.files)
+        how = self._how_to_resolve(causes, private)
+        return wording.conflict(rivals, self.target, conflict.files, how)
+
+    def _causes(self, conflict: Conflict, steps: Sequence[Composed]) -> list[Layer]:
+        """The layers without which a file would not clash. With none, it is the target's doing.
+
+        Their own files do not tell: one that moves a folder clashes with a file that is new there.
+        """
+        late, causes = conflict.layer, []
+        clashing = set(conflict.files)
+        earlier = list(zip(self.below, steps[:-1], strict=False))
+        # A layer cannot clash with one that it is built on, though they touch the same files.
+        suspects = [(e, step) for e, step in earlier if not self.history.holds(late.head, e.head)]
+        for layer, before in reversed(suspects):
+            without = apply_change(self.mirror, before.commit, late.merge_base, late.head)
+            if not clashing.issubset(without.conflicts):
+                causes.append(layer)
+            if not (clashing := clashing.intersection(without.conflicts)):
+                return causes[::-1]
+        # What is left clashes without them too, as it does if it needs an old version of one.
+        fork = next(iter(merge_bases(self.mirror.path, steps[0].commit, late.merge_base)), None)
+        if fork:
+            clashing &= set(difference(self.mirror, fork, late.merge_base).paths)
+        return [
+            layer
+            for layer, _ in suspects
+            if layer in causes
+            or clashing.intersection(difference(self.mirror, layer.merge_base, layer.head).paths)
+        ]
+
+    def _how_to_resolve(self, causes: Sequence[Layer], private: PrivateBase | None) -> str | None:
+        """None if a plain rebase does it."""
+        where = listed(layer.pull for layer in causes) or self.target
+        if private:
+            return f"Rebase onto {where}, resolve the conflict, and run `{private.submit}`."
+        stale = any(share.commits and not share.is_current for share in self.own.prerequisites)
+        squashed = any(share.commits for share in self.own.prerequisites) and not self.below
+        if not (causes or squashed):
+            return None
+        start = self.own.merge_base
+        tops = self.history.newest(
+            layer.head for layer in self.below if layer.head in self.history.parents
+        )
+        if len(tops) > 1 or is_written(self.mirror, start):
+            if stale or not causes:
+                return None
+            # A rebase onto one of several prerequisites would lose the others.
+            merges = " && ".join(f"git merge {layer.head[:12]}" for layer in causes)
+            return f"Merge {where} into the branch, and resolve the conflict: `{merges}`."
+        onto = tops[0][:12] if tops else shlex.quote(self.target)
+        names = {layer.head: layer.pull for layer in self.below}
+        return (
+            f"Rebase onto {names[tops[0]] if tops else where} and resolve the conflict: "
+            f"`git rebase --onto {onto} {start[:12]}`."
+        )
 
     def merge_as_pushed(self, baseline: Composed, candidate: Composed) -> Iterator[Reason]:
         head = self.own.pull.head
@@ -156,3 +208,12 @@ class Audit:
             return f"{advice}."
         onto = tops[0][:12] if tops else shlex.quote(self.target)
         return f"{advice}: `git rebase --onto {onto} {self.own.merge_base[:12]}`."
+
+
+def unexplained(mirror: Mirror, base: str, start: str, below: Composed) -> tuple[str, ...]:
+    """The files in which the commit that a change starts from has what ``below`` lacks."""
+    fork = next(iter(merge_bases(mirror.path, base, start)), None)
+    if fork is None:
+        return difference(mirror, base, start).paths
+    rest = apply_change(mirror, below.commit, fork, start)
+    return rest.conflicts or difference(mirror, below.tree, rest.tree).paths

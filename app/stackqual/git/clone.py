@@ -118,6 +118,10 @@ class Clone:
     def has_branch(self, branch: str) -> bool:
         return branch in self._branches("refs/heads/") | self._branches("refs/remotes/origin/")
 
+    def branch_names(self) -> list[str]:
+        """Those that pulls can go into: origin's, or its own if it has no origin."""
+        return list(self._branches("refs/remotes/origin/") or self._branches("refs/heads/"))
+
     def tags(self, mirror: Mirror) -> dict[str, str]:
         return mirror.remote(self.url).tags()
 

@@ -1,8 +1,10 @@
 """Whether, and where, the change of a pull that is no longer open has landed."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from stackqual.domain.branches import landed_branch
 from stackqual.domain.pulls import Pull
 from stackqual.git.history import History, holds
 from stackqual.git.merges import apply_change, merge_commits
@@ -18,12 +20,20 @@ class Landing:
     """The pull was closed, but the base has its change."""
 
 
-def landing_in(mirror: Mirror, base: str, pull: Pull) -> Landing | None:
+def landing_in(
+    mirror: Mirror, base: str, pull: Pull, *, is_private: bool = False
+) -> Landing | None:
+    """``is_private``: a tool made its base branch, so what GitHub calls its merge went nowhere."""
     for commit in (pull.landing if pull.state == "merged" else None, pull.head):
         if commit and mirror.has_commit(commit) and holds(mirror.path, base, commit):
             return Landing(commit)
+    by_tool = is_private or landed_branch(pull)
+    if by_tool and (commit := _landed_by_tool(mirror, base, pull)):
+        return Landing(commit)
     # A landing commit that the base lacks settles it: the pull was merged somewhere else.
-    if (pull.state == "merged" and pull.landing) or not mirror.has_commit(pull.head):
+    if (pull.state == "merged" and pull.landing and not is_private) or not mirror.has_commit(
+        pull.head
+    ):
         return None
     return _landed_as_copies(mirror, base, pull.head) or _landed_squashed(mirror, base, pull.head)
 
@@ -49,6 +59,22 @@ def reverts_of(mirror: Mirror, base: str, pull: Pull, landing: Landing) -> tuple
     return tuple(
         git(mirror.path, "rev-list", *search, f"{landing.commit}..{base}").decode().split()
     )
+
+
+def _landed_by_tool(mirror: Mirror, base: str, pull: Pull) -> str | None:
+    """Stacking tools push a copy of the change, whose message names the pull."""
+    url = f"https?://[^/]+/{pull.repo.replace('.', '[.]')}/pull/{pull.number}"
+    named = f"--grep=^Pull[ -]Request([ -]resolved)?: {url}$|[(]#{pull.number}[)]$"
+    since = [f"^{pull.head}"] if mirror.has_commit(pull.head) else []
+    search = ("--extended-regexp", "--regexp-ignore-case", "--max-count=1", named)
+    return git(mirror.path, "rev-list", *search, base, *since).decode().strip() or None
+
+
+def is_undone(mirror: Mirror, base: str, reverts: Sequence[str]) -> bool:
+    """Whether the base still lacks what the newest of these took out, as it has not landed anew."""
+    parents = mirror.commit(reverts[0]).parent_ids
+    again = apply_change(mirror, base, reverts[0], str(parents[0]))
+    return again.clean and again.tree != mirror.tree_of(base)
 
 
 def _landed_as_copies(mirror: Mirror, base: str, head: str) -> Landing | None:

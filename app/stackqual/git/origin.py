@@ -20,6 +20,11 @@ def hosted_name(path: Path) -> str | None:
     return name_in(readable(url).strip())
 
 
+def host_in(url: str) -> str | None:
+    found = re.match(r"(?:\w+://)?(?:[^/@]*@)?([\w.-]+)[:/]", url) if name_in(url) else None
+    return found[1].lower() if found else None
+
+
 def name_in(url: str) -> str | None:
     hosted = _HOSTED.fullmatch(url)
     return f"{hosted['owner']}/{hosted['name']}" if hosted else None

@@ -102,6 +102,18 @@ class Ownership:
             stated is not None,
         )
 
+    def own_above(self, pull: Pull, private_base: str) -> OwnCommits:
+        """A stacking tool keeps all that is not the pull's own on its base branch.
+
+        Its commits are all named and dated alike, so likeness to another pull's means nothing.
+        """
+        self.history.add([private_base])
+        own = self.history.reach(pull.head) - self.history.reach(private_base)
+        merge_base, _ = self._merge_base(pull.head, own)
+        if is_written(self._mirror, merge_base):
+            self._mirror.pin(merge_base)
+        return OwnCommits(pull, self.history.oldest_first(own), merge_base, (), (), (), ())
+
     def _stated(self, pull: Pull, commits: set[str], others: Sequence[Pull]) -> set[str] | None:
         """The stated range, less what a prerequisite now has. None if none is in force."""
         after = pull.edits.range and pull.edits.range.after

@@ -63,9 +63,17 @@ class Remote:
 
     def branches(self) -> list[str]:
         """The commit of each. Nothing is fetched."""
+        return list(self.refs("refs/heads/").values())
+
+    def refs(self, prefix: str) -> dict[str, str]:
+        """The commit of each ref under the prefix, by the rest of its name. Nothing is fetched."""
         with self._expecting_repository():
-            listing = self._run("ls-remote", "--heads", "--", self._url)
-        return [id.decode() for id in re.findall(rb"^\w+", listing, re.M)]
+            only = ["--heads"] if prefix == "refs/heads/" else []
+            listing = self._run("ls-remote", *only, "--", self._url, f"{prefix}*")
+        rows = (
+            line.split("\t", 1) for line in listing.decode(errors="replace").split("\n") if line
+        )
+        return {ref.removeprefix(prefix): id for id, ref in rows if ref.startswith(prefix)}
 
     def fetch_ref(self, ref: str) -> str | None:
         """The commit that it holds now, if there is such a ref."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from stackqual.domain.branches import PrivateBase
 from stackqual.domain.pulls import OwnRange, Pull
 from stackqual.domain.reasons import Code, Reason
 from stackqual.domain.wording import counted, listed
@@ -42,12 +43,91 @@ def pin_mismatch(pull: Pull, pinned: str) -> Reason:
     )
 
 
-def conflict(rivals: Sequence[str], target: str, files: Words) -> Reason:
+def _unknown_target(message: str, next_step: str, pulls: Sequence[str] = ()) -> Reason:
+    return Reason(code=Code.UNKNOWN_TARGET, message=message, next_step=next_step, pulls=(*pulls,))
+
+
+def base_unfetched(pull: Pull, private: PrivateBase) -> Reason:
+    return _unknown_target(
+        f"{pull.name} is based on {pull.base_branch}, a branch of {private.tool}'s that is not "
+        "there, so its own change is not known.",
+        f"Run `{private.submit}` to push that branch again. In a clone, fetch it.",
+    )
+
+
+def target_unclear(pull: Pull, private: PrivateBase) -> Reason:
+    if private.target:
+        return _unknown_target(
+            f"{private.tool} would land {pull.name} on {private.target}, which is no branch.",
+            "Change the pull's base branch to the one that it is for.",
+        )
+    return _unknown_target(
+        f"{pull.name} is based on {pull.base_branch}, a branch of {private.tool}'s, whose history "
+        "fits several targets.",
+        f"Rebase the stack onto the tip of its target, and run `{private.submit}`.",
+    )
+
+
+def base_unexplained(pull: Pull, private: PrivateBase, target: str, files: Words) -> Reason:
+    step = f"Run `{private.submit}` on the whole stack, so that each commit's pull is current."
+    if private.prefix:
+        step += " If one of them is another author's, add `Depends on #N` to the description."
+    if private.target is None:
+        step += f" If it is not for {target}, name its branch in the policy's `targets`."
+    return Reason(
+        code=Code.UNDECLARED_COMMITS if private.target else Code.UNKNOWN_TARGET,
+        message=f"{pull.name} is based on {pull.base_branch}, which has changes{_in(files)} that "
+        f"neither {target} nor a prerequisite has.",
+        next_step=step,
+        files=files,
+    )
+
+
+def base_unlisted(pull: Pull, below: str) -> Reason:
+    return _unknown_target(
+        f"{pull.name} is based on {pull.base_branch}, the head of {below}, which the list of pulls "
+        "lacks.",
+        "List the pulls again, with `--state all --limit 5000`.",
+        [below],
+    )
+
+
+def base_astray(pull: Pull, others: Sequence[str]) -> Reason:
+    rest = f", where {_few(others)} of that stack is not known to go" if others else ""
+    return _unknown_target(
+        f"{pull.name} is part of a stack, and is based on {pull.base_branch}{rest}. That branch is "
+        "neither a known target nor the head of a pull.",
+        "Change the base branch to the target, or to the branch of the pull below. "
+        f"If {pull.base_branch} is a target, name it in the policy's `targets`.",
+        others,
+    )
+
+
+def merged_nowhere(pull: Pull, target: str) -> Reason:
+    return Reason(
+        code=Code.ABANDONED_PREREQUISITE,
+        message=f"{pull.name} was merged only into {pull.base_branch}, and {target} lacks it.",
+        next_step=f"Submit its change as a new pull. If it has landed, fetch {target}.",
+        pulls=(pull.name,),
+    )
+
+
+def pushed_by_hand(pull: Pull, landed: str, files: Words) -> Reason:
+    return Reason(
+        code=Code.NEEDS_REBASE,
+        message=f"ghstack would land {landed}, which differs from the pull's head{_in(files)}.",
+        next_step=f"Make what was pushed to {pull.head_branch} a part of your own commit, "
+        "and run `ghstack --force`.",
+        files=files,
+    )
+
+
+def conflict(rivals: Sequence[str], target: str, files: Words, how: str | None) -> Reason:
     other = _few(rivals) or target
     return Reason(
         code=Code.CONFLICT,
         message=f"The pull's own change conflicts with {other}{_in(files)}.",
-        next_step=f"Rebase onto {other} and resolve the conflict.",
+        next_step=how or f"Rebase onto {other} and resolve the conflict.",
         pulls=tuple(rivals),
         files=files,
     )
@@ -217,7 +297,7 @@ def landed_otherwise(pull: str, target: str) -> Reason:
 def reverted(pull: str, target: str, commits: Words) -> Reason:
     return _assumed(
         f"{pull} counts as merged, though {target} seems to have reverted it since.",
-        "If its change is still needed, depend on the pull that lands it again.",
+        "Depend on the pull that lands it again, or remove the dependency if it is not needed.",
         (pull,),
         commits,
     )

@@ -1,20 +1,26 @@
 """Pulls, their revisions, and the links by which a change to one finds those above it."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import ColumnElement, Select, delete, insert, select, update
 from sqlalchemy.orm import InstrumentedAttribute, Session, selectinload
 
+from stackqual.domain.branches import folder_of
 from stackqual.domain.pulls import Pull, split_name
+from stackqual.domain.reasons import Code
 from stackqual.domain.reports import State
 from stackqual.domain.stack import Stack
 from stackqual.store import repositories
+from stackqual.store.columns import now
 from stackqual.store.tables import LinkRow, PullRow, QualificationRow, RepositoryRow, RevisionRow
 
 _MOST_PARAMETERS = 5000
 IS_PULL = PullRow.key.startswith("#")
 """Not a merge group, which holds the commits of pulls and is none."""
+WHEN_TOUCHED = datetime(9000, 1, 1, tzinfo=UTC)
+"""As ``requalify_at``: a new run is due, and waits until the pull's standing changes."""
 
 
 def find(session: Session, repository_id: int, key: str) -> PullRow | None:
@@ -53,7 +59,11 @@ def with_history(row: PullRow) -> Pull:
 def set_links(session: Session, row: PullRow, stack: Stack, patches: Iterable[str]) -> None:
     """``patches`` are those of its own commits: a pull that turns up later may own them."""
     names = [*(prerequisite.pull for prerequisite in stack.prerequisites), *stack.carried]
+    names += [name for r in stack.reasons if r.code is Code.UNKNOWN_TARGET for name in r.pulls]
     links = {f"pull:{name.lower()}" for name in names}
+    if stack.reasons and stack.layers and not stack.baseline:
+        # Its base branch may be the copy of a pull that has not been heard of yet.
+        links |= {f"commit:{stack.layers[-1].merge_base}", *_folder_link(row)}
     branches = row.pull.base_branch, *row.pull.earlier_bases, stack.target
     links |= {f"branch:{row.repository_id}:{branch}" for branch in branches}
     links |= {f"commit:{commit}" for commit in stack.own_commits}
@@ -62,12 +72,19 @@ def set_links(session: Session, row: PullRow, stack: Stack, patches: Iterable[st
     session.execute(insert(LinkRow), [{"link": link, "pull_id": row.id} for link in links])
 
 
+def link_base(session: Session, row: PullRow) -> None:
+    """For a pull that was merged before it was ever resolved."""
+    session.merge(
+        LinkRow(link=f"branch:{row.repository_id}:{row.pull.base_branch}", pull_id=row.id)
+    )
+
+
 def above(session: Session, row: PullRow) -> list[PullRow]:
     """The open pulls, of any repository, whose stacks a change to this one may alter."""
     pull = row.pull
     if pull.number is None and not row.repository.local:
         return []
-    links = {_link_to(pull)}
+    links = {_link_to(pull), *_folder_link(row)}
     if not pull.from_fork and pull.head_branch != row.repository.default_branch:
         links.add(f"branch:{row.repository_id}:{pull.head_branch}")
     for revision in row.revisions:
@@ -132,6 +149,8 @@ def touch_above(session: Session, row: PullRow) -> None:
     """What is reported of a pull, and of those above it, follows its standing."""
     ids = [row.id, *(other.id for other in _linked(session, {_link_to(row.pull)}))]
     mark_unreported(session, PullRow.id.in_(ids))
+    waiting = update(PullRow).where(PullRow.id.in_(ids), PullRow.requalify_at == WHEN_TOUCHED)
+    session.execute(waiting.values(requalify_at=now()))
 
 
 def at_head(session: Session, repository_id: int, head: str) -> list[PullRow]:
@@ -167,6 +186,11 @@ def _link_to(pull: Pull) -> str:
     return f"pull:{pull.name.lower()}"
 
 
+def _folder_link(row: PullRow) -> list[str]:
+    folder = folder_of(row.head_branch)
+    return [f"folder:{row.repository_id}:{folder}"] if folder else []
+
+
 def _seeing(session: Session, repository: RepositoryRow, links: Collection[str]) -> list[PullRow]:
     """A pull that stirred at each push to a hidden one would tell of those pushes."""
     return [row for row in _linked(session, links) if repositories.sees(row.repository, repository)]
@@ -181,15 +205,8 @@ def _linked(session: Session, links: Collection[str]) -> list[PullRow]:
 class StoredPulls:
     """The service's view of a repository's pulls."""
 
-    def __init__(
-        self,
-        session: Session,
-        repository: RepositoryRow,
-        from_target: Callable[[Pull], bool] = lambda pull: False,
-    ) -> None:
-        """``from_target`` says that a pull's own branch is a target, and so names no pull."""
+    def __init__(self, session: Session, repository: RepositoryRow) -> None:
         self._session = session
-        self._from_target = from_target
         self._repository = repository
         self._stacks: dict[int, list[Pull]] = {}
 
@@ -201,8 +218,6 @@ class StoredPulls:
 
     def from_branch(self, branch: str) -> Sequence[Pull]:
         found = [p for p in self._where(PullRow.head_branch == branch) if not p.from_fork]
-        if any(map(self._from_target, found)):
-            return []
         return sorted(found, key=lambda pull: pull.number or 0, reverse=True)
 
     def in_native_stack(self, id: int) -> Sequence[Pull]:

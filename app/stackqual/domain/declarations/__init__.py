@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from stackqual.domain.declarations.phrases import HINT
 from stackqual.domain.declarations.reader import Statement, read
 from stackqual.domain.declarations.references import may_name_a_pull
-from stackqual.domain.pulls import Pull
+from stackqual.domain.pulls import MOST_PULLS, Pull
 from stackqual.domain.records import Record
 from stackqual.domain.stack import Source
 
-__all__ = ["Declaration", "declared_by", "overlong_range", "unresolved_mentions"]
+__all__ = ["Declaration", "declared_by", "listed_with", "overlong_range", "unresolved_mentions"]
 
 
 class Declaration(Record):
@@ -34,7 +34,7 @@ def declared_by(pull: Pull) -> tuple[Declaration, ...]:
         )
     found: dict[tuple[str, str | None], Declaration] = {}
     for statement, source in _statements(pull, may_name_a_pull):
-        if named := statement.reference:
+        if (named := statement.reference) and not statement.beside:
             found.setdefault(
                 (named.pull.lower(), named.commit),
                 Declaration(
@@ -55,6 +55,12 @@ def unresolved_mentions(pull: Pull, *, vague: bool = True) -> tuple[str, ...]:
     """
     unnamed = (each for each, _ in _statements(pull, HINT.search) if not each.reference)
     return tuple(dict.fromkeys(each.quote for each in unnamed if vague or not each.vague))
+
+
+def listed_with(pull: Pull) -> tuple[str, ...]:
+    """All the pulls of its stack lists, itself included."""
+    members = (each.reference for each, _ in _statements(pull, may_name_a_pull) if each.beside)
+    return tuple(dict.fromkeys(member.pull for member in members if member))[:MOST_PULLS]
 
 
 def overlong_range(pull: Pull) -> str | None:

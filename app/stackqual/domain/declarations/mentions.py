@@ -17,6 +17,8 @@ class Mention:
     """The rest of the range that the symbol opens."""
     vague: bool = False
     """It names no pull, and may well mean one that is a prerequisite for another reason."""
+    beside: bool = False
+    """It says only that a stack list has the pull, wherever in the list that is."""
 
 
 def mention_at(text: str, at: int, line: str) -> Mention:

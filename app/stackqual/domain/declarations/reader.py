@@ -27,6 +27,7 @@ class Statement:
     """See ``Mention``."""
     too_many: bool = False
     """It is a range of more pulls than a stack may hold."""
+    beside: bool = False
 
 
 @lru_cache(maxsize=512)
@@ -36,6 +37,10 @@ def read(repo: str, number: int, markdown: str) -> tuple[Statement, ...]:
     seen: set[tuple[str, str]] = set()
     room = MOST_PULLS  # For all its ranges together, or many short ones would add up.
     for mention in _mentions(list(blocks(markdown, symbols)), symbols):
+        if mention.beside:
+            if member := symbols.get(mention.symbol or ""):
+                found.append(Statement(member, "", in_stack_list=True, beside=True))
+            continue
         if (key := (mention.symbol or mention.line, mention.tail)) in seen:
             continue
         seen.add(key)

@@ -64,11 +64,13 @@ def in_stack_list(
         if oldest_first is None:
             return [Mention(None, f"{before} {entries[here].line}"[-400:], vague=True)]
         below = entries[:here] if oldest_first else entries[here + 1 :]
-    return [
+    needed = [
         Mention(entry.symbol, entry.line[:400], in_stack_list=True, tail=entry.tail)
         for entry in below
         if entry.symbol not in (None, SELF)
     ]
+    everyone = dict.fromkeys([SELF, *(entry.symbol for entry in entries if entry.symbol)])
+    return [*needed, *(Mention(symbol, "", beside=True) for symbol in everyone)]
 
 
 def in_written_order(text: str, before: str, symbols: Symbols) -> list[Mention]:

@@ -6,10 +6,12 @@ from itertools import islice, takewhile
 from sqlalchemy import select
 
 from stackqual.github.payloads import IssueComment, PullRequest
+from stackqual.services.events import authors
 from stackqual.services.events.reading import Reader
 from stackqual.services.events.seeking import Seeker
 from stackqual.services.stacks import merge_groups
 from stackqual.store import polls, repositories
+from stackqual.store.columns import now
 from stackqual.store.tables import CommentRow, PullRow, TargetRow
 from stackqual.store.tables.intake import PollRow
 
@@ -68,6 +70,7 @@ def read_everything(reader: Reader, poll: PollRow) -> None:
     _store(seeker, wanted & {sent.number for sent in closed})
     _store(seeker, wanted)
     seeker.store((), seeker.linked())
+    authors.follow_access(reader.context, repository, (poll.finished_at or now()) - OVERLAP)
     with database.write() as session:
         row = polls.of(session, repository.id)
         row.closed_since, row.comments_since = closed_since, comments_since

@@ -5,8 +5,9 @@ from collections.abc import Collection
 from sqlalchemy import exists, select
 from sqlalchemy.orm import Session
 
+from stackqual.domain.branches import listed_trunk
 from stackqual.domain.comments import with_comments
-from stackqual.domain.declarations import declared_by, unresolved_mentions
+from stackqual.domain.declarations import declared_by, listed_with, unresolved_mentions
 from stackqual.domain.orders import command_lines
 from stackqual.domain.pulls import Comment, Pull
 from stackqual.github.payloads import IssueComment, PullRequest, PullRequestEvent
@@ -171,4 +172,4 @@ def _matters(pull: Pull) -> object:
     """The part of a pull that its stack depends on. Of comments, that is what they declare."""
     declared = {(one.pull, one.commit, one.host) for one in declared_by(pull)}
     rest = pull.model_copy(update={"title": "", "author": "", "comments": ()})
-    return rest, declared, set(unresolved_mentions(pull))
+    return rest, declared, set(unresolved_mentions(pull)), listed_with(pull), listed_trunk(pull)

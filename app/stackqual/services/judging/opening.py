@@ -63,6 +63,7 @@ def _alike(old: Inputs, new: Inputs) -> bool:
         return (
             stack.head,
             stack.draft,
+            stack.unresolved,
             stack.expectations,
             stack.outsiders,
             stack.target,

@@ -4,12 +4,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from wcmatch import glob
-
 from stackqual.domain.errors import PolicyError
 from stackqual.domain.facts import PolicyFile
 from stackqual.domain.policy import POLICY_FILE, Policy
-from stackqual.domain.pulls import Pull
 from stackqual.domain.wording import listed
 from stackqual.gates.policy_file import SIZE_LIMIT, parse_policy, policy_text
 from stackqual.git import trees
@@ -62,20 +59,16 @@ def misnamed_policy(mirror: Mirror, tree: str) -> str | None:
     return next((n for n in names if n != POLICY_FILE and _MISNAMED.fullmatch(n)), None)
 
 
-def is_from_target(mirror: Mirror, operators: Path | str | None, pull: Pull) -> bool:
-    """Whether the policy on the pull's own branch names that branch in ``targets``.
-
-    Anyone may open a pull from a release branch. Those into it must not then be judged elsewhere.
-    """
+def targets_at(mirror: Mirror, operators: Path | str | None, commit: str) -> Sequence[str] | None:
+    """The ``targets`` of the operator's policy, or else of the one at that commit."""
     if operators:
         policy = policy_of(read_policy(operators))
-    elif mirror.has_commit(pull.head):
-        content = trees.read_file(mirror, mirror.tree_of(pull.head), POLICY_FILE)
+    elif mirror.has_commit(commit):
+        content = trees.read_file(mirror, mirror.tree_of(commit), POLICY_FILE)
         policy = policy_of(_checked(content, POLICY_FILE)) if content else None
     else:
-        return False
-    named = [pattern for pattern in (policy and policy.targets) or () if pattern.strip("*/")]
-    return bool(named) and glob.globmatch(pull.head_branch, named, flags=glob.GLOBSTAR)
+        return None
+    return policy and policy.targets
 
 
 def _checked(content: bytes, name: str) -> PolicyFile:

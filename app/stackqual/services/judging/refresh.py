@@ -6,6 +6,7 @@ Git is slow, so it runs outside any write. A pull stays stale if another event c
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache, partial
 
 from sqlalchemy import ColumnElement, and_, or_, select
 from sqlalchemy.orm import Session
@@ -81,6 +82,7 @@ class _Refresh:
         self.upstream = Upstream(context, repository.name, served=True)
         self.token = new_token()
         self.bases: dict[str, str] = {}
+        self._tip_of = cache(partial(self.mirror.fetch_branch, repository.url))
 
     def run(self) -> None:
         requalification.start_ripe(self.context, self.repository)
@@ -157,6 +159,8 @@ class _Refresh:
                 if self._overtaken(session, inputs.stack):
                     return
                 open_qualification(session, row, inputs, self.token)
+            elif row.state == "merged":
+                pulls.link_base(session, row)
             row.stale, row.tries, row.rerun, row.problem, row.retry_at = 0, 0, None, None, None
         self.context.send(TaskName.ADVANCE)
 
@@ -189,7 +193,9 @@ class _Refresh:
             stack = merge_groups.stack_of(self.mirror, pull, self._base_of(pull.base_branch))
         else:
             with self.database.read(patient=True) as session:  # It may fetch a base.
-                stacks = StoredStacks(self.context, session, self.repository, self._base_of)
+                stacks = StoredStacks(
+                    self.context, session, self.repository, self._base_of, self._tip_of
+                )
                 stack = stacks.resolve(pull)
         with self.database.read() as session:
             return named(session, self.mirror, row, stack)

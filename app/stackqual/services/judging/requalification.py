@@ -1,29 +1,31 @@
 """When a target moves: which qualifications still stand, and when the others are made again."""
 
-import logging
+from collections.abc import Collection
 from datetime import timedelta
-from functools import cache, partial
 
-from sqlalchemy import ColumnElement, Select, exists, select, update
+from sqlalchemy import ColumnElement, Select, exists, or_, select, update
 from sqlalchemy.orm import Session
 
-from stackqual.domain.facts import Inputs, Rerun
-from stackqual.domain.globs import path_matcher
-from stackqual.domain.overlap import footing
-from stackqual.domain.policy import Policy
-from stackqual.git import trees
-from stackqual.git.changes import difference
-from stackqual.git.history import holds
-from stackqual.git.mirror import Mirror
-from stackqual.git.program import GitError
+from stackqual.domain.decisions import Approvals
+from stackqual.domain.document import is_ready
+from stackqual.domain.facts import Rerun
+from stackqual.domain.reasons import Code
+from stackqual.domain.reports import State, Verdict
 from stackqual.services.context import Context
-from stackqual.services.judging.policies import policy_of
-from stackqual.store import pulls
+from stackqual.services.judging.documents import document
+from stackqual.services.judging.moves import Move, Moves
+from stackqual.store import pulls, qualifications
 from stackqual.store.columns import now
 from stackqual.store.qualifications import SERVICE, UNSETTLED
-from stackqual.store.tables import PullRow, QualificationRow, RepositoryRow, TargetRow
+from stackqual.store.tables import PullRow, QualificationRow, RepositoryRow, RevisionRow, TargetRow
+from stackqual.store.tables.pulls import IS_GROUP
 
-log = logging.getLogger(__name__)
+_QUEUE_PATIENCE = timedelta(hours=6)
+"""The longest that GitHub lets a merge group wait for its checks."""
+_OF_THE_TARGET = {Code.BASELINE_BROKEN, Code.MOSTLY_FAILING, Code.UNKNOWN_TARGET}
+"""Reasons that the author cannot mend, and that any move may."""
+_OF_PEOPLE = {Code.FINDING_OPEN, Code.APPROVAL_NEEDED, Code.REFERENCE_ONLY}
+"""Reasons that no move can mend."""
 
 
 def is_ripe() -> tuple[ColumnElement[bool], ...]:
@@ -33,11 +35,26 @@ def is_ripe() -> tuple[ColumnElement[bool], ...]:
 
 
 def start_ripe(context: Context, repository: RepositoryRow) -> None:
+    """A pull that could not merge anyway waits until its verdict or its approvals change."""
+    with context.database.read() as session:
+        ripe = select(PullRow.id).filter_by(repository_id=repository.id).where(*is_ripe())
+        if not (ids := set(session.scalars(ripe))):
+            return
+    moves = _weighed(context, repository, _tips(context, repository), PullRow.id.in_(ripe))
+    weighed = {row.id: move for row, move in moves}
     with context.database.write() as session:
         for row in pulls.every(session, repository.id, *is_ripe()):
+            if row.id not in ids:
+                continue
             row.requalify_at = None
-            if row.state == "open":
+            judged = qualifications.latest(session, row.id, SERVICE)
+            if row.state != "open" or judged is None:
+                continue
+            move = weighed.get(judged.id)
+            if move is None or _is_worth_a_run(move, judged, document(session, judged).approvals):
                 requalify(row)
+            elif move.due or (move.matters and judged.verdict != Verdict.PASS):
+                row.requalify_at = pulls.WHEN_TOUCHED
 
 
 def requalify(row: PullRow) -> None:
@@ -46,47 +63,112 @@ def requalify(row: PullRow) -> None:
 
 
 def weigh_moves(context: Context, repository: RepositoryRow) -> None:
-    with context.database.read() as session:
-        moved = select(TargetRow).filter_by(repository_id=repository.id, unweighed=True)
-        commits = {target.branch: target.commit for target in session.scalars(moved)}
-        if not commits:
-            return
-        standing = [
-            (id, pull_id, inputs)
-            for id, pull_id, inputs in session.execute(_standing(repository))
-            if inputs.stack.target in commits
-        ]
-        merged = {p.pull for *_, inputs in standing for p in inputs.stack.prerequisites if p.merged}
-        landings = _landings(session, repository, merged)
-    moves = _Moves(context.mirror(repository.name), landings)
-    found = [moves.is_due(inputs, commits[inputs.stack.target]) for _, _, inputs in standing]
+    if not (commits := _tips(context, repository, TargetRow.unweighed.is_(True))):
+        return
+    moves = _weighed(context, repository, commits)
     # Counted from the first move, so that later ones share the wait and cannot prolong it.
     at = now() + timedelta(seconds=context.settings.requalify_seconds)
     with context.database.write() as session:
-        for (id, pull_id, inputs), due in zip(standing, found, strict=True):
-            stands_at = None if due else commits[inputs.stack.target]
-            session.execute(update(QualificationRow).filter_by(id=id).values(stands_at=stands_at))
-            if due:
-                unplanned = update(PullRow).filter_by(id=pull_id, requalify_at=None)
-                session.execute(unplanned.values(requalify_at=at))
+        for row, move in moves:
+            stands_at = None if move.due else commits[row.inputs.stack.target]
+            judged = update(QualificationRow).filter_by(id=row.id)
+            session.execute(judged.values(stands_at=stands_at))
+            if move.due or (move.matters and row.verdict != Verdict.PASS):
+                # One that waits for approvals is woken by them, so only the others need a look.
+                wakes = move.binding or (row.verdict != Verdict.PASS and _is_worth_a_run(move, row))
+                waiting = [PullRow.requalify_at == pulls.WHEN_TOUCHED] if wakes else []
+                unplanned = or_(PullRow.requalify_at.is_(None), *waiting)
+                pull = update(PullRow).filter_by(id=row.pull_id).where(unplanned)
+                session.execute(pull.values(requalify_at=at))
         _mark_weighed(session, repository, commits)
 
 
 def rests_on(session: Session, repository: RepositoryRow, branch: str) -> bool:
     """Whether an open pull's qualification has the branch as its target."""
     near = _standing(repository).where(PullRow.id.in_(pulls.on_branch(repository.id, branch)))
-    return any(inputs.stack.target == branch for _, _, inputs in session.execute(near))
+    return any(row.inputs.stack.target == branch for row in session.scalars(near))
 
 
-def _landings(session: Session, repository: RepositoryRow, names: set[str]) -> dict[str, str]:
+def _is_worth_a_run(move: Move, row: QualificationRow, approvals: Approvals | None = None) -> bool:
+    stack = row.inputs.stack
+    if move.binding:
+        return True
+    if row.verdict == Verdict.PASS:
+        return move.due and is_ready(stack, Verdict.PASS, False, approvals or Approvals())
+    codes = {reason.code for reason in row.judgement.reasons}
+    if stack.draft or codes & _OF_PEOPLE:
+        return False
+    return move.may_mend or (move.matters and bool(codes & _OF_THE_TARGET))
+
+
+def _tips(
+    context: Context, repository: RepositoryRow, *conditions: ColumnElement[bool]
+) -> dict[str, str]:
+    query = select(TargetRow).filter_by(repository_id=repository.id).where(*conditions)
+    with context.database.read() as session:
+        return {target.branch: target.commit for target in session.scalars(query)}
+
+
+def _weighed(
+    context: Context, repository: RepositoryRow, tips: dict[str, str], *which: ColumnElement[bool]
+) -> list[tuple[QualificationRow, Move]]:
+    """Git is slow, so it runs outside any transaction."""
+    with context.database.read() as session:
+        every = session.scalars(_standing(repository).where(*which))
+        rows = [row for row in every if row.inputs.stack.target in tips]
+        merged = {p.pull for row in rows for p in row.inputs.stack.prerequisites if p.merged}
+        landings = _landings(session, repository, merged)
+        passed_on = {row.id: _passed_on(session, row) for row in rows}
+        targets = {row.inputs.stack.target for row in rows}
+        queued = {name for name in targets if _has_queue(session, repository, name, tips[name])}
+    moves = Moves(context.mirror(repository.name), landings)
+    return [
+        (
+            row,
+            moves.weigh(
+                row.inputs,
+                tips[row.inputs.stack.target],
+                in_scope=row.state != State.OUT_OF_SCOPE,
+                queued=row.inputs.stack.target in queued,
+                passed_on=passed_on[row.id],
+            ),
+        )
+        for row in rows
+    ]
+
+
+def _has_queue(session: Session, repository: RepositoryRow, branch: str, tip: str) -> bool:
+    """Whether the queue made the branch's tip, or is at work. One that is turned off is neither."""
+    at_work = (PullRow.state == "open") & (RevisionRow.seen_at > now() - _QUEUE_PATIENCE)
+    groups = select(PullRow.pull).join(RevisionRow).where(PullRow.repository_id == repository.id)
+    return any(
+        group.base_branch == branch
+        for sign in (RevisionRow.head == tip, at_work)
+        for group in session.scalars(groups.where(IS_GROUP, sign))
+    )
+
+
+def _passed_on(session: Session, row: QualificationRow) -> str | None:
+    if row.verdict in (None, Verdict.PASS):
+        return None
+    passed = select(QualificationRow.trees).filter_by(
+        pull_id=row.pull_id, run=SERVICE, head=row.head, verdict=Verdict.PASS
+    )
+    trees = session.scalar(passed.order_by(QualificationRow.id.desc()).limit(1))
+    return trees[0] if trees else None
+
+
+def _landings(
+    session: Session, repository: RepositoryRow, names: Collection[str]
+) -> dict[str, str]:
     rows = (pulls.find(session, repository.id, n.removeprefix(repository.name)) for n in names)
     return {row.pull.name: row.pull.landing for row in rows if row and row.pull.landing}
 
 
-def _standing(repository: RepositoryRow) -> Select[int, int, Inputs]:
+def _standing(repository: RepositoryRow) -> Select[QualificationRow]:
     row = QualificationRow
     return (
-        select(row.id, row.pull_id, row.inputs)
+        select(row)
         .join(PullRow)
         .where(PullRow.repository_id == repository.id, PullRow.state == "open")
         .where(row.run == SERVICE, ~row.superseded)
@@ -99,52 +181,3 @@ def _mark_weighed(session: Session, repository: RepositoryRow, commits: dict[str
             repository_id=repository.id, branch=branch, commit=commit
         )
         session.execute(still.values(unweighed=False))
-
-
-class _Moves:
-    """Whether a target's move outdates a qualification. Git is asked once for each base."""
-
-    def __init__(self, mirror: Mirror, landings: dict[str, str]) -> None:
-        self._mirror, self._landings = mirror, landings
-        self._holds = cache(partial(holds, mirror.path))
-        self._difference = cache(partial(difference, mirror))
-        self._paths = cache(lambda old, new: frozenset(self._difference(old, new).paths))
-
-    def is_due(self, inputs: Inputs, commit: str) -> bool:
-        try:
-            return self._is_due(inputs, commit)
-        except GitError as error:  # Raised, it would keep every pull waiting, at every sweep.
-            log.warning("%s: %s", inputs.stack.pull, error)
-            return True
-
-    def _is_due(self, inputs: Inputs, commit: str) -> bool:
-        stack, policy = inputs.stack, policy_of(inputs.policy) or Policy()
-        # A pull's own policy may be stricter than the target's, and never laxer.
-        rules = {policy.requalify, (inputs.own_policy or policy).requalify}
-        # The queue makes a new merge group itself when it needs one.
-        if commit == stack.base or rules == {"never"} or stack.number is None:
-            return False
-        if "always" in rules or not self._holds(commit, stack.base):
-            return True
-        # Git reports only a submodule's commit, and any file inside it may be one that matters.
-        if self._difference(stack.base, commit).submodules:
-            return True
-        moved = self._paths(stack.base, commit)
-        others = stack.layers[:-1] if stack.candidate else stack.layers
-        if not moved.isdisjoint(change.path for change in stack.changes) or any(
-            moved & self._paths(layer.merge_base, layer.head) for layer in others
-        ):
-            return True
-        # A merged prerequisite is of the stack still: it may be reverted.
-        if any(moved & self._landed(p.pull) for p in stack.prerequisites if p.merged):
-            return True
-        gates = [gate for gate in policy.gates.values() if gate.touched(stack.changes)]
-        patterns = footing(policy, gates, partial(trees.has_path, self._mirror, inputs.base_tree))
-        return any(map(path_matcher(patterns), moved))
-
-    def _landed(self, pull: str) -> frozenset[str]:
-        landing = self._landings.get(pull)
-        if not landing or not self._mirror.has_commit(landing):
-            return frozenset()
-        parents = self._mirror.commit(landing).parent_ids
-        return self._paths(str(parents[0]), landing) if parents else frozenset()

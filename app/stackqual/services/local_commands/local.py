@@ -1,8 +1,10 @@
 """Stacks in the user's own clone, for ``check`` and ``stack``. The clone is only ever read."""
 
+import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from stackqual.domain.errors import MachineFaultError, NotFoundError, StackqualError
@@ -15,6 +17,7 @@ from stackqual.git.remote import Address
 from stackqual.git.work_tree import work_tree_at
 from stackqual.github.pull_list import read_pull_list
 from stackqual.services.context import Context
+from stackqual.services.stacks.bases import Lookups, own_hosts
 from stackqual.services.stacks.listed_pulls import ListedPulls
 from stackqual.services.stacks.resolve import resolve_stack
 from stackqual.store import pulls, repositories
@@ -58,11 +61,16 @@ class LocalStacks:
             listed = self.clone.branch_pulls(self.name, self._default_branch, branch)
         self.listed, patches = self._record(listed)
         self.pulls = ListedPulls(
-            self.listed,
-            patches,
-            self._fetch,
-            lambda commits: self._history.above(commits),
-            self._is_from_target,
+            self.listed, patches, self._fetch, lambda commits: self._history.above(commits)
+        )
+        self._lookups = Lookups(
+            tip_of=cache(self._tip_of),
+            branch_names=cache(self.clone.branch_names),
+            targets_at=self._targets_at,
+            pulls_into=self.pulls.into_branch,
+            pulls_under=self.pulls.under,
+            numbers_at=self._numbers_at,
+            hosts=own_hosts(context.settings.github_url, self.clone.origin_url),
         )
 
     def wanted(self) -> Pull:
@@ -111,14 +119,35 @@ class LocalStacks:
             default_branch=self._default_branch,
             base_of=self._base_of,
             target=self._base,
+            lookups=self._lookups,
         )
 
-    def _is_from_target(self, pull: Pull) -> bool:
-        if pull.number is None:  # Which local branches form a stack is settled by their commits.
-            return False
-        from stackqual.services.judging.policies import is_from_target  # slow to import
+    def _targets_at(self, commit: str) -> Sequence[str] | None:
+        from stackqual.services.judging.policies import targets_at  # slow to import
 
-        return is_from_target(self.mirror, self._policy, pull)
+        return targets_at(self.mirror, self._policy, commit)
+
+    def _tip_of(self, branch: str) -> str:
+        """From origin first: tools push their base branches without telling the clone."""
+        if self._origin:
+            with suppress(StackqualError, MachineFaultError):
+                return self.mirror.fetch_branch(self._origin, branch)
+        commit = self.clone.target_commit(branch)
+        self.clone.fetch_into(self.mirror, [commit])
+        return commit
+
+    def _numbers_at(self, commit: str) -> list[int]:
+        found = (re.fullmatch(r"(\d+)/head", ref) for ref, at in self._pull_refs if at == commit)
+        return [int(ref[1]) for ref in found if ref]
+
+    @cached_property
+    def _pull_refs(self) -> list[tuple[str, str]]:
+        """GitHub keeps a ref for every pull, which shows those that the list lacks."""
+        found: list[tuple[str, str]] = []
+        for place in filter(None, [Address(self.clone.url), self._origin] if self._list else []):
+            with suppress(StackqualError, MachineFaultError):
+                found += place.remote(self.mirror.path).refs("refs/pull/").items()
+        return found
 
     @cached_property
     def _origin(self) -> Address | None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
+from stackqual.domain.branches import folder_of
 from stackqual.domain.pulls import Pull, split_name
 
 
@@ -13,14 +14,12 @@ class ListedPulls:
         tip_patches: Mapping[str, str],
         fetch: Callable[[Pull], object] = lambda pull: None,
         above: Callable[[Collection[str]], Collection[str]] = lambda commits: (),
-        from_target: Callable[[Pull], bool] = lambda pull: False,
     ) -> None:
         """``fetch`` is called for each pull that a stack names, as few of a long list ever are.
 
-        ``above`` gives the commits of open pulls that descend from some others. ``from_target``
-        says that a pull's own branch is a target, and so names no pull.
+        ``above`` gives the commits of open pulls that descend from some others.
         """
-        self._fetch, self._above, self._from_target = fetch, above, from_target
+        self._fetch, self._above = fetch, above
         self._named: dict[tuple[str, str], Pull] = {}
         self._branches: dict[str, list[Pull]] = defaultdict(list)
         self._marks: dict[str, list[Pull]] = defaultdict(list)
@@ -28,6 +27,8 @@ class ListedPulls:
             self._named[pull.repo.lower(), pull.key] = pull
             if not pull.from_fork:
                 self._branches[pull.head_branch].append(pull)
+                self._marks[f"folder:{folder_of(pull.head_branch)}"].append(pull)
+            self._marks[f"base:{pull.base_branch}"].append(pull)
             if pull.native_stack:
                 self._marks[f"stack:{pull.native_stack.id}"].append(pull)
             if pull.state == "merged":
@@ -45,7 +46,16 @@ class ListedPulls:
     def from_branch(self, branch: str) -> Sequence[Pull]:
         for pull in (found := self._branches.get(branch, [])):
             self._fetch(pull)
-        return [] if any(map(self._from_target, found)) else found
+        return found
+
+    def into_branch(self, branch: str) -> Sequence[Pull]:
+        return self._marked([f"base:{branch}"])
+
+    def under(self, prefix: str) -> Sequence[Pull]:
+        for pull in (found := self._marked([f"folder:{prefix}"])):
+            if pull.state == "open":
+                self._fetch(pull)
+        return found
 
     def in_native_stack(self, id: int) -> Sequence[Pull]:
         return self._marked([f"stack:{id}"])

@@ -1,26 +1,28 @@
 """Resolve a pull's stack, audit it against git, and compose its baseline and candidate."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 
+from stackqual.domain.branches import GHSTACK_MARK, landed_branch
 from stackqual.domain.declarations import declared_by
 from stackqual.domain.declarations.claims import expectations_in
-from stackqual.domain.edges import BaseBranches, edge_notes
+from stackqual.domain.edges import removal_notes, unresolved, written_edges
 from stackqual.domain.errors import NotFoundError
 from stackqual.domain.graph import Node, build_graph
 from stackqual.domain.pulls import Pull, Pulls
 from stackqual.domain.reasons import Reason
 from stackqual.domain.stack import Change, Composed, Layer, Stack
 from stackqual.git import wording
-from stackqual.git.audit import Audit
+from stackqual.git.audit import Audit, unexplained
 from stackqual.git.changes import difference
 from stackqual.git.compose import compose
-from stackqual.git.history import holds
-from stackqual.git.landings import Landing, landing_in, merged_into, reverts_of
+from stackqual.git.history import History
+from stackqual.git.landings import Landing, is_undone, landing_in, merged_into, reverts_of
 from stackqual.git.mirror import Mirror
 from stackqual.git.own_commits import OwnCommits, Ownership
+from stackqual.services.stacks.bases import Bases, Lookups
 
 
 def resolve_stack(
@@ -31,41 +33,54 @@ def resolve_stack(
     default_branch: str,
     base_of: Callable[[str], str],
     target: str | None = None,
+    lookups: Lookups | None = None,
 ) -> Stack:
     """``base_of`` gives a branch's commit, which the mirror holds, or raises ``NotFoundError``.
 
     ``target`` stands in for every branch that a pull merges into, as ``--base`` asks.
     """
-    if target is None:
-        return _Resolution(mirror, pulls, pull, default_branch, base_of).stack()
-    stack = _Resolution(mirror, pulls, pull, target, lambda _: base_of(target)).stack()
-    return stack.model_copy(update={"target": target})
+    lookups = lookups or Lookups(tip_of=base_of)
+    commit_of = cache(lambda branch: base_of(target or branch))
+    bases = Bases(
+        mirror, pulls, target or default_branch, commit_of, lookups, is_given=target is not None
+    )
+    stack = _Resolution(mirror, pull, bases, commit_of, lookups).stack()
+    return stack.model_copy(update={"target": target}) if target else stack
 
 
 class _Resolution:
     def __init__(
         self,
         mirror: Mirror,
-        pulls: Pulls,
         pull: Pull,
-        default_branch: str,
+        bases: Bases,
         base_of: Callable[[str], str],
+        lookups: Lookups,
     ) -> None:
-        self.mirror, self.pulls, self.pull = mirror, pulls, pull
-        self.base_of = cache(base_of)
-        self.branches = BaseBranches(pulls, default_branch, self._outlived)
-        self.target = self.branches.target(pull)
+        self.mirror, self.pulls, self.pull = mirror, bases.branches.pulls, pull
+        self.bases, self.branches, self.base_of, self.lookups = (
+            bases,
+            bases.branches,
+            base_of,
+            lookups,
+        )
+        self.unplaced = bases.unplaced(pull) if pull.state == "open" else None
+        # The policy on a branch that we cannot place could say anything, or be missing.
+        self.target = self.branches.default_branch if self.unplaced else self.branches.target(pull)
         self.base = self.base_of(self.target)
         self.landings: dict[str, Landing] = {}
         self.notes: list[Reason] = []
         self.layers: list[Layer] = []
+        self.undone: set[str] = set()
         self.graph = build_graph(self.branches, pull, self._has_landed)
 
     def stack(self) -> Stack:
+        if self.unplaced:
+            return self._stack([self.unplaced, *self.graph.reasons])
         unmerged = _pulls(n for n in self.graph.nodes.values() if n.standing == "unmerged")
         layered = [pull for pull in unmerged if not self._merged_into_a_layer(pull)]
         missing = [wording.missing_commit(p) for p in layered if not self.mirror.has_commit(p.head)]
-        if obstacles := [*self.graph.reasons, *missing]:
+        if obstacles := [*self.graph.reasons, *missing, *self._without_footing(layered)]:
             return self._stack(obstacles)
 
         members = _pulls(self.graph.nodes.values())
@@ -78,17 +93,22 @@ class _Resolution:
         composition = compose(self.mirror, self.base, layers)
 
         own = owns[self.pull.name]
+        if strange := list(self._unexplained(ownership.history, composition.steps)):
+            return self._stack(strange, own)
+        placed = self.bases.placement(self.pull)
         audit = Audit(self.mirror, ownership.history, self.target, own, layers[:-1])
         self.notes += audit.notes(self.graph.nodes[self.pull.name].needs)
         reasons = list(audit.carried())
         if conflict := composition.conflict:
             baseline = composition.steps[-1] if conflict.layer == own.layer else None
-            return self._stack([audit.conflict(conflict), *reasons], own, baseline)
+            clash = audit.conflict(conflict, composition.steps, placed and placed.private)
+            return self._stack([clash, *reasons], own, baseline)
 
         baseline, candidate = composition.steps[-2:]
-        # Carried pulls explain a merge that differs already, and have a better next step.
-        reasons = reasons or list(audit.merge_as_pushed(baseline, candidate))
-        reasons = reasons or list(audit.old_versions())
+        if not placed:  # Its tool lands the own change, and never merges the branch.
+            # Carried pulls explain a merge that differs already, and have a better next step.
+            reasons = reasons or list(audit.merge_as_pushed(baseline, candidate))
+        reasons = reasons or list(audit.old_versions()) or list(self._pushed_by_hand())
         changed = difference(self.mirror, baseline.tree, candidate.tree)
         return self._stack(reasons, own, baseline, candidate, changed.changes)
 
@@ -103,6 +123,9 @@ class _Resolution:
         pull = self.pull
         declared = {d.pull.lower(): d.pull for d in declared_by(pull) if d.source != "base_branch"}
         elsewhere = [n for n in self.graph.nodes.values() if n.standing == "elsewhere"]
+        needs = self.graph.nodes[pull.name].needs
+        loose = partial(unresolved, self.pulls, pull, self.lookups.hosts)
+        written = {edge.pull for edge in written_edges(pull)}
         return Stack(
             repo=pull.repo,
             number=pull.number,
@@ -120,10 +143,12 @@ class _Resolution:
             prerequisites=self.graph.prerequisites(),
             layers=tuple(self.layers),
             carried=tuple(share.pull.name for share in own.carried) if own else (),
+            unresolved=any(loose(vague=not needs)) or bool(self.undone & written & set(needs)),
             expectations=expectations_in(self._texts(own)),
             reasons=(*reasons, *self._pin_mismatches()),
             notes=(
-                *edge_notes(self.pulls, pull),
+                *loose(vague=True),
+                *removal_notes(pull),
                 *self.notes,
                 *(wording.other_repository(node.name) for node in elsewhere if not node.merged),
             ),
@@ -135,26 +160,49 @@ class _Resolution:
             return [self.pull.body]
         return [self.mirror.commit(c).raw_message.decode(errors="replace") for c in own.commits]
 
-    def _outlived(self, pull: Pull) -> bool:
-        """A release branch stays a target, though someone once opened a pull from it."""
-        with suppress(NotFoundError):
-            tip = self.base_of(pull.head_branch)
-            return (
-                tip not in (*pull.heads, self.base_of(self.branches.default_branch))
-                and self.mirror.has_commit(pull.head)
-                and holds(self.mirror.path, tip, pull.head)
-            )
-        return False
+    def _without_footing(self, layered: Sequence[Pull]) -> Iterator[Reason]:
+        """The own change of a pull with a private base branch starts from that branch."""
+        for pull in layered:
+            if placed := self.bases.placement(pull):
+                if pull.state != "open":
+                    yield wording.merged_nowhere(pull, self.target)
+                elif placed.tip is None:
+                    yield wording.base_unfetched(pull, placed.private)
+
+    def _unexplained(self, history: History, steps: Sequence[Composed]) -> Iterator[Reason]:
+        """A change that was written on top of what we cannot find would be blamed for its lack."""
+        for layer, step in zip(self.layers, steps, strict=False):
+            pull = self.graph.nodes[layer.pull].pull
+            if pull and (placed := self.bases.placement(pull)):
+                heads = (h for lower in _pulls(self.graph.below(pull.name)) for h in lower.heads)
+                versions = map(self.mirror.tree_of, history.reach(*heads))
+                if self.mirror.tree_of(layer.merge_base) not in versions and (
+                    files := unexplained(self.mirror, self.base, layer.merge_base, step)
+                ):
+                    yield wording.base_unexplained(pull, placed.private, self.target, files)
+                    return
+
+    def _pushed_by_hand(self) -> Iterator[Reason]:
+        """As by "Commit suggestion" on GitHub, which misses the branch that ghstack lands."""
+        pull, mirror = self.pull, self.mirror
+        landed = self.bases.placement(pull) and landed_branch(pull)
+        if landed and GHSTACK_MARK.encode() not in mirror.commit(pull.head).raw_message:
+            with suppress(NotFoundError):
+                if files := difference(mirror, self.lookups.tip_of(landed), pull.head).paths:
+                    yield wording.pushed_by_hand(pull, landed, files)
 
     def _has_landed(self, pull: Pull) -> bool:
         if pull.name in self.landings:
             return True
-        if landing := landing_in(self.mirror, self.base, pull):
+        is_private = self.bases.placement(pull) is not None
+        if landing := landing_in(self.mirror, self.base, pull, is_private=is_private):
             self.landings[pull.name] = landing
             if landing.inferred:
                 self.notes.append(wording.landed_otherwise(pull.name, self.target))
             if reverts := reverts_of(self.mirror, self.base, pull, landing):
                 self.notes.append(wording.reverted(pull.name, self.target, reverts))
+                if is_undone(self.mirror, self.base, reverts):
+                    self.undone.add(pull.name)
             return True
         # It may have been merged into the pull below, and have landed as a part of that.
         for upper, lower in pairwise(self.branches.chain(pull)):
@@ -167,7 +215,7 @@ class _Resolution:
 
     def _merged_into_a_layer(self, pull: Pull) -> bool:
         """If so, its change arrives with that layer, and must not be applied again."""
-        if pull.state != "merged" or pull.name == self.pull.name:
+        if pull.state != "merged" or pull.name == self.pull.name or self.bases.placement(pull):
             return False
         below = self.branches.pull_below(pull)
         if below and pull.landing and merged_into(self.mirror, pull, below):
@@ -183,6 +231,8 @@ class _Resolution:
                 other_base = self.base_of(target)
             if other_base != self.base:
                 self.notes.append(wording.other_target(pull.name, target, self.target))
+        if (placed := self.bases.placement(pull)) and placed.tip:
+            return ownership.own_above(pull, placed.tip)
         below = _pulls(self.graph.below(pull.name))
         # A parent that was squashed is still in the branch, whether or not anything declares it.
         names = {pull.name, *(other.name for other in below)}

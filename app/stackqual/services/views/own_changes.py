@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from stackqual.domain.edges import BaseBranches
 from stackqual.domain.errors import NotFoundError, StackqualError
 from stackqual.domain.pulls import Pull, split_name
 from stackqual.domain.records import Record
@@ -19,6 +18,7 @@ from stackqual.git.landings import landing_in
 from stackqual.git.mirror import Mirror
 from stackqual.git.own_commits import Ownership
 from stackqual.services.context import Context
+from stackqual.services.stacks.bases import Bases
 from stackqual.services.stacks.stored_stacks import StoredStacks
 from stackqual.store import repositories
 from stackqual.store.tables import PullRow, QualificationRow
@@ -109,7 +109,15 @@ def _estimated(
     mirror, known, heads = stored.mirror, stored.pulls, [r.head for r in row.revisions]
     earlier = tuple(heads[: heads.index(head)])
     pull = row.pull.model_copy(update={"head": head, "earlier_heads": earlier})
-    branches = BaseBranches(known, row.repository.default_branch)
+
+    def last_known(branch: str) -> str:
+        if found := repositories.target(session, row.repository_id, branch):
+            return found.commit
+        raise NotFoundError(f"{branch} has not been fetched.")
+
+    # A page must not wait for the network.
+    lookups = replace(stored.lookups, tip_of=last_known, branch_names=tuple)
+    branches = Bases(mirror, known, row.repository.default_branch, last_known, lookups).branches
     below = [*reversed(list(branches.chain(pull))[1:])]
     for prerequisite in stack.prerequisites if stack else ():
         if split_name(prerequisite.pull)[0].lower() == pull.repo.lower():

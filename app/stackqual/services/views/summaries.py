@@ -19,7 +19,7 @@ from stackqual.domain.turns import Brief, Turn, turn_of, unmerged
 from stackqual.services.judging.documents import own_approvals
 
 _MOST_REMEMBERED = 20_000
-_OF_STACK = ("pull", "draft", "baseline", "candidate", "prerequisites")
+_OF_STACK = ("pull", "draft", "unresolved", "baseline", "candidate", "prerequisites")
 
 
 class Listed(Record):

@@ -156,6 +156,9 @@ def _excuses(found: Qualification) -> str:
         "it breaks items on purpose": any(
             note.code is Code.EXPECTED_BREAK and note.files for note in found.notes
         ),
+        "it changes what tests expect": any(
+            note.code is Code.CHANGED_EXPECTATIONS for note in found.notes
+        ),
         "it is judged by its own policy": any(n.code is Code.OWN_POLICY for n in found.notes),
     }
     return listed(excuse for excuse, holds in excuses.items() if holds)
@@ -177,6 +180,7 @@ def _waits(found: Qualification) -> str:
         f"it needs {lacking}": found.approvals.lacking > 0,
         f"{listed(below, 3)} must merge first": bool(below),
         "it is a draft": found.draft,
+        "a dependency that it declares is not known to be met": found.unresolved,
         f"{found.target} has moved since": found.requalification_due,
     }
     return listed(wait for wait, holds in waits.items() if holds)

@@ -1,0 +1,68 @@
+"""A dependency that a pull declares holds it back, also when no known pull stands for it."""
+
+import pytest
+
+from stackqual.domain import checks
+from stackqual.domain.turns import turn_of
+from tests.service.test_requalify import finish
+from tests.support.pulls import codes
+
+
+def passed(desk, number):
+    desk.announce(*desk.project.pulls)
+    desk.stack(number)
+    finish(desk, number)
+    return desk.peek(number)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "Depends-On: https://review.example.org/c/acme/gears/+/7",
+        "Depends-On: https://forge.example.org/acme/widgets/pull/1",
+        "Depends on the scheduler patch",
+    ],
+)
+def test_it_is_not_ready_until_the_words_are_struck_out(desk, body):
+    desk.project.pull(1, {"a": "1"})
+    desk.project.squash(1)
+    desk.project.pull(2, {"b": "2"}, body=body)
+    found = passed(desk, 2)
+    assert (found.ready, turn_of(found), checks.merge_order(found).green) == (
+        False,
+        "author",
+        False,
+    )
+    assert codes(desk.stack(2).notes) == ["unresolved_dependency"]
+    desk.project.pulls[2]["body"] = (
+        f"~~{body}~~\n\nDepends on https://github.com/acme/widgets/pull/1"
+    )
+    assert passed(desk, 2).ready
+
+
+def test_vague_words_may_mean_a_prerequisite_that_is_known(desk):
+    desk.project.pull(1, {"a": "1"})
+    desk.project.pull(2, {"b": "2"}, "pr1", "pr1", body="Depends on the scheduler patch")
+    desk.project.squash(1)
+    assert passed(desk, 2).ready
+
+
+def test_a_reverted_prerequisite_holds_the_pull_until_it_lands_again(desk):
+    desk.project.pull(1, {"a": "1"})
+    desk.project.pull(2, {"b": "2"}, body="Depends on #1")
+    desk.project.squash(1)
+    desk.project.git("revert", "--no-edit", "HEAD")
+    assert not passed(desk, 2).ready
+    desk.project.commit({"a": "1"})
+    desk.project.pulls[2]["body"] += "."
+    assert passed(desk, 2).ready
+
+
+def test_a_range_is_followed_and_a_huge_one_is_refused(desk):
+    for number in (1, 2, 3):
+        desk.project.pull(number, {f"f{number}": "x"})
+    desk.project.pull(4, {"d": "4"}, body="Depends on #1-#3")
+    desk.project.pull(5, {"e": "5"}, body="Depends on #1-#999999999")
+    desk.announce(*desk.project.pulls)
+    assert desk.edges(4) == [(1, "text"), (2, "text"), (3, "text")]
+    assert (codes(desk.stack(5).reasons), desk.stack(5).declared) == (["stack_too_large"], ())
