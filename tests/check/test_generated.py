@@ -43,6 +43,9 @@ def test_the_baselines_staleness_is_not_the_pulls_unless_it_adds_to_it(project):
     project.branch("work", {"a.ll": "; comment\n\nold\n\n", "b.ll": "new\n"})
     document = project.check()
     assert (document["verdict"], document.counts("checks")) == ("pass", {"still_failing": 1})
+    assert [(note["code"], note["files"]) for note in document["notes"]] == [
+        ("still_failing", ["a.ll"])
+    ]
     project.commit({"a.ll": "old\n\nolder\n"})
     document = project.check()
     assert (document.codes, document.counts("checks")) == (["gate_failed"], {"worsened": 1})
@@ -96,3 +99,14 @@ def test_a_moved_stale_file_and_an_updater_that_was_broken_are_not_the_pulls(pro
     assert project.check().codes == ["baseline_broken"]
     project.branch("breaks", {"a.ll": "bad\n"})
     assert project.check().codes == ["gate_failed"]
+
+
+def test_staleness_that_the_baseline_showed_in_an_earlier_run_excuses_nothing(project):
+    spoil = "echo stale > a.out\n"
+    project.start(GATE, **FRESH | {"update.sh": f"test -e $MARKS/outage || exit 0\n{spoil}"})
+    (project.marks / "outage").touch()
+    project.branch("harmless", {"notes": "x"})
+    assert project.check()["verdict"] == "pass"
+    (project.marks / "outage").unlink()
+    project.branch("breaks", {"update.sh": spoil})
+    assert project.check().codes == ["flaky"]

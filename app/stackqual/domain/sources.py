@@ -50,6 +50,9 @@ class Sources(Protocol):
     def added_lines(self, before: bytes, after: bytes) -> list[range]:
         """Their numbers in ``after``, from 1."""
 
+    def changed_lines(self, before: bytes, after: bytes) -> list[tuple[range, range]]:
+        """The old and the new lines of each hunk. An empty side starts at the line before it."""
+
     def whitespace(self, old: str, new: str, attributes: str, scratch: Path) -> Iterator[Complaint]:
         """What ``git diff --check`` says, going by the attributes of a third tree."""
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO, ClassVar
 
 from stackqual.domain.builds import Built, Checkout
-from stackqual.domain.globs import path_matcher
+from stackqual.domain.failing import Unwell, still_failing
 from stackqual.domain.jobs import GateRecipe, Task
 from stackqual.domain.ledger import CONFIRMED, Gathered
 from stackqual.domain.observations import Observation, Status
@@ -56,28 +56,27 @@ class GeneratedGate(CommandGate):
         updater = super().assess(trial)
         if updater.outcome is not Outcome.PASS:
             return updater
-        if not any(run.detail.get("total") for run in trial.ledger.gather(recipe).whole):
-            return replace(updater, summary="The updater changed nothing.")
+        if not any(map(_is_stale, trial.ledger.gather(recipe).whole)):
+            given = f" in {counted(len(recipe.changed), 'changed file')}" if recipe.changed else ""
+            return replace(updater, summary=f"The updater changed nothing{given}.")
         candidate, baseline = trial.ledger.gather(recipe, goal=CONFIRMED), Gathered()
         if trial.baseline:
-            baseline = confirmed(trial, self.on_baseline(trial, trial.baseline))
+            older = self.on_baseline(trial, trial.baseline, self.changed_on_baseline(trial))
+            baseline = confirmed(trial, older, recipe, _is_stale)
         if waiting := unsettled(trial, candidate, baseline):
             return waiting
-        after = [run for run in candidate.whole if run.ok]
-        return _judge(trial, [run for run in baseline.whole if run.ok], after)
+        before, after = ([run for run in side.whole if run.ok] for side in (baseline, candidate))
+        if len(before) < len(baseline.whole) and any(map(_is_stale, before)):
+            before = []  # A run that failed confirms nothing.
+        return _judge(trial, before, after)
 
     @property
-    def has_no_baseline(self) -> bool:
+    def lints(self) -> bool:
         return False
 
-    def on_baseline(self, trial: Trial, baseline: Built) -> GateRecipe:
-        recipe = self.recipe(trial, baseline)
-        added = {change.path for change in trial.stack.changes if change.status == "added"}
-        older = [path for path in recipe.changed if path not in added]
-        if len(older) < len(recipe.changed):  # An added file may be a deleted one, moved.
-            deleted = (change.path for change in trial.stack.changes if change.status == "deleted")
-            older += filter(path_matcher(self.paths or ("**",)), deleted)
-        return GateRecipe(**dict(recipe) | {"changed": tuple(older)})
+
+def _is_stale(run: Observation) -> bool:
+    return bool(run.detail.get("total"))
 
 
 def _files(folder: str) -> set[str]:
@@ -139,6 +138,11 @@ def _judge(trial: Trial, baseline: Runs, candidate: Runs) -> Result:
         | {key: files[item.path][key] for key in ("diff", "more_lines")}
         for item in items[:_DIFFS_SHOWN]
     ]
+    unwell = [
+        Unwell(item.path, f"{item.path} {item.message}")
+        for item in items
+        if item.transition is Transition.STILL_FAILING
+    ]
     return Result(
         outcome_of(reasons),
         summary,
@@ -146,6 +150,7 @@ def _judge(trial: Trial, baseline: Runs, candidate: Runs) -> Result:
         Counts(total=len(items), **counts),
         items=items,
         log=next(run.log for run in reversed(candidate) if run.detail["total"]),
+        notes=list(still_failing(trial.name, "generated file", unwell)),
         detail={"stale": total, "diffs": diffs},
     )
 

@@ -46,9 +46,18 @@ class MirrorSources:
                 yield path, read_blob(self._mirror, entry.blob)
 
     def added_lines(self, before: bytes, after: bytes) -> list[range]:
+        return [new for _, new in self.changed_lines(before, after)]
+
+    def changed_lines(self, before: bytes, after: bytes) -> list[tuple[range, range]]:
         as_text = pygit2.enums.DiffOption.FORCE_TEXT
         patch = pygit2.Patch.create_from(before, after, flag=as_text, context_lines=0)
-        return [range(hunk.new_start, hunk.new_start + hunk.new_lines) for hunk in patch.hunks]
+        return [
+            (
+                range(hunk.old_start, hunk.old_start + hunk.old_lines),
+                range(hunk.new_start, hunk.new_start + hunk.new_lines),
+            )
+            for hunk in patch.hunks
+        ]
 
     def whitespace(self, old: str, new: str, attributes: str, scratch: Path) -> Iterator[Complaint]:
         env = self._with_only(".gitattributes", attributes, scratch)
