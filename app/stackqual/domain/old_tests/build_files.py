@@ -7,11 +7,15 @@ from dataclasses import dataclass
 from posixpath import basename
 
 from stackqual.domain.old_tests.merging import Part, merged, tests_in
-from stackqual.domain.old_tests.paths import SOURCES, suffix_of
+from stackqual.domain.old_tests.paths import SOURCES, Names, suffix_of
 from stackqual.domain.old_tests.records import Removal
 
 _WORD = re.compile(r"[\w./%*$@+-]+|\|\||[;!]")
-_SPACED_WORD = re.compile(r"\s*(?:[\w./%*+-]+|\S)|\s+")
+_SPACED_WORD = re.compile(r"((?:\s|\\\r?\n)*+(?:(#[^\n]*|(?:\$\(\w+\)|[^\s()\\;:=])++|\S)|\Z))")
+_CONFIGURES = re.compile(
+    r"(?i)(?:project|test_big_endian|check_\w+|try_\w+) ?\(|include ?\((?-i:Test)[a-z]{2,}\)"
+)
+"""These try the compiler, and not the product."""
 _PIECE = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _TESTS = re.compile(r"(?:c|g|py|doc|auto|unit|self|run)?test(?:s|ing|suite|cases?)?|xfail")
 _LEXEME = re.compile(
@@ -47,21 +51,34 @@ class Listing:
     path: str
     old: Sequence[Part]
     new: Sequence[Part]
-    is_test_name: Callable[[str], bool]
-    """Whether a word is a test's file, or is named after one."""
+    names: Names
 
     @classmethod
-    def of(
-        cls, path: str, old: str, new: str, is_test_name: Callable[[str], bool], *, whole: bool
-    ) -> "Listing":
+    def of(cls, path: str, old: str, new: str, names: Names, *, whole: bool) -> "Listing":
         """``whole`` says that all of it is about tests, as in a folder of tests."""
-        sides = [_parts(path, text.removesuffix("\n") + "\n", is_test_name) for text in (old, new)]
+        sides = [_parts(path, text.removesuffix("\n") + "\n", names.is_test) for text in (old, new)]
         if whole:
             sides = [[Part(part.text, True, part.key) for part in side] for side in sides]
-        return cls(path, sides[0], sides[1], is_test_name)
+        return cls(path, sides[0], sides[1], names)
 
     def restored(self) -> str:
-        return merged(self.old, self.new, self._with_old_words)
+        """An old test is built with the sources that the product has now."""
+        known, kept = ({part.key for part in side} for side in (self.old, self.new))
+        edited = [part for part in self.new if part.is_test and part.key not in known]
+
+        def with_new_code(part: Part) -> Part:
+            twin = self._twin(part, edited) if part.is_test and part.key not in kept else None
+            if twin is None:
+                return part
+            text = _by_words(part, twin, lambda word: not self.names.is_moved_code(word))
+            return Part(text, True, part.key)
+
+        def with_old_tests(replaced: Sequence[Part], part: Part) -> str:
+            """A list such as ``SUBDIRS = src tests`` names tests among other things."""
+            twin = self._twin(part, replaced)
+            return _by_words(twin, part, self._is_listed) if twin else part.text
+
+        return merged(list(map(with_new_code, self.old)), self.new, with_old_tests)
 
     def only_adds(self) -> bool:
         old, new = self._words()
@@ -109,7 +126,7 @@ class Listing:
                 word
                 for part in side
                 for word in _WORD.findall(part.key)
-                if part.is_test or self._is_listed(word)
+                if (part.is_test and not self.names.is_moved_code(word)) or self._is_listed(word)
             )
             for side in (self.old, self.new)
         )
@@ -119,29 +136,37 @@ class Listing:
         """A single test, unlike the words of the language or a variable."""
         bare = word.lstrip("-@+")
         is_own = not re.fullmatch(r"[A-Z_]+|tests?|check|(?:add|set|enable|gtest)_test.*", bare)
-        return is_own and (self.is_test_name(bare) or names_tests(bare, or_check=True))
+        return is_own and (self.names.is_test(bare) or names_tests(bare, or_check=True))
 
     def _is_listed(self, word: str) -> bool:
         """In a statement of the code, a flag such as ``-DTESTING`` is no test."""
         return not word.startswith("-") and (
-            word in ("test", "tests") or self.is_test_name(word.lstrip("@"))
+            word in ("test", "tests") or self.names.is_test(word.lstrip("@"))
         )
 
-    def _with_old_words(self, replaced: Sequence[Part], part: Part) -> str:
-        """A list such as ``SUBDIRS = src tests`` names tests among other things."""
-        head = _WORD.findall(part.key)[:2]
-        alike = (one for one in replaced[:200] if _WORD.findall(one.key)[:1] == head[:1])
-        twin = max(alike, key=lambda one: _WORD.findall(one.key)[:2] == head, default=None)
-        if twin is None or not head:
-            return part.text
-        old, new = (
-            [
-                Part(word, self._is_listed(word.strip()), word.strip())
-                for word in _SPACED_WORD.findall(text)
-            ]
-            for text in (twin.text, part.text)
+    def _twin(self, part: Part, others: Sequence[Part]) -> Part | None:
+        """The same statement in the other version. Only lists that spaces divide can be merged."""
+        if basename(self.path) == "meson.build" or self.path.endswith((".toml", ".cfg", ".ini")):
+            return None
+        words = _WORD.findall(part.key)
+        head = 2 if _CALL.match(part.key) else 1
+        alike = (one for one in others[:200] if _WORD.findall(one.key[:500])[:head] == words[:head])
+        return max(
+            alike if words else (),
+            key=lambda one: len(set(words).intersection(_WORD.findall(one.key))),
+            default=None,
         )
-        return merged(old, new)
+
+
+def _by_words(old: Part, new: Part, is_test: Callable[[str], bool]) -> str:
+    before, after = (
+        [
+            Part(text, is_test(word.strip('"')), word)
+            for text, word in _SPACED_WORD.findall(one.text)
+        ]
+        for one in (old, new)
+    )
+    return merged(before, after)
 
 
 def _parts(path: str, text: str, is_test_name: Callable[[str], bool]) -> list[Part]:
@@ -191,7 +216,7 @@ def _of_settings(text: str) -> list[Part]:
     for statement, key in _statements(text):
         if header := _SECTION.match(statement):
             section = header[1]
-            in_tests = names_tests(section) or "dev-dependencies" in section
+            in_tests = names_tests(section)
         setting = _SETTING.match(key)
         is_switch = setting and setting[1] in ("test", "doctest", "autotests", "harness")
         is_switch = is_switch and section in ("package", "lib", "bin")
@@ -212,7 +237,7 @@ def _of_calls(text: str, runs_tests: Callable[[str], bool]) -> list[Part]:
         is_test = (
             any(names_tests(subject) or subject in defined for subject in subjects)
             or (not is_about_target and runs_tests(key))
-        ) and not (call and call[1] == "project")
+        ) and not _CONFIGURES.match(key)
         if is_test and (setting or (call and call[1].lower() in ("add_executable", "add_library"))):
             defined.add(subjects[0 if setting else 1])
         parts.append(Part(statement, is_test, key))
@@ -277,7 +302,7 @@ def _in_blocks(parts: Sequence[Part]) -> list[Part]:
         elif openers and _CONTINUES.match(part.key):
             is_test = openers[-1]
         elif _OPENS.match(part.key):
-            is_test = is_test or any(openers)
+            is_test = is_test or any(openers[-1:])
             openers.append(is_test)
-        marked.append(Part(part.text, is_test or any(openers), part.key))
+        marked.append(Part(part.text, is_test or any(openers[-1:]), part.key))
     return marked

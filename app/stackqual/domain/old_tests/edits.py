@@ -5,15 +5,16 @@ from collections import Counter
 from collections.abc import Iterator
 
 from stackqual.domain.old_tests.merging import differences
-from stackqual.domain.old_tests.paths import C_FAMILY, SOURCES, suffix_of
+from stackqual.domain.old_tests.paths import SOURCES, suffix_of
 from stackqual.domain.old_tests.records import Removal
+from stackqual.domain.old_tests.rust import functions_of_tests
 
 _SLASH_COMMENT = re.compile(
-    r"(\"(?:[^\"\\\n]|\\.)*+\")|//[^\n]*|/\*.*?(?:\*/|\Z)"
+    r"(\"(?:[^\"\\\n]|\\.)*+\"?)|//[^\n]*|/\*.*?(?:\*/|\Z)"
     r"|^[ \t]*#[ \t]*if 0\b.*?(?:^[ \t]*#[ \t]*e(?:ndif|lse)|\Z)",
     re.DOTALL | re.MULTILINE,
 )
-_HASH_COMMENT = re.compile(r"(\"(?:[^\"\\\n]|\\.)*+\")|(?:^|(?<=\s))#[^\n]*", re.MULTILINE)
+_HASH_COMMENT = re.compile(r"(\"(?:[^\"\\\n]|\\.)*+\"?)|(?:^|(?<=\s))#[^\n]*", re.MULTILINE)
 _DEFINITION = re.compile(
     r"[ \t]*(?:(?:pub )?(?:async )?(?:def|class|fn|func|function) (?P<named>\w+)"
     r"|(?P<macro>(?:\w*TEST(?:_F|_P|_CASE\w*)?|SCENARIO|it|test|describe)\((?:[^()\n]|\(\))*+)"
@@ -23,12 +24,16 @@ _DEFINITION = re.compile(
 _WITHOUT_ARGUMENTS = re.compile(r"\((?:void)?\)")
 _DECORATOR = re.compile(r"[ \t]*(?:@|#\[)")
 _IMPORT = re.compile(r"[ \t]*(?:import |from \S+ import |#[ \t]*include\b|use )")
-_ASSERTION = re.compile(r"[ \t]*(?:self\.)?(?i:assert|expect|check|require|test_assert)")
+_ASSERTION = re.compile(r"[ \t]*(?:self\.)?(?i:assert|expect|check|require|test_assert|test\()")
 _TEST_NAME = re.compile(r"(?i:tests?_|check_).+|[Tt]est[A-Z\d].*|.+_(?i:tests?)")
+_RUN = re.compile(
+    r"\b(test_\w+)\(\)|\b(?:RUN_?(?:TEST|SUITE)\w*|\w*run_test|cmocka_unit_test\w*)\((\w+)"
+)
+"""How a C program's ``main`` runs a test, which may be defined in another file."""
 _NAME = re.compile(r"\w+")
 _PATH = re.compile(r"[\w./-]+")
 _SKIP = re.compile(
-    r"\b(?:XFAIL|UNSUPPORTED|REQUIRES):|#\[ignore|\bDISABLED_|\b(?:\w+_)?SKIP\w*\s*\(|\bTEST_IGNORE"
+    r"\b(?:XFAIL|UNSUPPORTED|REQUIRES):|#\[ignore|\bDISABLED_|\b(?:\w{1,20}_)?SKIP\w{0,20}\s*\(|\bTEST_IGNORE"
     r"|\.(?:skip\w*|xfail|todo|expectedFailure|Skip\w*)\b|@(?:Disabled|Ignore|skip)"
     r"|^[ \t]*(?:exit (?:0|77)|return 77;|skip\b)",
     re.MULTILINE,
@@ -118,17 +123,18 @@ def removals(path: str, old: str, new: str, test_files: set[str]) -> Iterator[Re
     before, after = _code(path, old), _code(path, new)
     had, has = Counter(_NAME.findall(before)), Counter(_NAME.findall(after))
     remaining = {name for name, _ in _definitions(after.splitlines())}
+    tests = [called or listed for called, listed in _RUN.findall(before)]
     for name, line in dict(_definitions(before.splitlines())).items():
-        if "(" in name:
-            if name not in remaining:
-                words = ".".join(part.strip(" \"'") for part in name.partition("(")[2].split(","))
-                yield Removal(kind="case", file=path, name=words)
-            continue
-        takes_nothing = _WITHOUT_ARGUMENTS.search(line)
-        is_test = _TEST_NAME.fullmatch(name) and (takes_nothing or had[name] <= 2)
-        # Unity's tests have any name, and are mentioned once more to be run.
-        is_test = is_test or (suffix_of(path) in C_FAMILY and takes_nothing and had[name] == 2)
-        if is_test and has[name] < had[name]:
+        if "(" in name and name not in remaining:
+            words = ".".join(part.strip(" \"'") for part in name.partition("(")[2].split(","))
+            yield Removal(kind="case", file=path, name=words)
+        # A helper takes arguments, and is mentioned more often than to be run once.
+        elif _TEST_NAME.fullmatch(name) and (_WITHOUT_ARGUMENTS.search(line) or had[name] <= 2):
+            tests.append(name)
+    if path.endswith(".rs"):
+        tests += (item.name for item in functions_of_tests(old))
+    for name in dict.fromkeys(tests):
+        if has[name] < had[name]:
             yield Removal(kind="case", file=path, name=name)
     if suffix_of(path) not in SOURCES or suffix_of(path) == ".py":
         for word in Counter(_PATH.findall(before)) - Counter(_PATH.findall(after)):
@@ -143,7 +149,11 @@ def expects_failure(old: str, new: str) -> bool:
 
 def _definitions(lines: list[str]) -> Iterator[tuple[str, str]]:
     for line in lines:
-        if found := _DEFINITION.match(line[:500]):
+        found = _DEFINITION.match(line[:500])
+        # `TEST(x == 1);` is an assertion.
+        if found and not (
+            found["macro"] and "TEST" in found["macro"][:40] and line.rstrip().endswith(";")
+        ):
             name = found["named"] or found["macro"] or found["typed"] or found["shell"]
             yield name, line
 

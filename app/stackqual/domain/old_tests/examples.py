@@ -8,7 +8,7 @@ _MARK = re.compile(rf"(?:__test__\.)?{OLD}\d+_")
 _PYTHON = re.compile(
     r"^(?P<indent>[ \t]*)(?:async def|def|class) (?P<name>\w+)|#[^\n]*"
     r"|(?P<text>[rRuU]?(?P<quote>\"{3}|'{3})(?:[^\\]|\\.)*?(?:(?P=quote)|\Z))"
-    r"|\"(?:[^\"\\\n]|\\.)*+\"|'(?:[^'\\\n]|\\.)*+'",
+    r"|\"(?:[^\"\\\n]|\\.)*+\"?|'(?:[^'\\\n]|\\.)*+'?",
     re.MULTILINE | re.DOTALL,
 )
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
 from posixpath import basename, dirname, splitext
 
-from stackqual.domain.stack import Change
+from stackqual.domain.stack import Change, every_file
 
 C_FAMILY = frozenset({".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".m", ".mm", ".h", ".hh", ".hpp"})
 _HOSTS = C_FAMILY | {".py", ".rs", ".js", ".mjs", ".cjs", ".jsx", ".ts", ".tsx"}
@@ -56,6 +56,28 @@ def looks_like_test(path: str) -> bool:
     )
 
 
+class Names:
+    """What the words of a build file or a script stand for."""
+
+    def __init__(self, tests: Iterable[str], code: Iterable[str], moved: Iterable[str]) -> None:
+        """``moved`` are the files of the product that the pull adds or deletes."""
+        self.tests = _names(tests) - _names(code) - {"", "main", "Makefile", "meson.build"}
+        self._moved = _names(path for path in moved if suffix_of(path) in SOURCES)
+
+    def is_test(self, word: str) -> bool:
+        """A test's file, or something that is named after one and after no file of the product."""
+        path = word.removeprefix("./").lstrip("/")
+        return basename(path) in self.tests or ("/" in path and looks_like_test(path))
+
+    def is_moved_code(self, word: str) -> bool:
+        stem, dot, _ = basename(word).partition(".")
+        return bool(dot) and stem in self._moved and not self.is_test(word)
+
+
+def _names(paths: Iterable[str]) -> set[str]:
+    return {form for name in map(basename, paths) for form in (name, name.partition(".")[0])}
+
+
 @dataclass(frozen=True)
 class Sorted:
     tests: tuple[str, ...]
@@ -64,12 +86,17 @@ class Sorted:
 
 def sort_changes(changes: Iterable[Change], reported: Set[str], scripts: Set[str]) -> Sorted:
     """``reported`` are the files of the suite's tests, and ``scripts`` what its command names."""
-    holders = {folder for path in reported for folder in _folders(path)}
+    changes = list(changes)
+    near = {folder for change in every_file(changes) for folder in _folders(change.path)}
+    places = {path.rpartition("/")[0] for path in reported}
+    holders = {folder for place in places for folder in _folders(f"{place}/")}
     # A folder of tests that are no programs, as lit's are, holds their data too.
     of_data = {
         dirname(path)
         for path in reported
-        if suffix_of(path) not in _HOSTS and not _NAME.fullmatch(basename(path))
+        if path.rpartition("/")[0] in near
+        and suffix_of(path) not in _HOSTS
+        and not _NAME.fullmatch(basename(path))
     }
     has_modules = any(path.endswith(".py") for path in reported)
 

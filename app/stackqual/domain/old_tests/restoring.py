@@ -12,6 +12,7 @@ from stackqual.domain.old_tests.merging import Part, merged
 from stackqual.domain.old_tests.paths import (
     C_FAMILY,
     PROGRAMS,
+    Names,
     is_build_file,
     looks_like_test,
     suffix_of,
@@ -22,7 +23,8 @@ _PYTHON_TESTS = re.compile(r"^[ \t]*(?:async )?def test", re.MULTILINE)
 _SETS_UP = re.compile(r"conftest\.py|\.?pytest\.\w+|lit\..*cfg.*")
 """A new one changes how the tests that were there are run."""
 _C_PART = re.compile(
-    r"(^(?:\w*TEST\w*|SCENARIO)\s*\((?:[^\n]*\}[ \t\r]*\n|.*?(?:^\}[^\n]*\n?|\Z)))|[^\n]*\n?",
+    r"(^(?:\w{0,40}TEST\w{0,40}|SCENARIO)\s*\("
+    r"(?:[^\n]*\}[ \t\r]*\n|.*?(?:^\}[^\n]*\n?|\Z)))|[^\n]*\n?",
     re.MULTILINE | re.DOTALL,
 )
 
@@ -59,7 +61,7 @@ class Restoration:
         self._tests = {path for path in self.recipe.tests if path in self.files}
         self._tests |= {path for path in mixed if self._is_all_tests(path)}
         self._tests |= self._rust_modules(mixed)
-        self._names = self._test_names()
+        self._names = self._sorted_names()
         for path in sorted(self._tests):
             self._of_tests(path)
         for path in mixed:
@@ -90,17 +92,10 @@ class Restoration:
                 found |= {join(folder, f"{name}.rs"), join(folder, name, "mod.rs")}
         return found & self.files.keys()
 
-    def _test_names(self) -> set[str]:
-        """The names and stems of the tests' files, but for those that the product has too."""
-        tests, others = set[str](), set[str]()
-        for path in self._paths | self._tests:
-            is_test = path in self._tests or (path not in self.files and looks_like_test(path))
-            (tests if is_test else others).update([name := basename(path), name.partition(".")[0]])
-        return tests - others - {"", "main", "Makefile", "CMakeLists.txt", "meson.build"}
-
-    def _is_test_name(self, word: str) -> bool:
-        path = word.removeprefix("./").lstrip("/")
-        return basename(path) in self._names or ("/" in path and looks_like_test(path))
+    def _sorted_names(self) -> Names:
+        tests = self._tests.union(filter(looks_like_test, self._paths - self.files.keys()))
+        moved = (path for path, file in self.files.items() if file.old is None or file.new is None)
+        return Names(tests, self._paths - tests, (path for path in moved if path not in tests))
 
     def _has_folder(self, folder: str) -> bool:
         return not folder or any(path.startswith(f"{folder}/") for path in self._paths)
@@ -117,6 +112,9 @@ class Restoration:
             if _SETS_UP.fullmatch(basename(path)) and self._has_folder(dirname(path)):
                 self._edited.append(path)
             return
+        if new is not None and versions.is_text and is_build_file(path):
+            self._of_listing(Listing.of(path, old, new, self._names, whole=True))
+            return
         if new is None or self._is_wanted(path):
             self.put_back.add(path)
         if new is None:
@@ -124,8 +122,6 @@ class Restoration:
             self._removals.append(Removal(kind="file", file=path))
         elif not versions.is_text:
             self._edited.append(path)
-        elif is_build_file(path):
-            self._note(Listing.of(path, old, new, self._is_test_name, whole=True))
         else:
             self._note_edit(path, old, new)
 
@@ -149,9 +145,7 @@ class Restoration:
             self._write(path, restored := merged(before, after))
             self._note_edit(path, restored, new)
         elif is_build_file(path) or suffix_of(path) in ("", ".sh", ".bash"):
-            listing = Listing.of(path, old, new, self._is_test_name, whole=False)
-            self._write(path, listing.restored())
-            self._note(listing)
+            self._of_listing(Listing.of(path, old, new, self._names, whole=False))
 
     def _of_rust(self, path: str, old: str) -> None:
         place = self.renamed.get(path, path)
@@ -169,7 +163,8 @@ class Restoration:
         if is_other and self._is_wanted(asked or path):
             self.written[path] = text
 
-    def _note(self, listing: Listing) -> None:
+    def _of_listing(self, listing: Listing) -> None:
+        self._write(listing.path, listing.restored())
         if not listing.only_adds():
             self._edited.append(listing.path)
             self._removals += listing.removals()
@@ -180,7 +175,7 @@ class Restoration:
             return
         self._edited.append(path)
         if suffix_of(path) in {"", *PROGRAMS} or "RUN:" in old or "list" in basename(path):
-            self._removals += edits.removals(path, old, new, self._names)
+            self._removals += edits.removals(path, old, new, self._names.tests)
         if edits.expects_failure(old, new):
             self._inverted.append(path)
         if path.endswith(".rs"):

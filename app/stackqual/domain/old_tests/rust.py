@@ -23,7 +23,7 @@ _IMPL = re.compile(r"(?:unsafe )?impl\b")
 _GENERICS = re.compile(r"<[^<>]*>")
 _DOC = re.compile(r"//[/!](?!/)|/\*[*!](?![*/])")
 _EXAMPLE = re.compile(
-    r"^\W*?(```|~~~).*?(?:^\W*?\1|\Z)|^//[/!] {5}[^\n]*", re.MULTILINE | re.DOTALL
+    r"^[/!* \t]*+(```|~~~).*?(?:^[/!* \t]*+\1|\Z)|^//[/!] {5}[^\n]*", re.MULTILINE | re.DOTALL
 )
 _MOST_NESTED = 20
 
@@ -181,9 +181,10 @@ def with_old_tests(old: str, new: str, depth: int = 0) -> str:
             return Part(f"{item.text[: item.opens]}{inside}}}", False, item.head)
         return part(item, is_test=False)
 
-    kept = [one for one in before if one.head not in promoted - unmarked]
+    promoted -= unmarked
+    kept = [one for one in before[:-1] if one.head not in promoted]
     # The last part is what follows the last item, and may end in a comment.
-    parts = [part(item, is_test=item.is_test) for item in kept[:-1]]
+    parts = [part(item, is_test=item.is_test) for item in kept]
     return merged(parts, list(map(new_part, after[:-1]))) + after[-1].text
 
 

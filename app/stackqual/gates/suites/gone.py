@@ -4,10 +4,12 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from stackqual.domain.expectations import Expectation
 from stackqual.domain.ledger import CONFIRMED
 from stackqual.domain.old_tests.examples import OLD
+from stackqual.domain.old_tests.paths import PROGRAMS, is_build_file, suffix_of
 from stackqual.domain.old_tests.records import Removal
 from stackqual.domain.trial import Trial
 from stackqual.gates.checks.case_changes import Comparison, Finding
@@ -54,17 +56,25 @@ class Examination:
         self.trial, self.comparison = trial, comparison
         sides = (*comparison.baseline, *comparison.candidate)
         reported = {file for side in sides for file in side.results.files.values()}
-        self.known = {name for side in comparison.baseline for name in side.results.states}
         self.files = changed_tests(trial, trial.stack.changes, reported)
         self.restored = restore(trial, self.files)
-        self.passing = [
+        self.by_exit_status = by_exit_status
+
+    @cached_property
+    def known(self) -> set[str]:
+        return {name for side in self.comparison.baseline for name in side.results.states}
+
+    @cached_property
+    def passing(self) -> list[str]:
+        """The baseline's tests that pass on the candidate. The run as a whole may be one."""
+        names = [
             name
-            for name in comparison.of(Finding.SAME, Finding.FIXED)
-            if comparison.candidate[-1].state(name) is State.PASSED
+            for name in self.comparison.of(Finding.SAME, Finding.FIXED)
+            if self.comparison.candidate[-1].state(name) is State.PASSED
             and (name in self.known or name == EXIT_STATUS)
         ]
-        if by_exit_status and EXIT_STATUS not in self.passing and self._passed_before(EXIT_STATUS):
-            self.passing.append(EXIT_STATUS)
+        is_one = self.by_exit_status and self._passed_before(EXIT_STATUS)
+        return names + [EXIT_STATUS] * (is_one and EXIT_STATUS not in names)
 
     def gone(self) -> Gone:
         inverted = list(filter(self._is_inverted, self.passing)) if self.restored.inverted else []
@@ -163,7 +173,7 @@ class Examination:
 
     def _taken_out(self, form: OldForm, result: Gone) -> list[str]:
         """The programs that pass only because the diff takes something out of them."""
-        holders = self._holders()
+        holders = self._holders(result)
         if not holders:
             return []
         suspects = dict.fromkeys(name for names in holders.values() for name in names)
@@ -183,30 +193,33 @@ class Examination:
             result.taken_out.judge(self.trial, form, failing)
         return failing
 
-    def _holders(self) -> dict[Removal, list[str]]:
+    def _holders(self, result: Gone) -> dict[Removal, list[str]]:
         """For each removal that no report accounts for, the tests that it may have been part of."""
         if not self.restored.removals:
             return {}
         by_file = defaultdict(list)
         for name in self.known:
             by_file[self.comparison.file(name)].append(name)
-        passing = set(filter(self._passed_before, self.passing))
+        passing = set(filter(self._passed_before, self.passing)) - result.broken.keys()
         whole = [EXIT_STATUS] * (EXIT_STATUS in passing)
         fileless = sorted(passing.intersection(by_file[None]) - {EXIT_STATUS})
         words = {word for name in self.known - {EXIT_STATUS} for word in _WORD.findall(name)}
         stems = set(map(stem_of, words))
+        tells = bool(self.comparison.of(Finding.LOST, Finding.REMOVED, Finding.SILENCED))
         holders = {}
         for removal in self.restored.removals:
-            own = by_file.get(removal.file, [])
+            own, file = by_file.get(removal.file, []), removal.file
+            names = [*passing.intersection(own)] if own else [*whole, *fileless]
             if removal.kind == "case":
                 is_reported = removal.name in words or len(own) > 1
-                names = [*passing.intersection(own)] if own else [*whole, *fileless]
-            elif removal.kind == "mark":
-                is_reported, names = bool(own), whole
+            elif removal.kind == "file":
+                is_source = suffix_of(file) in PROGRAMS
+                is_reported = bool(own) or stem_of(file) in stems or (tells and is_source)
             else:
-                is_reported = bool(own) and removal.kind == "file"
-                is_reported |= stem_of(removal.name or removal.file) in stems
-                names = [*passing.intersection(own)] if own else [*whole, *fileless]
+                is_reported = stem_of(removal.name) in stems if removal.name else tells
+                if removal.kind == "mark" or is_build_file(file):
+                    # CTest and Meson list whatever their files register.
+                    names = [] if own else whole
             if names and not is_reported:
                 holders[removal] = names
         return holders

@@ -73,7 +73,7 @@ class TakenOut:
         self.claims = claimed.claims_for(trial.stack.expectations, tests)
         self.notes += claimed.claim_notes(trial, self.claims, {})
         if left := {test: names for test, names in tests.items() if test not in self.claims}:
-            what = "the suite" if broken[0] == EXIT_STATUS else listed(broken)
+            what = "the suite" if form.unbuilt or broken[0] == EXIT_STATUS else broken[0]
             message = f"{out}. In the old form, {what} {form.message(broken[0])}"
             reason = trial.reason(Code.UNEXPECTED_BREAK, message, claimed.advice(left))
             self.reasons.append(reason.model_copy(update={"files": files}))
