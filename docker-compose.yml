@@ -130,7 +130,7 @@ services:
     healthcheck: *alive
 
   # A token can be made only once the database is up. This keeps the worker's in its home,
-  # which no sandbox shows, and makes another if the file or the token is gone.
+  # which no sandbox shows, and makes another if the file is gone or the token does not work.
   worker-token:
     <<: *stackqual
     command:
@@ -139,8 +139,9 @@ services:
       - |
         cd /var/lib/stackqual
         tokens=$$(stackqual token list --json)
+        active='"compose-worker"[^}]*"state": *"active"'
         if echo "$$tokens" | grep -q '"compose-worker"'; then
-          if test -s token; then exit 0; fi
+          if test -s token && echo $$tokens | grep -q "$$active"; then exit 0; fi
           stackqual token revoke compose-worker
         fi
         umask 077

@@ -12,7 +12,7 @@ from sqlalchemy.exc import IntegrityError
 
 from stackqual.domain.errors import StackqualError
 from stackqual.resources import resource
-from stackqual.store.database import SCHEMA, Database, migrate
+from stackqual.store.database import SCHEMA, Database, migrate, upgrade_to
 from stackqual.store.dump import dump, load, upgraded
 from stackqual.store.tables import Base, LinkRow
 
@@ -127,6 +127,23 @@ def test_an_older_schemas_dump_is_upgraded_as_it_is_loaded(connect, release, tmp
         session.execute(text("UPDATE pulls SET problem = 'upgraded'"))
     assert contents(new) == contents(old)
     assert not list(tmp_path.glob("upgrading-*"))
+
+
+def test_pulls_that_rested_on_another_private_repository_are_resolved_again(
+    empty, connect, monkeypatch
+):
+    with monkeypatch.context() as older:
+        older.setattr("stackqual.store.database.SCHEMA", "0001")
+        older.setattr("stackqual.store.database._upgrade", lambda c: upgrade_to(c, "0001"))
+        populate(old := connect(empty))
+    with old.write() as session:
+        session.execute(text("UPDATE repositories SET private = true, local = false"))
+        session.execute(text("UPDATE pulls SET state = 'open', stale = 0"))
+        session.execute(text("UPDATE links SET link = 'pull:é2#7'"))  # From é1, and from é2 itself.
+    with connect(empty).read() as session:
+        assert session.scalars(text("SELECT stale FROM pulls ORDER BY id")).all() == [1, 0]
+        usable = "SELECT count(*) FROM tokens WHERE expires_at IS NULL AND suspended_at IS NULL"
+        assert session.scalar(text(usable)) == 2
 
 
 def test_a_newer_schema_is_refused(location, connect):
