@@ -60,7 +60,7 @@ def test_changed_names_the_own_files_that_remain(project):
     project.start(policy, **{"old.c": "TAB", "gone.c": "TAB"})
     project.branch("work", {"gone.c": None, "-new one.c": "fine", "notes": "TAB"})
     assert project.check()["verdict"] == "pass"
-    project.commit({"-new one.c": "TAB"})
+    project.commit({"-new one.c": "a TAB"})
     assert project.check().codes == ["gate_failed"]
 
 
