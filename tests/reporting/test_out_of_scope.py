@@ -38,7 +38,7 @@ def test_a_blocking_finding_holds_it_until_it_is_closed(office, shown):
 
 
 def test_a_stacks_member_on_an_unknown_base_is_not_out_of_scope(office, shown):
-    office.github.move_branch("unknown", office.github.push_to_target({"more": "x"}))
+    office.github.move_branch("unknown", office.github.project.branch("unknown", {"more": "x"}))
     office.github.open(1, {"src/a.c": "1"}, base="unknown", body=f"{GHSTACK}\n* __->__ #1")
     office.github.open(2, {"src/b.c": "2"}, base="unknown")
     assert (shown(1), shown(2)) == (HELD, GREEN)

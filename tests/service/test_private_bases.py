@@ -4,9 +4,12 @@ import json
 
 import pytest
 
+from stackqual.domain.branches import private_base
 from stackqual.services.judging.advance import advance
+from stackqual.services.stacks.restack import RestackError, restack_served
 from tests.support.desk import Desk
-from tests.support.pulls import codes
+from tests.support.project import NAME
+from tests.support.pulls import codes, make_pull
 from tests.support.stacking import GHSTACK, Ghstack, Graphite, Spr
 
 POLICY = """
@@ -106,6 +109,23 @@ def test_a_pull_of_spr_waits_for_the_one_that_its_base_is_a_copy_of(desk):
     Spr(desk.project).submit({1: {"a": "1"}, 2: {"b": "2"}})
     assert seen(desk, 2, 2) == ("main", [], [], ["undeclared_commits"])
     assert seen(desk, 2, 1) == ("main", [1], ["b"], [])
+    with pytest.raises(RestackError, match="spr diff --all"):
+        restack_served(desk.context, NAME, "2", (), None)
+
+
+@pytest.mark.parametrize(
+    ("head", "base", "target"),
+    [
+        ("spr/ada/top", "spr/ada/release/19.x.top-1", "release/19.x"),
+        ("users/ada/top", "users/ada/main.top", "main"),
+        ("spr/v1.2/5a7c9e01", "spr/v1.2/0b2d4f68", None),  # The other spr chains its branches.
+        ("gh/ada/2/head", "gh/ada/1/head", None),  # So does `ghstack --direct`.
+        ("users/ada/top", "users/ada/v1.2", None),
+    ],
+)
+def test_which_bases_are_sprs(head, base, target):
+    found = private_base(make_pull(2, head_branch=head, base_branch=base), "main")
+    assert (found and found.target) == target
 
 
 def test_spr_is_known_by_its_commits_under_any_prefix(project):

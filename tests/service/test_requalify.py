@@ -69,6 +69,7 @@ def passed(project, request):
         policy if "[gates" in policy else policy + POLICY, **{"model/run.py": "", "own": "1\n" * 9}
     )
     project.pull(1, {"own": "2\n" + "1\n" * 8})
+    project.git("checkout", "-q", "main")
     desk = Desk(project)
     with desk.context:
         desk.announce(1)
@@ -224,7 +225,7 @@ def test_pulls_that_could_not_merge_anyway_cost_no_run(passed):
         assert is_run_after(passed, 1, {path: "x"})
         finish(passed, 1)
     assert {number: passed.stack(number).id for number in before} == before
-    assert all(passed.peek(number).requalification_due for number in before)
+    assert [number for number in before if not passed.peek(number).requalification_due] == []
     with passed.context.database.read() as session:
         assert not refresh.due(session)
 

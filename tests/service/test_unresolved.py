@@ -4,7 +4,7 @@ import pytest
 
 from stackqual.domain import checks
 from stackqual.domain.turns import turn_of
-from tests.service.test_requalify import finish
+from tests.service.test_requalify import finish, is_run_after
 from tests.support.pulls import codes
 
 
@@ -53,8 +53,7 @@ def test_a_reverted_prerequisite_holds_the_pull_until_it_lands_again(desk):
     desk.project.squash(1)
     desk.project.git("revert", "--no-edit", "HEAD")
     assert not passed(desk, 2).ready
-    desk.project.commit({"a": "1"})
-    desk.project.pulls[2]["body"] += "."
+    assert is_run_after(desk, 2, {"a": "1"})
     assert passed(desk, 2).ready
 
 

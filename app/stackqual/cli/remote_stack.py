@@ -46,7 +46,9 @@ class RemoteStack:
         if unfinished := [short_name(one.pull) for one in layers if not one.state.settled]:
             return f"There is no verdict yet for {listed(unfinished)}."
         if any(one.requalification_due for one in layers):
-            return f"{top.target} has moved, so the stack is due to be qualified again."
+            due = f"{top.target} has moved, so the stack is due to be qualified again."
+            is_held = self.below or top.draft or top.approvals.lacking
+            return f"{due} To have that done now, comment `/stackqual rerun`." if is_held else due
         # Each layer was read at a moment of its own.
         if top.stack_verdict is Verdict.PASS:
             agree = all(one.verdict in (Verdict.PASS, None) for one in layers)

@@ -50,7 +50,7 @@ def private_base(pull: Pull, default_branch: str, message: str = "") -> PrivateB
     if _GHSTACK.fullmatch(base):
         return PrivateBase("ghstack", None, "ghstack")
     if _GRAPHITE.fullmatch(base):
-        return PrivateBase("Graphite", listed_trunk(pull), "gt submit --stack")
+        return PrivateBase("Graphite", listed_trunk(pull, "graphite"), "gt submit --stack")
     # spr names the head PREFIX + TITLE, and the base PREFIX + TARGET + "." + TITLE.
     prefix = folder_of(pull.head_branch)
     if prefix and base.startswith(prefix) and (named := _SPR.fullmatch(base, len(prefix))):
@@ -65,10 +65,10 @@ def folder_of(branch: str) -> str:
     return branch[: branch.rfind("/") + 1]
 
 
-def listed_trunk(pull: Pull) -> str | None:
-    """The branch at the foot of the pull's stack list, as Graphite writes it."""
+def listed_trunk(pull: Pull, word: str = "stack") -> str | None:
+    """The branch that a stack list ends in, from the newest text that has the word."""
     for text in (*(comment.body for comment in reversed(pull.comments)), pull.body):
-        if "stack" in text.lower() and (trunks := _TRUNK.findall(text.partition("managed by")[0])):
+        if word in text.lower() and (trunks := _TRUNK.findall(text)):
             return str(trunks[-1])
     return None
 

@@ -58,5 +58,5 @@ def is_due(tip: str | None, base: str | None, stands_at: str | None) -> bool:
 
 
 def is_ready(stack: Stack, verdict: Verdict | None, due: bool, approvals: Approvals) -> bool:
-    landed = all(prerequisite.merged for prerequisite in stack.prerequisites)
+    landed = not stack.unresolved and all(below.merged for below in stack.prerequisites)
     return verdict is Verdict.PASS and not due and landed and not (stack.draft or approvals.lacking)

@@ -6,7 +6,6 @@ from datetime import timedelta
 from sqlalchemy import ColumnElement, Select, exists, or_, select, update
 from sqlalchemy.orm import Session
 
-from stackqual.domain.decisions import Approvals
 from stackqual.domain.document import is_ready
 from stackqual.domain.facts import Rerun
 from stackqual.domain.reasons import Code
@@ -51,7 +50,12 @@ def start_ripe(context: Context, repository: RepositoryRow) -> None:
             if row.state != "open" or judged is None:
                 continue
             move = weighed.get(judged.id)
-            if move is None or _is_worth_a_run(move, judged, document(session, judged).approvals):
+            if (
+                move is None
+                or move.binding
+                or _may_be_mended(move, judged)
+                or _is_only_behind(session, move, judged)
+            ):
                 requalify(row)
             elif move.due or (move.matters and judged.verdict != Verdict.PASS):
                 row.requalify_at = pulls.WHEN_TOUCHED
@@ -75,7 +79,7 @@ def weigh_moves(context: Context, repository: RepositoryRow) -> None:
             session.execute(judged.values(stands_at=stands_at))
             if move.due or (move.matters and row.verdict != Verdict.PASS):
                 # One that waits for approvals is woken by them, so only the others need a look.
-                wakes = move.binding or (row.verdict != Verdict.PASS and _is_worth_a_run(move, row))
+                wakes = move.binding or _may_be_mended(move, row)
                 waiting = [PullRow.requalify_at == pulls.WHEN_TOUCHED] if wakes else []
                 unplanned = or_(PullRow.requalify_at.is_(None), *waiting)
                 pull = update(PullRow).filter_by(id=row.pull_id).where(unplanned)
@@ -89,16 +93,19 @@ def rests_on(session: Session, repository: RepositoryRow, branch: str) -> bool:
     return any(row.inputs.stack.target == branch for row in session.scalars(near))
 
 
-def _is_worth_a_run(move: Move, row: QualificationRow, approvals: Approvals | None = None) -> bool:
-    stack = row.inputs.stack
-    if move.binding:
-        return True
-    if row.verdict == Verdict.PASS:
-        return move.due and is_ready(stack, Verdict.PASS, False, approvals or Approvals())
-    codes = {reason.code for reason in row.judgement.reasons}
-    if stack.draft or codes & _OF_PEOPLE:
+def _may_be_mended(move: Move, row: QualificationRow) -> bool:
+    """Whether the move may have removed what keeps the pull from merging."""
+    stack, codes = row.inputs.stack, {reason.code for reason in row.judgement.reasons}
+    if stack.draft or codes & _OF_PEOPLE or (row.verdict == Verdict.PASS and not stack.unresolved):
         return False
     return move.may_mend or (move.matters and bool(codes & _OF_THE_TARGET))
+
+
+def _is_only_behind(session: Session, move: Move, row: QualificationRow) -> bool:
+    """Whether the pull would be ready but for the move."""
+    if not (move.due and row.verdict == Verdict.PASS):
+        return False
+    return is_ready(row.inputs.stack, Verdict.PASS, False, document(session, row).approvals)
 
 
 def _tips(

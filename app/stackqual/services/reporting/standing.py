@@ -89,11 +89,11 @@ def _standing(session: Session, row: PullRow, public_url: str | None) -> Standin
 
 
 def _merge_order(found: Qualification, unsound: list[str]) -> Report:
-    """Approvals are named when nothing else is awaited."""
+    """Approvals are named when nothing else is awaited but a new run, which waits for them."""
     approvals = found.approvals
     if not approvals.lacking:
         return checks.merge_order(found, unsound)
-    ready = is_ready(found, found.verdict, found.requalification_due, Approvals())
+    ready = is_ready(found, found.verdict, False, Approvals())
     otherwise = checks.merge_order(found.model_copy(update={"ready": ready}), unsound)
     if not otherwise.green:
         return otherwise

@@ -7,6 +7,7 @@ from functools import partial
 
 from sqlalchemy import select
 
+from stackqual.domain.branches import private_base
 from stackqual.domain.errors import NotFoundError, StackqualError
 from stackqual.domain.pulls import Pull, Pulls, pull_number, split_name
 from stackqual.domain.reasons import Code
@@ -96,6 +97,11 @@ class _Restacker:
         if any(other.name == pull.name for other in others):
             raise StackqualError(f"{pull.name} cannot be its own prerequisite.")
         before = self.resolve(pull)
+        if private := private_base(pull, before.target):
+            raise RestackError(
+                f"{private.tool} writes the branches of {pull.name}. "
+                f"Rebase your own commits, and run `{private.submit}`."
+            )
         declared = [p.pull for p in before.prerequisites if pull.name in p.needed_by]
         missing = _found_missing(self.context, pull)
         needed = [*declared, *(other.name for other in others), *missing]

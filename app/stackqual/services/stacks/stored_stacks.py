@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cache, partial
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from stackqual.domain.pulls import Pull
@@ -56,8 +57,8 @@ class StoredStacks:
 
     def _into_branch(self, branch: str) -> list[Pull]:
         linked = PullRow.id.in_(pulls.on_branch(self._repository.id, branch))
-        rows = pulls.every(self._session, self._repository.id, pulls.IS_PULL, linked)
-        return [row.pull for row in rows if row.pull.base_branch == branch]
+        found = self._session.scalars(select(PullRow.pull).where(pulls.IS_PULL, linked))
+        return [pull for pull in found if pull.base_branch == branch]
 
     def _under(self, prefix: str) -> list[Pull]:
         near = PullRow.head_branch.startswith(prefix, autoescape=True)
