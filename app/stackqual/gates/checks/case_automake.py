@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from dataclasses import replace
 
+from stackqual.gates.checks.case_faults import faults_of_program
 from stackqual.gates.checks.case_programs import cases_inside
 from stackqual.gates.checks.case_tap import point
 from stackqual.gates.checks.case_tree import Tree
@@ -97,11 +98,16 @@ def _add_suite(
 def _add_plain(program: Case, log: str, report: Report, tree: Tree) -> None:
     status = int(found[1]) if (found := _EXIT.search(log)) else 0
     output = log[: found.start() if found else None]
+    ending = f"exit status {status}" if status > 128 else ""
     if program.state in FAILURES:
-        program = replace(program, text=output[-MAX_TEXT:])
+        program = replace(
+            program, text=output[-MAX_TEXT:], faults=faults_of_program(output, ending)
+        )
+    elif program.state is State.SKIPPED:
+        program = replace(program, message=output.strip().rpartition("\n")[2])
     command = [f"{tree.inside}/{program.name}"]
     inner = cases_inside(output, tree, command, posixpath.dirname(command[0]))
-    report.add_program(program, inner, f"exit status {status}" if status > 128 else "")
+    report.add_program(program, inner, ending)
 
 
 def _add_tap(program: Case, results: list[re.Match[str]], report: Report) -> None:

@@ -2,11 +2,12 @@
 
 import html
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
+from stackqual.gates.checks.case_faults import FAILURES, named_faults
 from stackqual.gates.checks.case_tree import Tree
 from stackqual.gates.checks.cases import MAX_TEXT, Case, Inner, State
 
@@ -70,6 +71,7 @@ def read_catch2(
 def _told(text: str) -> dict[str, Case]:
     """The cases that failed or were skipped. Each section of one has a header of its own."""
     told: dict[str, Case] = {}
+    failures, sections = Counter[str](), defaultdict(set)
     parts = _HEADER.split(text)
     for header, body in zip(parts[1::2], parts[2::2], strict=True):
         # A long name is wrapped, and the sections under it are indented by two.
@@ -77,11 +79,17 @@ def _told(text: str) -> dict[str, Case]:
         name = " ".join(map(str.strip, lines))
         failure = next((found for found in _VERDICT.finditer(body) if found[1] == "FAILED"), None)
         known = told.get(key := _key(name))
+        if failure:
+            failures[key] += _VERDICT.findall(body).count("FAILED")
+            sections[key].add(" ".join(header.split())[len(name) :].strip())
         if failure and (not known or known.state is State.SKIPPED or _FATAL in body):
             shown = body[failure.start() :][:MAX_TEXT]
             told[key] = Case(name, State.FAILED, shown.partition("\n\n")[0], shown)
-        elif not known and _VERDICT.search(body):
-            told[key] = Case(name, State.SKIPPED)
+        elif not known and (skip := _VERDICT.search(body)):
+            why = body[skip.end() :][:2000].partition("\n\n")[0].partition("with message:")[2]
+            told[key] = Case(name, State.SKIPPED, why)
+    for key, count in failures.items():
+        told[key] = replace(told[key], faults={FAILURES: count, **named_faults(sections[key])})
     return told
 
 
@@ -102,6 +110,4 @@ def _listed(command: Sequence[str], folder: str, tree: Tree) -> list[tuple[str, 
 def _named(listed: Sequence[tuple[str, str]], told: dict[str, Case]) -> Iterator[Case]:
     for name, file in listed:
         case = told.get(_key(name)) or Case(name, State.PASSED)
-        yield Case(
-            name, case.state, case.message, case.text, hints=(re.sub(r"^(\.\./)+", "", file),)
-        )
+        yield replace(case, name=name, hints=(re.sub(r"^(\.\./)+", "", file),))

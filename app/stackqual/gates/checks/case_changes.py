@@ -7,10 +7,12 @@ from enum import Enum, auto
 from functools import cache
 
 from stackqual.domain.transitions import Transition
+from stackqual.gates.checks.case_faults import Change, change_of
 from stackqual.gates.checks.cases import (
     EXIT_STATUS,
     FAILURES,
     GRAVITY,
+    SUMMARY,
     Results,
     State,
     function_of,
@@ -36,6 +38,8 @@ class Finding(Enum):
     CONFUSED = auto()
     MOVED_FAILING = auto()
     """It is new and fails, and a failing test of its name is gone."""
+    DIFFERENT = auto()
+    """Something fails in it that did not before, which does not prove that the pull broke it."""
     UNFINISHED = auto()
     """It failed before, and it does not start or end, so a break in it would not show."""
     UNCLEAR = auto()
@@ -62,6 +66,7 @@ TRANSITIONS = {
             Finding.LOST,
             Finding.CONFUSED,
             Finding.MOVED_FAILING,
+            Finding.DIFFERENT,
             Finding.UNFINISHED,
             Finding.UNCLEAR,
             Finding.UNCOMPARED,
@@ -73,6 +78,12 @@ TRANSITIONS = {
         Transition.SAME: [Finding.SAME],
     }.items()
     for finding in findings
+}
+_OF_OLD_FAILURE = {
+    Change.NONE: Finding.STILL_FAILING,
+    Change.MORE: Finding.WORSE,
+    Change.OTHER: Finding.DIFFERENT,
+    Change.SOMETIMES: Finding.UNSTEADY,
 }
 
 
@@ -88,6 +99,8 @@ class Attempt:
             return state
         if name in results.programs:
             return State.PASSED
+        if name in results.steps:
+            return State.FAILED if results.steps[name] else State.PASSED
         known = self.whole and results.unfinished.isdisjoint(programs_of(name))
         return State.ABSENT if known else State.UNREPORTED
 
@@ -145,6 +158,8 @@ def compare(
         before = tuple([side.state(name) for side in baseline])
         after = tuple([side.state(name) for side in candidate])
         finding, state, new = _judged(before, after)
+        if finding is Finding.STILL_FAILING and name not in confusable:
+            finding = _OF_OLD_FAILURE[_change_inside(name, baseline, candidate)]
         if finding is Finding.STILL_FAILING and name in confusable:
             finding = Finding.CONFUSED
         elif finding is Finding.STILL_FAILING and name in unfinished:
@@ -176,8 +191,53 @@ def compare(
         found[Finding.LOST] += sorted(disabled)
         found[Finding.REMOVED] = [name for name in found[Finding.REMOVED] if name not in disabled]
     _set_moved_failures_apart(comparison)
+    _add_unexplained_steps(comparison)
     del comparison.states[State.ABSENT], comparison.states[State.UNREPORTED]
     return comparison
+
+
+def _change_inside(name: str, baseline: Sequence[Attempt], candidate: Sequence[Attempt]) -> Change:
+    if any(name in side.results.programs for side in candidate) != any(
+        name in side.results.programs for side in baseline
+    ):
+        return Change.NONE  # Its cases are listed on one side only, and are judged by themselves.
+    before, after = (
+        [side.results.faults.get(name, {}) for side in sides] for sides in (baseline, candidate)
+    )
+    return change_of(before, after)
+
+
+def _add_unexplained_steps(comparison: Comparison) -> None:
+    """A step that fails because a test newly does is no second defect, and needs no waiver."""
+    before, after = (
+        [side.results.steps for side in sides]
+        for sides in (comparison.baseline, comparison.candidate)
+    )
+    explaining = comparison.of(
+        *(Finding.BROKEN, Finding.NEW_FAILING, Finding.WORSE, Finding.MOVED_FAILING),
+        *(Finding.DIFFERENT, Finding.UNSTEADY, Finding.UNSTEADY_BEFORE, Finding.UNCOMPARED),
+    )
+    if explaining or not any(side.whole for side in comparison.candidate):
+        return
+    known = {name for steps in before for name, count in steps.items() if count}
+    moved = any(all(name not in steps for steps in after) for name in known)
+    for name in dict.fromkeys(name for steps in after for name in steps):
+        was, now = ([steps.get(name, 0) for steps in side] for side in (before, after))
+        if max(now) <= max(was, default=0):
+            continue
+        if not any(side.whole for side in comparison.baseline):
+            finding = Finding.UNCOMPARED
+        elif min(now) <= max(was):
+            finding = Finding.UNSTEADY
+        elif name in known:
+            finding = Finding.WORSE
+        elif any(name in steps for steps in before):
+            finding = Finding.BROKEN
+        elif moved or name.startswith(SUMMARY):
+            finding = Finding.DIFFERENT  # A new test may well print such a line as it passes.
+        else:
+            finding = Finding.NEW_FAILING
+        comparison.found[finding].append(name)
 
 
 def _is_named_after(name: str, file: str) -> bool:

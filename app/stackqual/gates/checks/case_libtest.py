@@ -159,7 +159,7 @@ def _cut_short(body: str, planned: int) -> tuple[list[Case], str]:
 
 def _failure(name: str, output: str) -> Case:
     panic = _PANIC.search(output)
-    return Case(name, State.FAILED, panic[1] if panic else "", output[:MAX_TEXT])
+    return Case(name, State.FAILED, panic[1] if panic else "", output[:MAX_TEXT], faults={})
 
 
 def _placed(case: Case, root: str | None, is_doc: bool) -> Case:

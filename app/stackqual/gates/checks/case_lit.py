@@ -1,8 +1,11 @@
-"""lit's JSON report, as ``lit -o`` writes it."""
+"""lit's JSON report, as ``lit -o`` writes it, and what its xunit output leaves out."""
 
 import json
+import re
+from dataclasses import replace
 from pathlib import Path
 
+from stackqual.gates.checks.case_tree import Tree
 from stackqual.gates.checks.cases import MAX_TEXT, Case, Report, ReportError, State
 
 _CODES = {
@@ -18,6 +21,13 @@ _CODES = {
     "FIXED": State.FAILED,  # It passed only once lit had rewritten it.
     "TIMEOUT": State.TIMEOUT,
 }
+SHOW_HIDDEN = "--show-xfail --show-flakypass"
+"""With these options lit names the tests that its xunit output shows as plain passes."""
+_HIDDEN = {"Expectedly Failed": "XFAIL", "Passed With Retry": "FLAKYPASS"}
+_RESULT = re.compile(r"^(XFAIL|FLAKYPASS): (.+ :: .+) \(\d+ of \d+.*\)$", re.MULTILINE)
+_GROUP = re.compile(rf"^({'|'.join(_HIDDEN)}) Tests \(\d+\):\n((?:  .+\n)+)", re.MULTILINE)
+_TOTAL = re.compile(rf"^  ({'|'.join(_HIDDEN)}) *: +(\d{{1,9}})\b", re.MULTILINE)
+_ALWAYS_FAILS = re.compile(r"\bXFAIL: *\* *$", re.MULTILINE)
 
 
 def read_lit(path: Path, report: Report) -> None:
@@ -35,6 +45,41 @@ def read_lit(path: Path, report: Report) -> None:
                 report.add(_case(name, code.strip().upper(), str(test.get("output") or "")))
             case _:
                 raise ReportError(f'its test number {number} lacks a "name" or a "code"')
+
+
+def add_what_lit_printed(report: Report, console: str) -> None:
+    codes = {name: code for code, name in _RESULT.findall(console)}
+    for label, names in _GROUP.findall(console):
+        codes |= dict.fromkeys(map(str.strip, names.splitlines()), _HIDDEN[label])
+    in_xunit = {_xunit_name(name): _CODES[code] for name, code in codes.items()}
+    for number, case in enumerate(report.cases if in_xunit else ()):
+        if case.state is State.PASSED and case.name in in_xunit:
+            report.cases[number] = replace(case, state=in_xunit[case.name])
+    for label, count in _TOTAL.findall(console):
+        code = _HIDDEN[label]
+        named = max(
+            [*codes.values()].count(code), sum(c.state is _CODES[code] for c in report.cases)
+        )
+        if int(count) > named:
+            report.gaps.append(
+                f"lit counts {code} results that its xunit output shows as passes; "
+                "use lit -o {output}"
+            )
+
+
+def mark_expected_failures(cases: list[Case], files: list[str | None], tree: Tree) -> None:
+    """For a run whose console is not at hand. Such a test cannot pass: it would be an XPASS."""
+    for number, (case, file) in enumerate(zip(cases, files, strict=True)):
+        is_lits = file and case.name.startswith(f"{case.suite}.")
+        if is_lits and case.state is State.PASSED and _ALWAYS_FAILS.search(tree.text(file or "")):
+            cases[number] = replace(case, state=State.EXPECTED_FAILURE)
+
+
+def _xunit_name(name: str) -> str:
+    suite, _, path = name.partition(" :: ")
+    suite = suite.replace(".", "-")
+    folder, _, own = path.rpartition("/")
+    return f"{suite}.{folder.replace('.', '_') or suite}::{own}"
 
 
 def lacks_program(state: State, output: str) -> bool:

@@ -9,6 +9,7 @@ import posixpath
 import re
 from pathlib import Path
 
+from stackqual.gates.checks.case_faults import faults_of_program
 from stackqual.gates.checks.case_junit import read_junit
 from stackqual.gates.checks.case_programs import cases_inside
 from stackqual.gates.checks.case_tap import read_tap
@@ -121,7 +122,11 @@ def _add(
     )
     has_cases = inner and not inner.singled_out
     hints = _hints(command, folder) if has_cases else tree.hint_for_program(command)
-    report.add_program(Case(str(test["name"]), state, message, text, hints=hints), inner, ending)
+    if state is State.SKIPPED:
+        message = f"{output}\n{errors}".strip().rpartition("\n")[2]
+    faults = faults_of_program(f"{output}\n{errors}", ending) if state in FAILURES else None
+    program = Case(str(test["name"]), state, message, text, hints=hints, faults=faults)
+    report.add_program(program, inner, ending)
 
 
 def _hints(command: list[str], build: str) -> tuple[str, ...]:

@@ -8,11 +8,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from stackqual.gates.causes import cause_in
+from stackqual.gates.checks.case_faults import faults_in
 from stackqual.gates.checks.case_junit import read_junit
 from stackqual.gates.checks.case_lit import read_lit
 from stackqual.gates.checks.case_meson import log_behind, read_log
+from stackqual.gates.checks.case_names import without_addresses
 from stackqual.gates.checks.case_tap import read_tap, with_files
-from stackqual.gates.checks.case_tree import Tree, text_of
+from stackqual.gates.checks.case_tree import Tree, plain, text_of
 from stackqual.gates.checks.cases import (
     FAILURES,
     GRAVITY,
@@ -89,6 +91,10 @@ def condense(
                 results.confusable.add(name)
             if case.unfinished:
                 results.unfinished.add(name)
+            if case.state in FAILURES:
+                faults = faults_in(plain(case.text)) if case.faults is None else case.faults
+                if faults:
+                    results.faults[name] = {_key(k, readable): n for k, n in faults.items()}
             if case.message or case.text:
                 explained.append((name, case))
     explained.sort(key=lambda entry: GRAVITY[entry[1].state])
@@ -97,6 +103,10 @@ def condense(
             texts[name] = case.text
         results.messages[name] = readable(_gist(case, is_shown=name in texts))[:_MAX_MESSAGE]
     return results, texts
+
+
+def _key(fault: str, readable: Callable[[str], str]) -> str:
+    return fault if fault.startswith("\t") else readable(fault)
 
 
 def _place(state: State) -> int:
@@ -109,6 +119,7 @@ def program_names(report: Report, readable: Callable[[str], str]) -> set[str]:
 
 
 def _short(name: str) -> str:
+    name = without_addresses(name)
     if len(name) <= _MAX_NAME:
         return name
     return f"{name[:_MAX_NAME]}… {hashlib.sha256(name.encode()).hexdigest()[:16]}"

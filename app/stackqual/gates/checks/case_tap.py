@@ -28,7 +28,7 @@ def point(description: str, state: State, line: str) -> Case:
         return Case(name, State.SKIPPED, directive[3].strip())
     if directive and directive[2] and state is State.FAILED:
         return Case(name, State.EXPECTED_FAILURE, directive[3].strip())
-    return Case(name, state, "" if state is State.PASSED else line)
+    return Case(name, state, "" if state is State.PASSED else line, faults={})
 
 
 @dataclass

@@ -4,7 +4,7 @@ import json
 import re
 import zlib
 from base64 import b64decode, b64encode
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
@@ -13,6 +13,8 @@ MAX_TESTS = 500_000
 MAX_TEXT = 64 << 10
 EXIT_STATUS = "exit status"
 """The one test of a command that prints no results."""
+SUMMARY = "summary "
+"""How the name of a step starts that is a runner's own count of failures."""
 # The last words of a shell, the loader or `cmake -E env` when a test's program is not there.
 _NOT_STARTED = re.compile(
     r"(?:: (?:command )?not found"
@@ -76,6 +78,8 @@ class Case:
     """How the path of its file may end, likeliest first."""
     unfinished: bool = False
     """It failed to start or to reach its end, so it may hold cases that have no result."""
+    faults: Mapping[str, int] | None = None
+    """What failed inside it, as ``case_faults`` counts that. By default its text tells."""
 
 
 @dataclass
@@ -89,6 +93,8 @@ class Inner:
     """Its own cases that have cases."""
     singled_out: bool = False
     """It was told to run just this one case."""
+    skipped: str = ""
+    """Why it ran none of its cases, if it chose not to."""
 
 
 @dataclass
@@ -100,6 +106,8 @@ class Report:
     """The tests that have cases, each of which is named ``program::case``."""
     failed_programs: int = 0
     """How many tests failed as the harness counts them, if that may be its exit status."""
+    steps: dict[str, tuple[int, str]] = field(default_factory=dict)
+    """Signs of failure that name no test, each with its number and the line that shows it."""
 
     def add(self, case: Case) -> None:
         if len(self.cases) >= MAX_TESTS:
@@ -116,7 +124,9 @@ class Report:
 
         ``ending`` is one that no failing case explains, such as a signal.
         """
-        if inner and inner.singled_out:
+        if inner and inner.skipped and program.state is State.PASSED:
+            program, inner = replace(program, state=State.SKIPPED, message=inner.skipped), None
+        elif inner and inner.singled_out:
             program, inner = _as_its_case(program, inner), None
         if inner is None or program.state not in (State.PASSED, State.FAILED, State.TIMEOUT):
             last = program.text[-1000:].strip().rpartition("\n")[2]
@@ -145,9 +155,11 @@ class Report:
         elif inner.unfinished:
             state = State.FAILED if program.state is State.PASSED else program.state
             why = f"{inner.unfinished} ({ending})" if ending else inner.unfinished
-            self.add(replace(program, state=state, message=why, unfinished=True))
+            self.add(replace(program, state=state, message=why, unfinished=True, faults={}))
         elif program.state is not State.PASSED and (ending or not has_failures):
-            self.add(replace(program, message=ending or program.message))
+            # Its cases are compared by themselves, so their failures are not also its own.
+            faults = {} if has_failures else program.faults
+            self.add(replace(program, message=ending or program.message, faults=faults))
 
 
 def _as_its_case(program: Case, inner: Inner) -> Case:
@@ -155,7 +167,7 @@ def _as_its_case(program: Case, inner: Inner) -> Case:
     for case in inner.cases[:1]:
         program = replace(program, hints=case.hints or program.hints)
         if program.state is State.PASSED and case.state is State.SKIPPED:
-            return replace(program, state=State.SKIPPED)
+            return replace(program, state=State.SKIPPED, message=case.message)
         if program.state is State.PASSED and inner.unfinished:
             return replace(program, state=State.FAILED, message=inner.unfinished, text=case.text)
     return program
@@ -176,21 +188,34 @@ class Results:
     """The tests that have cases. One that is not in ``states`` ended as its cases explain."""
     unfinished: set[str] = field(default_factory=set)
     """Failing tests that did not start, or did not reach their end."""
+    faults: dict[str, dict[str, int]] = field(default_factory=dict)
+    """What failed inside each failing test, unless that was just one unnamed thing."""
+    steps: dict[str, int] = field(default_factory=dict)
+    """Signs of failure that name no test, such as a failed recipe of Make, and their numbers.
+
+    They are not in ``states``, since they matter only where a pull adds to them.
+    """
 
     def packed(self) -> str:
         """Observations are parsed at every step of a qualification, and this is opened once."""
         files = [self.files.get(name, "") for name in self.states]
         sets = map(sorted, (self.confusable, self.dormant, self.programs, self.unfinished))
         columns = [*self.states], [*self.states.values()], files, self.messages, *sets
-        return b64encode(zlib.compress(json.dumps(columns).encode())).decode()
+        text = json.dumps([*columns, self.faults, self.steps])
+        return b64encode(zlib.compress(text.encode())).decode()
 
     @classmethod
     def unpacked(cls, packed: str) -> "Results":
-        names, states, files, messages, *sets = json.loads(zlib.decompress(b64decode(packed)))
+        names, states, files, messages, *more = json.loads(zlib.decompress(b64decode(packed)))
         known = {state.value: state for state in State}
-        return cls(
+        results = cls(
             dict(zip(names, map(known.__getitem__, states), strict=True)),
             {name: file for name, file in zip(names, files, strict=True) if file},
             messages,
-            *map(set, sets),
         )
+        # Version 0.1.0 stored only the first two.
+        more += [[]] * (6 - len(more))
+        results.confusable, results.dormant = set(more[0]), set(more[1])
+        results.programs, results.unfinished = set(more[2]), set(more[3])
+        results.faults, results.steps = dict(more[4]), dict(more[5])
+        return results

@@ -18,11 +18,7 @@ from stackqual.gates.runs import Run
 ABNORMAL, PARTIAL = "abnormal", "partial"
 """A run's ``trouble``: an ending that its tests do not explain, or tests left unreported."""
 
-# pytest, lit and nextest write a report that looks whole when they give up early.
-_GAVE_UP = (
-    r"^!+ (?:\S+ )?(?:stopping after|Interrupted)|warning: reached maximum number"
-    r"| tests? w(?:as|ere) not run due to"
-)
+# pytest and lit write a report that looks whole when they are stopped, even with no failure.
 _WAS_STOPPED = r"^!+ _pytest\.outcomes\.Exit: |warning: reached timeout"
 _NO_RUNNER = r"python[\d.]*: No module named (?:pytest|lit)$"
 _COUNTS_FAILURES = (
@@ -42,19 +38,28 @@ def observe(
     *,
     old_logs: Mapping[str, int] | None = None,
     by_exit_status: bool = False,
+    gaps: Sequence[str] = (),
+    unwritten: Sequence[str] = (),
 ) -> Observation:
     """``ok`` only if the report is whole and no test failed even once.
 
-    Without ``reports``, the report is what the run printed.
+    Without ``reports``, the report is what the run printed. ``gaps`` are those already known, and
+    ``unwritten`` the reports that the policy names and the run left out.
     """
     # These are slow to import.
+    from stackqual.gates.checks.case_lit import mark_expected_failures
     from stackqual.gates.checks.case_reports import condense, program_names
-    from stackqual.gates.suites.reading import report_of
+    from stackqual.gates.endings.facts import Facts
+    from stackqual.gates.endings.judging import judge_ending
+    from stackqual.gates.endings.runners import GAVE_UP
+    from stackqual.gates.suites.reading import console_of, report_of, tree_of
 
+    tree, console = tree_of(bench, old_logs or {}), console_of(run)
     try:
-        report, readable = report_of(run, reports, bench, old_logs or {}, by_exit_status), True
+        report, readable = report_of(run, reports, console, tree, by_exit_status), True
     except ReportError as error:
         report, readable = Report(gaps=[str(error)]), False
+    report.gaps[:0] = gaps
     if not readable and (line := run.find(_NO_RUNNER)):
         raise MachineFaultError(f"{line.split()[-1]} is not installed on the worker")
     if lack := _missing_tool(report, bench) or _hidden_file(report, bench):
@@ -63,12 +68,25 @@ def observe(
     if is_silent and (admitted := _admitted_failure(run)):
         report, fail_on = Report(), admitted
     files = files_of(report.cases, paths, bench.mounts.inside(bench.trees["tree"]))
+    if reports and "Total Discovered Tests: " not in console:
+        mark_expected_failures(report.cases, files, tree)
+    if report.cases and not run.ending.exceeded:
+        written = [*map(bench.mounts.inside, reports or ())]
+        facts = Facts(report.cases, files, console, tree, paths, written)
+        argv = next((argv for argv, one in bench.runs if one is run), [])
+        judge_ending(report, facts, argv, bench.env, run.ending.exit)
     results, texts = condense(report.cases, files, bench.readable)
+    for name, (count, line) in report.steps.items():
+        results.steps[step := bench.readable(name)] = count
+        results.messages[step] = bench.readable(line)
     results.programs = program_names(report, bench.readable)
     results.dormant = dormant(results, paths, Path(bench.trees["tree"]))
     failing = sum(state in FAILURES for state in results.states.values())
-    if run.find(_WAS_STOPPED) or (failing and run.find(_GAVE_UP)):
-        report.gaps.append("the runner stopped before it had run every test")
+    retried = sum(state is State.RETRIED for state in results.states.values())
+    if run.find(_WAS_STOPPED):
+        report.gaps.append(GAVE_UP)
+    if failing and unwritten:
+        report.gaps.append(f"it did not come to write {unwritten[0]}; let it run every suite")
 
     status, message = run.status(fail_on, None)
     just_an_exit = (
@@ -77,7 +95,8 @@ def observe(
         and not (fail_on and run.find(fail_on) is not None)
     )
     # Runners exit with an error when they find no test, too.
-    explained = just_an_exit and readable and (failing or not (results.states or reports is None))
+    is_empty = not (results.states or reports is None)
+    explained = just_an_exit and readable and (failing or retried or is_empty)
     trouble = None
     if status is not Status.OK and not explained:
         trouble = ABNORMAL
@@ -86,8 +105,10 @@ def observe(
     elif report.gaps or not results.states:
         trouble, status = PARTIAL, Status.FAILED
         message = report.gaps[0] if report.gaps else "the report lists no test"
-    elif unwell := failing + sum(state is State.RETRIED for state in results.states.values()):
+    elif unwell := failing + retried:
         status, message = Status.FAILED, f"{counted(unwell, 'test')} failed"
+    elif step := next((name for name, count in results.steps.items() if count), None):
+        status, message = Status.FAILED, results.messages[step]
     return Observation(
         status,
         message[:1000],

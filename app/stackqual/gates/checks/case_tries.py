@@ -1,0 +1,82 @@
+"""A tool's own retries, which are tries of one test."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from stackqual.gates.checks.case_faults import FAILURES as FAILED_PARTS
+from stackqual.gates.checks.case_faults import named_faults
+from stackqual.gates.checks.cases import FAILURES, Case, Inner, Report, State, own_name
+
+# The `flaky` and pytest-retry plugins leave no trace in the report.
+_RETRIED = re.compile(
+    r"^\t?(\S.{0,500}?) failed (?:\(\d+ runs remaining out of \d+\)\.|on attempt \d+! Retrying!)",
+    re.MULTILINE,
+)
+_SUBTEST = re.compile(r"^SUBFAIL(?:ED)?(.{0,300}?) (\S+)\.py::(\S+)", re.MULTILINE)
+
+
+def grouped(cases: Sequence[Case]) -> list[list[Case]]:
+    """The cases of each name, in the order in which the names first appear."""
+    groups: dict[str, list[Case]] = {}
+    for case in cases:
+        groups.setdefault(case.name, []).append(case)
+    return [*groups.values()]
+
+
+def as_one(tries: Sequence[Case]) -> Case:
+    """The tries may be in any order."""
+    failed = [case for case in tries if case.state in (*FAILURES, State.RETRIED)]
+    if failed and any(case.state is State.PASSED for case in tries):
+        return replace(failed[0], state=State.RETRIED, unfinished=False)
+    return (failed or tries)[-1]
+
+
+def of_gradle(tries: Sequence[Case]) -> Sequence[Case]:
+    """Only a failure is tried again. Other namesakes are tests that share a display name."""
+    return [as_one(tries)] if all(case.state in FAILURES for case in tries[:-1]) else tries
+
+
+def of_pytest(tries: Sequence[Case]) -> Case:
+    """pytest-rerunfailures lists a failed try as if it had passed.
+
+    pytest itself lists a test twice if it fails and its teardown then fails too.
+    """
+    last = tries[-1]
+    if len(tries) == 1 or last.state not in (State.PASSED, *FAILURES):
+        return last
+    if last.state is State.PASSED:
+        return replace(tries[0], state=State.RETRIED)
+    if last.message.startswith("failed on teardown") and (call := tries[-2]).state in FAILURES:
+        faults = dict(call.faults or {})
+        faults[FAILED_PARTS] = faults.get(FAILED_PARTS, 1) + 1
+        return replace(call, text=f"{call.text}\n{last.text}", faults=faults)
+    return last
+
+
+def after_tries(last: Inner, earlier: Sequence[Inner]) -> bool:
+    """Marks the cases that a program failed when it was run before. True if there were any."""
+    failed = {case.name: case for one in earlier for case in one.cases if case.state in FAILURES}
+    last.cases = [
+        as_one([failed[case.name], case]) if case.name in failed else case for case in last.cases
+    ]
+    return any(case.state is State.RETRIED for case in last.cases)
+
+
+def add_what_pytest_printed(report: Report, console: str) -> None:
+    """Its report does not say which subtests failed, nor that some plugins tried a test again."""
+    retried = set(_RETRIED.findall(console)) if " failed " in console else set()
+    subtests: dict[str, list[str]] = {}
+    for label, path, test in _SUBTEST.findall(console):
+        # Its paths are from the working folder, and the report's from the root of the suite.
+        *classes, name = test.split("::")
+        holder = classes[-1] if classes else path.rpartition("/")[2]
+        subtests.setdefault(f"{holder}::{name}", []).append(label.strip())
+    for number, case in enumerate(report.cases if retried or subtests else ()):
+        if case.state is State.PASSED and own_name(case.name) in retried:
+            report.cases[number] = replace(case, state=State.RETRIED)
+        elif case.state in FAILURES:
+            group, _, name = case.name.partition("::")
+            if labels := subtests.get(f"{group.rpartition('.')[2]}::{name}"):
+                faults = {**(case.faults or {}), **named_faults(labels)}
+                report.cases[number] = replace(case, faults=faults)
