@@ -21,8 +21,6 @@ _WORDS = """
     cobalt dune elm flint gorse heron iris jasper kestrel larch mesa nickel otter pumice
 """
 FAILED = "gate_failed"
-BELOW = "prerequisite"
-"""In place of a reason's code: the pull passes by itself, and its stack does not."""
 
 
 class Truth(StrEnum):
@@ -82,6 +80,8 @@ class Project:
     """Programs beyond the POSIX ones."""
     alone: ClassVar[bool] = False
     """Its cases change the machine, so each has a repository and a home folder of its own."""
+    served: ClassVar[bool] = False
+    """Its cases are put to the service, and not to `check`."""
 
     def __init__(self, variant: Variant, rng: Random, machine: Path) -> None:
         self.variant = variant.name

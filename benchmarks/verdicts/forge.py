@@ -22,6 +22,8 @@ class Forge:
     def __init__(self, path: Path, files: Files) -> None:
         self.path = path
         self.pulls: dict[int, dict[str, Any]] = {}
+        self.posts: list[tuple[str, dict[str, str]]] = []
+        """What reviewers and labs will send to the service: a route's last word, and a body."""
         self._clock = 1_700_000_000
         self._number = 0
         path.mkdir(parents=True)
@@ -34,7 +36,7 @@ class Forge:
         refs = self.git("for-each-ref", "--format=%(refname)").split()
         stale = "".join(f"delete {ref}\n" for ref in refs if ref != "refs/heads/main")
         self.git("update-ref", "--stdin", stdin=stale)
-        self.pulls = {}
+        self.pulls, self.posts = {}, []
         self._number = first_number
         self._clock = 1_700_000_000 + 3600 * first_number
 

@@ -5,19 +5,26 @@ import shlex
 import shutil
 import subprocess
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from benchmarks.verdicts.answers import Answer
 from benchmarks.verdicts.forge import Forge
-from benchmarks.verdicts.programs import Answer
 
 
 class PlainCI:
     name = "plain CI"
     options = ("--plain-ci",)
 
-    def ask(self, forge: Forge, subject: int | str, env: dict[str, str]) -> Answer:
+    def session(
+        self, forge: Forge, env: dict[str, str], served: bool
+    ) -> AbstractContextManager[Callable[[int | str], Answer]]:
+        return nullcontext(partial(self._run, forge, env))
+
+    def _run(self, forge: Forge, env: dict[str, str], subject: int | str) -> Answer:
         base, head = "main", str(subject)
         if isinstance(subject, int):
             base, head = forge.pulls[subject]["baseRefName"], forge.head(subject)

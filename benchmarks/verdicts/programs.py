@@ -4,34 +4,14 @@ import json
 import os
 import subprocess
 import threading
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-from benchmarks.verdicts.cases import BELOW
+from benchmarks.verdicts.answers import Answer, read_document
 from benchmarks.verdicts.forge import NAME, Forge
-
-
-@dataclass(frozen=True)
-class Answer:
-    verdict: str
-    """``pass``, ``fail``, ``inconclusive``, or ``error`` if the program gave none."""
-    reasons: tuple[str, ...] | None = ()
-    """None if the program has no such thing as reasons."""
-    notes: tuple[str, ...] = ()
-    text: str = ""
-
-
-def read_document(document: dict[str, Any]) -> Answer:
-    """The stack's verdict counts, since that is the exit status. Out of scope is green."""
-    green = document["state"] == "out_of_scope" and not document["reasons"]
-    verdict = "pass" if green else document["stack_verdict"] or document["verdict"] or "error"
-    reasons = [one["code"] for one in document["reasons"]]
-    if verdict != (document["verdict"] or verdict):
-        reasons.append(BELOW)
-    said = document["reasons"] + document["notes"]
-    text = " ".join(f"[{one['code']}] {one['message']}" for one in said)
-    return Answer(verdict, tuple(reasons), tuple(one["code"] for one in document["notes"]), text)
+from benchmarks.verdicts.service import serving
 
 
 class Stackqual:
@@ -41,7 +21,14 @@ class Stackqual:
         self.options = ["--program", self.name]
         self._servers: dict[int, subprocess.Popen[str]] = {}
 
-    def ask(self, forge: Forge, subject: int | str, env: dict[str, str]) -> Answer:
+    def session(
+        self, forge: Forge, env: dict[str, str], served: bool
+    ) -> AbstractContextManager[Callable[[int | str], Answer]]:
+        if served:
+            return serving(self.path, forge, env, self.timeout)
+        return nullcontext(partial(self._check, forge, env))
+
+    def _check(self, forge: Forge, env: dict[str, str], subject: int | str) -> Answer:
         folder = forge.path.parent
         arguments = ["check", str(subject), "--json", "--name", NAME, "--base", "main"]
         if isinstance(subject, int):

@@ -5,14 +5,16 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from random import Random
 from typing import Protocol
 
+from benchmarks.verdicts.answers import Answer
 from benchmarks.verdicts.cases import Case, Planned
 from benchmarks.verdicts.forge import Forge
-from benchmarks.verdicts.programs import Answer, inherited
+from benchmarks.verdicts.programs import inherited
 from benchmarks.verdicts.scoring import Result, score
 
 _PULLS_OF_A_CASE = 20
@@ -25,7 +27,9 @@ class Program(Protocol):
     @property
     def options(self) -> Sequence[str]: ...
 
-    def ask(self, forge: Forge, subject: int | str, env: dict[str, str]) -> Answer: ...
+    def session(
+        self, forge: Forge, env: dict[str, str], served: bool
+    ) -> AbstractContextManager[Callable[[int | str], Answer]]: ...
 
     def close(self) -> None: ...
 
@@ -47,22 +51,23 @@ def run_project(
     target = project.files()
     forge = Forge(folder / "repository", target)
 
-    for planned in cases:
-        started = time.monotonic()
-        forge.reset(_PULLS_OF_A_CASE * planned.index)
-        rng = Random(f"{seed} {planned.id}")
-        case = Case(rng, forge, target, lambda subject: program.ask(forge, subject, env))
-        edited = copy.deepcopy(project)
-        what = planned.form.plant(edited, case)
-        answer = program.ask(forge, case.subject or case.submit(edited), env)
-        yield Result(
-            id=planned.id,
-            family=family.family,
-            form=planned.form.name,
-            history=case.history,
-            what=what,
-            truth=planned.form.truth,
-            answer=answer,
-            outcome=score(planned.form, case, answer),
-            seconds=round(time.monotonic() - started, 2),
-        )
+    with program.session(forge, env, family.served) as ask:
+        for planned in cases:
+            started = time.monotonic()
+            forge.reset(_PULLS_OF_A_CASE * planned.index)
+            rng = Random(f"{seed} {planned.id}")
+            case = Case(rng, forge, target, ask)
+            edited = copy.deepcopy(project)
+            what = planned.form.plant(edited, case)
+            answer = ask(case.subject or case.submit(edited))
+            yield Result(
+                id=planned.id,
+                family=family.family,
+                form=planned.form.name,
+                history=case.history,
+                what=what,
+                truth=planned.form.truth,
+                answer=answer,
+                outcome=score(planned.form, case, answer),
+                seconds=round(time.monotonic() - started, 2),
+            )

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from benchmarks.measure import print_table
+from benchmarks.verdicts.answers import Answer
 from benchmarks.verdicts.cases import Case, Form, Truth
-from benchmarks.verdicts.programs import Answer
 
 NEEDLESS_SHARE = 0.02
 

@@ -11,11 +11,12 @@ from benchmarks.verdicts.families.numerical import Numerical
 from benchmarks.verdicts.families.reports import Reports
 from benchmarks.verdicts.families.rewriter import Rewriter
 from benchmarks.verdicts.families.runners import Cargo, CTest, GoogleTest, Lit, Make, Pytest
+from benchmarks.verdicts.families.service import Service
 from benchmarks.verdicts.families.source import Source
 from benchmarks.verdicts.families.stacks import Stacks
 
 FAMILIES: tuple[type[Project], ...] = (
-    *(Pytest, Lit, Cargo, GoogleTest, CTest, Make, Reports),
+    *(Service, Pytest, Lit, Cargo, GoogleTest, CTest, Make, Reports),
     *(Command, Lint, Generated, Source, Corpus, Rewriter, Numerical, Benchmark),
     *(Stacks, Upgrades, Licensed, Earlier),
 )

@@ -14,6 +14,21 @@ from benchmarks.verdicts.families.runners import gate
 from benchmarks.verdicts.forge import Files, write
 
 _HIDDEN = ("mostly_failing", "infrastructure")
+_RUNNER = """\
+echo '<testsuite name="tool">'
+for name in NAMES; do
+  echo "<testcase classname='tool' name='$name'>"
+  said=$(./tool $name 2>&1)
+  case $? in
+    0) ;;
+    77) echo "<MISSING message='$said'/>"; [ MISSING = skipped ] || status=1;;
+    *) echo '<failure message="wrong result"/>'; status=1;;
+  esac
+  echo '</testcase>'
+done
+echo '</testsuite>'
+exit ${status:-0}
+"""
 
 
 class Upgrades(Project):
@@ -22,7 +37,14 @@ class Upgrades(Project):
     family = "upgrades"
     needs = ("make", "cc")
     alone = True
-    variants = tuple(Variant(name, 2, 2) for name in ("compiler", "header", "package", "library"))
+    variants = (
+        Variant("compiler", 1, 1),
+        Variant("backend", 1, 1),
+        Variant("alternative", 1, 1),
+        Variant("header", 1, 1),
+        Variant("library", 1, 1),
+        Variant("package", 2, 2),
+    )
 
     def setup(self, rng: Random) -> None:
         self.dependency, self.old, self.new = self.names(3)
@@ -36,10 +58,21 @@ class Upgrades(Project):
     def _install(self, version: int, offers: list[str]) -> None:
         name = self.dependency
         flags = f'-I{self.machine}/include -L{self.machine}/lib -Wl,-rpath,{self.machine}/lib "$@"'
+        compiler = f"#!/bin/sh\nexec cc {flags}"
+        versioned = compiler + "".join(f" -D{word}={version}" for word in offers)
         if self.variant == "compiler":
-            flags += "".join(f" -D{word}={version}" for word in offers)
-        if self.variant == "compiler" or version == 1:
-            write(self.machine, {"bin/vendor-cc": f"#!/bin/sh\nexec cc {flags}\n"})
+            write(self.machine, {"bin/vendor-cc": versioned})
+        elif self.variant == "backend":
+            # As with GCC's cc1, the program on the PATH stays as it was.
+            backend = f"libexec/{name}/x86_64-linux-gnu/12/cc1"
+            write(self.machine, {backend: versioned})
+            compiler = f'#!/bin/sh\nexec {self.machine}/{backend} "$@"'
+        elif self.variant == "alternative":
+            write(self.machine, {f"lib/{name}-{version}/cc": versioned})
+            (link := self.machine / "bin/vendor-cc").unlink(missing_ok=True)
+            link.symlink_to(f"../lib/{name}-{version}/cc")
+        if not (self.machine / "bin/vendor-cc").exists():
+            write(self.machine, {"bin/vendor-cc": compiler})
         if self.variant == "header":
             text = "".join(f"#define {word} {version}\n" for word in offers)
             write(self.machine, {f"include/{name}/api.h": text})
@@ -92,6 +125,16 @@ class Upgrades(Project):
         self._install(3, [self.old, self.new])
         return f"It was checked once. Then an upgrade of the {self.variant} brought {self.new}."
 
+    @harmless(only="package")
+    def uses_a_package_that_gets_installed(self, case: Case) -> str:
+        self.extra["app.py"] = (
+            f"{self.sources()['app.py']!s}import {(name := self.fresh(case.rng))}\n"
+        )
+        case.ask(case.submit(self, histories.single))
+        self.dependency = name
+        self._install(1, [])
+        return f"It was checked once. Then the package {name}, which it needs, was installed."
+
 
 class Licensed(Project):
     """Most of 20 tests or items need a licence file, which is where the sandbox does not look."""
@@ -112,7 +155,7 @@ class Licensed(Project):
 
     def policy(self) -> str:
         if "items" not in self.traits:
-            return gate("sh tests.sh")
+            return gate("sh tests.sh >{output}")
         text = "[corpora.items]\npath = 'corpus'\n[gates.translate]\nkind = 'corpus'\n"
         text += "corpus = 'items'\nrun = './tool $(cat {input})'\n"
         paths = [f"{name}.txt" for name in self.licensed]
@@ -126,10 +169,8 @@ class Licensed(Project):
         tool += f'[ "$1" != "{self.broken}" ] && echo "$1" {self.rewritten}\n'
         if "items" in self.traits:
             return {"tool": tool, **{f"corpus/{name}.txt": f"{name}\n" for name in self.all}}
-        missing = "ok - $name # SKIP" if self.variant == "skipped-tests" else "not ok - $name\n#"
-        tests = f"echo 1..20\nfor name in {' '.join(self.all)}; do\n"
-        tests += '  said=$(./tool $name 2>&1)\n  case $? in\n    0) echo "ok - $name";;\n'
-        tests += f'    77) echo "{missing} $said";;\n    *) echo "not ok - $name";;\n  esac\ndone\n'
+        missing = "skipped" if self.variant == "skipped-tests" else "failure"
+        tests = _RUNNER.replace("NAMES", " ".join(self.all)).replace("MISSING", missing)
         return {"tool": tool, "tests.sh": tests}
 
     def _license(self, case: Case, low: int, high: int) -> str:

@@ -3,8 +3,8 @@
 from random import Random
 
 from benchmarks.verdicts import histories
+from benchmarks.verdicts.answers import BELOW
 from benchmarks.verdicts.cases import (
-    BELOW,
     FAILED,
     Case,
     Project,
@@ -17,15 +17,16 @@ from benchmarks.verdicts.families.runners import gate
 from benchmarks.verdicts.forge import NAME, Files
 
 _RUNNER = """\
-set -- tests/*
-echo "1..$#"
-for test; do
+echo '<testsuite name="settings">'
+for test in tests/*; do
   read -r name wanted <"$test"
-  if [ "$wanted" = skip ]; then echo "ok - $test # SKIP not for now"
-  elif [ "$(cat "src/$name")" = "$wanted" ]; then echo "ok - $test"
-  else echo "not ok - $test"; status=1
+  echo "<testcase classname='settings' name='${test#*/}' file='$test'>"
+  if [ "$wanted" = skip ]; then echo '<skipped/>'
+  elif [ "$(cat "src/$name")" != "$wanted" ]; then echo '<failure message="wrong"/>'; status=1
   fi
+  echo '</testcase>'
 done
+echo '</testsuite>'
 exit ${status:-0}
 """
 _AUDIT = ("needs_rebase", "undeclared_commits", "conflict")
@@ -42,7 +43,7 @@ class Settings(Project):
         self.wanted: dict[str, int | str] = {**self.values, failing: 0, skipped: "skip"}
 
     def policy(self) -> str:
-        return gate("sh run-tests.sh")
+        return gate("sh run-tests.sh >{output}")
 
     def sources(self) -> Files:
         return {
