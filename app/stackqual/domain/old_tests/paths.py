@@ -137,5 +137,5 @@ def sort_changes(changes: Iterable[Change], reported: Set[str], scripts: Set[str
 
 
 def _folders(path: str) -> Iterator[str]:
-    while path := dirname(path):
+    while path := path.rpartition("/")[0]:
         yield path

@@ -86,8 +86,10 @@ class Examination:
             form = self._run(None, doubtful)
             doubtful += self._failing_unseen(form)
             result.broken = self._broken(doubtful, form)
+            edited = {name: result.broken.pop(name) for name in self._with_new_values(result)}
             hidden = self._taken_out(form, result)
             self._changed(form, {*inverted, *hidden}, result)
+            result.changed |= edited
             inverted = [name for name in inverted if not form.passes(name)]
         result.claims = claimed.claims_for(
             self.trial.stack.expectations, result.aliases(result.broken)
@@ -159,6 +161,21 @@ class Examination:
                 elif narrow.fails(name):
                     broken[name] = narrow
         return broken
+
+    def _with_new_values(self, result: Gone) -> list[str]:
+        """A case is named after its parameters, so an edit of what it expects renames it."""
+        latest, edited = self.comparison.candidate[-1], set(self.restored.edited)
+        cases = [
+            name
+            for name, form in result.broken.items()
+            if name.endswith("]") and latest.state(name) is State.ABSENT and form.fails(name)
+            if self.comparison.file(name) in edited
+        ]
+        went, came = (
+            Counter(name.partition("[")[0] for name in self.comparison.of(*findings))
+            for findings in ((Finding.LOST, Finding.REMOVED), (Finding.NEW,))
+        )
+        return [name for name in cases if went[test := name.partition("[")[0]] <= came[test]]
 
     def _still_passes(self, name: str, form: OldForm) -> bool:
         """Or is as unsteady as it was, since removing a flaky test is no break."""

@@ -136,7 +136,7 @@ def _of_old_form(item: ItemReport, name: str, form: OldForm, gone: Gone) -> Item
     fails = _shows_a_break(form, name)
     return item.model_copy(
         update={
-            "message": f"passes as edited; {message}" if name in gone.changed else message,
+            "message": f"edited; {message}" if name in gone.changed else message,
             "form": "old",
             "expected": f'the pull says "{claim.quote}"' if claim else None,
             "candidate": (Observation(Status.FAILED, message, log=form.log(name)),) * fails,
