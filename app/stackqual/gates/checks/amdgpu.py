@@ -1,9 +1,9 @@
 """What an AMDGPU code object must keep, beyond being valid ELF."""
 
 import hashlib
-import re
 from collections.abc import Collection, Iterator, Sequence
 
+import msgpack
 from elftools.elf.constants import SH_FLAGS, SHN_INDICES
 
 from stackqual.gates.checks.elf_image import Image, Section, Segment, Symbol, printable
@@ -12,9 +12,11 @@ from stackqual.gates.checks.elf_image import Image, Section, Segment, Symbol, pr
 _METADATA = {(b"AMDGPU\0", 32), (b"AMD\0", 10), (b"AMD\0", 12)}
 _LONGEST_METADATA = 32 << 20
 _BLOCK = 1 << 20
-_MESSAGEPACK_MAP = re.compile(rb"[\x81-\x8f\xde\xdf]")
-# The MessagePack key ".symbol" and its string, which names a kernel's descriptor.
-_DESCRIBED = re.compile(rb"\xa7\.symbol(?:[\xa0-\xbf]|\xd9.|\xda..)([!-~]+\.kd)", re.DOTALL)
+_NEEDED_TO_LAUNCH = {
+    *(b".name", b".args", b".kernarg_segment_size", b".kernarg_segment_align"),
+    *(b".group_segment_fixed_size", b".private_segment_fixed_size", b".wavefront_size"),
+    *(b".sgpr_count", b".vgpr_count", b".max_flat_workgroup_size"),
+}
 _DESCRIPTOR_SIZE, _ENTRY_FIELD, _ENTRY_ALIGNMENT = 64, 16, 256
 
 
@@ -67,17 +69,15 @@ def _metadata_problems(before: Image, after: Image) -> Iterator[str]:
 
     Only its contents prove it: removing the section leaves a PT_NOTE segment full of zeros.
     """
-    gone, problems = [], []
+    gone, problems = [], list[str]()
     for kind in ("PT_NOTE", "SHT_NOTE"):
         had, has = _metadata(before, kind), _metadata(after, kind)
         if had == has or not had:
             continue
         if not has:
             gone.append(kind)
-        elif _MESSAGEPACK_MAP.match(had) and not _MESSAGEPACK_MAP.match(has):
-            problems.append("the AMDGPU metadata note no longer holds a MessagePack map")
-        elif lost := set(_DESCRIBED.findall(had)) - set(_DESCRIBED.findall(has)):
-            problems.append(f"the AMDGPU metadata note no longer describes {_some(lost)}")
+        elif (old := _kernels(had)) is not None:
+            problems += _kernel_problems(old, _kernels(has))
     if gone == ["PT_NOTE"] and _metadata(after, "SHT_NOTE"):
         yield "the AMDGPU metadata note is no longer in a PT_NOTE segment"
     elif gone == ["SHT_NOTE"] and _metadata(after, "PT_NOTE"):
@@ -85,6 +85,33 @@ def _metadata_problems(before: Image, after: Image) -> Iterator[str]:
     elif gone:
         yield "the AMDGPU metadata note is gone"
     yield from problems
+
+
+def _kernels(notes: bytes) -> dict[bytes, set[bytes]] | None:
+    """The fields of each kernel, by its descriptor. None unless the notes are MessagePack maps."""
+    unpacker = msgpack.Unpacker(raw=True, strict_map_key=False, max_buffer_size=len(notes))
+    unpacker.feed(notes)
+    kernels = {}
+    try:
+        while unpacker.tell() < len(notes):
+            for kernel in unpacker.unpack().get(b"amdhsa.kernels", ()):
+                if not isinstance(symbol := kernel[b".symbol"], bytes):
+                    return None
+                kernels[symbol] = set(kernel)
+    except (msgpack.UnpackException, ValueError, TypeError, AttributeError, KeyError):
+        return None
+    return kernels
+
+
+def _kernel_problems(
+    had: dict[bytes, set[bytes]], has: dict[bytes, set[bytes]] | None
+) -> Iterator[str]:
+    if has is None:
+        yield "the AMDGPU metadata note no longer holds a MessagePack map of kernels"
+    elif lost := had.keys() - has.keys():
+        yield f"the AMDGPU metadata note no longer describes {_some(lost)}"
+    elif lacking := [name for name in had if (had[name] - has[name]) & _NEEDED_TO_LAUNCH]:
+        yield f"the AMDGPU metadata note lacks a field that a launch needs: {_some(lacking)}"
 
 
 def _metadata(image: Image, kind: str) -> bytes:

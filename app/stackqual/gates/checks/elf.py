@@ -10,7 +10,9 @@ from pathlib import Path
 from elftools.elf.constants import P_FLAGS
 
 from stackqual.gates.checks.amdgpu import amdgpu_problems
+from stackqual.gates.checks.elf_dynamic import Dynamic
 from stackqual.gates.checks.elf_image import Image, NotElfError, TangledError
+from stackqual.gates.checks.elf_relocations import kinds_of_relocation
 from stackqual.gates.checks.elf_structure import defects
 
 _MOST_PROBLEMS = 20
@@ -113,6 +115,11 @@ def _essentials(image: Image) -> set[str]:
     }
     if any(load.flags & P_FLAGS.PF_X and load.filesz for load in image.loads):
         parts.add("the executable PT_LOAD segment")
+    for segment in (s for s in image.segments if s.type == "PT_DYNAMIC"):
+        dynamic = Dynamic(image, segment)
+        parts.update(f"every {kind} relocation" for kind in kinds_of_relocation(dynamic))
+        if dynamic.size("DT_INIT_ARRAY"):
+            parts.add("the table of initializers")
     if image.header.e_entry:
         parts.add("the entry point")
     if image.has_code:

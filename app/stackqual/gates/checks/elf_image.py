@@ -102,12 +102,15 @@ class Image:
     def holds(self, offset: int, size: int) -> bool:
         return offset + size <= self.size
 
+    def spend(self, work: int) -> None:
+        self._budget -= work
+        if self._budget < 0:
+            raise TangledError
+
     def read(self, offset: int, size: int) -> bytes:
         """The bytes there, or as many of them as the file has."""
         size = min(size, self.size - offset)
-        self._budget -= max(size, 64)
-        if self._budget < 0:
-            raise TangledError
+        self.spend(max(size, 64))
         return os.pread(self._descriptor, size, offset) if size > 0 else b""
 
     def entries(self, offset: int, size: int, layout: str) -> Iterator[tuple[int, ...]]:
@@ -131,10 +134,18 @@ class Image:
 
     def load_at(self, address: int, size: int = 1) -> Segment | None:
         """The segment that fills these addresses from the file."""
-        self._budget -= len(self.loads)
-        if self._budget < 0:
-            raise TangledError
+        self.spend(len(self.loads))
         return next((s for s in self.loads if 0 <= address - s.vaddr <= s.filesz - size), None)
+
+    def memory_at(self, address: int, size: int = 1) -> Segment | None:
+        """The segment that has these addresses, from the file or as zeros."""
+        self.spend(len(self.loads))
+        return next((s for s in self.loads if 0 <= address - s.vaddr <= s.memsz - size), None)
+
+    def is_loaded(self, address: int, offset: int, size: int) -> bool:
+        """Whether the loader and a reader of the file would see the same bytes."""
+        load = self.load_at(address, size)
+        return load is not None and address - load.vaddr == offset - load.offset
 
     def is_code(self, address: int) -> bool:
         segment = self.load_at(address)
@@ -159,12 +170,13 @@ class Image:
         return f"section {printable(name)}" if name else "an unnamed section"
 
     def symbols(self, table: Section) -> Iterator[Symbol]:
+        return self.symbols_at(table.offset, table.size)
+
+    def symbols_at(self, offset: int, length: int) -> Iterator[Symbol]:
         if self.bits == 64:
-            yield from map(Symbol._make, self.entries(table.offset, table.size, "IBBHQQ"))
+            yield from map(Symbol._make, self.entries(offset, length, "IBBHQQ"))
         else:
-            for name, value, size, info, other, section in self.entries(
-                table.offset, table.size, "IIIBBH"
-            ):
+            for name, value, size, info, other, section in self.entries(offset, length, "IIIBBH"):
                 yield Symbol(name, info, other, section, value, size)
 
     def notes(self, area: Section | Segment) -> Iterator[Note | None]:

@@ -8,9 +8,25 @@ from itertools import pairwise
 
 from elftools.elf.constants import SH_FLAGS, SHN_INDICES
 
+from stackqual.gates.checks.elf_dynamic import Dynamic, OutsideError
 from stackqual.gates.checks.elf_image import Image, Section, Segment
+from stackqual.gates.checks.elf_mapping import mapping_defects
+from stackqual.gates.checks.elf_relocations import relocation_defects
+from stackqual.gates.checks.elf_symbols import (
+    gnu_hash_defects,
+    hash_defects,
+    symbol_defects,
+    version_defects,
+)
 
-_DYNAMIC_ADDRESSES = {4: "DT_HASH", 5: "DT_STRTAB", 6: "DT_SYMTAB", 0x6FFFFEF5: "DT_GNU_HASH"}
+_TABLES = (
+    ("strings", Dynamic.name_defects),
+    ("versions", version_defects),
+    ("relocations", relocation_defects),
+    ("symbols", symbol_defects),
+    ("hash chains", gnu_hash_defects),
+    ("hash chains", hash_defects),
+)
 _SYMBOL_TABLES = ("SHT_SYMTAB", "SHT_DYNSYM")
 _LINKS = {
     **dict.fromkeys(("SHT_HASH", "SHT_GNU_HASH", "SHT_GNU_versym", "SHT_GROUP"), _SYMBOL_TABLES),
@@ -36,6 +52,7 @@ def defects(image: Image) -> Iterator[str]:
         if section.type != "SHT_NULL":
             yield from (f"{image.label(section)} {defect}" for defect in _section(image, section))
     yield from _overlaps(image)
+    yield from mapping_defects(image)
 
 
 def _header(image: Image) -> Iterator[str]:
@@ -72,33 +89,24 @@ def _segment(image: Image, segment: Segment) -> Iterator[str]:
     elif segment.type == "PT_NOTE" and None in image.notes(segment):
         yield "holds a malformed note"
     elif segment.type == "PT_DYNAMIC":
-        if not _is_loaded(image, segment.vaddr, segment.offset, segment.filesz):
+        if not image.is_loaded(segment.vaddr, segment.offset, segment.filesz):
             yield "is not where a PT_LOAD segment puts its address"
-        yield from _dynamic(image, segment)
+        yield from _dynamic(Dynamic(image, segment))
     elif segment.type == "PT_INTERP":
         first, last = (image.read(segment.offset + at, 1) for at in (0, segment.filesz - 1))
         if first == b"\0" or last != b"\0":
             yield "names no interpreter"
 
 
-def _dynamic(image: Image, segment: Segment) -> Iterator[str]:
-    addresses = {}
-    layout = "QQ" if image.bits == 64 else "II"
-    for position, (tag, value) in enumerate(image.entries(segment.offset, segment.filesz, layout)):
-        if tag == 0:
-            if position == 0:
-                yield "is empty"
-            break
-        if tag in _DYNAMIC_ADDRESSES:
-            addresses[_DYNAMIC_ADDRESSES[tag]] = value
-    else:
-        yield "does not end with DT_NULL"
-    for name, address in addresses.items():
-        if not image.load_at(address):
-            yield f"has a {name} that points outside the loaded segments"
-    tables = [section.addr for section in image.sections if section.type == "SHT_DYNSYM"]
-    if "DT_SYMTAB" in addresses and image.sections and addresses["DT_SYMTAB"] not in tables:
-        yield "has a DT_SYMTAB that does not point at the dynamic symbols"
+def _dynamic(dynamic: Dynamic) -> Iterator[str]:
+    if found := list(dynamic.defects()):
+        yield from found
+        return
+    for what, check in _TABLES:
+        try:
+            yield from check(dynamic)
+        except OutsideError:
+            yield f"has {what} that reach outside the loaded segments"
 
 
 def _section(image: Image, section: Section) -> Iterator[str]:
@@ -118,7 +126,7 @@ def _section(image: Image, section: Section) -> Iterator[str]:
         yield "reaches past the end of the file"
         return
     allocated = section.flags & SH_FLAGS.SHF_ALLOC and image.loads
-    if allocated and not _is_loaded(image, section.addr, section.offset, section.size):
+    if allocated and not image.is_loaded(section.addr, section.offset, section.size):
         yield "is not where a PT_LOAD segment puts its address"
     if section.flags & SH_FLAGS.SHF_COMPRESSED:
         return
@@ -152,12 +160,6 @@ def _symbols(image: Image, table: Section) -> Iterator[str]:
         yield "has a symbol whose name is outside its string table"
     if homeless:
         yield "has a symbol in a section that does not exist"
-
-
-def _is_loaded(image: Image, address: int, offset: int, size: int) -> bool:
-    """Whether the loader and a reader of the file would see the same bytes."""
-    load = image.load_at(address, size)
-    return load is not None and address - load.vaddr == offset - load.offset
 
 
 def _overlaps(image: Image) -> Iterator[str]:
