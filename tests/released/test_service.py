@@ -9,15 +9,17 @@ from contextlib import closing
 
 import pytest
 from pydantic import TypeAdapter
-from sqlalchemy import Text, select, type_coerce
+from sqlalchemy import Text, select, type_coerce, update
 
 from stackqual.domain.observations import Observation
 from stackqual.gates.registry import KINDS
 from stackqual.services.backups.restoring import restore
 from stackqual.services.context import Context
+from stackqual.services.security.tokens import list_tokens
 from stackqual.settings import Settings
 from stackqual.store.columns import Json
 from stackqual.store.tables import Base, ObservationRow
+from stackqual.store.tables.access import TokenRow
 from stackqual_workers.embedded import embedded_workers
 from tests.released.service import FOLDER, UNFINISHED
 from tests.released.service.answers import client_of, longest_of_each_kind, lost, lost_answers
@@ -62,6 +64,14 @@ def lost_fields(settings):
             yield from lost(json.loads(text), parsed, "observations")
 
 
+def lift_suspension(settings):
+    """Not by `token resume`, whose entries would change the audit log's recorded answers."""
+    with Context(settings) as context:
+        assert {token.state for token in list_tokens(context)} == {"suspended"}
+        with context.database.write() as session:
+            session.execute(update(TokenRow).values(suspended_at=None))
+
+
 def finish(settings):
     with Context(settings) as context, embedded_workers(context), client_of(settings) as client:
         address = f"/api/v1/repos/{NAME}/pulls/{UNFINISHED}/qualification"
@@ -96,11 +106,13 @@ def test_its_home_has_every_field_answer_and_page_and_finishes_its_work(released
 
 def test_its_backup_restores_into_sqlite(released, tmp_path):
     restore(settings := Settings(home=tmp_path), released / "backup")
+    lift_suspension(settings)
     assert lost_by(settings, released) == []
 
 
 def test_its_backup_restores_into_postgres(released, tmp_path, postgres_url):
     restore(settings := Settings(home=tmp_path, database_url=postgres_url), released / "backup")
+    lift_suspension(settings)
     assert lost_by(settings, released) == []
 
 

@@ -69,7 +69,7 @@ def test_another_private_repositorys_code_shows_only_while_it_is_shared(project,
         announce_elsewhere(office, gears, GEARS, 7)
         office.announce(1)
         [reason] = office.verdict(1).reasons
-        assert f"`stackqual repo share {GEARS} --with {NAME}`" in reason.next_step
+        assert f"`stackqual repo share {GEARS} --reader {NAME}`" in reason.next_step
         assert showing(context, reader) == []
 
         share(context, GEARS, NAME)

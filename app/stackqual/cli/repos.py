@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 Shared = Annotated[str, typer.Argument(metavar="OWNER/NAME", help="The private repository.")]
 Reader = Annotated[
-    str, typer.Option("--with", metavar="OWNER/NAME", help="The one whose pulls use its code.")
+    str, typer.Option("--reader", metavar="OWNER/NAME", help="The one whose pulls use its code.")
 ]
 
 HELP = """Register repositories with the service.
@@ -84,7 +84,7 @@ def share(name: Shared, reader: Reader, home: Home = None) -> None:
     Everyone who can read those pulls can then see that code, in logs, outputs and checks.
 
     Examples:
-      stackqual repo share acme/gears --with acme/widgets
+      stackqual repo share acme/gears --reader acme/widgets
     """
     from stackqual.services.security import sharing
 
@@ -97,7 +97,7 @@ def unshare(name: Shared, reader: Reader, home: Home = None) -> None:
     """Undo `repo share`, for earlier qualifications too.
 
     Examples:
-      stackqual repo unshare acme/gears --with acme/widgets
+      stackqual repo unshare acme/gears --reader acme/widgets
     """
     from stackqual.services.security import sharing
 

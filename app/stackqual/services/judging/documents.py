@@ -30,6 +30,7 @@ from stackqual.services.judging.chains import (
     standings,
 )
 from stackqual.services.judging.policies import policy_of
+from stackqual.services.security.closed_code import without_closed_code
 from stackqual.store import decisions, groups, qualifications, repositories
 from stackqual.store.qualifications import SERVICE
 from stackqual.store.tables import PullRow, QualificationRow
@@ -51,7 +52,7 @@ def document(session: Session, row: QualificationRow) -> Qualification:
     target = repositories.target(session, pull.repository_id, row.inputs.stack.target)
     is_outdated = row.superseded or pull.stale or row.head != pull.pull.head
     chain = _chain(session, row)
-    return assembled(
+    found = assembled(
         Qualification,
         row,
         tip=target.commit if target and not target.pushes else None,
@@ -61,6 +62,7 @@ def document(session: Session, row: QualificationRow) -> Qualification:
         title=pull.pull.title,
         reasons=_reasons(session, row, chain),
     )
+    return without_closed_code(session, pull.repository, found)
 
 
 def assembled(

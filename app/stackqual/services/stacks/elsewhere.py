@@ -71,7 +71,7 @@ def _not_shared(repository: RepositoryRow, viewer: RepositoryRow, names: list[st
         message=f"{listed(names)} cannot be checked out for the gates: {repository.name} is "
         f"private, and its code would show to everyone who can read {viewer.name}.",
         next_step="If they may all see it, have the operator run "
-        f"`stackqual repo share {repository.name} --with {viewer.name}`. "
+        f"`stackqual repo share {repository.name} --reader {viewer.name}`. "
         "Otherwise remove the declaration once that pull has merged.",
         pulls=tuple(names),
     )
