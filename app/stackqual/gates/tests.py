@@ -1,14 +1,12 @@
 """``tests``: each test that a suite reports, against the same test on the baseline."""
 
 from functools import partial
-from pathlib import Path
 from typing import ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from stackqual.domain.fields import Globs
 from stackqual.domain.gate import Stage
-from stackqual.domain.globs import path_matcher
 from stackqual.domain.jobs import GateRecipe, Task
 from stackqual.domain.ledger import CONFIRMED, Gathered, excusing
 from stackqual.domain.observations import Observation
@@ -16,15 +14,14 @@ from stackqual.domain.reports import GateReport, Outcome
 from stackqual.domain.trial import Result, Trial
 from stackqual.gates.bench import Bench
 from stackqual.gates.checks.case_changes import Finding
-from stackqual.gates.checks.case_files import tree_files
-from stackqual.gates.checks.case_tree import harness_logs
 from stackqual.gates.checks.cases import FAILURES
 from stackqual.gates.command import unsettled
 from stackqual.gates.kind import About, RunningGate
 from stackqual.gates.suites.failing import ExpectedTests
 from stackqual.gates.suites.gone import Examination
 from stackqual.gates.suites.old_form import UnsettledError
-from stackqual.gates.suites.runs import compared, observe, trouble_of
+from stackqual.gates.suites.running import run_suite
+from stackqual.gates.suites.runs import compared, trouble_of
 from stackqual.gates.suites.tally import SuiteTally
 from stackqual.gates.suites.without import own_tests, without_change
 from stackqual.gates.suites.wording import coverage
@@ -78,26 +75,8 @@ class TestsGate(RunningGate):
         return coverage(report) if report.detail.get("tests") else report.summary
 
     def execute(self, recipe: GateRecipe, task: Task, bench: Bench) -> Observation:
-        tree, output = Path(bench.trees["tree"]), bench.place("output", "report.xml")
-        # Listed before the run, so that no copy which it makes is taken for a test's file.
-        paths = tree_files(tree)
-        old_logs = harness_logs(tree, paths)
-        written: list[Path] | None
-        if self.uses("output"):
-            run, written = bench.run(self.run, output=output), [output]
-        elif self.reports:
-            is_report = path_matcher(self.reports)
-            # Whatever was committed or built is stale. Its absence also makes Gradle run the tests.
-            for path in filter(is_report, paths):
-                (tree / path).unlink()
-            run = bench.run(self.run)
-            written = [tree / path for path in sorted(filter(is_report, tree_files(tree)))]
-        else:
-            run, written = bench.run(self.run), None
         by_exit = self.fallback is not None
-        return observe(
-            run, self.fail_on, written, paths, bench, old_logs=old_logs, by_exit_status=by_exit
-        )
+        return run_suite(self.run, self.reports, self.fail_on, bench, by_exit_status=by_exit)
 
     def assess(self, trial: Trial) -> Result:
         sides = _gathered(trial)

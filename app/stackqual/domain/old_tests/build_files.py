@@ -104,7 +104,8 @@ class Listing:
         known = {part.key for part in self.old}
         for part in tests_in(self.new) if switches else ():
             if part.key not in known and not switches.isdisjoint(words := _WORD.findall(part.key)):
-                names += [word for word in words if word in old and self._is_entry(word)] or [""]
+                bare = (word.lstrip("-@+") for word in words)
+                names += [word for word in bare if word in old and self._is_entry(word)] or [""]
         has_fewer = len(tests_in(self.new)) < len(tests_in(self.old))
         if lost and not names and (has_fewer or not gained):
             names.append("")

@@ -16,7 +16,7 @@ _SLASH_COMMENT = re.compile(
 )
 _HASH_COMMENT = re.compile(r"(\"(?:[^\"\\\n]|\\.)*+\"?)|(?:^|(?<=\s))#[^\n]*", re.MULTILINE)
 _DEFINITION = re.compile(
-    r"[ \t]*(?:(?:pub )?(?:async )?(?:def|class|fn|func|function) (?P<named>\w+)"
+    r"[ \t]*(?:(?:pub )?(?:async )?(?:def|class|mod|fn|func|function) (?P<named>\w+)"
     r"|(?P<macro>(?:\w*TEST(?:_F|_P|_CASE\w*)?|SCENARIO|it|test|describe)\((?:[^()\n]|\(\))*+)"
     r"|(?:(?:static|public) )?(?:void|int|bool|TEST) (?P<typed>\w+) ?\("
     r"|(?P<shell>\w+) ?\((?:void)?\) ?(?:\{|$))"

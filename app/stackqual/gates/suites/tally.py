@@ -32,6 +32,11 @@ _REASONS = {
         "passed before and got disabled or dropped",
         "Mend what else this gate reports. Their old form is then run with the change.",
     ),
+    (Finding.DIFFERENT,): (
+        Code.INCOMPLETE,
+        "failed in a way that the baseline does not show",
+        "Read both sides' logs. Repair or skip what fails, in this pull or in one before it.",
+    ),
     (Finding.CONFUSED,): (
         Code.INCOMPLETE,
         "failed under a name that a passing test shares",
