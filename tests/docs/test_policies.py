@@ -86,7 +86,7 @@ PROJECT = {
     ),
     "tests/sums.sh": "true\n",
     "llvm/utils/update_llc_test_checks.py": script(
-        'shift 2; for file; do sed -i "2s/.*/CHECK: $(head -1 "$file")/" "$file"; done'
+        'shift 3; for file; do sed -i "2s/.*/CHECK: $(head -1 "$file")/" "$file"; done'
     ),
     LL: "add\nCHECK: add\n",
     HEADER: "0xBF86\n",

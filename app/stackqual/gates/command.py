@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import ClassVar
 
 from stackqual.domain.builds import Built
@@ -20,6 +21,7 @@ from stackqual.gates.kind import About, RunningGate
 from stackqual.gates.lint.comparison import errors_in, judge, without_errors
 from stackqual.gates.lint.errors import Files
 from stackqual.gates.lint.runs import errors_of
+from stackqual.gates.suites.taken_out import with_taken_out
 
 MEND = "Read the gate's log, mend the change and push."
 REPAIR_BASELINE = "Repair it on the target or in a prerequisite, or make this pull repair it."
@@ -107,7 +109,8 @@ class CommandGate(RunningGate):
             return inconclusive(trial.reason(Code.INCOMPLETE, message, step))
         candidate, baseline = trial.ledger.gather(recipe), Gathered()
         if candidate.whole and all(run.ok for run in candidate.whole):
-            return Result(Outcome.PASS, "Exited 0.", log=candidate.whole[-1].log)
+            passed = Result(Outcome.PASS, "Exited 0.", log=candidate.whole[-1].log)
+            return self._with_taken_out(trial, passed)
         changed = self.changed_on_baseline(trial, candidate.whole[:1])
         all_new = self.lints and not changed
         if candidate.whole:
@@ -135,7 +138,14 @@ class CommandGate(RunningGate):
             candidate=without_errors(candidate.whole),
         )
         summary = failure.message if reasons else "Passed on a rerun; the baseline is as unsteady."
-        return Result(outcome_of(reasons), summary, reasons, items=[item], log=failure.log)
+        result = Result(outcome_of(reasons), summary, reasons, items=[item], log=failure.log)
+        return result if reasons else self._with_taken_out(trial, result)
+
+    def _with_taken_out(self, trial: Trial, passed: Result) -> Result:
+        """The command may be a suite, which passes more easily without one of its tests."""
+        if self.kind != "command" or self.lints:
+            return passed
+        return with_taken_out(trial, passed, partial(self.recipe, trial))
 
 
 def _failures(runs: Runs) -> int:
