@@ -30,6 +30,7 @@ def junit(*cases):
 def suite(tmp_path):
     suite = Suite(tmp_path)
     suite.write({"old": tap("old", "not ok", "ok"), "fine": tap("fine", "ok")})
+    suite.write({"data.sh": "seq 9 >data"})
     suite.write({"t/1.t": tap("one", "not ok", "ok"), "t/2.t": tap("two", "ok")})
     # Each writes the report that it is told to, as a tool that we know nothing of would.
     for name, report in ("bad", [FAILS, PASSES]), ("good", [PASSES]):
@@ -62,6 +63,8 @@ SCRIPTS = [
     ("set -e; ls t/*.t | while read t; do $t; done", True),
     ("sh -ec './old; ./fine'", True),
     ("./old; ./fine", False),
+    (". /dev/null && sh data.sh && ${CC:-true} x.c && env --version && ./old", False),
+    ("./old && sh data.sh", True),
     ("./fine && ./old", False),
     ("set -e; ./fine; ./old", False),
     ("./old; s=$?; ./fine && exit $s", False),
@@ -286,6 +289,7 @@ def test_a_runner_that_says_nothing(suite, path):
     assert "leave out --bail=1" in ran(a, b, (SKIPS, "c"), options="--bail=1")
     assert not ran(a, b, (SKIPS, "c"), options="--no-fail-fast")
     assert not ran(a, c, b, options="--fail-fast")
+    assert not ran(b, a, options="--max-failures 5")
 
 
 COPIES = "shutil.copy('r', sys.argv[1]); sys.exit(1)"
@@ -298,6 +302,24 @@ def test_a_home_made_runner_of_scripts(suite):
     assert not stops(suite.run("cp r {output}; exit 1"))
     suite.write({"cases/c.sh": "true"})
     assert "cases/c.sh" in stops(suite.run("cp r {output}; exit 1"))
+
+
+def test_a_home_made_runner_of_data(suite):
+    def ran(cases, then):
+        loop = (
+            f"for n, ok in enumerate({cases}, 1):\n print('not ' * (not ok) + f'ok {{n}} c{{n}}')"
+        )
+        suite.write({"suite.py": f"{loop}\n if not ok: {then}\nprint(f'1..{{n}}')\nexit(1)"})
+        return stops(suite.run(f"{sys.executable} suite.py"))
+
+    assert "may stop there" in ran([1, 0, 1], "break")
+    assert not ran([1, 1, 0], "pass")
+
+
+def test_a_test_may_see_make_fail(suite):
+    suite.write({"Makefile": "test:\n\t! $(MAKE) broken\n\t./fine\nbroken:\n\t./none\n\t./fine"})
+    assert not stops(suite.run("make test"))
+    assert stops(suite.run("./fine; make broken || true"))
 
 
 REACTOR = "[INFO] a ........ FAILURE [  1.3 s]\n[INFO] b ........ {}\n[INFO] BUILD FAILURE\n"

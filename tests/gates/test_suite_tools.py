@@ -33,7 +33,11 @@ INTEGRATION = """
 """
 GOOGLETEST = """
 #include <gtest/gtest.h>
-TEST(Sum, old) { EXPECT_EQ(1, 2); }
+struct Gpu : testing::Environment {
+  void SetUp() override { if (getenv("NO_GPU")) GTEST_SKIP() << "no GPU"; }
+};
+auto* gpu = testing::AddGlobalTestEnvironment(new Gpu);
+TEST(Sum, old) { EXPECT_EQ(1, 2); EXPECT_FALSE(getenv("AGAIN")); }
 TEST(Sum, noisy) { for (int n = 0; n < 2000; n++) putchar('x'); }
 TEST(Sum, DISABLED_off) {}
 TEST(Sum, adds) {
@@ -112,6 +116,23 @@ def test_cargo(suite):
     stopped = suite.run(CARGO.removesuffix(" --no-fail-fast"))
     assert "add --no-fail-fast" in judged(stopped, stopped).reasons[0].message
     assert_no_cut_passes(suite, usual, printed)
+
+
+@pytest.mark.parametrize("command", ["./sum", "./sum --gtest_output=xml:{output}", "ctest"])
+def test_googletest_says_less_than_it_should(suite, googletest, command):
+    program("ctest", "cmake")
+    shutil.copytree(googletest, suite.tree, dirs_exist_ok=True)
+    suite.write({"CTestTestfile.cmake": "add_test(sum ./sum)"})
+    usual, skipped = suite.run(command), suite.run(f"NO_GPU=1 {command}")
+    assert set(states(skipped).values()) == {"skipped"}
+    assert judged(skipped, skipped).outcome == judged(usual, skipped).outcome == "inconclusive"
+    stopped = suite.run(f"GTEST_FAIL_FAST=1 {command}")
+    assert "leave out --gtest_fail_fast" in " ".join(
+        reason.message for reason in judged(stopped, stopped).reasons
+    )
+    assert codes(usual, usual) == []
+    (item,) = judged(usual, suite.run(f"AGAIN=1 {command}")).items
+    assert (item.path.endswith("old"), item.transition) == (True, "worsened")
 
 
 @pytest.mark.parametrize("report", ["--output-junit {output}", "--output-on-failure"])

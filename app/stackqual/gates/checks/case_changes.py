@@ -201,6 +201,8 @@ def _change_inside(name: str, baseline: Sequence[Attempt], candidate: Sequence[A
         name in side.results.programs for side in baseline
     ):
         return Change.NONE  # Its cases are listed on one side only, and are judged by themselves.
+    if all(side.state(name) is State.TIMEOUT for side in baseline):
+        return Change.NONE  # It had no time to show its failures.
     before, after = (
         [side.results.faults.get(name, {}) for side in sides] for sides in (baseline, candidate)
     )
@@ -215,7 +217,7 @@ def _add_unexplained_steps(comparison: Comparison) -> None:
     )
     explaining = comparison.of(
         *(Finding.BROKEN, Finding.NEW_FAILING, Finding.WORSE, Finding.MOVED_FAILING),
-        *(Finding.DIFFERENT, Finding.UNSTEADY, Finding.UNSTEADY_BEFORE, Finding.UNCOMPARED),
+        *(Finding.DIFFERENT, Finding.UNSTEADY, Finding.UNCOMPARED),
     )
     if explaining or not any(side.whole for side in comparison.candidate):
         return
@@ -233,7 +235,7 @@ def _add_unexplained_steps(comparison: Comparison) -> None:
             finding = Finding.WORSE
         elif any(name in steps for steps in before):
             finding = Finding.BROKEN
-        elif moved or name.startswith(SUMMARY):
+        elif moved or name == SUMMARY:
             finding = Finding.DIFFERENT  # A new test may well print such a line as it passes.
         else:
             finding = Finding.NEW_FAILING

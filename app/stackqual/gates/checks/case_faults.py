@@ -43,6 +43,9 @@ _ANNOUNCES = re.compile(
     r"|^(?:# \| )?\S+(?::\d+){1,2}: (?:Failure$|(?:FATAL )?ERROR: |error: )"
     r"|^\S+\(\d+\): (?:fatal )?error: |^Failed example:$"
 )
+_PASSES = re.compile(
+    r"^ *(?:ok\b|\[? *(?:PASS(?:ED)?|OK|RUN) *[\]:] *[^\d ])|[. ](?:ok|PASS(?:ED)?)$"
+)
 _OF_PYTEST = re.compile(r"^(?:FAILURE: |\S+:\d+: (?:DocTestFailure|UnexpectedException)$)", re.M)
 _OF_GO = re.compile(r" {4,}\w+\.go:\d+: ")
 _THINGS = r"(?:sub)?(?:tests?|test cases?|cases?|checks?|assertions?)"
@@ -68,6 +71,8 @@ def faults_in(output: str) -> dict[str, int]:
     """From what a test program of any framework printed."""
     counts, names = Counter[str](), set()
     for line in (found[0][:_WIDTH].rstrip() for found in _CLUE.finditer(output)):
+        if _PASSES.search(line):
+            continue
         if (total := failures_counted(line)) is not None:
             counts[TOTAL] += total
         elif named := _NAMES.match(line):
@@ -115,6 +120,8 @@ def change_of(before: Sequence[Faults], after: Sequence[Faults]) -> Change:
             lost.add(key)
         elif max(now) > max(was) == min(was) and key.startswith("\t"):
             change = Change.SOMETIMES
-    if CUT_OFF in gained or (gained - {LOGGED} and not lost):
+    # If its own total stays, a further line of failure may be one that a passing test provokes.
+    weak = {LOGGED, ANNOUNCED} if any(TOTAL in faults for faults in after) else {LOGGED}
+    if CUT_OFF in gained or (gained - weak and not lost):
         return Change.MORE
     return Change.OTHER if gained else change

@@ -98,8 +98,10 @@ class _Reader(TreeBuilder):
             raise ReportError(f"it has more than {_MAX_ELEMENTS:,} elements; split the gate")
         plain = _plain(tag)
         if plain in _SUITES:
+            # unittest-xml-reporting adds the time to a suite's name.
+            name = re.sub(r"-20\d{12}$", "", attrs.get("name", ""))
             tool = _tool(attrs) or (self._suites[-1].tool if self._suites else "")
-            self._suites.append(_Suite(attrs.get("name", ""), tool, attrs.get("timestamp", "")))
+            self._suites.append(_Suite(name, tool, attrs.get("timestamp", "")))
             self._counts_cases &= not _counts_unlisted(attrs)
         elif not self._suites:
             raise ReportError(f"it starts with <{tag}>, and JUnit XML with <testsuites>")
@@ -158,7 +160,7 @@ class _Reader(TreeBuilder):
         root, suite, gaps = self._suites[0].name, self._suites.pop(), self._report.gaps
         tests = _count(element, "tests")
         failures = _count(element, "failures") + _count(element, "errors")
-        for case in _with_tries_joined(suite):
+        for case in _with_tries_joined(suite, tests):
             self._report.add(case)
         if not self._counts_cases:
             tests, failures = min(tests, 1), min(failures, 1)
@@ -191,10 +193,13 @@ def _tool(suite: dict[str, str]) -> str:
     return "jvm" if any("surefire" in value for value in suite.values()) else ""
 
 
-def _with_tries_joined(suite: _Suite) -> list[Case]:
+def _with_tries_joined(suite: _Suite, counted: int) -> list[Case]:
     """Only where a name is known to mean one test."""
     groups = grouped(suite.cases)
     if len(groups) == len(suite.cases):
+        return suite.cases
+    # pytest does not count a retry, and does count a test that it runs on each of its workers.
+    if suite.tool == "pytest" and 2 * len(groups) <= len(suite.cases) <= counted:
         return suite.cases
     if suite.tool in ("pytest", "go"):
         return [*map(of_pytest if suite.tool == "pytest" else as_one, groups)]

@@ -17,7 +17,12 @@ _UNNAMED_SUITES = ("pytest", "(empty)")
 _NOT_STARTED = ("Unable to find executable", "Required Files Missing", "Fixture dependency failed")
 _UNSUPPORTED = ("Missing required feature", "Unsupported configuration")
 _SAYS_NOTHING = re.compile(r"SKIP_\w+(?:=\d+)?|collection skipped|(?i:skip(?:ped)?)|")
-_LOCATION = re.compile(r"^\(?'?\S+(?::\d+(?:: Skipped)?\n|', \d+, )|^(?:=== RUN|--- SKIP).*", re.M)
+# What GoogleTest, Go and pytest put around the reason for a skip.
+_LOCATION = re.compile(
+    r"^ *\S+:\d+(?:(?:: Skipped)?\n|: )|^ *(?:=== RUN|--- SKIP).*"
+    r"|^\('[^'\n]+', \d+, ['\"]Skipped: |['\"]\)\Z",
+    re.MULTILINE,
+)
 _MULTIPLE = re.compile(r"Multiple Failures \((\d{1,9}) failures?\)|There were (\d{1,9}) errors")
 _CUT_OFF = (
     "Timeout",
@@ -58,7 +63,8 @@ def _faults(element: Element, tool: str, message: str, text: str) -> dict[str, i
     if tool == "pytest":
         faults = faults_in_traceback(text)
     else:
-        faults = faults_in(text) if tool in ("", "go") else {}
+        whole = text if message in text else f"{message}\n{text}"
+        faults = faults_in(whole) if tool in ("", "go") else {}
     return (
         faults
         | ({FAILURES: count} if count > 1 else {})

@@ -2,6 +2,7 @@
 
 import re
 
+from stackqual.domain.wording import listed
 from stackqual.gates.checks.case_automake import read_automake
 from stackqual.gates.checks.case_catch2 import read_catch2
 from stackqual.gates.checks.case_ctest import read_ctest
@@ -36,10 +37,7 @@ def read_printed(text: str, tree: Tree) -> Report:
 
 def _own_counts(text: str) -> dict[str, tuple[int, str]]:
     """A home-made runner among the others may count its failures, name none and exit 0."""
-    counts: dict[str, tuple[int, str]] = {}
-    for line in _SUMMARY.findall(_IN_A_CASE.sub("", text)):
-        if (failed := failures_counted(line)) is not None:
-            name = SUMMARY + re.sub(r"\d[\d.]*", "N", " ".join(line.split()))
-            before = counts.get(name, (0, ""))
-            counts[name] = before[0] + failed, line.strip() if failed else before[1]
-    return counts
+    lines = _SUMMARY.findall(_IN_A_CASE.sub("", text))
+    counts = [(n, line.strip()) for line in lines if (n := failures_counted(line)) is not None]
+    said = listed(line for count, line in counts if count)
+    return {SUMMARY: (sum(count for count, _ in counts), said)} if counts else {}

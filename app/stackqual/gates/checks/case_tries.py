@@ -13,6 +13,7 @@ _RETRIED = re.compile(
     r"^\t?(\S.{0,500}?) failed (?:\(\d+ runs remaining out of \d+\)\.|on attempt \d+! Retrying!)",
     re.MULTILINE,
 )
+_OF_BAZEL = re.compile(r"^(@*[\w.~+-]*//\S+) +(?:\(cached\) )?(PASSED|FLAKY)\b(.*)", re.MULTILINE)
 _SUBTEST = re.compile(r"^SUBFAIL(?:ED)?(.{0,300}?) (\S+)\.py::(\S+)", re.MULTILINE)
 
 
@@ -61,6 +62,15 @@ def after_tries(last: Inner, earlier: Sequence[Inner]) -> bool:
         as_one([failed[case.name], case]) if case.name in failed else case for case in last.cases
     ]
     return any(case.state is State.RETRIED for case in last.cases)
+
+
+def add_what_bazel_printed(report: Report, console: str) -> None:
+    """A target's report is that of its last try."""
+    for target, word, rest in _OF_BAZEL.findall(console) if "//" in console else ():
+        if word == "FLAKY":
+            report.add(Case(target, State.RETRIED, rest.lstrip(", ")))
+        else:
+            report.programs.add(target)
 
 
 def add_what_pytest_printed(report: Report, console: str) -> None:

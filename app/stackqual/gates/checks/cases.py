@@ -13,8 +13,8 @@ MAX_TESTS = 500_000
 MAX_TEXT = 64 << 10
 EXIT_STATUS = "exit status"
 """The one test of a command that prints no results."""
-SUMMARY = "summary "
-"""How the name of a step starts that is a runner's own count of failures."""
+SUMMARY = "the printed count of failures"
+"""The name of a step."""
 # The last words of a shell, the loader or `cmake -E env` when a test's program is not there.
 _NOT_STARTED = re.compile(
     r"(?:: (?:command )?not found"

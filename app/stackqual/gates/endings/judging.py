@@ -8,12 +8,13 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from stackqual.domain.wording import listed
 from stackqual.gates.checks.cases import Report
 from stackqual.gates.endings import runners, scripts
 from stackqual.gates.endings.facts import Facts
-from stackqual.gates.endings.makefiles import failures_in
+from stackqual.gates.endings.makefiles import Failure, failures_in
 from stackqual.gates.endings.recipes import Recipes
 from stackqual.gates.endings.shell_flow import flow_of
 
@@ -29,9 +30,14 @@ def judge_ending(
         return
     script = argv[2] if [*argv[:2]] == ["/bin/sh", "-c"] else shlex.join(argv)
     flow = flow_of(script, "", facts.tree)
-    testing = [step for step in flow.steps if step.may_test or step.is_make]
+    testing = [step for step in flow.steps if step.may_test or step.builds]
     if testing and all(step.program in scripts.RUNNERS for step in testing):
         failures = []  # It is a test that ran Make.
+    elif not facts.failing and not (
+        any(step.builds for step in testing) and any(_is_outermost(one) for one in failures)
+    ):
+        # Nothing passed these on, as when a test checks that a build fails.
+        failures = [replace(failure, ignored=True) for failure in failures if failure.target]
     recipes = Recipes(facts, failures, [*flow.steps])
     recipes.weigh()
     said = defaultdict(list)
@@ -40,8 +46,12 @@ def judge_ending(
     report.steps |= {name: (len(lines), listed(lines)) for name, lines in said.items()}
     if facts.failing:
         report.gaps += runners.unproven(facts, recipes.steps, env)
-        outermost = [one for one in failures if not one.level and not one.ignored]
+        outermost = [*filter(_is_outermost, failures)]
         report.gaps += scripts.unproven(flow, facts, exit != 0, outermost)
         for command in _OF_NINJA.findall(facts.log) if "ninja: build stopped" in facts.log else ():
             report.gaps += scripts.unproven(flow_of(command, "", facts.tree), facts, True, [])
     report.gaps += recipes.doubts
+
+
+def _is_outermost(failure: Failure) -> bool:
+    return not failure.level and not failure.ignored

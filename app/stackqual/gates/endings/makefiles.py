@@ -10,8 +10,8 @@ from stackqual.gates.checks.case_tree import Tree
 _EVENT = re.compile(
     r"\bg?make(?:\[(?P<level>\d{1,3})\])?: (?:(?P<move>Entering|Leaving) directory "
     r"['`](?P<folder>.*)'"
-    r"|(?:\*\*\* )?\[(?:(?P<file>[^:\n]+):(?P<line>\d{1,9}): |<builtin>: )?(?P<target>.+?)\] "
-    r"(?!.*Deleting)[A-Z].*?(?P<ignored> \(ignored\))?"
+    r"|(?:\*\*\* )?\[(?:(?P<file>[^:\n]{1,999}):(?P<line>\d{1,9}): |<builtin>: )?"
+    r"(?P<target>.{1,999}?)\] (?!Deleting)[A-Z].{0,80}?(?P<ignored> \(ignored\))?"
     r"|\*\*\* (?!Waiting|Deleting|\[).*)$",
     re.MULTILINE,
 )

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 
 from stackqual.domain.wording import listed
 from stackqual.gates.checks.case_ctest import STOPPED, stopped_early
@@ -62,6 +63,7 @@ _DRIVERS = (
     "lerna",
 )
 _STARTS_OTHERS = re.compile(r"\bcheck_call\(|\bcheck=True|\bexecSync\(|\.returncode\b|os\.system\(")
+_BREAKS = re.compile(r"\bbreak\b|\bfailfast *= *True")
 _REACTOR = re.compile(r"^\[INFO\] (.+?) \.* ?SKIPPED$", re.MULTILINE)
 _MAVEN_FAILED = re.compile(r"^\[ERROR\] Failed to execute goal ", re.MULTILINE)
 _AFTER_TEST = {"verify", "integration-test", "install", "deploy"}
@@ -91,11 +93,25 @@ def unproven(facts: Facts, steps: Sequence[Step], env: Mapping[str, str]) -> Ite
     elif driver := _driver_that_stops(facts, steps):
         if left := facts.definitions.unreported(anywhere=True):
             yield f"{driver[0]} stops at a failure, and left out {listed(left)}; {driver[1]}"
-    elif _ends_at_its_failure(facts) and (left := facts.definitions.unreported(anywhere=False)):
-        yield (
-            f"its only failure is its last result, and it left out {listed(left)}; "
-            "have the runner go on after a failure"
-        )
+    elif _ends_at_its_failure(facts):
+        last, remedy = "its only failure is its last result", "have it go on after a failure"
+        if left := facts.definitions.unreported(anywhere=False):
+            yield f"{last}, and it left out {listed(left)}; {remedy}"
+        elif left is None and (runner := _leaves_its_loop(facts, steps)):
+            yield f"{last}, and {runner} may stop there; {remedy}, or print a TAP plan first"
+
+
+def _leaves_its_loop(facts: Facts, steps: Sequence[Step]) -> Step | None:
+    """A home-made runner whose tests are data, of which no source tells how many there are."""
+    return next((step for step in steps if _BREAKS.search(_source(step, facts))), None)
+
+
+def _source(step: Step, facts: Facts) -> str:
+    """Of a script that is not the shell's."""
+    script = step.operands[:1] if INTERPRETER.fullmatch(step.program) else step.argv[:1]
+    path = posixpath.normpath(posixpath.join(step.folder, "".join(script)))
+    is_script = step.may_test and path.endswith((".py", ".js", ".mjs", ".cjs", ".rb", ".lua"))
+    return facts.tree.text(path) if is_script else ""
 
 
 def _pytest_stopped(facts: Facts) -> bool:
@@ -127,7 +143,10 @@ def _told_to_stop(facts: Facts, steps: Sequence[Step], env: Mapping[str, str]) -
         if step.program in _COUNTED and _COUNTED[step.program].search(facts.log):
             continue
         short = _SHORT_OPTIONS.get(step.program)
-        for word in step.words[1:] if step.words[0] == step.argv[0] else step.words:
+        for word, following in pairwise([*step.words, ""]):
+            limit = re.fullmatch(r"\d{1,9}", word.partition("=")[2] or following)
+            if limit and int(limit[0]) > len(facts.failing):
+                continue  # It did not come to that many failures.
             is_option = word.startswith("-") or "=" in word
             is_short = short and re.fullmatch(rf"-[qvs]*{short}[qvs]*", word)
             if is_short or (is_option and _FAILS_FAST.fullmatch(word)):
@@ -162,10 +181,7 @@ def _driver_that_stops(facts: Facts, steps: Sequence[Step]) -> tuple[str, str] |
         if tasks[-1:] != [task[1]]:
             return "Gradle", "add --continue"
     for step in steps:
-        script = "".join(step.operands[:1]) if INTERPRETER.fullmatch(step.program) else step.program
-        path = posixpath.normpath(posixpath.join(step.folder, script))
-        is_script = step.may_test and path.endswith((".py", "js"))
-        starts_others = is_script and _STARTS_OTHERS.search(facts.tree.text(path))
+        starts_others = _STARTS_OTHERS.search(_source(step, facts))
         # A script that only runs the tests itself has no other runner's last words in its log.
         if step.program in _DRIVERS or (starts_others and _COUNTED["pytest"].search(log)):
             return str(step), "run each suite in a gate of its own"

@@ -38,7 +38,7 @@ def unproven(flow: Flow, facts: Facts, failed: bool, makes: Sequence[Failure]) -
     shown = _shown_to_have_run(flow, facts, makes)
     for stop in flow.stops:
         left = next((step for step in (*stop.skipped, *stop.repeated) if step.may_test), None)
-        if left is None or not _may_have_failed(stop.cause, flow, makes):
+        if left is None or not _may_have_failed(stop.cause, flow, facts, makes):
             continue
         by_status = stop.how in ("&&", "set -e") and stop.cause in flow.deciding
         if (by_status and not failed) or not shown.isdisjoint(stop.skipped):
@@ -53,16 +53,17 @@ def _wording(stop: Stop, left: Step) -> str:
     )
 
 
-def _may_have_failed(step: Step, flow: Flow, makes: Sequence[Failure]) -> bool:
-    """Make says so when it fails, even if it is told to be silent."""
-    if not step.is_make or "2>/dev/null" in step.text.replace(" ", "") or ">" in step.text:
-        return step.may_test
-    return bool(makes) and (step.may_test or sum(one.is_make for one in flow.steps) == 1)
+def _may_have_failed(step: Step, flow: Flow, facts: Facts, makes: Sequence[Failure]) -> bool:
+    """With a failing test, that is."""
+    if not step.builds or ">" in step.text:
+        return step.may_test and step not in flow.silent
+    has_failed = bool(makes) or "ninja: build stopped" in facts.log
+    return has_failed and (step.may_test or sum(one.builds for one in flow.steps) == 1)
 
 
 def _shown_to_have_run(flow: Flow, facts: Facts, makes: Sequence[Failure]) -> set[Step]:
     """A step shows it by something in the log or among the reports that no other step gives."""
-    testing = [step for step in flow.steps if step.may_test]
+    testing = [step for step in flow.steps if step.may_test and step not in flow.silent]
     marks = {step: set(_marks(step, facts, makes)) for step in flow.steps}
     # Clearing a report away, or copying it, is not what made it.
     makers = Counter(m for step in flow.steps if step.program != "rm" for m in marks[step])

@@ -15,10 +15,11 @@ from stackqual.gates.files import regular_size
 
 _SHELL = re.compile(r"(?:ba|da|z|k)?sh|\.|source")
 _SHEBANG = re.compile(r"#!\s*\S*?(?:/env +(?:-S +)?)?(?:ba|da|z|k)?sh\b(.*)")
-_SUBSTITUTION = re.compile(r"\$\((?!\()(.*)\)|`(.*)`", re.DOTALL)
+_SUBSTITUTION = re.compile(r"\w+=\"?(?:\$\((?!\()(.*)\)|`(.*)`)", re.DOTALL)
 _COMPARES = {"-eq", "-ne", "-gt", "-ge", "-lt", "-le", "=", "==", "!=", "-n", "-z"}
 # A script that prints its own plan or closes its own report cannot leave unnoticed.
 _CLOSES = re.compile(r"^(?!.*\btrap\b)[^#\n]*(?:</testsuite|(?<![\w.{])1\.\.[\d$%])", re.MULTILINE)
+_MAY_REPORT = re.compile(r"(?i)\b(?:ok|pass|fail|cat\b|cp\b|mv\b|sed\b)|awk|testcase|xml|\.tap")
 _PLANS_AHEAD = re.compile(r"(?<![\w.{])1\.\.(?:\d|\$#)")
 _OWN_FOLDER = re.compile(r"""\$\(dirname (?:-- )?"?\$\{?(?:0|BASH_SOURCE\S*?)\}?"?\)|\$\{0%/\*\}""")
 _MAX_STEPS, _MAX_DEPTH, _MAX_SCRIPT = 2000, 12, 1 << 20
@@ -44,6 +45,8 @@ class Flow:
     """The steps whose failure makes the whole command fail."""
     programs: set[Step] = field(default_factory=set)
     """Scripts that run no other tests than their own, and report them once."""
+    silent: set[Step] = field(default_factory=set)
+    """Those among them that have no way to report a test."""
     too_long: bool = False
 
 
@@ -176,12 +179,13 @@ class _Walk:
             self._depth -= 1
             return status + self._close(before, "return")
         if step.words and all(map(ASSIGNMENT.match, step.words)):
-            inner = _SUBSTITUTION.search(step.words[-1])
+            inner = _SUBSTITUTION.match(step.words[-1])
             return self._inner(inner[1] or inner[2] or "", replace(shell)) if inner else []
         self._take_effect(step, shell)
         if found := self._script_of(step, shell):
             return self._call(step, *found)
-        return self._run(step)
+        # A file from outside the tree sets up the environment.
+        return [] if step.program in (".", "source") else self._run(step)
 
     def _inner(self, text: str, shell: _Shell) -> list[Step]:
         self._depth += 1
@@ -198,6 +202,8 @@ class _Walk:
             started = self.flow.steps[steps:]
             if any(one.may_test for one in started) or step.argv[0] in (".", "source"):
                 return status
+            if not _MAY_REPORT.search(f"{step.text}\n{text}"):
+                self.flow.silent.add(step)
         else:
             outer, self._open = self._open, []
             self._inner(text, shell)
@@ -215,7 +221,7 @@ class _Walk:
             self.flow.steps.append(step)
         if step.is_utility:
             return []
-        self._latest = [step] if step.may_test or step.is_make else []
+        self._latest = [step] if step.may_test or step.builds else []
         return [*self._latest]
 
     def _take_effect(self, step: Step, shell: _Shell) -> None:

@@ -16,7 +16,7 @@ _RUNS_IN_ENVIRONMENT = ("uv", "poetry", "pipenv", "pdm", "conda", "bundle", "cov
 _UTILITY = re.compile(
     r":|\[\[?|true|false|test|echo|printf|cat|tee|cp|mv|rm|ln|touch|chmod|[ef]?grep|sed|[gm]?awk"
     r"|cut|tr|wc|sort|uniq|head|tail|basename|dirname|realpath|readlink|pwd|date|expr|let|seq|ls"
-    r"|od|sleep|kill|wait|read|shift|set|shopt|trap|export|unset|local|declare|readonly|ulimit"
+    r"|od|sleep|p?kill|killall|wait|read|shift|set|shopt|trap|export|unset|local|declare|readonly|ulimit"
     r"|umask|getopts|continue|break|return|exit|uname|nproc|tput|mktemp|rmdir|tar|gzip|jq|xsltproc"
     r"|\S*(?:junit-?(?:report|merge|parser)|2junit|tap-x?j?unit)"
 )
@@ -24,7 +24,7 @@ _PREPARES = re.compile(
     r"cd|pushd|popd|mkdir|which|type|hash|git|(?:[\w.-]+-)?(?:g?cc|[cg]\+\+|clang(?:\+\+)?|gfortran"
     r"|ar|ld|ranlib|strip)(?:-[\d.]+)?|nvcc|hipcc|javac|rustc|tsc|pip[\d.]*|venv|compileall|ruff"
     r"|flake8|mypy|black|pylint|eslint|prettier|shellcheck|gcovr?|lcov|genhtml|aclocal|auto\w+"
-    r"|install|pkg-config"
+    r"|install|pkg-config|\$\{?(?:CC|CXX|FC|LD)\b.*"
 )
 _BUILD_TOOL = re.compile(r"g?make|ninja|cmake|meson|cargo|go|npm|yarn|pnpm|mvnw?|gradlew?|bazel|uv")
 _BUILD_GOAL = re.compile(
@@ -83,6 +83,12 @@ class Step:
     def is_make(self) -> bool:
         return self.program in ("make", "gmake")
 
+    @property
+    def builds(self) -> bool:
+        """It starts Make or Ninja, which say so when they fail."""
+        is_cmake = self.program == "cmake" and "--build" in self.argv
+        return self.is_make or is_cmake or self.program == "ninja"
+
     @cached_property
     def is_utility(self) -> bool:
         is_own = bool(self.argv) and "/" in self.argv[0] and not self.argv[0].startswith("/usr/bin")
@@ -98,6 +104,8 @@ class Step:
     def prepares(self) -> bool:
         """It builds, installs or lints, so no failing test can be why it failed."""
         program, operands = self.program, self.operands
+        if self.argv[1:] in (("--version",), ("--help",)):
+            return True
         if program == "cmake":
             words = self.argv
             targets = [b for a, b in pairwise(words) if a in ("--target", "-t")]

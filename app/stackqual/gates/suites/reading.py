@@ -12,7 +12,7 @@ from stackqual.gates.checks.case_lit import add_what_lit_printed
 from stackqual.gates.checks.case_printed import read_printed
 from stackqual.gates.checks.case_reports import read_reports
 from stackqual.gates.checks.case_tree import Tree, plain, text_of
-from stackqual.gates.checks.case_tries import add_what_pytest_printed
+from stackqual.gates.checks.case_tries import add_what_bazel_printed, add_what_pytest_printed
 from stackqual.gates.checks.cases import EXIT_STATUS, MAX_BYTES, Case, Report, ReportError, State
 from stackqual.gates.files import ends
 from stackqual.gates.runs import Run
@@ -41,6 +41,7 @@ def report_of(
             open_programs(report, console, tree)
         add_what_pytest_printed(report, console)
         add_what_lit_printed(report, console)
+        add_what_bazel_printed(report, console)
         if "\u25cf Test suite failed to run" in console and not report.gaps:
             report.gaps.append("Jest could not run a test file, which its report leaves out")
         return report

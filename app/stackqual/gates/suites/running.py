@@ -28,7 +28,7 @@ def run_suite(
     paths = tree_files(tree)
     old_logs = harness_logs(tree, paths)
     files = ReportFiles(patterns, paths, bench) if patterns else None
-    telling = replace(bench, env={**_asking_for_more(paths, bench), **bench.env})
+    telling = replace(bench, env=_asking_for_more(paths, bench))
     written: list[Path] | None
     if "output" in placeholders(command):
         run, written = telling.run(command, output=output), [output]
@@ -53,9 +53,7 @@ def _asking_for_more(paths: list[str], bench: Bench) -> dict[str, str]:
     from stackqual.gates.checks.case_junit_case import TRIES
     from stackqual.gates.checks.case_lit import SHOW_HIDDEN
 
-    names, env = {path.rpartition("/")[2] for path in paths}, {}
-    if any(name.startswith(("lit.cfg", "lit.site.cfg")) for name in names):
-        env["LIT_OPTS"] = SHOW_HIDDEN
+    names, env = {path.rpartition("/")[2] for path in paths}, dict[str, str]()
     if "package.json" in names:
         env["JEST_JUNIT_REPORT_TEST_SUITE_ERRORS"] = env["JEST_JUNIT_ADD_FILE_ATTRIBUTE"] = "true"
     if "package.json" in names and _JEST_PROPERTIES not in names:
@@ -63,4 +61,7 @@ def _asking_for_more(paths: list[str], bench: Bench) -> dict[str, str]:
         hook.write_text(f"module.exports = (test) => ({{'{TRIES}': test.invocations || 1}});\n")
         env["JEST_JUNIT_TEST_CASE_PROPERTIES_DIR"] = bench.mounts.inside(hook.parent)
         env["JEST_JUNIT_TEST_CASE_PROPERTIES_JSON_FILE"] = hook.name
+    env |= bench.env
+    if any(name.startswith(("lit.cfg", "lit.site.cfg")) for name in names):
+        env["LIT_OPTS"] = f"{env.get('LIT_OPTS', '')} {SHOW_HIDDEN}".strip()
     return env
