@@ -120,6 +120,7 @@ def test_an_old_test_is_built_with_the_sources_that_the_product_has_now():
         ("\t#./mul 6\n", ["mul"]),
         ("\t-./mul 6\n", ["mul"]),
         ("\t./mul 6 || true\n", ["mul"]),
+        ("ifdef SLOW\n\t./mul 6\nendif\n", [""]),
         ("\t./mul 7\n", []),
     ],
 )

@@ -75,13 +75,15 @@ def test_a_repair_is_verified_by_what_ran_and_by_nothing_else(tmp_path):
     project.start(POLICY, suite=SUITE, **{"checks/always": "true\n"})
     with Service(project) as service:
         review = Review(service)
-        review.push({"tool": BROKEN, "checks/old": NEEDS, "a.c": SOURCE, "corpus/d": "beta d"})
+        failing = {"checks/old": NEEDS, "checks/weak": "false\n"}
+        review.push({"tool": BROKEN, "a.c": SOURCE, "corpus/d": "beta d"} | failing)
         review.post("", severity="P1", title="Wrong bank", file="a.c", line=10)
         assert "finding_open" in service.document(1).codes
         assert review.repair("b.txt", at=0) == "not_later"
         review.push({"checks/first": NEEDS})
         assert review.repair("b.txt", at=1) == "still_fails"
         mending = {"tool": MENDED, "mended": "", "checks/late": NEEDS, "corpus/e": "epsilon"}
+        mending |= {"checks/weak": "true\n"}
         review.push(mending | {"corpus/d": "edited", "a.c": None, "b.c": "top\n" + SOURCE})
 
         expected = {
@@ -89,6 +91,7 @@ def test_a_repair_is_verified_by_what_ran_and_by_nothing_else(tmp_path):
             "old": "verified",
             "lint": "verified",
             "first": "verified",  # It was pushed alone, and failed.
+            "weak": "test_changed",
             "late": "not_run_on_reviewed",
             "e": "not_run_on_reviewed",
             "d": "not_run_on_reviewed",

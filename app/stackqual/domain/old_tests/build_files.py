@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from posixpath import basename
 
 from stackqual.domain.old_tests.merging import Part, merged, tests_in
@@ -34,7 +34,7 @@ _CLOSES = re.compile(r"\s*end(?:if|foreach|while|function|macro|ef)\b", re.I)
 _BUILDS = re.compile(r"\$[({](?:CC|CXX|LD|AR|MAKE)[)}]|\b(?:g?cc|[gc]\+\+|clang|cargo build)\b")
 _SWITCHES_OFF = re.compile(
     r"(?i)\|\||filter-out|\.IGNORE|.*(?:will_fail|should_fail|xfail|skip|disable|exclude|ignore).*"
-    r"|exit|return|true|false|off|!|@?-@?[.$/].*"
+    r"|exit|return|ifn?eq|ifn?def|true|false|off|!|@?-@?[.$/].*"
 )
 _INVERTS = re.compile(r"\bWILL_FAIL\b|\bLIT_XFAIL\b|--xfail\b")
 
@@ -292,18 +292,32 @@ def _test_goals(lines: Sequence[tuple[str, str]]) -> set[str]:
 
 
 def _in_blocks(parts: Sequence[Part]) -> list[Part]:
-    """The lines that open, divide and close a block go or stay together."""
-    marked, openers = [], list[bool]()
-    for part in parts:
-        is_test = part.is_test
-        if part.text.startswith("\t") and not _CALL.match(part.key):
-            pass  # A recipe's `if` is the shell's.
-        elif openers and _CLOSES.match(part.key):
-            is_test = openers.pop()
-        elif openers and _CONTINUES.match(part.key):
-            is_test = openers[-1]
-        elif _OPENS.match(part.key):
-            is_test = is_test or any(openers[-1:])
-            openers.append(is_test)
-        marked.append(Part(part.text, is_test or any(openers[-1:]), part.key))
-    return marked
+    """A block is the tests' if its condition names them, or if it holds nothing else."""
+    flags = [part.is_test for part in parts]
+    blocks: list[_Block] = []
+    for number, part in enumerate(parts):
+        # A recipe's `if` is the shell's.
+        key = "" if part.text.startswith("\t") and not _CALL.match(part.key) else part.key
+        flags[number] |= bool(blocks) and blocks[-1].is_named
+        if _OPENS.match(key):
+            blocks.append(_Block([number], flags[number]))
+            continue
+        if blocks and _CONTINUES.match(key):
+            blocks[-1].lines.append(number)
+            continue
+        if blocks and _CLOSES.match(key):
+            block = blocks.pop()
+            for line in (*block.lines, number):
+                flags[line] = block.is_named or block.holds == {True}
+        if blocks and part.key:
+            blocks[-1].holds.add(flags[number])
+    return [Part(part.text, flag, part.key) for part, flag in zip(parts, flags, strict=True)]
+
+
+@dataclass
+class _Block:
+    lines: list[int]
+    """Those that open and divide it."""
+    is_named: bool
+    holds: set[bool] = field(default_factory=set)
+    """Whether each statement in it is about tests."""

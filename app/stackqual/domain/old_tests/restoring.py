@@ -155,6 +155,8 @@ class Restoration:
             self._write(place, rust.with_old_tests(old, new) + examples, asked=path)
         before, after = rust.code_of_tests(old), rust.code_of_tests(new or "")
         self._note_edit(path, before, after)
+        if old.count("```") > (new or "").count("```") and examples:
+            self._removals.append(Removal(kind="mark", file=path))
         if (examples or (before and place != path)) and path not in self._edited:
             self._edited.append(path)
 

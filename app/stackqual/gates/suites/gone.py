@@ -108,7 +108,8 @@ class Examination:
             return any(map(form.fails, others)) or bool(self._failing_unseen(form))
 
         restored = self.restored if only is None else restore(self.trial, self.files, only)
-        return run_old_form(self.trial, restored, self.trial.recipe, is_suspect, self.known)
+        baseline = self.comparison.baseline
+        return run_old_form(self.trial, restored, self.trial.recipe, is_suspect, baseline)
 
     def _passed_before(self, name: str) -> bool:
         baseline = self.comparison.baseline

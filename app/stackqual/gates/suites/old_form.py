@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from posixpath import normpath
 
@@ -75,8 +75,7 @@ class OldForm:
     runs: Sequence[Observation] = ()
     unbuilt: Observation | None = None
     """The build that failed."""
-    known: Set[str] = field(default_factory=frozenset)
-    """The tests of the baseline."""
+    baseline: Sequence[Attempt] = ()
 
     def states(self, name: str) -> list[State]:
         """In each attempt. Namesakes cannot be told apart, so each has their gravest."""
@@ -105,7 +104,7 @@ class OldForm:
     def _found(self, number: int, name: str) -> tuple[State, str, str | None]:
         run = self.runs[number]
         if name == EXIT_STATUS:
-            is_well = not trouble_of(run) if "trouble" in run.detail else run.ok
+            is_well = self._is_well(number) if "trouble" in run.detail else run.ok
             return State.PASSED if is_well else State.FAILED, run.message * (not is_well), run.log
         attempt, groups = self._attempts[number]
         key = _key(name)
@@ -116,6 +115,13 @@ class OldForm:
         gravest = min(names, key=lambda one: _weight(attempt.state(one), alone=len(names) == 1))
         said = attempt.results.messages.get(gravest, "")
         return attempt.state(gravest), said, run.blobs.get(gravest, run.log)
+
+    def _is_well(self, number: int) -> bool:
+        """Whether nothing but its named tests went worse than on the baseline."""
+        return not trouble_of(self.runs[number]) and all(
+            count <= max((side.results.steps.get(step, 0) for side in self.baseline), default=0)
+            for step, count in self._attempts[number][0].results.steps.items()
+        )
 
     @cached_property
     def _attempts(self) -> list[tuple[Attempt, dict[str, list[str]]]]:
@@ -128,7 +134,8 @@ class OldForm:
                     groups[f"{OLD}{_key(unmarked(name))}"].append(name)
                     continue
                 groups[_key(name)].append(name)
-                if name not in self.known and attempt.results.files.get(name, "").endswith(".rs"):
+                is_rust = attempt.results.files.get(name, "").endswith(".rs")
+                if is_rust and all(name not in side.results.states for side in self.baseline):
                     groups[f"/{own_name(_key(name))}"].append(name)
             found.append((attempt, groups))
         return found
@@ -160,7 +167,7 @@ def run_old_form(
     restored: Restored,
     recipe_of: Callable[[Built], GateRecipe],
     is_suspect: Callable[[OldForm], bool],
-    known: Set[str] = frozenset(),
+    baseline: Sequence[Attempt] = (),
 ) -> OldForm:
     """A form that is suspect runs a second time."""
     built = trial.build(restored.tree, restored.sources)
@@ -169,7 +176,7 @@ def run_old_form(
     if built.value is None:
         raise UnsettledError(trial, built.fault)
     recipe = recipe_of(built.value)
-    form = OldForm(settled(trial, recipe), known=known)
+    form = OldForm(settled(trial, recipe), baseline=baseline)
     if len(form.runs) < CONFIRMED.attempts and is_suspect(form):
-        form = OldForm(settled(trial, recipe, CONFIRMED), known=known)
+        form = OldForm(settled(trial, recipe, CONFIRMED), baseline=baseline)
     return form
