@@ -8,6 +8,7 @@ import pytest
 
 from stackqual.git.program import git
 from stackqual.services.judging.refresh import refresh
+from stackqual.services.security.sessions import operator_link
 from stackqual.web.dashboard import highlighting
 from tests.support.desk import Desk
 from tests.web.site import PULLS, REPO, Site
@@ -255,6 +256,7 @@ def test_a_local_check_has_its_own_change(reader):
     reader.project.branch("lower", {"lower.txt": "1\n"})
     reader.project.branch("upper", {"upper.txt": "2\n"}, "lower")
     id = reader.project.check()["id"]
+    reader.get(operator_link(reader.context, reader.url))
     files = reader.get(f"/api/v1/qualifications/{id}/diff").json()["files"]["items"]
     assert [file["path"] for file in files] == ["upper.txt"]
     lines = reader.get(f"/api/v1/qualifications/{id}/diff/lines?file=upper.txt").json()["lines"]

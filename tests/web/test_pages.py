@@ -5,6 +5,7 @@ import pytest
 from stackqual.domain.decisions import Waiver
 from stackqual.domain.reasons import Reason
 from stackqual.domain.reports import GateReport, Judgement
+from stackqual.services.security.sessions import operator_link
 from stackqual.services.views import logs
 from stackqual.store.tables import PullRow
 from tests.web.site import PULLS, REPO, doubt, item, judgement, sha, text
@@ -75,6 +76,7 @@ def test_local_checks_are_kept_apart_from_the_services_verdicts(site):
     checked = site.qualify(1, local=True)
     branch = site.qualify(None, local=True, title="", head_branch="fix/50%#2")
     site.pull(9, local=True, title="Never checked")
+    site.get(operator_link(site.context, site.url))
     assert "Cannot merge" in text(site.get(f"/{REPO}/pull/1"))
     front = site.get("/").text
     assert f'href="/qualifications/{checked}"' in front

@@ -145,7 +145,7 @@ def test_only_a_service_that_is_away_is_worth_waiting_for(scene):
     for changed, id, said in (
         ({}, "f" * 40, "has no tree f"),
         ({"token": admin}, tree, "needs a token with the role worker"),
-        ({"token": revoked}, tree, "was revoked"),
+        ({"token": revoked}, tree, "is revoked"),
         ({"url": f"{scene.settings['url']}/api/v1"}, tree, "check STACKQUAL_URL"),
     ):
         with pytest.raises(MachineFaultError, match=said) as raised:
