@@ -103,6 +103,15 @@ def test_an_old_form_that_does_not_build_stops_only_a_test_that_it_held(project)
     assert "subs: its old form does not build" in document.message
 
 
+def test_a_repair_of_a_baseline_with_no_results_may_keep_a_skip_and_not_add_one(project):
+    start(project, '[builds.default]\nrun = "test -e mended"')
+    project.commit({"checks/old": "test -e mended\n"})
+    assert check(project, {"mended": ""})["verdict"] == "pass"
+    document = check(project, BUG | {"mended": "", "checks/subs": "exit 77\n"})
+    assert document.codes == ["unexpected_break"]
+    assert "1 test that the change breaks. subs:" in document.message
+
+
 MAKEFILE = "TESTS = adds subs\ntest:\n\tfor t in $(TESTS); do sh tests/$$t.sh || exit; done\n"
 SCRIPTS = {"calc": CALC, "tests/adds.sh": ADDS, "tests/subs.sh": SUBS}
 

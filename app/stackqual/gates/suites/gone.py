@@ -27,6 +27,7 @@ from stackqual.gates.suites.runs import attempt_of
 from stackqual.gates.suites.taken_out import TakenOut, stem_of
 
 _WORKED = {State.PASSED, State.RETRIED}
+IDLE = {State.SKIPPED, State.UNSUPPORTED, State.EXPECTED_FAILURE}
 _WORD = re.compile(r"[\w.-]+")
 
 
@@ -82,6 +83,7 @@ class Examination:
         left += filter(self._passed_before, self.comparison.of(Finding.REMOVED))
         doubtful = [*self._not_moved(left), *filter(self._passed_before, inverted)]
         result = Gone(self.comparison, edited=self.restored.edited)
+        idle = list(filter(self._is_idle, self.comparison.of(Finding.UNCOMPARED)))
         if doubtful or self.restored.edited:
             form = self._run(None, doubtful)
             doubtful += self._failing_unseen(form)
@@ -91,13 +93,15 @@ class Examination:
             self._changed(form, {*inverted, *hidden}, result)
             result.changed |= edited
             inverted = [name for name in inverted if not form.passes(name)]
+            idle = [name for name in idle if set(form.states(name)) - {State.UNREPORTED}]
         result.claims = claimed.claims_for(
             self.trial.stack.expectations, result.aliases(result.broken)
         )
         lost = result.broken.keys() - result.claims.keys()
         gone = dict.fromkeys([*left, *result.broken])
         findings = {name: Finding.LOST if name in lost else Finding.REMOVED for name in gone}
-        result.comparison = self._with(dict.fromkeys(inverted, Finding.SILENCED) | findings)
+        others = dict.fromkeys(idle, Finding.SAME) | dict.fromkeys(inverted, Finding.SILENCED)
+        result.comparison = self._with(others | findings)
         return result
 
     def _run(self, only: Iterable[str] | None, doubtful: Sequence[str]) -> OldForm:
@@ -116,6 +120,10 @@ class Examination:
         if name == EXIT_STATUS:
             return any(side.whole for side in baseline)
         return any(side.state(name) in _WORKED for side in baseline)
+
+    def _is_idle(self, name: str) -> bool:
+        """A baseline that stopped before this test leaves it to the old form to speak for it."""
+        return all(side.state(name) in IDLE for side in self.comparison.candidate)
 
     def _is_inverted(self, name: str) -> bool:
         marks = self.restored.inverted

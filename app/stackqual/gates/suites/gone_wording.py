@@ -11,12 +11,12 @@ from stackqual.domain.trial import Trial
 from stackqual.domain.wording import counted, listed
 from stackqual.gates.checks.cases import EXIT_STATUS, State
 from stackqual.gates.suites import claimed
-from stackqual.gates.suites.gone import Gone
+from stackqual.gates.suites.gone import IDLE, Gone
 from stackqual.gates.suites.items import LISTED, label
 from stackqual.gates.suites.old_form import OldForm
 
 _NAMED = 50
-_IDLE = {State.ABSENT, State.SKIPPED, State.UNSUPPORTED, State.EXPECTED_FAILURE}
+_IDLE = {State.ABSENT, *IDLE}
 
 
 def reasons_of(trial: Trial, gone: Gone, excused: Set[str]) -> Iterator[Reason]:
