@@ -148,6 +148,8 @@ int main(void) {
         ("    test_sum();", "    // test_sum();", ["test_sum"]),
         ("    RUN_TEST(parses);", "#if 0\n    RUN_TEST(parses);\n#endif", ["parses"]),
         ("sum(1, 2) == 3", "add(1, 2) > 0", []),
+        ("test_sum", "test_add", []),
+        ("sum(", "add(", ["test_sum"]),
     ],
 )
 def test_a_case_that_a_program_no_longer_runs(old, new, names):

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
 
 from stackqual.domain.old_tests.merging import differences
 from stackqual.domain.old_tests.paths import SOURCES, suffix_of
@@ -123,6 +124,13 @@ def removals(path: str, old: str, new: str, test_files: set[str]) -> Iterator[Re
     before, after = _code(path, old), _code(path, new)
     had, has = Counter(_NAME.findall(before)), Counter(_NAME.findall(after))
     remaining = {name for name, _ in _definitions(after.splitlines())}
+    bodies, earlier = _bodies(after), _bodies(before)
+    fresh = {body: name for name, body in bodies.items() if name not in earlier and body}
+    # A test that is only renamed, and is run as it was, has not gone.
+    for name, body in earlier.items():
+        if name not in bodies and body in fresh:
+            has[name] = has[fresh[body]]
+            remaining.add(name)
     tests = [called or listed for called, listed in _RUN.findall(before)]
     for name, line in dict(_definitions(before.splitlines())).items():
         if "(" in name and name not in remaining:
@@ -156,6 +164,17 @@ def _definitions(lines: list[str]) -> Iterator[tuple[str, str]]:
         ):
             name = found["named"] or found["macro"] or found["typed"] or found["shell"]
             yield name, line
+
+
+def _bodies(code: str) -> dict[str, str]:
+    """The lines under each definition, up to the next one."""
+    lines = [line.rstrip() for line in code.splitlines() if line.strip()]
+    starts = {at: name for at, line in enumerate(lines) for name, _ in _definitions([line])}
+    bodies = {}
+    for at, following in pairwise([*starts, len(lines)]):
+        own = lines[at:following]
+        bodies[starts[at]] = "\n".join(own[1 : _end_of_block(own, 0)]).strip("{} \t\n")
+    return bodies
 
 
 def _code(path: str, text: str) -> str:
