@@ -143,6 +143,34 @@ def test_reports_show_which_commands_ran(suite):
     assert "b.xml" in ran(f"{sys.executable} both.py", ["a.xml", "b.xml"])
 
 
+def test_a_script_is_followed_with_its_arguments(suite):
+    suite.write({"ci.sh": 'set -e; out=$1; expand </dev/null; ./bad "$out"'})
+    assert not stops(suite.run("sh ci.sh {output}"))
+    suite.write({"ci.sh": 'set -e; out=$1; ./bad "$out"; ./good "$out"'})
+    assert stops(suite.run("sh ci.sh {output}"))
+
+
+@pytest.mark.parametrize(
+    ("start", "then", "stopped"),
+    [
+        ("set -e; expand </dev/null || exit 2", "s=1", False),
+        ("", "break", True),
+        ("", "end; exit 1", True),
+        ("trap end EXIT", "exit 1", True),
+    ],
+)
+def test_a_shell_script_that_writes_the_report(suite, start, then, stopped):
+    script = f"""end() {{ echo '</testsuite>'; }}
+{start}
+echo '<testsuite><testcase name="first"/>'
+for t in fine old fine; do
+  if ./$t >/dev/null; then echo '{PASSES.format("ok")}'; else echo '{FAILS.format("x")}'; {then}; fi
+done
+end; exit 1"""
+    suite.write({"ci.sh": script})
+    assert bool(stops(suite.run("sh ci.sh >{output}"))) == stopped
+
+
 def test_npm_scripts(suite):
     # npm is slow to start, and all that it adds to a script is this.
     suite.write({"bin/npm": "#!/bin/sh\n./old"})

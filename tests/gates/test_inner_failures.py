@@ -48,7 +48,9 @@ def test_subtests_of_pytest_and_unittest(suite):
     usual, more = ran("f8 1"), ran("f8 f32 1 2")
     assert codes(usual, ran("f8 1 other", lines=5)) == codes(more, usual) == []
     assert worsened(usual, more) == ["test_it.Sizes::test_each", "test_it::test_kinds"]
-    assert codes(usual, ran("f32 1")) == ["incomplete"]
+    swapped = ran("f32 1")
+    assert worsened(usual, swapped) == ["test_it::test_kinds"]
+    assert codes(usual, swapped, changed=["test_it.py"]) == ["incomplete"]  # It may be a rename.
 
 
 # One failure of each framework, by its test's name, line and value.
@@ -91,7 +93,9 @@ def test_what_programs_print(form):
         ("FAIL: 3 of 100 elements differ", "FAIL: 70 of 100 elements differ", Change.NONE),
         ("FAIL: adds", "FAIL: adds\nPASS: sees a FAILED state", Change.NONE),
         ("Failed: 1", "x.c:1: error: on purpose\nFailed: 1", Change.OTHER),
-        ("FAIL: adds", "FAIL: divides", Change.OTHER),
+        ("FAIL: adds", "FAIL: divides", Change.SWAPPED),
+        ("FAIL: adds: got 1", "FAIL: divides: got 1", Change.SWAPPED),
+        ("FAIL: adds: got 1", "FAIL: adds: got 7", Change.NONE),
         (
             "t: t.c:3: f: Assertion `a()' failed.",
             "t: t.c:9: f: Assertion `a()' failed.",

@@ -52,6 +52,17 @@ def test_junit(suite, head, flaky, failing):
     assert codes(ran(PASS, 0), ran(flaky, 1)) == ["flaky"]
 
 
+def test_any_runner_may_list_tries_in_a_row(suite):
+    def ran(tries, exit):
+        suite.write({"r": f"<testsuite>{tries}{case(name='a')}{case(name='b')}</testsuite>"})
+        return suite.run(f"cp r {{output}}; exit {exit}")
+
+    assert_tries_are_one_test(ran(PASS, 0), ran(FAIL + PASS, 0), ran(FAIL * 3, 1))
+    # These are tests that share a name.
+    assert codes(ran(PASS * 2, 0), ran(FAIL + PASS, 1)) == ["gate_failed"]
+    assert codes(ran(FAIL, 1), ran(FAIL * 2, 1)) == ["incomplete"]
+
+
 def test_surefire_counts_its_reruns(suite):
     cases = case("<failure/><rerunFailure/><rerunFailure/>") + case("<flakyFailure/>", "y")
     suite.write({"r": f'<testsuite {SUREFIRE} tests="5" failures="4">{cases}</testsuite>'})

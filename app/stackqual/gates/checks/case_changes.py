@@ -83,6 +83,7 @@ _OF_OLD_FAILURE = {
     Change.NONE: Finding.STILL_FAILING,
     Change.MORE: Finding.WORSE,
     Change.OTHER: Finding.DIFFERENT,
+    Change.SWAPPED: Finding.DIFFERENT,
     Change.SOMETIMES: Finding.UNSTEADY,
 }
 
@@ -159,7 +160,11 @@ def compare(
         after = tuple([side.state(name) for side in candidate])
         finding, state, new = _judged(before, after)
         if finding is Finding.STILL_FAILING and name not in confusable:
-            finding = _OF_OLD_FAILURE[_change_inside(name, baseline, candidate)]
+            change = _change_inside(name, baseline, candidate)
+            # A pull that leaves the test's file alone has renamed nothing in it.
+            if change is Change.SWAPPED and (file := comparison.file(name)) and file not in changed:
+                change = Change.MORE
+            finding = _OF_OLD_FAILURE[change]
         if finding is Finding.STILL_FAILING and name in confusable:
             finding = Finding.CONFUSED
         elif finding is Finding.STILL_FAILING and name in unfinished:

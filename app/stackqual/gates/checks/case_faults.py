@@ -14,11 +14,12 @@ from stackqual.gates.checks.case_names import without_addresses
 Faults = Mapping[str, int]
 """Each name has the number 1. The keys that follow are counts."""
 FAILURES, ANNOUNCED, NAMED, TOTAL = "\tfailures", "\tannounced", "\tnamed", "\ttotal"
-LOGGED = "\tlogged"
-"""Lines of a Go test, which prints its errors and its log in the same form."""
+DOUBTFUL = "\tdoubtful"
+"""Things that may be failures, such as the lines of a Go test, whose log has the same form."""
 CUT_OFF = "\tcut off"
 """It ended by a signal or a time-out."""
 
+_ABORTED = "\taborted at "
 _MAX_NAMES, _WIDTH = 200, 400
 _NAMES = re.compile(
     "|".join(
@@ -31,13 +32,14 @@ _NAMES = re.compile(
             r"\S+:\d+:[FE]:([^:]+:\w+):\d+: ",  # Check
             r"\S+\(\d+\): (?:fatal )?error: in \"([^\"]+)\"",  # Boost.Test
             r"FAIL!  : (\S+\(.*?\))",  # Qt Test
-            r"(?:\S+ ){0,2}\S+:\d+: .*Assertion [`'\u2018](.*)['\u2019] failed",  # C's assert
             r" *not ok\b[ \d-]*+(?!.*# *(?i:todo))([^#]*)",
             r" *\[?FAIL(?:ED)?[\]:]* +([A-Za-z_][\w./:-]*)$",
+            r" *\[?FAIL(?:ED)?[\]:]* +([A-Za-z_][\w./-]*(?=: )|(?i:test)[\w./-]+)",
             r" *(?:test )?([A-Za-z_][\w./:-]*?)[ .:]+\[?FAIL(?:ED)?\]?$",
         )
     )
 )
+_ASSERTION = re.compile(r"(?:\S+ ){0,2}\S+:\d+: .*Assertion [`'\u2018](.*)['\u2019] failed")
 _ANNOUNCES = re.compile(
     r"(?<![\w-])(?:FAIL(?:ED|URE)?\b(?! *[:=] *\d+ *$)|(?i:(?:assert(?:ion)?|check|test) failed))"
     r"|^(?:# \| )?\S+(?::\d+){1,2}: (?:Failure$|(?:FATAL )?ERROR: |error: )"
@@ -64,6 +66,8 @@ class Change(Enum):
     MORE = auto()
     OTHER = auto()
     """Something new fails, and that may only be because something old no longer does."""
+    SWAPPED = auto()
+    """A name fails in place of another. Unless one was renamed, that is a new failure."""
     SOMETIMES = auto()
 
 
@@ -79,8 +83,10 @@ def faults_in(output: str) -> dict[str, int]:
             name = named[named.lastindex or 0].strip()
             names.add(_NUMBER.sub("…", name) if "not ok" in line else name)
             counts[ANNOUNCED] += 1
+        elif aborted := _ASSERTION.match(line):
+            counts[_ABORTED + aborted[1]] = 1
         elif _OF_GO.match(line):
-            counts[LOGGED] += 1
+            counts[DOUBTFUL] += 1
         elif _ANNOUNCES.search(line):
             counts[ANNOUNCED] += 1
     return {**+counts, **named_faults(names)}
@@ -115,13 +121,17 @@ def change_of(before: Sequence[Faults], after: Sequence[Faults]) -> Change:
     for key in {key for faults in (*before, *after) for key in faults}:
         was, now = ([f.get(key, key == FAILURES) for f in side] for side in (before, after))
         if min(now) > max(was):
-            gained.add(key if min(was) == max(was) else LOGGED)
+            gained.add(key if min(was) == max(was) else DOUBTFUL)
         elif max(now) < min(was):
             lost.add(key)
         elif max(now) > max(was) == min(was) and key.startswith("\t"):
             change = Change.SOMETIMES
     # If its own total stays, a further line of failure may be one that a passing test provokes.
-    weak = {LOGGED, ANNOUNCED} if any(TOTAL in faults for faults in after) else {LOGGED}
+    weak = {DOUBTFUL, ANNOUNCED} if any(TOTAL in faults for faults in after) else {DOUBTFUL}
     if CUT_OFF in gained or (gained - weak and not lost):
         return Change.MORE
+    # What failed by an abort or a signal had kept the later cases from running at all.
+    was_cut = any(key == CUT_OFF or key.startswith(_ABORTED) for key in lost)
+    if not was_cut and any(not key.startswith("\t") for key in gained):
+        return Change.SWAPPED
     return Change.OTHER if gained else change

@@ -34,6 +34,7 @@ _CONTROL = re.compile(
     rb"|[\x00-\x08\x0b\x0c\x0e-\x1f]"
     rb"|&#(?:0*(?:[0-8]|1[124-9]|2\d|3[01])|x0*(?:[0-8bcefBCEF]|1[0-9a-fA-F]));"
 )
+_OF_GO = re.compile(r"::(?:Test|Example|Fuzz)\w*(?:/|$)")
 _EPOCH = ("1970-01-01T", "1969-12-31T")
 """In local time."""
 
@@ -201,7 +202,8 @@ def _with_tries_joined(suite: _Suite, counted: int) -> list[Case]:
     # pytest does not count a retry, and does count a test that it runs on each of its workers.
     if suite.tool == "pytest" and 2 * len(groups) <= len(suite.cases) <= counted:
         return suite.cases
-    if suite.tool in ("pytest", "go"):
+    is_go = not suite.tool and all(_OF_GO.search(case.name) for case in suite.cases)
+    if suite.tool in ("pytest", "go") or (is_go and "/" in suite.name):
         return [*map(of_pytest if suite.tool == "pytest" else as_one, groups)]
     if suite.is_class and not suite.tool:  # Gradle's test-retry plugin
         return [case for tries in groups for case in of_gradle(tries)]

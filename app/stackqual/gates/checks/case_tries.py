@@ -3,9 +3,10 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import groupby
 
+from stackqual.gates.checks.case_faults import DOUBTFUL, named_faults
 from stackqual.gates.checks.case_faults import FAILURES as FAILED_PARTS
-from stackqual.gates.checks.case_faults import named_faults
 from stackqual.gates.checks.cases import FAILURES, Case, Inner, Report, State, own_name
 
 # The `flaky` and pytest-retry plugins leave no trace in the report.
@@ -36,6 +37,26 @@ def as_one(tries: Sequence[Case]) -> Case:
 def of_gradle(tries: Sequence[Case]) -> Sequence[Case]:
     """Only a failure is tried again. Other namesakes are tests that share a display name."""
     return [as_one(tries)] if all(case.state in FAILURES for case in tries[:-1]) else tries
+
+
+def join_neighbours(report: Report, exit: int) -> None:
+    """Any runner may list a test's tries in a row. Tests that share a name look the same.
+
+    So a failure counts as made good by the pass after it only if the exit status allows that.
+    """
+    rows = [[*row] for _, row in groupby(report.cases, key=lambda case: (case.name, case.hints))]
+    if len(rows) == len(report.cases):
+        return
+    is_explained = not exit or any(row[-1].state in FAILURES for row in rows)
+    report.cases = []
+    for row in rows:
+        last, failed_before = row[-1], all(case.state is State.FAILED for case in row[:-1])
+        if row[1:] and failed_before and last.state is State.PASSED and is_explained:
+            row = [as_one(row)]
+        elif row[1:] and failed_before and all(case == last for case in row):
+            # If there are more of them on the candidate, one may be another test after all.
+            row = [replace(last, faults={**(last.faults or {}), DOUBTFUL: len(row)})]
+        report.cases += row
 
 
 def of_pytest(tries: Sequence[Case]) -> Case:

@@ -16,6 +16,10 @@ from stackqual.gates.files import regular_size
 _SHELL = re.compile(r"(?:ba|da|z|k)?sh|\.|source")
 _SHEBANG = re.compile(r"#!\s*\S*?(?:/env +(?:-S +)?)?(?:ba|da|z|k)?sh\b(.*)")
 _SUBSTITUTION = re.compile(r"\w+=\"?(?:\$\((?!\()(.*)\)|`(.*)`)", re.DOTALL)
+_VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*|[1-9@])|\{([A-Za-z_]\w*|[1-9@])\})")
+_WRAPPER = re.compile(
+    r"temporary wrapper script for|Gradle start ?up script|Maven (?:Wrapper|Start)"
+)
 _COMPARES = {"-eq", "-ne", "-gt", "-ge", "-lt", "-le", "=", "==", "!=", "-n", "-z"}
 # A script that prints its own plan or closes its own report cannot leave unnoticed.
 _CLOSES = re.compile(r"^(?!.*\btrap\b)[^#\n]*(?:</testsuite|(?<![\w.{])1\.\.[\d$%])", re.MULTILINE)
@@ -58,6 +62,31 @@ class _Shell:
     pipefail: bool = False
     reports_itself: bool = False
     functions: dict[str, syntax.Node] = field(default_factory=dict)
+    arguments: tuple[str, ...] | None = None
+    variables: dict[str, str | None] = field(default_factory=dict)
+    """None for one that is given more than one value."""
+
+    def step(self, command: syntax.Simple) -> Step:
+        """With the values that are known, since they may name its program or its report."""
+        words = list[str]()
+        for word in command.words:
+            if word == "$@" and self.arguments is not None:
+                words += self.arguments
+            else:
+                filled = _VARIABLE.sub(self._value, word)
+                words += filled.split() if _VARIABLE.fullmatch(word) else [filled]
+        return Step(tuple(words), _VARIABLE.sub(self._value, command.text), self.folder)
+
+    def _value(self, found: re.Match[str]) -> str:
+        name, arguments = found[1] or found[2], self.arguments or ()
+        if name.isdigit():
+            return arguments[int(name) - 1] if 0 < int(name) <= len(arguments) else found[0]
+        return (" ".join(arguments) if name == "@" else self.variables.get(name)) or found[0]
+
+    def assign(self, word: str) -> None:
+        name, _, value = word.partition("=")
+        is_plain = "$" not in value and "`" not in value and len(value) < 1000
+        self.variables[name] = value if is_plain and name not in self.variables else None
 
 
 def flow_of(script: str, folder: str, tree: Tree, *, errexit: bool = False) -> Flow:
@@ -75,9 +104,11 @@ class _Walk:
         self._latest: list[Step] = []
         """What an ``exit`` at this point would be a reaction to."""
         self._depth, self._visits, self._again = 0, 0, False
+        self._has_closed = False
+        """Whether the script has ended its report since its last test."""
 
     def script(self, text: str, shell: _Shell) -> list[Step]:
-        shell.reports_itself = bool(_CLOSES.search(text))
+        shell.reports_itself |= bool(_CLOSES.search(text))
         block = syntax.Block(syntax.parse(text).chains, subshell=True)
         return self._visit(block, shell, guarded=False)
 
@@ -98,9 +129,7 @@ class _Walk:
             case syntax.Loop():
                 return self._loop(node, shell, guarded)
             case syntax.Simple():
-                return self._simple(
-                    Step(tuple(node.words), node.text, shell.folder), shell, guarded
-                )
+                return self._simple(shell.step(node), shell, guarded)
 
     def _block(self, block: syntax.Block, shell: _Shell, guarded: bool) -> list[Step]:
         before, status = set(self._open), list[Step]()
@@ -175,10 +204,14 @@ class _Walk:
         if step.argv and step.argv[0] in shell.functions and self._depth < _MAX_DEPTH:
             before = set(self._open)
             self._depth += 1
+            outer, shell.arguments = shell.arguments, step.argv[1:]
             status = self._visit(shell.functions[step.argv[0]], shell, guarded=guarded)
+            shell.arguments = outer
             self._depth -= 1
             return status + self._close(before, "return")
         if step.words and all(map(ASSIGNMENT.match, step.words)):
+            for word in step.words:
+                shell.assign(word)
             inner = _SUBSTITUTION.match(step.words[-1])
             return self._inner(inner[1] or inner[2] or "", replace(shell)) if inner else []
         self._take_effect(step, shell)
@@ -220,7 +253,9 @@ class _Walk:
         if not self._again:
             self.flow.steps.append(step)
         if step.is_utility:
+            self._has_closed |= bool(_CLOSES.search(step.text))
             return []
+        self._has_closed = False
         self._latest = [step] if step.may_test or step.builds else []
         return [*self._latest]
 
@@ -228,10 +263,18 @@ class _Walk:
         program, arguments = step.program, step.argv[1:]
         if program == "set":
             _set_options(shell, arguments)
+            if any(word == "--" or word[:1] not in "-+" for word in arguments[:1]):
+                shell.arguments = None
         elif program in ("cd", "pushd") and arguments:
             shell.folder = self._path(arguments[-1], shell)
+        elif program == "shift":
+            shell.arguments = None if arguments or not shell.arguments else shell.arguments[1:]
+        elif program == "trap":
+            handlers = [shell.functions.get(name) for name in "".join(arguments[:1]).split()]
+            shell.reports_itself &= not _CLOSES.search(repr(handlers))
         elif program in ("exit", "return", "break"):
-            self._stop(self._latest, program)
+            if program != "exit" or self._has_closed or not shell.reports_itself:
+                self._stop(self._latest, program)
         elif program in ("[", "[[", "test"):
             # A variable may hold the status of any earlier step. A file says nothing of them.
             ran = [one for one in self.flow.steps if one.may_test]
@@ -259,8 +302,12 @@ class _Walk:
             if any(re.fullmatch(r"-[a-z]*c[a-z]*", option) for option in options):
                 return operands[0], child
         child.script = self._path(operands[0] if is_shell and operands else step.argv[0], shell)
+        named = step.argv.index(operands[0], 1) if is_shell and operands else 0
+        child.arguments = step.argv[named + 1 :] or child.arguments
         size = child.script in self._tree.paths and regular_size(self._tree.root / child.script)
         text = self._tree.text(child.script) if size and size <= _MAX_SCRIPT else ""
+        if _WRAPPER.search(text[:4000]) or step.program in ("gradlew", "mvnw"):
+            return None  # It only starts one program.
         if is_shell:
             return (text, child) if text else None
         if shebang := _SHEBANG.match(text):

@@ -12,7 +12,11 @@ from stackqual.gates.checks.case_lit import add_what_lit_printed
 from stackqual.gates.checks.case_printed import read_printed
 from stackqual.gates.checks.case_reports import read_reports
 from stackqual.gates.checks.case_tree import Tree, plain, text_of
-from stackqual.gates.checks.case_tries import add_what_bazel_printed, add_what_pytest_printed
+from stackqual.gates.checks.case_tries import (
+    add_what_bazel_printed,
+    add_what_pytest_printed,
+    join_neighbours,
+)
 from stackqual.gates.checks.cases import EXIT_STATUS, MAX_BYTES, Case, Report, ReportError, State
 from stackqual.gates.files import ends
 from stackqual.gates.runs import Run
@@ -39,6 +43,7 @@ def report_of(
         report = read_reports(reports, tree)
         if not all(case.hints for case in report.cases):  # CTest's tests have no file.
             open_programs(report, console, tree)
+        join_neighbours(report, run.ending.exit)
         add_what_pytest_printed(report, console)
         add_what_lit_printed(report, console)
         add_what_bazel_printed(report, console)
