@@ -11,6 +11,14 @@ def office(project, monkeypatch, request, caplog):
 
 
 @pytest.fixture
+def overlap(office):
+    """Few moves of the target then matter. Name it before ``green``."""
+    policy = (office.github.project.path / "stackqual.toml").read_text()
+    office.github.push_to_target({"stackqual.toml": f'requalify = "overlap"\n{policy}'})
+    office.hear()
+
+
+@pytest.fixture
 def green(office):
     """Pull 1 has passed, and GitHub has been told."""
     office.opened(1, "pass")

@@ -174,7 +174,7 @@ def test_a_merge_group_gets_both_checks_and_no_comment(green):
     assert green.report() == []
 
 
-def test_a_move_of_the_target_that_does_not_matter_costs_no_write(green):
+def test_a_move_of_the_target_that_does_not_matter_costs_no_write(overlap, green):
     green.github.push_to_target({"elsewhere": "1\n"})
     green.github.deliver(green.context)
     green.github.edit(1, title="Touched while the move is weighed")
@@ -191,7 +191,19 @@ def test_a_move_of_the_target_that_does_not_matter_costs_no_write(green):
     assert green.waits_for(1) == "Waiting for a new qualification, since main has moved"
 
 
-def test_a_move_that_is_not_weighed_in_time_withdraws_the_success(green):
+def test_by_default_a_move_through_another_file_holds_the_merge_until_the_new_run(green):
+    green.context.settings.requalify_seconds = 0
+    green.github.push_to_target({"elsewhere": "1\n"})
+    green.hear()
+    green.report()
+    assert green.checks(1) == ("success", "in_progress")
+    green.hear()
+    green.judge(1, "pass")
+    green.report()
+    assert green.checks(1) == GREEN
+
+
+def test_a_move_that_is_not_weighed_in_time_withdraws_the_success(overlap, green):
     green.github.push_to_target({"elsewhere": "1\n"})
     green.github.deliver(green.context)
     assert green.report() == []
@@ -202,7 +214,7 @@ def test_a_move_that_is_not_weighed_in_time_withdraws_the_success(green):
     assert green.checks(1) == GREEN
 
 
-def test_no_new_success_is_sent_while_a_move_is_weighed(office):
+def test_no_new_success_is_sent_while_a_move_is_weighed(overlap, office):
     office.opened(1, "pass")
     office.github.push_to_target({"elsewhere": "1\n"})
     office.github.deliver(office.context)

@@ -54,7 +54,7 @@ def is_due(office):
 
 
 @pytest.mark.parametrize("pushed_again", [False, True])
-def test_a_target_that_could_not_be_fetched_is_tried_again(green, bot, pushed_again):
+def test_a_target_that_could_not_be_fetched_is_tried_again(overlap, green, bot, pushed_again):
     bare = green.github.bare
     green.github.push_to_target({"elsewhere": "1\n"})
     away = bare.rename(bare.with_name("away"))

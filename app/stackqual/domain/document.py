@@ -18,10 +18,11 @@ class Qualification(Judgement, Stack):
     target: str | None = None  # type: ignore[assignment]
     base: str | None = None  # type: ignore[assignment]
     layers: tuple[Layer, ...] = Field((), exclude=True)
+    unresolved: bool = False
     stack_verdict: Verdict | None = None
     """The worst verdict of this layer and its unmerged chain. Null while that is open."""
     ready: bool = False
-    """It passed, is approved and no draft, rests on nothing unmerged, and needs no new run."""
+    """It passed, is approved and no draft, waits for no dependency, and needs no new run."""
     fresh: bool = True
     """The target has not moved since ``base``, nor since any layer below was judged."""
     requalification_due: bool = False

@@ -68,7 +68,7 @@ def targets_at(mirror: Mirror, operators: Path | str | None, commit: str) -> Seq
         policy = policy_of(_checked(content, POLICY_FILE)) if content else None
     else:
         return None
-    return policy and policy.targets
+    return policy.targets if policy else None
 
 
 def _checked(content: bytes, name: str) -> PolicyFile:

@@ -72,7 +72,7 @@ class Bases:
         """None unless its base branch is private."""
         if pull.name not in self._placements:
             private = private_base(pull, self._default, self._message(pull.head))
-            self._placements[pull.name] = private and self._place(pull, private)
+            self._placements[pull.name] = self._place(pull, private) if private else None
         return self._placements[pull.name]
 
     def unplaced(self, pull: Pull) -> Reason | None:

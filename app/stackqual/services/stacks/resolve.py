@@ -101,7 +101,7 @@ class _Resolution:
         reasons = list(audit.carried())
         if conflict := composition.conflict:
             baseline = composition.steps[-1] if conflict.layer == own.layer else None
-            clash = audit.conflict(conflict, composition.steps, placed and placed.private)
+            clash = audit.conflict(conflict, composition.steps, placed.private if placed else None)
             return self._stack([clash, *reasons], own, baseline)
 
         baseline, candidate = composition.steps[-2:]
