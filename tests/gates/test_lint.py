@@ -14,6 +14,7 @@ from stackqual.domain.observations import Observation, Status
 from stackqual.domain.reasons import Reason
 from stackqual.gates.bench import Bench
 from stackqual.gates.command import CommandGate
+from stackqual.gates.lint import runs
 from stackqual.gates.lint.comparison import judge
 from stackqual.gates.lint.output import Reader
 from stackqual.gates.lint.tools import Linter
@@ -211,9 +212,10 @@ TOOLS = [
 @pytest.mark.parametrize(
     ("command", "name", "old", "good", "bad"), TOOLS, ids=[t[0] for t in TOOLS]
 )
-def test_real_linters(lint, command, name, old, good, bad):
+def test_real_linters(lint, monkeypatch, command, name, old, good, bad):
     if not shutil.which(tool := command.split()[0], path=PATH):
         pytest.skip(f"{tool} is not installed")
+    monkeypatch.delattr(runs, "_uncover")  # These need no further runs, which would be slow.
     comment = {"py": "# New.\n", "c": "// New.\n", "sh": "#!/bin/sh\n"}[name[2:]]
     assert lint(command, {name: old}, {name: None, f"b{name}": comment + old + good}) == []
     places = lint(command, {name: old, f"b{name}": None}, {name: old + bad})
@@ -225,6 +227,8 @@ def test_real_linters(lint, command, name, old, good, bad):
     ("command", "status", "printed", "whole"),
     [
         ("python3 -m mypy {changed}", 1, "Found 1 error in 1 file (checked 1 source file)", True),
+        ("mypy {changed}", 1, "a.py:3: error: Incompatible return value type", True),
+        ("npx eslint {changed}", 1, "  1:5  error  Parsing error: Unexpected token", False),
         ("mypy {changed}", 2, "Found 1 error in 1 file (errors prevented further checking)", False),
         ("mypy {changed}", 1, "Found 2 errors in 1 file (checked 1 source file)", False),
         ("mypy {changed}", 1, "a.py: error: Duplicate module", False),

@@ -9,16 +9,21 @@ from stackqual.domain.commands import Command
 _WORD = re.compile(r"""(?:[^\s'"]|'[^']*'|"[^"]*")+""")
 _QUOTED = re.compile(r"""'[^']*'|"[^"`$]*\"""")
 _SEVERAL_STEPS = re.compile(r"[;&|`(\n<>]")
-_STARTER = re.compile(r"!|env|exec|nice|timeout|[\d.]+[smh]?|\w+=.*|python[\d.]*|-m|uvx?|run")
+_STARTER = re.compile(r"!|env|exec|nice|timeout|[\d.]+[smh]?|\w+=.*|python[\d.]*|-m|uvx?|run|npx")
 _PROGRAM = re.compile(r"(?:.*bin/)?(.*?)(?:-\d+)?")
 _GREP_FLAGS = re.compile(r"-[EFHIPRhilnqrsw]+")
 _COUNT = re.compile(r"^Found (\d+) errors?\b", re.MULTILINE)
-_ANY_STOP = r"^Traceback |^(?i:(?:\S+: )?(?:fatal |internal )?error:)|INTERNAL ERROR|panicked at"
+_ANY_STOP = (
+    r"^Traceback |INTERNAL ERROR|panicked at|: fatal error: "
+    r"|^(?i:(?:[^\s:]+: )?(?:fatal |internal )?error:)"  # One that has no line.
+)
+_LIMITING = re.compile("error-limit|max-warnings")
 
 _EXHAUSTIVE: dict[str, tuple[Collection[int], str]] = {
     "black": ({1}, "would fail to reformat"),
     "clang-format": ({1}, "too many errors"),
     "clang-tidy": ({1}, r"^Error while processing|\[clang-diagnostic-error\]"),
+    "eslint": ({1}, "Parsing error"),
     "flake8": ({1}, r": E9\d\d "),
     "mypy": ({1}, "prevented further checking|Skipping most remaining errors"),
     "pylint": (range(2, 32, 2), r": [EF]0\d\d\d: (?:Parsing|Cannot import)"),
@@ -43,7 +48,7 @@ class Linter:
         names = [found[1] if (found := _PROGRAM.fullmatch(word)) else word for word in words]
         at = next((at for at, name in enumerate(names) if not _STARTER.fullmatch(name)), 0)
         name, start, rest = names[at], words[: at + 1], words[at + 1 :]
-        if any("error-limit" in word for word in rest):
+        if any(map(_LIMITING.search, rest)):
             return cls(None, command)
         if name == "ruff" and rest[:1] == ["format"] and "--diff" not in rest:
             rest.insert(1, "--diff")
