@@ -80,10 +80,10 @@ SCRIPTS = [
 
 
 @pytest.mark.parametrize(("script", "stopped"), SCRIPTS)
-@pytest.mark.parametrize("command", ["{}", "sh ci/all.sh", "./ci/all.sh"])
-def test_a_shell(suite, script, stopped, command):
+def test_a_shell(suite, script, stopped):
     suite.write({"ci/all.sh": f"#!/bin/sh\n{script}\n"})
-    assert bool(stops(suite.run(command.format(script)))) == stopped
+    for command in script, "sh ci/all.sh", "./ci/all.sh":
+        assert bool(stops(suite.run(command))) == stopped, command
 
 
 def test_the_reason_names_both_commands_and_its_advice_works(suite):
@@ -247,7 +247,8 @@ def test_a_failure_that_make_ignores(suite):
         broken = suite.run("make test", fallback="exit_status")
         (reason,) = judged(usual, broken).reasons
         assert (reason.code, "Error 3 (ignored)" in reason.message) == ("gate_failed", True)
-        assert codes(broken, usual) == []
+        assert codes(broken, usual) == codes(broken, broken) == []
+        assert "make test" in judged(broken, broken).notes[0].message
 
 
 def test_an_old_failure_does_not_explain_another_recipe(suite):
@@ -342,6 +343,26 @@ def test_a_home_made_runner_of_data(suite):
 
     assert "may stop there" in ran([1, 0, 1], "break")
     assert not ran([1, 1, 0], "pass")
+
+
+def test_a_script_in_python_that_starts_the_programs(suite):
+    def ran(call):
+        script = f"import subprocess\nfor it in './old', './fine': subprocess.run(it{call})"
+        suite.write({"all.py": script})
+        return stops(suite.run(f"{sys.executable} all.py"))
+
+    assert "ended at the failure of a program" in ran(", check=True")
+    assert not ran("")
+
+
+def test_make_with_its_errors_thrown_away(suite):
+    source = "def test_{}(): pass\n"
+    suite.write({"Makefile": TWO, "test_a.py": source.format("a"), "test_b.py": source.format("b")})
+    for name in "bad", "good":
+        path = suite.tree / name
+        path.write_text(path.read_text().replace("bad1", "test_a").replace("good0", "test_b"))
+    assert "test_b.py" in stops(suite.run("make test >log 2>&1", reports=["*.xml"]))
+    assert not stops(suite.run("make -k test >log 2>&1", reports=["*.xml"]))
 
 
 def test_a_test_may_see_make_fail(suite):

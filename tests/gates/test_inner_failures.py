@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from stackqual.gates.checks.case_faults import Change, change_of, faults_in
+from stackqual.gates.suites.runs import compared
 from tests.gates.suites import Suite, codes, judged
 from tests.support.programs import program
 
@@ -153,6 +154,11 @@ def test_sections_and_assertions_of_catch2(suite):
     assert codes(usual, usual) == []
     assert worsened(usual, ran(("f8", 2))) == worsened(usual, ran(("f8", 1), ("f32", 1))) == ["sum"]
     assert codes(usual, ran(("f32", 1))) == ["incomplete"]
+    assert compared([usual], [ran(("f8", 1), ("f32", 1))], ()).gains == {
+        "sum": "newly fails in f32"
+    }
+    suite.write({"sum": "#!/bin/sh\ncat ../replayed; exit 1"})
+    assert "leave out -a" in suite.run("./sum -a").message
 
 
 def test_junits_assert_all(suite):

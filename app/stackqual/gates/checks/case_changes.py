@@ -7,7 +7,7 @@ from enum import Enum, auto
 from functools import cache
 
 from stackqual.domain.transitions import Transition
-from stackqual.gates.checks.case_faults import Change, change_of
+from stackqual.gates.checks.case_faults import Change, change_of, gain_of
 from stackqual.gates.checks.cases import (
     EXIT_STATUS,
     FAILURES,
@@ -125,6 +125,8 @@ class Comparison:
     states: Counter[State] = field(default_factory=Counter)
     """The candidate's tests, each by the gravest of its attempts."""
     new: int = 0
+    gains: dict[str, str] = field(default_factory=dict)
+    """What is new in each test that fails on both sides, if anything is."""
 
     def file(self, name: str) -> str | None:
         sides = (*self.baseline, *self.candidate)
@@ -160,11 +162,7 @@ def compare(
         after = tuple([side.state(name) for side in candidate])
         finding, state, new = _judged(before, after)
         if finding is Finding.STILL_FAILING and name not in confusable:
-            change = _change_inside(name, baseline, candidate)
-            # A pull that leaves the test's file alone has renamed nothing in it.
-            if change is Change.SWAPPED and (file := comparison.file(name)) and file not in changed:
-                change = Change.MORE
-            finding = _OF_OLD_FAILURE[change]
+            finding = _of_old_failure(name, comparison, changed)
         if finding is Finding.STILL_FAILING and name in confusable:
             finding = Finding.CONFUSED
         elif finding is Finding.STILL_FAILING and name in unfinished:
@@ -201,17 +199,20 @@ def compare(
     return comparison
 
 
-def _change_inside(name: str, baseline: Sequence[Attempt], candidate: Sequence[Attempt]) -> Change:
-    if any(name in side.results.programs for side in candidate) != any(
-        name in side.results.programs for side in baseline
-    ):
-        return Change.NONE  # Its cases are listed on one side only, and are judged by themselves.
-    if all(side.state(name) is State.TIMEOUT for side in baseline):
-        return Change.NONE  # It had no time to show its failures.
-    before, after = (
-        [side.results.faults.get(name, {}) for side in sides] for sides in (baseline, candidate)
-    )
-    return change_of(before, after)
+def _of_old_failure(name: str, comparison: Comparison, changed: Set[str]) -> Finding:
+    sides = comparison.baseline, comparison.candidate
+    if len({any(name in one.results.programs for one in side) for side in sides}) > 1:
+        return Finding.STILL_FAILING  # Its cases are listed on one side, and judged by themselves.
+    if all(one.state(name) is State.TIMEOUT for one in comparison.baseline):
+        return Finding.STILL_FAILING  # It had no time to show its failures.
+    before, after = ([one.results.faults.get(name, {}) for one in side] for side in sides)
+    change = change_of(before, after)
+    if change is not Change.NONE:
+        comparison.gains[name] = gain_of(before, after)
+    # A pull that leaves the test's file alone has renamed nothing in it.
+    if change is Change.SWAPPED and (file := comparison.file(name)) and file not in changed:
+        return Finding.WORSE
+    return _OF_OLD_FAILURE[change]
 
 
 def _add_unexplained_steps(comparison: Comparison) -> None:
@@ -226,11 +227,14 @@ def _add_unexplained_steps(comparison: Comparison) -> None:
     )
     if explaining or not any(side.whole for side in comparison.candidate):
         return
+    has_failures = any(comparison.states[state] for state in FAILURES)
     known = {name for steps in before for name, count in steps.items() if count}
     moved = any(all(name not in steps for steps in after) for name in known)
     for name in dict.fromkeys(name for steps in after for name in steps):
         was, now = ([steps.get(name, 0) for steps in side] for side in (before, after))
         if max(now) <= max(was, default=0):
+            if min(now) and name != SUMMARY and not has_failures:
+                comparison.found[Finding.STILL_FAILING].append(name)
             continue
         if not any(side.whole for side in comparison.baseline):
             finding = Finding.UNCOMPARED

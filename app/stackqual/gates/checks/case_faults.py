@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
 
+from stackqual.domain.wording import listed
 from stackqual.gates.checks.case_names import without_addresses
 
 Faults = Mapping[str, int]
@@ -113,6 +114,17 @@ def failures_counted(line: str) -> int | None:
     """The number in a summary such as ``Tests failed: 1`` or ``9 passed, 2 failed``."""
     found = _COUNT.search(line[:_WIDTH].rstrip())
     return int(found[1] or found[2]) if found else None
+
+
+def gain_of(before: Sequence[Faults], after: Sequence[Faults]) -> str:
+    """In words, since the test's own message is most often still that of its old failure."""
+    new = [key for key in after[-1] if all(key not in faults for faults in before)]
+    if names := [key for key in new if not key.startswith("\t")]:
+        return f"newly fails in {listed(names)}"
+    if CUT_OFF in new:
+        return "newly crashes or times out"
+    is_other = any(key.startswith(_ABORTED) for key in new)
+    return "aborts at another assertion" if is_other else "reports more failures than before"
 
 
 def change_of(before: Sequence[Faults], after: Sequence[Faults]) -> Change:

@@ -42,6 +42,7 @@ _FAILS_FAST = re.compile(
     re.IGNORECASE,
 )
 _SHORT_OPTIONS = {"pytest": "x", "unittest": "f", "xmlrunner": "f", "mocha": "b", "jest": "b"}
+_OF_CATCH2 = re.compile(r"^test cases: +\d+ \|", re.MULTILINE)
 _CONFIGURATION = re.compile(
     r"(?:^|/)(?:\.mocharc\.\w+|\.rspec|phpunit\.xml\S*|vite(?:st)?\.config\.\w+|pom\.xml"
     r"|build\.gradle\S*)$"
@@ -61,8 +62,11 @@ _DRIVERS = (
     "npm-run-all",
     "run-s",
     "lerna",
+    "bmake",
 )
 _STARTS_OTHERS = re.compile(r"\bcheck_call\(|\bcheck=True|\bexecSync\(|\.returncode\b|os\.system\(")
+_DIED = re.compile(r"^subprocess\.CalledProcessError: |^Error: Command failed: |^Stop\.$", re.M)
+_MUTED = re.compile(r"2> [^&]|&>|> \S+ 2>&")
 _BREAKS = re.compile(r"\bbreak\b|\bfailfast *= *True")
 _REACTOR = re.compile(r"^\[INFO\] (.+?) \.* ?SKIPPED$", re.MULTILINE)
 _MAVEN_FAILED = re.compile(r"^\[ERROR\] Failed to execute goal ", re.MULTILINE)
@@ -93,6 +97,8 @@ def unproven(facts: Facts, steps: Sequence[Step], env: Mapping[str, str]) -> Ite
     elif driver := _driver_that_stops(facts, steps):
         if left := facts.definitions.unreported(anywhere=True):
             yield f"{driver[0]} stops at a failure, and left out {listed(left)}; {driver[1]}"
+        elif left is None and _DIED.search(log[-2000:]):
+            yield f"{driver[0]} ended at the failure of a program that it ran; {driver[1]}"
     elif _ends_at_its_failure(facts):
         last, remedy = "its only failure is its last result", "have it go on after a failure"
         if left := facts.definitions.unreported(anywhere=False):
@@ -139,10 +145,11 @@ def _ends_at_its_failure(facts: Facts) -> bool:
 
 def _told_to_stop(facts: Facts, steps: Sequence[Step], env: Mapping[str, str]) -> str | None:
     """Tests that run side by side may still end after the failure, so their order cannot tell."""
+    is_catch2 = bool(_OF_CATCH2.search(facts.log))
     for step in (step for step in steps if step.may_test or step.program == "export"):
         if step.program in _COUNTED and _COUNTED[step.program].search(facts.log):
             continue
-        short = _SHORT_OPTIONS.get(step.program)
+        short = _SHORT_OPTIONS.get(step.program, "[ax]" if is_catch2 else "")
         for word, following in pairwise([*step.words, ""]):
             limit = re.fullmatch(r"\d{1,9}", word.partition("=")[2] or following)
             if limit and int(limit[0]) > len(facts.failing):
@@ -183,6 +190,9 @@ def _driver_that_stops(facts: Facts, steps: Sequence[Step]) -> tuple[str, str] |
     for step in steps:
         starts_others = _STARTS_OTHERS.search(_source(step, facts))
         # A script that only runs the tests itself has no other runner's last words in its log.
-        if step.program in _DRIVERS or (starts_others and _COUNTED["pytest"].search(log)):
+        has_others = starts_others and any(sign.search(log) for sign in _COUNTED.values())
+        if step.program in _DRIVERS or has_others:
             return str(step), "run each suite in a gate of its own"
+        if step.builds and step.may_test and _MUTED.search(step.text) and "-k" not in step.argv:
+            return str(step), "let it print its errors"
     return None
