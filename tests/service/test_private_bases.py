@@ -92,6 +92,7 @@ def test_a_pull_that_ghstack_has_landed_is_merged(desk, state):
 
 def test_the_merge_button_lands_nothing_from_a_private_base(desk):
     Ghstack(desk.project).submit(THREE)
+    desk.project.commit({"other": "x"}, "Other work\n\nIt prepares for the first change (#1)")
     pull = desk.project.pulls[1]
     pull |= {"state": "MERGED", "mergeCommit": {"oid": pull["headRefOid"]}}
     assert seen(desk, 2) == ("main", [1], [], ["abandoned_prerequisite"])

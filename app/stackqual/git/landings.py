@@ -63,11 +63,15 @@ def reverts_of(mirror: Mirror, base: str, pull: Pull, landing: Landing) -> tuple
 
 def _landed_by_tool(mirror: Mirror, base: str, pull: Pull) -> str | None:
     """Stacking tools push a copy of the change, whose message names the pull."""
-    url = f"https?://[^/]+/{pull.repo.replace('.', '[.]')}/pull/{pull.number}"
-    named = f"--grep=^Pull[ -]Request([ -]resolved)?: {url}$|[(]#{pull.number}[)]$"
+    url = rf"https?://[^/]+/{re.escape(pull.repo)}/pull/{pull.number}"
+    named = rf"^Pull[ -]Request(?:[ -]resolved)?: {url}\s*$|\A.*\(#{pull.number}\)$"
     since = [f"^{pull.head}"] if mirror.has_commit(pull.head) else []
-    search = ("--extended-regexp", "--regexp-ignore-case", "--max-count=1", named)
-    return git(mirror.path, "rev-list", *search, base, *since).decode().strip() or None
+    search = ("--extended-regexp", f"--grep=[/#]{pull.number}([^0-9]|$)")
+    for commit in git(mirror.path, "rev-list", *search, base, *since).decode().split():
+        message = mirror.commit(commit).raw_message.decode(errors="replace")
+        if re.search(named, message, re.I | re.M):
+            return commit
+    return None
 
 
 def is_undone(mirror: Mirror, base: str, reverts: Sequence[str]) -> bool:
