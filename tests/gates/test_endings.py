@@ -129,6 +129,9 @@ def test_any_text_can_be_read_as_a_script(tmp_path):
         assert all(stop.cause.text for stop in flow_of(text, "", tree).stops)
     assert parse("(" * 5000).chains
     assert flow_of("f() { f; f; x; }; f", "", tree).too_long
+    assert flow_of(f"f() {{ {'( ' * 30} f {')' * 30}; }}; f", "", tree).too_long
+    (step,) = flow_of('f() { f "$@" "$@" "$@" "$1$1$1$1$1$1$1$1$1"; }; f x', "", tree).steps
+    assert len(step.text) < 20_000
 
 
 def test_reports_show_which_commands_ran(suite):

@@ -77,6 +77,7 @@ class Makefile:
     rules: dict[str, list[Rule]] = field(default_factory=dict)
     patterns: list[Rule] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
+    _values: dict[tuple[str, str, int], str] = field(default_factory=dict)
 
     @classmethod
     def read(cls, folder: str, options: Sequence[str], tree: Tree) -> "Makefile":
@@ -137,7 +138,9 @@ class Makefile:
         while (found := _REFERENCE.search(text, at)) and size < _MAX_EXPANSION:
             end = _closing(text, found.end()) if found[0][1] in "({" else found.end()
             name = text[found.end() : end - 1] if found[0][1] in "({" else found[0][1]
-            parts += [text[at : found.start()], self._value(name, target, depth)]
+            if (key := (name, target, depth)) not in self._values:
+                self._values[key] = self._value(*key)[:_MAX_EXPANSION]
+            parts += [text[at : found.start()], self._values[key]]
             at, size = end, size + len(parts[-1]) + 1
         return "".join([*parts, text[at:]])
 

@@ -26,6 +26,7 @@ _CLOSES = re.compile(r"^(?!.*\btrap\b)[^#\n]*(?:</testsuite|(?<![\w.{])1\.\.[\d$
 _MAY_REPORT = re.compile(r"(?i)\b(?:ok|pass|fail|cat\b|cp\b|mv\b|sed\b)|awk|testcase|xml|\.tap")
 _PLANS_AHEAD = re.compile(r"(?<![\w.{])1\.\.(?:\d|\$#)")
 _OWN_FOLDER = re.compile(r"""\$\(dirname (?:-- )?"?\$\{?(?:0|BASH_SOURCE\S*?)\}?"?\)|\$\{0%/\*\}""")
+_MAX_VALUE, _MAX_ARGUMENTS = 1000, 50
 _MAX_STEPS, _MAX_DEPTH, _MAX_SCRIPT = 2000, 12, 1 << 20
 
 
@@ -68,10 +69,12 @@ class _Shell:
 
     def step(self, command: syntax.Simple) -> Step:
         """With the values that are known, since they may name its program or its report."""
+        if len(command.text) > _MAX_VALUE:
+            return Step(tuple(command.words), command.text, self.folder)
         words = list[str]()
         for word in command.words:
             if word == "$@" and self.arguments is not None:
-                words += self.arguments
+                words += self.arguments[:_MAX_ARGUMENTS]
             else:
                 filled = _VARIABLE.sub(self._value, word)
                 words += filled.split() if _VARIABLE.fullmatch(word) else [filled]
@@ -80,18 +83,23 @@ class _Shell:
     def _value(self, found: re.Match[str]) -> str:
         name, arguments = found[1] or found[2], self.arguments or ()
         if name.isdigit():
-            return arguments[int(name) - 1] if 0 < int(name) <= len(arguments) else found[0]
-        return (" ".join(arguments) if name == "@" else self.variables.get(name)) or found[0]
+            arguments = arguments[int(name) - 1 : int(name)]
+        is_argument = name == "@" or name.isdigit()
+        value = " ".join(arguments[:_MAX_ARGUMENTS]) if is_argument else self.variables.get(name)
+        return value if value and len(value) <= _MAX_VALUE else found[0]
 
     def assign(self, word: str) -> None:
         name, _, value = word.partition("=")
-        is_plain = "$" not in value and "`" not in value and len(value) < 1000
+        is_plain = "$" not in value and "`" not in value
         self.variables[name] = value if is_plain and name not in self.variables else None
 
 
 def flow_of(script: str, folder: str, tree: Tree, *, errexit: bool = False) -> Flow:
     walk = _Walk(tree)
-    walk.flow.deciding = walk.script(script, _Shell(folder, errexit=errexit))
+    try:
+        walk.flow.deciding = walk.script(script, _Shell(folder, errexit=errexit))
+    except RecursionError:
+        walk.flow.too_long = True
     return walk.flow
 
 

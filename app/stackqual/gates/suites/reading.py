@@ -62,6 +62,8 @@ def report_of(
 
 def ask(bench: Bench, argv: Sequence[str], folder: str) -> str:
     """Runs under the gate's limits, and stays out of its log."""
+    if any("\0" in word for word in (folder, *argv)):  # They may come from a suite's output.
+        return ""
     # As a variable, no brace in it is taken for a placeholder.
     env = {**bench.env, "STACKQUAL_LISTING": f"cd {shlex.quote(folder)} && {shlex.join(argv)}"}
     aside = replace(bench, env=env, runs=[*bench.runs])
