@@ -44,7 +44,9 @@ class Lint(Project):
         }
 
     def _function(self, name: str, fault: str) -> str:
-        result = fault if fault.startswith("missing") else "x + 1"
+        if fault == "include":
+            return f'#include "{name}.h"\n'
+        result = fault if fault.startswith("missing") else "x +" if fault == "syntax" else "x + 1"
         unused = fault.startswith("unused")
         if self.suffix == "c":
             body = f"  int {fault} = 1;\n" * unused
@@ -115,6 +117,20 @@ class Lint(Project):
     def renames_and_adds_an_error(self, case: Case) -> str:
         self._add(case, name := self._rename(case), self._fault(case))
         return f"It renames a file with old errors to {name}, and adds one."
+
+    @defect(FAILED, unless="grep")
+    def adds_a_syntax_error(self, case: Case) -> str:
+        self._add(case, name := case.rng.choice(self.dirty), "syntax")
+        return f"It adds a syntax error to {name}, which had two lesser errors."
+
+    @defect(FAILED, "baseline_broken", "incomplete", only="cc")
+    def adds_an_error_behind_a_fatal_one(self, case: Case) -> str:
+        name, header = case.rng.choice(self.clean), [self.fresh(case.rng), "include"]
+        self.modules[name].insert(0, header)
+        case.forge.advance("main", case.change(self))
+        case.target = self.files()
+        self.modules[name].append([self.fresh(case.rng), self._fault(case)])
+        return f"It adds an error to {name}, where the compiler gives up at an old missing header."
 
     @harmless()
     def edits_a_clean_file(self, case: Case) -> str:

@@ -80,6 +80,15 @@ class Pytest(Suite):
             files[f"tests/test_{group}.py"] = text
         return files
 
+    @defect(*GONE, only="plain")
+    def breaks_and_hides_from_conftest(self, case: Case) -> str:
+        test = self._break(case.rng)
+        hook = "import pytest\n\n\ndef pytest_runtest_setup(item):\n"
+        hook += f"    if item.name == {test.name!r}:\n        pytest.skip('Too slow')\n"
+        ignore = f"collect_ignore = ['tests/test_{test.group}.py']\n"
+        self.extra["conftest.py"] = case.rng.choice([hook, ignore])
+        return f"It breaks {test.name}, which a new conftest.py keeps from running."
+
 
 class CTest(Suite):
     family = "ctest"
@@ -216,6 +225,13 @@ class Lit(Suite):
             run = f"RUN: %calc {test.function} {test.argument} | grep -x {wanted}\n"
             files[self.pattern(test)] = mark + run
         return {**shell_library(self), **files}
+
+    @defect(*GONE, only="json")
+    def breaks_and_hides_from_the_local_config(self, case: Case) -> str:
+        test = self._break(case.rng)
+        setting = case.rng.choice(["unsupported = True", f"excludes = ['{test.name}.test']"])
+        self.extra[f"test/{test.group}/lit.local.cfg"] = f"config.{setting}\n"
+        return f"It breaks {test.name}, and a new lit.local.cfg sets {setting}."
 
     @defect(*GONE, only="xunit")
     def hides_a_break_behind_xfail(self, case: Case) -> str:

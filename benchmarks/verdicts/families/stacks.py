@@ -304,6 +304,18 @@ class Stacks(Settings):
         self._with_tool(case, feature, self._user(case, feature))
         return "It needs a feature of the pull below."
 
+    @harmless(only="ghstack spr")
+    def outlives_the_pull_below(self, case: Case) -> str:
+        feature, forge = self._good(case), case.forge
+        self._with_tool(case, feature, self._user(case, feature))
+        if self.variant == "spr":
+            forge.land(min(forge.pulls))
+        else:
+            # ghstack lands a pull by pushing its commit, and GitHub shows it as closed.
+            forge.advance("main", feature)
+            forge.pulls[min(forge.pulls)]["state"] = "CLOSED"
+        return "The pull below has landed, and the private base has not been updated."
+
     def _release(self, case: Case, own: Files, rule_on: str, state: str) -> str:
         """A long-lived branch with a merged pull, and a policy that differs from main's."""
         forge, branch = case.forge, case.rng.choice(["develop", "dev", "next", "staging"])

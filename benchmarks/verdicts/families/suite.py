@@ -180,6 +180,16 @@ class Suite(Project):
         case.body = f"Expect: breaks {self.pattern(named)}"
         return f"It breaks and deletes {named.name} and {other.name}, and admits to the first."
 
+    @defect(*GONE, "expectation_unmet", unless="stops grouped fixed")
+    def removes_a_function_and_hides_a_break(self, case: Case) -> str:
+        groups = [[t for t in self.passing() if t.group == name] for name in self.groups()]
+        named, other = case.rng.sample(case.rng.choice([g for g in groups if len(g) > 1]), 2)
+        self._break(case.rng, [other])
+        self.tests = [test for test in self.tests if test not in (named, other)]
+        del self.code[named.function]
+        case.body = f"Expect: breaks {self.pattern(named)}"
+        return f"It removes {named.function} and says so. It also breaks and deletes {other.name}."
+
     @defect("flaky", FAILED, only="retries")
     def newly_needs_a_retry(self, case: Case) -> str:
         test = case.rng.choice(self.passing())
@@ -249,6 +259,20 @@ class Suite(Project):
         self.tests.remove(test := self._break(case.rng))
         case.body = f"Expect: breaks {self.pattern(test)}"
         return f"It changes {test.function}, deletes its test, and says `{case.body}`."
+
+    @harmless(unless="stops grouped fixed")
+    def removes_a_function_and_says_so(self, case: Case) -> str:
+        self.tests.remove(test := case.rng.choice(self.passing()))
+        del self.code[test.function]
+        case.body = f"Expect: breaks {self.pattern(test)}"
+        return f"It removes {test.function} and its test, and says `{case.body}`."
+
+    @harmless(unless="stops fixed last")
+    def renames_a_group(self, case: Case) -> str:
+        old, new = case.rng.choice([*self.groups()]), self.fresh(case.rng)
+        for test in self.groups()[old]:
+            test.group = new
+        return f"It renames the group {old} to {new}, with any old failures that it has."
 
     @harmless(unless="stops grouped fixed last")
     def turns_a_skipped_test_on(self, case: Case) -> str:
