@@ -96,10 +96,14 @@ class Listing:
         """Too many do no harm: the old tests then run and pass."""
         old, new = self._words()
         lost, gained = old - new, new - old
+        # A target of the product counts only if the tests no longer need it at all.
         targets = {
-            word for part in self.old if (rule := _RULE.match(part.key)) for word in rule[1].split()
+            word
+            for part in self.old
+            for word in (rule[1].split() if (rule := _RULE.match(part.key)) else ())
+            if part.is_test or word not in new
         }
-        names = [w for w in lost if self._is_entry(w) or (w in targets and w not in gained)]
+        names = [word for word in lost if self._is_entry(word) or word in targets]
         switches = set(filter(_SWITCHES_OFF.fullmatch, gained))
         known = {part.key for part in self.old}
         for part in tests_in(self.new) if switches else ():

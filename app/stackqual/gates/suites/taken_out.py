@@ -62,7 +62,8 @@ class TakenOut:
     def judge(self, trial: Trial, form: OldForm, broken: Sequence[str]) -> None:
         """``broken`` are the programs that do not pass once these are put back."""
         tests, files = self.aliases, tuple(dict.fromkeys(one.file for one in self.removals))[:100]
-        out = f"In gate {trial.name}, the pull takes out or switches off {self._named(tests)}"
+        does = "takes out or switches off" if broken else "takes out, moves or switches off"
+        out = f"In gate {trial.name}, the pull {does} {self._named(tests)}"
         if not broken:
             message = f"{out}. The old form passes with this change."
             note = trial.reason(Code.TESTS_REMOVED, message, "Check that this is meant.")
