@@ -90,6 +90,7 @@ TRIAL = SimpleNamespace(
         (OLD.replace("BAD apple\n", "") + "BAD apple\n", ["a:6"]),
         (OLD.replace("BAD apple\nthree", "apple\nBAD three"), ["a:4"]),
         ({"b": OLD}, ["b:3"]),
+        ({"a": OLD.replace("BAD apple\n", ""), "b": "other\nBAD apple\nthree\n"}, ["b:2"]),
     ],
 )
 def test_only_new_errors_count(lint, command, after, new):

@@ -3,9 +3,10 @@
 import hashlib
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
-from functools import cache
+from functools import cache, cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from stackqual.domain.sources import Sources, shown
@@ -32,7 +33,7 @@ class Error(NamedTuple):
     token: str
     """What stands at its column."""
     contexts: Sequence[str]
-    """Digests of its line with each neighbour. Code that was moved keeps one of them."""
+    """Digests of its line with each neighbour. Code that was moved has one on both sides."""
     old_path: str | None
     old_lines: Sequence[int]
     """Where the baseline would report it: the same line, the one that was edited into it, or
@@ -58,8 +59,8 @@ class Files:
     def __init__(self, sources: Sources, baseline: str, tree: str) -> None:
         self._sources, self._baseline, self._tree = sources, baseline, tree
         self.tracked = frozenset(sources.paths(tree))
-        edits = sources.edits(baseline, tree) if baseline != tree else []
-        self._old_paths = {edit.new: edit.old for edit in edits if edit.new}
+        self._edits = sources.edits(baseline, tree) if baseline != tree else []
+        self._old_paths = {edit.new: edit.old for edit in self._edits if edit.new}
         self._content, self._lines = cache(self._read), cache(self._split)
         self._hunks, self._old_lines = cache(self._diff), cache(self._trace)
 
@@ -75,16 +76,16 @@ class Files:
         if excess:
             what = what[: excess.start(1)] + what[excess.end(1) :]
         token = _TOKEN.match(text, found.column - 1) if found.column and not excess else None
-        neighbours = [
-            f"above {_first_with_words(reversed(lines[max(0, line - 1 - _NEARBY) : line - 1]))}",
-            f"below {_first_with_words(lines[line : line + _NEARBY])}",
-        ]
-        # "`os` imported but unused" is the same error wherever in its file the import stands.
-        if any(name in text for name in _NAMED.findall(what)):
-            neighbours.append(f"in {self._old_paths.get(path, path)}")
-        contexts = (_digest(f"{text.strip()}\n{one}") for one in neighbours if one[-1] != " ")
         old_path = self._old_paths.get(path, path)
         old_lines, written = self._old_lines(path, line) if old_path else ((), True)
+        contexts = (
+            [digest for _, digest in _contexts(lines, line)] if 0 < line <= len(lines) else []
+        )
+        if self._baseline != self._tree:
+            contexts = [digest for digest in contexts if digest in self._removed]
+        # "`os` imported but unused" is the same error wherever in its file the import stands.
+        if text[:1].strip() and any(name in text for name in _NAMED.findall(what)):
+            contexts.append(_digest(f"{text}\nin {old_path}"))
         return Error(
             path=shown(path),
             line=line,
@@ -93,12 +94,26 @@ class Files:
             what=_digest(what),
             size=int(excess[1]) if excess else 0,
             token=shown(token[0][:40]) if token else "",
-            contexts=list(contexts) if text.strip() else [],
+            contexts=contexts,
             old_path=old_path and shown(old_path),
             old_lines=old_lines,
             written=written,
             untouched=path in self.tracked and path not in self._old_paths,
         )
+
+    @cached_property
+    def _removed(self) -> set[str]:
+        """The contexts that the pull takes away whole. A line that went alone was mended."""
+        found = set[str]()
+        for edit in self._edits:
+            if not edit.old or b"\0" in self._content(self._baseline, edit.old)[:8000]:
+                continue
+            lines = self._lines(self._baseline, edit.old)
+            spans = [old for _, old in self._hunks(edit.new)] if edit.new else None
+            gone = set(chain(*spans) if spans is not None else range(1, len(lines) + 1))
+            for line in gone:
+                found.update(digest for near, digest in _contexts(lines, line) if near in gone)
+        return found
 
     def _read(self, tree: str, path: str) -> bytes:
         return dict(self._sources.contents(tree, [path])).get(path, b"")
@@ -150,8 +165,13 @@ def _most_alike(text: str, lines: Sequence[str], among: range, share: float) -> 
     return best[1]
 
 
-def _first_with_words(lines: Iterable[str]) -> str:
-    return next((line.strip() for line in lines if re.search(r"\w", line)), "")
+def _contexts(lines: Sequence[str], line: int) -> Iterator[tuple[int, str]]:
+    """The nearest line with words on each side, and a digest of it together with this one."""
+    for step in (-1, 1):
+        nearby = range(line + step, line + step * _NEARBY, step)
+        with_words = (n for n in nearby if 0 < n <= len(lines) and re.search(r"\w", lines[n - 1]))
+        if near := next(with_words, None):
+            yield near, _digest(f"{lines[line - 1].strip()}\n{step} {lines[near - 1].strip()}")
 
 
 def _digest(text: str) -> str:
