@@ -135,7 +135,9 @@ class Case:
 
     def submit(self, project: Project, history: histories.History | None = None) -> int | str:
         if history is None:
-            weights = histories.WEIGHTS
+            # Where the target's run stops early, no parent could pass, and so no stack.
+            barred = histories.WITH_OPEN_PARENT if "stops" in project.traits else ()
+            weights = {one: n for one, n in histories.WEIGHTS.items() if one not in barred}
             [history] = self.rng.choices(list(weights), list(weights.values()))
         if history in histories.PRIVATE_BASES:
             self.also_allowed = ("unknown_target",)

@@ -118,6 +118,7 @@ def graphite(forge: Forge, change: Files, body: str, rng: Random, below: Files =
 
 
 PRIVATE_BASES = (ghstack, spr, graphite)
+WITH_OPEN_PARENT = (stacked, declared_parent, ghstack, spr)
 WEIGHTS: dict[History, int] = {
     single: 20,
     local_branch: 8,
