@@ -100,7 +100,8 @@ class Listing:
         targets = {
             word
             for part in self.old
-            for word in (rule[1].split() if (rule := _RULE.match(part.key)) else ())
+            if (rule := _RULE.match(part.key))
+            for word in rule[1].split()
             if part.is_test or word not in new
         }
         names = [word for word in lost if self._is_entry(word) or word in targets]

@@ -52,6 +52,8 @@ def listed_tests(
 def message_of(comparison: Comparison, name: str) -> str:
     before, was = _gravest(comparison.baseline, name)
     after, now = _gravest(comparison.candidate, name)
+    if gain := comparison.gains.get(name):
+        return f"{gain}: {now}"
     if before is State.ABSENT:
         return "new" if after is State.PASSED else f"new; {now}"
     if after is State.ABSENT:
