@@ -63,6 +63,26 @@ def test_a_bad_day_of_the_baseline_does_not_excuse_a_later_break(project):
     assert harmless(project).exit == 0
 
 
+@pytest.mark.parametrize("kind", ["corpus", "tests"])
+def test_what_two_prerequisites_break_together_is_no_old_failure(project, kind):
+    if kind == "corpus":
+        clash = 'case "$1" in *a.txt) exit 1;; *b.txt) ! cat one two || exit 1;; esac'
+        project.start(tool=tool(clash), **TWENTY)
+    else:
+        clash = f"if cat one two > /dev/null 2>&1; then {FAILS}; fi"
+        start(project, **{"t/old": FAILS, "t/b.txt": clash, "t/c": "", "t/d": ""})
+    for number, name in enumerate(["one", "two", "three"], 1):
+        project.pull(number, {name: "x"})
+    project.pull(4, {"four": "x"}, body="Depends on #1, #2")
+    project.pull(5, {"five": "x"}, body="Depends on #1, #3")
+    document = project.check(4)
+    assert (document.exit, document.codes) == (3, ["baseline_broken"])
+    assert (
+        "#1 and acme/widgets#2 together break what works on the target: b.txt." in document.message
+    )
+    assert project.check(5).exit == 0
+
+
 def test_a_corpus_on_the_workers_that_loses_items_gives_no_pass(project, tmp_path):
     (corpus := tmp_path / "shared").mkdir()
     for number in range(6):

@@ -94,7 +94,11 @@ def test_expected_failures_are_noted_when_they_pass_or_differ(project):
     document = project.check()
     assert document["verdict"] == "pass"
     noted = {note["code"]: note["files"] for note in document["notes"]}
-    assert noted == {"unexpected_pass": ["c.txt"], "unexpected_failure": ["b.txt"]}
+    assert noted == {
+        "unexpected_pass": ["c.txt"],
+        "unexpected_failure": ["b.txt"],
+        "still_failing": ["a.txt", "b.txt"],
+    }
 
 
 def test_an_entry_excuses_a_new_refusal_and_no_new_failure(project):

@@ -6,6 +6,7 @@ from typing import Literal
 from stackqual.domain.builds import Built
 from stackqual.domain.facts import Facts
 from stackqual.domain.gate import Gate
+from stackqual.domain.joins import against_the_target, rests_on_a_join
 from stackqual.domain.ledger import Want
 from stackqual.domain.observations import Observation, Status
 from stackqual.domain.policy import Policy, touches
@@ -213,7 +214,9 @@ class Assessment:
 
         trial = trial_of(self.prepare, name)
         assert trial is not None
-        result = gate.assess(trial)
+        if rests_on_a_join(trial, result := gate.assess(trial)):
+            target = self.prepare.build(build, self.facts.inputs.base_tree)
+            result = against_the_target(trial, result, target)
         self.runs[name] = trial.ledger.asked
         return without_items(result)
 
