@@ -112,6 +112,15 @@ def test_a_repair_of_a_baseline_with_no_results_may_keep_a_skip_and_not_add_one(
     assert "1 test that the change breaks. subs:" in document.message
 
 
+def test_an_old_failure_may_be_renamed_and_not_replaced(project):
+    start(project)
+    document = check(project, {"checks/old": None, "checks/older": "false\n"})
+    assert (document["verdict"], "still_failing" in document.notes) == ("pass", True)
+    assert check(
+        project, BUG | {"checks/old": None, "checks/subs": None, "checks/less": SUBS}
+    ).codes == ["gate_failed"]
+
+
 MAKEFILE = "TESTS = adds subs\ntest:\n\tfor t in $(TESTS); do sh tests/$$t.sh || exit; done\n"
 SCRIPTS = {"calc": CALC, "tests/adds.sh": ADDS, "tests/subs.sh": SUBS}
 

@@ -185,6 +185,12 @@ def test_only_an_addition_spares_the_old_form_its_run(path, old, new, harmless):
     assert only_adds(path, text, head + new + tail) is harmless
 
 
+def test_a_function_is_renamed_only_if_it_keeps_its_body():
+    old, new = {"test.py": MODULE}, MODULE.replace("test_b", "test_c")
+    assert restored(old, {"test.py": new})[1].renames == (("test.py::test_b", "test_c"),)
+    assert restored(old, {"test.py": new.replace("assert x", "assert not x")})[1].renames == ()
+
+
 def test_new_files_go_unless_only_some_tests_are_restored():
     old = {"tests/a.py": "a", "tests/b.py": "b", "tests/c.py": "c"}
     edits = {"tests/a.py": "A", "tests/b.py": "B", "tests/c.py": None, "tests/d.py": "D"}

@@ -20,6 +20,7 @@ from stackqual.gates.kind import About, RunningGate
 from stackqual.gates.suites.failing import ExpectedTests
 from stackqual.gates.suites.gone import Examination
 from stackqual.gates.suites.old_form import UnsettledError
+from stackqual.gates.suites.renamed import with_renamed_failures
 from stackqual.gates.suites.running import run_suite
 from stackqual.gates.suites.runs import compared, trouble_of
 from stackqual.gates.suites.tally import SuiteTally
@@ -85,6 +86,10 @@ class TestsGate(RunningGate):
 
         candidate, baseline = sides[0].whole, sides[1].whole if trial.baseline else []
         comparison = compared(baseline, candidate, trial.stack.changes)
+        try:
+            comparison = with_renamed_failures(trial, comparison)
+        except UnsettledError as waits:
+            return waits.result
         tally = partial(SuiteTally, trial, baseline, candidate, expected=self.expected)
         result = tally(comparison).result()
         if result.outcome is not Outcome.FAIL and not any(map(trouble_of, candidate)):

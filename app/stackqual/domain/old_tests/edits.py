@@ -124,13 +124,10 @@ def removals(path: str, old: str, new: str, test_files: set[str]) -> Iterator[Re
     before, after = _code(path, old), _code(path, new)
     had, has = Counter(_NAME.findall(before)), Counter(_NAME.findall(after))
     remaining = {name for name, _ in _definitions(after.splitlines())}
-    bodies, earlier = _bodies(after), _bodies(before)
-    fresh = {body: name for name, body in bodies.items() if name not in earlier and body}
     # A test that is only renamed, and is run as it was, has not gone.
-    for name, body in earlier.items():
-        if name not in bodies and body in fresh:
-            has[name] = has[fresh[body]]
-            remaining.add(name)
+    for name, other in renames(path, old, new).items():
+        has[name] = has[other]
+        remaining.add(name)
     tests = [called or listed for called, listed in _RUN.findall(before)]
     for name, line in dict(_definitions(before.splitlines())).items():
         if "(" in name and name not in remaining:
@@ -148,6 +145,15 @@ def removals(path: str, old: str, new: str, test_files: set[str]) -> Iterator[Re
         for word in Counter(_PATH.findall(before)) - Counter(_PATH.findall(after)):
             if word.rpartition("/")[2] in test_files and word not in remaining:
                 yield Removal(kind="listing", file=path, name=word.removeprefix("./"))
+
+
+def renames(path: str, old: str, new: str) -> dict[str, str]:
+    """The new name of each definition that keeps its body."""
+    before, after = (_bodies(_code(path, text)) for text in (old, new))
+    fresh = {body: name for name, body in after.items() if name not in before and body}
+    return {
+        name: fresh[body] for name, body in before.items() if name not in after and body in fresh
+    }
 
 
 def expects_failure(old: str, new: str) -> bool:

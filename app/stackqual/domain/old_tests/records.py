@@ -45,5 +45,7 @@ class Restored(Record):
     removals: tuple[Removal, ...] = ()
     inverted: tuple[str, ...] = ()
     """Files and names of tests that are newly expected to fail, which reports show as passes."""
+    renames: tuple[tuple[str, str], ...] = ()
+    """Each file, or ``file::function``, of which only the name changes, with its new name."""
     moved: tuple[str, ...] = ()
     """Rust's test functions that now stand in another file, word for word."""

@@ -1,7 +1,7 @@
 """Works out, from the two versions of each changed file, the candidate with the old tests."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from posixpath import basename, dirname, join
 
@@ -73,6 +73,7 @@ class Restoration:
             edited=tuple(self._edited),
             removals=tuple(self._removals),
             inverted=tuple(dict.fromkeys(self._inverted)),
+            renames=tuple(self._renames()),
             moved=self._moved(),
         )
 
@@ -182,6 +183,15 @@ class Restoration:
             self._inverted.append(path)
         if path.endswith(".rs"):
             self._inverted += rust.newly_panicking(old, new)
+
+    def _renames(self) -> Iterator[tuple[str, str]]:
+        for path in self._edited:
+            old, new = self.files[path].old, self.files[self.renamed.get(path, path)].new
+            if old and path in self.renamed and old == new:
+                yield path, self.renamed[path]
+            elif old and new and path not in self.renamed:
+                for name, other in edits.renames(path, old, new).items():
+                    yield f"{path}::{name}", other
 
     def _moved(self) -> tuple[str, ...]:
         """Such a test has no other form, and in its old place it may not compile."""

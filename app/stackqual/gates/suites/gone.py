@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from stackqual.domain.expectations import Expectation
@@ -23,6 +23,7 @@ from stackqual.gates.suites.old_form import (
     run_old_form,
     settled,
 )
+from stackqual.gates.suites.renamed import with_findings
 from stackqual.gates.suites.runs import attempt_of
 from stackqual.gates.suites.taken_out import TakenOut, stem_of
 
@@ -101,7 +102,7 @@ class Examination:
         gone = dict.fromkeys([*left, *result.broken])
         findings = {name: Finding.LOST if name in lost else Finding.REMOVED for name in gone}
         others = dict.fromkeys(idle, Finding.SAME) | dict.fromkeys(inverted, Finding.SILENCED)
-        result.comparison = self._with(others | findings)
+        result.comparison = with_findings(self.comparison, others | findings)
         return result
 
     def _run(self, only: Iterable[str] | None, doubtful: Sequence[str]) -> OldForm:
@@ -262,14 +263,3 @@ class Examination:
         tests = [name for name in unseen if self.comparison.file(name) in edited]
         if tests or (unseen and not (result.broken or result.changed or others)):
             result.untried, result.untried_tests = form, tests
-
-    def _with(self, findings: dict[str, Finding]) -> Comparison:
-        """A copy, since comparisons are cached."""
-        if not findings:
-            return self.comparison
-        found: dict[Finding, list[str]] = defaultdict(list)
-        for finding, names in self.comparison.found.items():
-            found[finding] = [name for name in names if name not in findings]
-        for name, finding in findings.items():
-            found[finding].append(name)
-        return replace(self.comparison, found=found)
