@@ -3,7 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from stackqual.domain.declarations import declared_by, overlong_range, unresolved_mentions
+from stackqual.domain.declarations import (
+    Certainty,
+    declared_by,
+    overlong_range,
+    unresolved_mentions,
+)
 from stackqual.domain.pulls import Comment
 from tests.support.pulls import REPO, make_pull
 
@@ -240,6 +245,7 @@ def test_a_range_declares_each_of_its_pulls(body):
         ("Depends on #11 - 20 commits", "#11"),
         ("Depends on #11 to 64-bit builds", "#11"),
         ("Depends on #11-1", "#11"),
+        ("Requires #11 - #200 tracks the rest", "#11"),
         ("Depends on #11 to fix #14", "#11"),
         ("Merge order: #11 -> #14 -> this PR", "#11 #14"),
         ("Fixes #11-#14", ""),
@@ -308,7 +314,8 @@ def test_a_trailer_may_hold_a_list(value):
 def test_a_change_on_another_forge_is_quoted(change, form, pulls):
     body = form.format(change)
     assert declared(body) == pulls
-    assert len(unresolved_mentions(make_pull(99, body), vague=False)) == 1
+    least = Certainty.POSSIBLE if "This" in form and "anything" in change else Certainty.CERTAIN
+    assert len(unresolved_mentions(make_pull(99, body), least)) == 1
 
 
 @pytest.mark.parametrize(
@@ -325,3 +332,56 @@ def test_a_change_on_another_forge_is_quoted(change, form, pulls):
 )
 def test_other_links_declare_nothing(body):
     assert unresolved_mentions(make_pull(99, body)) == ()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "Requires CMake 3.20",
+        "Based on https://example.org/abs/1234.5678",
+        "Depends on the platform",
+        "needs a rebase",
+        "Tests fail without the fix.",
+        "Does not build without the parser patch.",
+        "Based on the patch by Ada.",
+        "Based on https://reviews.example.org/D12345",
+        "Rebased on the release branch.",
+        "This relies on the recent change in Python 3.12.",
+        "This relies on https://example.org/os.html#fork semantics.",
+        "Now depends on https://example.org/fmt for formatting.",
+        "Depends on the time series length.",
+        "Depends on the serde patch version.",
+        "Wait for the migration to finish before starting workers.",
+        "- Wait for pending changes before closing",
+        "Before: slow\nAfter: faster branch prediction",
+        "## Dependencies\n- numpy version bump",
+        "## Dependencies\n- [ ] Any dependent changes have been merged",
+        "- [ ] Depends on another PR",
+    ],
+)
+def test_ordinary_prose_is_no_likely_dependency(body):
+    assert unresolved_mentions(make_pull(99, body), Certainty.LIKELY) == ()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "Depends on the scheduler patch",
+        "This is blocked by Ada's allocator PR.",
+        "Stacked on my other PR for the parser",
+        "Do not merge until the schema PR lands.",
+        "The scheduler patch must land first.",
+        "## Dependencies\n- the scheduler patch",
+        "Depends on D12345",
+        "Depends on: https://example.org/7",
+        "Depends-On: #1, I4f2a9c01",
+        "Based on acme/gears!1.\nDepends on acme/gears!1.",
+    ],
+)
+def test_a_change_under_review_is_a_likely_dependency(body):
+    assert len(unresolved_mentions(make_pull(99, body), Certainty.LIKELY)) == 1
+
+
+def test_a_pull_that_is_written_out_is_not_only_in_a_range():
+    found = declared_by(make_pull(99, "Depends on #11-#14, and on #13."))
+    assert [one.pull for one in found if one.in_range] == [f"{REPO}#12"]

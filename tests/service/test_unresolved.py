@@ -1,10 +1,13 @@
 """A dependency that a pull declares holds it back, also when no known pull stands for it."""
 
+import json
+
 import pytest
 
 from stackqual.domain import checks
 from stackqual.domain.turns import turn_of
 from tests.service.test_requalify import finish, is_run_after
+from tests.support.project import NAME
 from tests.support.pulls import codes
 
 
@@ -65,3 +68,31 @@ def test_a_range_is_followed_and_a_huge_one_is_refused(desk):
     desk.announce(*desk.project.pulls)
     assert desk.edges(4) == [(1, "text"), (2, "text"), (3, "text")]
     assert (codes(desk.stack(5).reasons), desk.stack(5).declared) == (["stack_too_large"], ())
+
+
+def test_words_that_are_as_often_about_something_else_hold_nothing(desk):
+    desk.project.pull(1, {"a": "1"}, body="Wait for the migration to finish before starting.")
+    found = passed(desk, 1)
+    assert (found.ready, checks.merge_order(found).green) == (True, True)
+    assert "Nothing waits for it" in desk.stack(1).notes[0].message
+
+
+def test_a_range_passes_over_issues_but_not_over_a_pull_that_is_unheard_of(desk):
+    project = desk.project
+    for number in (1, 3, 5):
+        project.pull(number, {f"f{number}": "x"})
+    project.pull(6, {"f6": "x"}, body="Depends on #1-#5")
+    project.pull(7, {"f7": "x"}, body="Depends on #1-#2")
+    desk.announce(1, 5, 6, 7)
+    assert [one.pulls for one in desk.stack(6).reasons] == [(f"{NAME}#3",)]
+    assert [one.pulls for one in desk.stack(7).reasons] == [(f"{NAME}#2",)]
+    desk.announce(3)
+    pulls = tuple(f"{NAME}#{number}" for number in (1, 3, 5))
+    assert (desk.stack(6).reasons, desk.stack(6).declared) == ((), pulls)
+
+    def listed():
+        return json.loads(project.run_on_pulls("stack", 6, "--json").stdout)
+
+    assert tuple(one["pull"] for one in listed()["prerequisites"]) == pulls
+    del project.pulls[3]
+    assert [one["code"] for one in listed()["reasons"]] == ["unknown_prerequisite"]

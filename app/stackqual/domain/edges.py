@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from stackqual.domain.branches import PrivateBase
-from stackqual.domain.declarations import declared_by, unresolved_mentions
+from stackqual.domain.declarations import Certainty, declared_by, unresolved_mentions
 from stackqual.domain.pulls import Pull, Pulls, split_name
 from stackqual.domain.reasons import Code, Reason
 from stackqual.domain.stack import Source
@@ -18,6 +18,8 @@ class Edge:
     pull: str
     source: Source
     quote: str
+    in_range: bool = False
+    """See ``Declaration``."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class BaseBranches:
     is_target: Callable[[Pull, Sequence[Pull]], bool] = lambda above, found: False
     """Whether a base branch of the first pull is a target, though the others are from it."""
     placement: Callable[[Pull], Placement | None] = lambda pull: None
+    is_issue: Callable[[str], bool] = lambda name: False
+    """Whether the name's number is known to be no pull's."""
     _below: dict[str, Pull | None] = field(default_factory=dict, init=False)
 
     def pull_below(self, pull: Pull) -> Pull | None:
@@ -64,6 +68,10 @@ class BaseBranches:
         if placed := self.placement(bottom):
             return placed.target or self.default_branch
         return self.default_branch if self.pull_below(bottom) else bottom.base_branch
+
+    def written(self, pull: Pull) -> list[Edge]:
+        """Issues and pulls are numbered together, so a range of pulls may have issues in it."""
+        return [e for e in written_edges(pull) if not (e.in_range and self.is_issue(e.pull))]
 
     def from_branch(self, branch: str, above: Pull) -> list[Pull]:
         found = self.pulls.from_branch(branch)
@@ -86,7 +94,7 @@ def edges_of(branches: BaseBranches, pull: Pull, has_landed: Callable[[Pull], bo
     found = [
         *_native_edge(branches.pulls, pull),
         *_base_edge(branches, pull),
-        *written_edges(pull),
+        *branches.written(pull),
         *_copied_edge(branches, pull),
         *_earlier_base_edges(branches, pull, has_landed),
     ]
@@ -95,7 +103,7 @@ def edges_of(branches: BaseBranches, pull: Pull, has_landed: Callable[[Pull], bo
 
 def written_edges(pull: Pull) -> Iterator[Edge]:
     for declaration in declared_by(pull):
-        yield Edge(declaration.pull, declaration.source, declaration.quote)
+        yield Edge(declaration.pull, declaration.source, declaration.quote, declaration.in_range)
     for edit in pull.edits.edges:
         if edit.action == "add":
             yield Edge(edit.pull, "maintainer", _with_reason(f"Added by {edit.by}", edit.reason))
@@ -118,23 +126,25 @@ def declares(upper: Pull, lower: Pull) -> bool:
 
 
 def unresolved(
-    pulls: Pulls, pull: Pull, hosts: Collection[str], *, vague: bool
+    pulls: Pulls, pull: Pull, hosts: Collection[str], least: Certainty
 ) -> Iterator[Reason]:
     """Dependencies that the pull speaks of and that are no edge.
 
-    ``hosts`` are where its repository's pulls are. See ``unresolved_mentions`` for ``vague``.
+    ``hosts`` are where its repository's pulls are.
     """
     ours = {*hosts, *_REVIEW_SITES}
     foreign = (d for d in declared_by(pull) if d.host and _bare(d.host) not in ours)
     # On another host, the same name and number are another pull.
     namesakes = [d.quote for d in foreign if split_name(d.pull)[0] == pull.repo]
-    for mention in dict.fromkeys([*unresolved_mentions(pull, vague=vague), *namesakes]):
-        yield Reason(
-            code=Code.UNRESOLVED_DEPENDENCY,
-            message=f"“{mention}” declares a dependency that stackqual cannot follow.",
-            next_step="If it means a pull, write `Depends on #N` in its place. "
-            "Otherwise delete it or strike it out once it is met.",
-        )
+    meant = {*unresolved_mentions(pull, Certainty.LIKELY), *namesakes}
+    for mention in dict.fromkeys([*unresolved_mentions(pull, least), *namesakes]):
+        step = "If it means a pull, write `Depends on #N` in its place."
+        if mention in meant:
+            message = f"“{mention}” declares a dependency that stackqual cannot follow."
+            step += " Otherwise delete it or strike it out once it is met."
+        else:
+            message = f"“{mention}” may speak of a dependency. Nothing waits for it."
+        yield Reason(code=Code.UNRESOLVED_DEPENDENCY, message=message, next_step=step)
     place = pull.native_stack
     if place and place.position > 1 and place.position - 1 not in _layers(pulls, place.id):
         yield Reason(

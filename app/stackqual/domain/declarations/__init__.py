@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 
+from stackqual.domain.declarations.mentions import Certainty
 from stackqual.domain.declarations.phrases import HINT
 from stackqual.domain.declarations.reader import Statement, read
 from stackqual.domain.declarations.references import may_name_a_pull
@@ -10,7 +11,14 @@ from stackqual.domain.pulls import MOST_PULLS, Pull
 from stackqual.domain.records import Record
 from stackqual.domain.stack import Source
 
-__all__ = ["Declaration", "declared_by", "listed_with", "overlong_range", "unresolved_mentions"]
+__all__ = [
+    "Certainty",
+    "Declaration",
+    "declared_by",
+    "listed_with",
+    "overlong_range",
+    "unresolved_mentions",
+]
 
 
 class Declaration(Record):
@@ -22,6 +30,8 @@ class Declaration(Record):
     """The line that it came from, in at most 200 characters."""
     host: str | None = None
     """Of the URL that named the pull, if one did."""
+    in_range: bool = False
+    """Only the inside of a range names it, so the number may be that of an issue."""
 
 
 def declared_by(pull: Pull) -> tuple[Declaration, ...]:
@@ -35,26 +45,23 @@ def declared_by(pull: Pull) -> tuple[Declaration, ...]:
     found: dict[tuple[str, str | None], Declaration] = {}
     for statement, source in _statements(pull, may_name_a_pull):
         if (named := statement.reference) and not statement.beside:
-            found.setdefault(
-                (named.pull.lower(), named.commit),
-                Declaration(
+            key = named.pull.lower(), named.commit
+            if key not in found or (found[key].in_range and not statement.in_range):
+                found[key] = Declaration(
                     pull=named.pull,
                     source=source,
                     commit=named.commit,
                     quote=statement.quote,
                     host=named.host,
-                ),
-            )
+                    in_range=statement.in_range,
+                )
     return tuple(found.values())
 
 
-def unresolved_mentions(pull: Pull, *, vague: bool = True) -> tuple[str, ...]:
-    """Quotes that declare a dependency but do not say on which pull.
-
-    A ``vague`` one, such as "needs the parser patch", may mean a pull that is known anyway.
-    """
+def unresolved_mentions(pull: Pull, least: Certainty = Certainty.POSSIBLE) -> tuple[str, ...]:
+    """Quotes that declare a dependency but do not say on which pull."""
     unnamed = (each for each, _ in _statements(pull, HINT.search) if not each.reference)
-    return tuple(dict.fromkeys(each.quote for each in unnamed if vague or not each.vague))
+    return tuple(dict.fromkeys(each.quote for each in unnamed if each.certainty >= least))
 
 
 def listed_with(pull: Pull) -> tuple[str, ...]:

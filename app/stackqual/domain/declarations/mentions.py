@@ -1,10 +1,21 @@
 """A mention of a prerequisite, as the readers of prose and of lists find it."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 
 from stackqual.domain.declarations.ranges import tail_at
 
 LONGEST_QUOTE = 200
+
+
+class Certainty(IntEnum):
+    """How sure it is that words which name no pull declare a dependency of their own."""
+
+    POSSIBLE = 0
+    """They are as often about something else: "Wait for the migration to finish"."""
+    LIKELY = 1
+    """They may mean a pull that is a prerequisite anyway: "Depends on the parser patch"."""
+    CERTAIN = 2
 
 
 @dataclass(frozen=True)
@@ -15,14 +26,13 @@ class Mention:
     in_stack_list: bool = False
     tail: str = ""
     """The rest of the range that the symbol opens."""
-    vague: bool = False
-    """It names no pull, and may well mean one that is a prerequisite for another reason."""
+    certainty: Certainty = Certainty.CERTAIN
     beside: bool = False
     """It says only that a stack list has the pull, wherever in the list that is."""
 
 
-def mention_at(text: str, at: int, line: str) -> Mention:
-    return Mention(text[at], line, tail=tail_at(text, at))
+def mention_at(text: str, at: int, line: str, certainty: Certainty = Certainty.CERTAIN) -> Mention:
+    return Mention(text[at], line, tail=tail_at(text, at), certainty=certainty)
 
 
 def line_around(text: str, start: int, end: int) -> str:

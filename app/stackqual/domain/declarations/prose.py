@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from stackqual.domain.declarations.clauses import has_plain_subject, is_asserted, opens_clause
-from stackqual.domain.declarations.mentions import Mention, line_around, mention_at
+from stackqual.domain.declarations.mentions import Certainty, Mention, line_around, mention_at
 from stackqual.domain.declarations.phrases import (
     ASIDE,
     FIRST,
@@ -28,9 +28,18 @@ _NAMED = rf"""(?:(?!(?:this|main|master|default|target|base|which|what|how|wheth
 _UNNAMED = pattern(rf":?~{_NAMED}(?:{_WORK}\b|to~(?:land|be~merged)|lands|is~merged)")
 _UNNAMED_PATCH = pattern(rf":?~(?:the|my|our|another|@?[\w-]{{1,40}}'s)~{_NAMED}{_PATCH}\b")
 _UNNAMED_SUBJECT = pattern(rf"\b(?:the|my|our|another)~{_NAMED}{_WORK}\b")
+# "The scheduler patch", but not "the upstream branch" or "the patch version".
+_A_REVIEW = pattern(rf""":?\s?(?:the|my|our|@?[\w-]{{1,40}}'s)~{_NAMED}
+    (?:PRs?|pull~requests?|MRs?|(?<!the~)patch(?:es|set|~series)?)\b
+    (?! [/-] | \ (?!(?:and|being|from|to|that|which|for|in|by|first|is|lands?|must|has)\b)\w )""")
+_ORIGIN = pattern(r"(?:re)?based|buil|branch|fork|rel[iy]|commit")
+"""These leads also give credit, or say what the code uses."""
+_WITHOUT = pattern(r"\b(?:without|unless)$")
 _TRAILER_VALUE = pattern(rf"""(?<=depends-on):\ ?[^\w\n{CODE[1:-1]}]{{0,8}}+
     (?!none|nothing|n/?a\b|no\b)(?:\w|{CODE})""")
 _LINKED = pattern(rf"""[:\s\["']{{0,4}}{LINK}""")
+_CHANGE_ID = re.compile(r"""[:\s\["']{0,4}(?:I[0-9a-f]{7,40}|D\d{4,9})\b""")
+"""Of Gerrit or Phabricator."""
 _SUBJECT = pattern(rf"\([^()]*\)|({OTHER}){TAIL}?")
 _AND = pattern(r",?~and(?:~on)?")
 _POINTS_TO_LIST = pattern(rf"""(?:~(?:both|all|the|these|those|following|two|three|four|other|open
@@ -58,8 +67,15 @@ def announces_list(text: str) -> bool:
     )
 
 
-def names_unnumbered_work(text: str) -> bool:
-    return not re.search(REF, text) and _UNNAMED.match(" " + text) is not None
+def unnumbered_work(entry: str) -> Certainty | None:
+    """For an entry in a list of prerequisites. None if it names a pull, or no work at all."""
+    if re.search(REF, entry) or not _UNNAMED.match(" " + entry):
+        return None
+    return _certainty_of_work(entry, 0)
+
+
+def _certainty_of_work(text: str, start: int) -> Certainty:
+    return Certainty.LIKELY if _A_REVIEW.match(text, start) else Certainty.POSSIBLE
 
 
 def _counts(text: str, lead: re.Match[str]) -> bool:
@@ -76,36 +92,43 @@ def _after_leads(text: str) -> Iterator[tuple[int, Mention]]:
     while lead := LEAD.search(text, position):
         offsets, end = run_at(text, lead.end(), loose=bool(lead["loose"]))
         position = end  # No run is read twice.
-        certain = _names_more(text, lead, end)
-        unnamed = certain or (end == lead.end() and _is_unnamed(text, lead))
-        if not (offsets or unnamed) or not _counts(text, lead):
+        unnamed = _unnamed_after(text, lead, end)
+        if (not offsets and unnamed is None) or not _counts(text, lead):
             continue
         if lead["order"] and not FIRST.match(text, end):
             continue
         if lead["condition"] and not THEN_THIS.match(text, end):
             continue
+        most = Certainty.POSSIBLE if _ORIGIN.match(lead[0]) else Certainty.CERTAIN
         for at in offsets:
             start = lead.start() if at - lead.start() < 100 else at
-            yield at, mention_at(text, at, line_around(text, start, at))
-        if unnamed and has_plain_subject(text, lead.start()):
-            yield end, Mention(None, line_around(text, lead.start(), end), vague=not certain)
+            yield at, mention_at(text, at, line_around(text, start, at), most)
+        if unnamed is not None and has_plain_subject(text, lead.start()):
+            line = line_around(text, lead.start(), end)
+            yield end, Mention(None, line, certainty=min(unnamed, most))
 
 
-def _names_more(text: str, lead: re.Match[str], end: int) -> bool:
-    """Whether it surely declares something besides the pulls, which end at that offset."""
-    if end == lead.end():
-        return bool(_TRAILER_VALUE.match(text, end) or (lead["firm"] and _LINKED.match(text, end)))
-    if (more := _AND.match(text, end)) and _UNNAMED_PATCH.match(text, more.end()):
-        return True
-    joiner = JOINER.match(text, end)
-    return bool(lead["firm"] and joiner and _LINKED.match(text, joiner.end()))
-
-
-def _is_unnamed(text: str, lead: re.Match[str]) -> bool:
-    if _POINTS_TO_LIST.match(text, lead.end()):
-        return False
-    work = (_UNNAMED_PATCH if lead["loose"] else _UNNAMED).match(text, lead.end())
-    return bool(work and not ASIDE.search(work[0]))
+def _unnamed_after(text: str, lead: re.Match[str], end: int) -> Certainty | None:
+    """Whether the lead declares something besides its pulls, which end at that offset."""
+    has_pulls = end > lead.end()
+    if not has_pulls and _TRAILER_VALUE.match(text, end):
+        return Certainty.CERTAIN
+    joiner = JOINER.match(text, end) if has_pulls else None
+    start = joiner.end() if joiner else end
+    if lead["firm"] and _CHANGE_ID.match(text, start):
+        return Certainty.CERTAIN
+    if lead["firm"] and _LINKED.match(text, start):
+        # In a sentence, a link to something other than a review is mostly to a library.
+        return Certainty.CERTAIN if text.startswith(":", lead.end()) else Certainty.POSSIBLE
+    if has_pulls:
+        if not ((more := _AND.match(text, end)) and _UNNAMED_PATCH.match(text, more.end())):
+            return None
+        return Certainty.CERTAIN if _A_REVIEW.match(text, more.end()) else Certainty.POSSIBLE
+    work = (_UNNAMED_PATCH if lead["loose"] else _UNNAMED).match(text, end)
+    if not work or ASIDE.search(work[0]) or _POINTS_TO_LIST.match(text, end):
+        return None
+    # In "tests fail without the parser patch", the patch is often this very pull.
+    return Certainty.POSSIBLE if _WITHOUT.search(lead[0]) else _certainty_of_work(text, end)
 
 
 def _before_trails(text: str) -> Iterator[tuple[int, Mention]]:
@@ -128,4 +151,5 @@ def _before_trails(text: str) -> Iterator[tuple[int, Mention]]:
         trail = TRAIL.match(text, subject.end())
         if trail and _ABOUT_MERGING.search(trail[0]) and is_asserted(text, subject.start()):
             line = line_around(text, subject.start(), trail.end())
-            yield subject.start(), Mention(None, line, vague=True)
+            certainty = _certainty_of_work(text, subject.start())
+            yield subject.start(), Mention(None, line, certainty=certainty)

@@ -11,7 +11,9 @@ _WORDS = r"(?:(?:up\ )?(?:to|through|thru|until|till)(?:\ and\ including)?)"
 _NUMBER = r"[1-9]\d{0,17}+(?![\w%-]|[.,]\d)"
 # A number without its sign may count something, as in "#11 - 20 commits".
 _UNCOUNTED = r"(?!\ (?!and\b|inclusive\b|must\b|first\b|are\b|for\b)\w)"
-TAIL = rf"""(?: (?:\ ?{_DASH}\ ?|\ {_WORDS}\ ) {REF} (?!\ ?{_DASH}\ ?{REF})
+# In "#11 - #40 tracks the rest" the dash parts two clauses.
+_NO_VERB = r"(?!\ (?:is|was|has|does|adds|covers|fixes|follows|tracks)\b)"
+TAIL = rf"""(?: (?:\ ?{_DASH}\ ?|\ {_WORDS}\ ) {REF} (?!\ ?{_DASH}\ ?{REF}) {_NO_VERB}
     | {_DASH}{_NUMBER}
     | \ (?:{_DASH}|{_WORDS})\ {_NUMBER}{_UNCOUNTED} )"""
 """What follows the first pull of a range. Three pulls with dashes between them are a list."""

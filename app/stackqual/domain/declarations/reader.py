@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import groupby
 
 from stackqual.domain.declarations.markup import Block, blocks
-from stackqual.domain.declarations.mentions import LONGEST_QUOTE, Mention
+from stackqual.domain.declarations.mentions import LONGEST_QUOTE, Certainty, Mention
 from stackqual.domain.declarations.prose import in_prose
 from stackqual.domain.declarations.ranges import other_end
 from stackqual.domain.declarations.references import REF, Reference, Symbols
@@ -23,29 +23,33 @@ class Statement:
     """None when no pull is named."""
     quote: str
     in_stack_list: bool
-    vague: bool = False
-    """See ``Mention``."""
+    certainty: Certainty = Certainty.CERTAIN
+    """It matters only when no pull is named."""
+    in_range: bool = False
+    """It is not written out, but lies between the ends of a range."""
     too_many: bool = False
     """It is a range of more pulls than a stack may hold."""
     beside: bool = False
+    """See ``Mention``."""
 
 
 @lru_cache(maxsize=512)
 def read(repo: str, number: int, markdown: str) -> tuple[Statement, ...]:
     symbols = Symbols(repo, number)
     found: list[Statement] = []
-    seen: set[tuple[str, str]] = set()
+    seen: set[tuple[str, str, Certainty]] = set()
     room = MOST_PULLS  # For all its ranges together, or many short ones would add up.
     for mention in _mentions(list(blocks(markdown, symbols)), symbols):
         if mention.beside:
             if member := symbols.get(mention.symbol or ""):
                 found.append(Statement(member, "", in_stack_list=True, beside=True))
             continue
-        if (key := (mention.symbol or mention.line, mention.tail)) in seen:
+        if (key := (mention.symbol or mention.line, mention.tail, mention.certainty)) in seen:
             continue
         seen.add(key)
         quote = cut(" ".join(symbols.spell(mention.line)[:1000].split()), LONGEST_QUOTE)
         named = [first := symbols.get(mention.symbol or "")]
+        between = range(0)
         if first and mention.tail and (last := other_end(first, mention.tail, symbols)):
             between = _between(first, last)
             if len(between) > room:
@@ -58,7 +62,9 @@ def read(repo: str, number: int, markdown: str) -> tuple[Statement, ...]:
             named = [one for one in (*named, last) if one and one.pull != pull_name(repo, number)]
         elif re.search(REF, mention.tail):  # One end is on another forge.
             named.append(symbols.get(mention.tail[-1]))
-        found += [Statement(one, quote, mention.in_stack_list, mention.vague) for one in named]
+        for one in named:
+            in_range = one is not None and one.number in between
+            found.append(Statement(one, quote, mention.in_stack_list, mention.certainty, in_range))
     return tuple(found)
 
 

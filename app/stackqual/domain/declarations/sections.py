@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from stackqual.domain.declarations.markup import Block
 from stackqual.domain.declarations.mentions import Mention, mention_at
 from stackqual.domain.declarations.phrases import ASIDE, LEAD, TITLE, WITHDRAWN, pattern
-from stackqual.domain.declarations.prose import announces_list, names_unnumbered_work
+from stackqual.domain.declarations.prose import announces_list, unnumbered_work
 from stackqual.domain.declarations.references import OTHER, REF, SELF
 from stackqual.domain.declarations.runs import run_at
 
@@ -76,6 +76,6 @@ def _entry(line: str) -> Iterator[Mention]:
         offsets = [] if WITHDRAWN.match(line, at + 1) else run_at(line, at)[0]
     else:
         offsets = []
-        if " " in line and " | " not in line and names_unnumbered_work(line):
-            yield Mention(None, line[:400], vague=True)
+        if " " in line and " | " not in line and (certainty := unnumbered_work(line)) is not None:
+            yield Mention(None, line[:400], certainty=certainty)
     yield from (mention_at(line, at, line[:400]) for at in offsets if line[at] != SELF)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from stackqual.domain.declarations.markup import Block
-from stackqual.domain.declarations.mentions import Mention
+from stackqual.domain.declarations.mentions import Certainty, Mention
 from stackqual.domain.declarations.phrases import PULLS, pattern
 from stackqual.domain.declarations.ranges import tail_at
 from stackqual.domain.declarations.references import REF, SELF, Symbols
@@ -62,7 +62,8 @@ def in_stack_list(
     else:
         oldest_first = _oldest_first(entries, here, f"{before}\n{footer}", items[0], symbols)
         if oldest_first is None:
-            return [Mention(None, f"{before} {entries[here].line}"[-400:], vague=True)]
+            line = f"{before} {entries[here].line}"[-400:]
+            return [Mention(None, line, certainty=Certainty.LIKELY)]
         below = entries[:here] if oldest_first else entries[here + 1 :]
     needed = [
         Mention(entry.symbol, entry.line[:400], in_stack_list=True, tail=entry.tail)

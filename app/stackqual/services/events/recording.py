@@ -170,6 +170,6 @@ def _is_newest(row: PullRow, event: PullRequestEvent, pull: Pull) -> bool:
 
 def _matters(pull: Pull) -> object:
     """The part of a pull that its stack depends on. Of comments, that is what they declare."""
-    declared = {(one.pull, one.commit, one.host) for one in declared_by(pull)}
+    declared = {(one.pull, one.commit, one.host, one.in_range) for one in declared_by(pull)}
     rest = pull.model_copy(update={"title": "", "author": "", "comments": ()})
     return rest, declared, set(unresolved_mentions(pull)), listed_with(pull), listed_trunk(pull)

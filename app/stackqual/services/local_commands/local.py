@@ -70,6 +70,7 @@ class LocalStacks:
             pulls_into=self.pulls.into_branch,
             pulls_under=self.pulls.under,
             numbers_at=self._numbers_at,
+            is_issue=self._is_issue,
             hosts=own_hosts(context.settings.github_url, self.clone.origin_url),
         )
 
@@ -139,6 +140,11 @@ class LocalStacks:
     def _numbers_at(self, commit: str) -> list[int]:
         found = (re.fullmatch(r"(\d+)/head", ref) for ref, at in self._pull_refs if at == commit)
         return [int(ref[1]) for ref in found if ref]
+
+    def _is_issue(self, name: str) -> bool:
+        """A list that has both ends of a range has all between them, unless it was filtered."""
+        number = pull_number(self.name, name)
+        return bool(number) and all(ref != f"{number}/head" for ref, _ in self._pull_refs)
 
     @cached_property
     def _pull_refs(self) -> list[tuple[str, str]]:

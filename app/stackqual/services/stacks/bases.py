@@ -14,7 +14,7 @@ from stackqual.domain.branches import (
     private_base,
 )
 from stackqual.domain.declarations import listed_with
-from stackqual.domain.edges import BaseBranches, Placement, declares, written_edges
+from stackqual.domain.edges import BaseBranches, Placement, declares
 from stackqual.domain.errors import NotFoundError
 from stackqual.domain.globs import branch_matcher
 from stackqual.domain.pulls import Pull, Pulls, split_name
@@ -39,6 +39,8 @@ class Lookups:
     """Those whose own branch starts with the prefix."""
     numbers_at: Callable[[str], Sequence[int]] = lambda commit: ()
     """Of the pulls with this head, if the known pulls may not be all."""
+    is_issue: Callable[[str], bool] = lambda name: False
+    """Whether a name is of this repository, and GitHub keeps no pull's ref for its number."""
     hosts: Collection[str] = ("github.com",)
     """Where the repository's own pulls are."""
 
@@ -65,7 +67,12 @@ class Bases:
         self._targets_at = cache(lookups.targets_at)
         self._placements: dict[str, Placement | None] = {}
         self.branches = BaseBranches(
-            pulls, default_branch, self._outlived, self._is_target, self.placement
+            pulls,
+            default_branch,
+            self._outlived,
+            self._is_target,
+            self.placement,
+            is_issue=lambda name: pulls.named(name) is None and lookups.is_issue(name),
         )
 
     def placement(self, pull: Pull) -> Placement | None:
@@ -104,7 +111,7 @@ class Bases:
         written = [
             edge.pull
             for member in chain
-            for edge in written_edges(member)
+            for edge in self.branches.written(member)
             if not (is_covered or member.edits.removes(edge.pull))
         ]
         mates = {

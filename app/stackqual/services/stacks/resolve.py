@@ -6,9 +6,9 @@ from functools import cache, partial
 from itertools import pairwise
 
 from stackqual.domain.branches import GHSTACK_MARK, landed_branch
-from stackqual.domain.declarations import declared_by
+from stackqual.domain.declarations import Certainty, declared_by
 from stackqual.domain.declarations.claims import expectations_in
-from stackqual.domain.edges import removal_notes, unresolved, written_edges
+from stackqual.domain.edges import removal_notes, unresolved
 from stackqual.domain.errors import NotFoundError
 from stackqual.domain.graph import Node, build_graph
 from stackqual.domain.pulls import Pull, Pulls
@@ -58,12 +58,8 @@ class _Resolution:
         lookups: Lookups,
     ) -> None:
         self.mirror, self.pulls, self.pull = mirror, bases.branches.pulls, pull
-        self.bases, self.branches, self.base_of, self.lookups = (
-            bases,
-            bases.branches,
-            base_of,
-            lookups,
-        )
+        self.bases, self.branches = bases, bases.branches
+        self.base_of, self.lookups = base_of, lookups
         self.unplaced = bases.unplaced(pull) if pull.state == "open" else None
         # The policy on a branch that we cannot place could say anything, or be missing.
         self.target = self.branches.default_branch if self.unplaced else self.branches.target(pull)
@@ -121,11 +117,16 @@ class _Resolution:
         changes: tuple[Change, ...] = (),
     ) -> Stack:
         pull = self.pull
-        declared = {d.pull.lower(): d.pull for d in declared_by(pull) if d.source != "base_branch"}
+        written = {edge.pull for edge in self.branches.written(pull)}
+        declared = {
+            one.pull.lower(): one.pull
+            for one in declared_by(pull)
+            if one.source != "base_branch" and one.pull in written
+        }
         elsewhere = [n for n in self.graph.nodes.values() if n.standing == "elsewhere"]
         needs = self.graph.nodes[pull.name].needs
-        loose = partial(unresolved, self.pulls, pull, self.lookups.hosts)
-        written = {edge.pull for edge in written_edges(pull)}
+        unfollowed = partial(unresolved, self.pulls, pull, self.lookups.hosts)
+        is_held = any(unfollowed(Certainty.CERTAIN if needs else Certainty.LIKELY))
         return Stack(
             repo=pull.repo,
             number=pull.number,
@@ -143,11 +144,11 @@ class _Resolution:
             prerequisites=self.graph.prerequisites(),
             layers=tuple(self.layers),
             carried=tuple(share.pull.name for share in own.carried) if own else (),
-            unresolved=any(loose(vague=not needs)) or bool(self.undone & written & set(needs)),
+            unresolved=is_held or bool(self.undone & written & set(needs)),
             expectations=expectations_in(self._texts(own)),
             reasons=(*reasons, *self._pin_mismatches()),
             notes=(
-                *loose(vague=True),
+                *unfollowed(Certainty.POSSIBLE),
                 *removal_notes(pull),
                 *self.notes,
                 *(wording.other_repository(node.name) for node in elsewhere if not node.merged),

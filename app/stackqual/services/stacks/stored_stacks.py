@@ -1,12 +1,12 @@
 """Stacks in a registered repository, from the pulls that the service has stored."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from stackqual.domain.pulls import Pull
+from stackqual.domain.pulls import Pull, pull_number
 from stackqual.domain.stack import Stack
 from stackqual.services.context import Context
 from stackqual.services.judging.policies import targets_at
@@ -41,6 +41,7 @@ class StoredStacks:
             targets_at=partial(targets_at, self.mirror, repository.policy_path),
             pulls_into=self._into_branch,
             pulls_under=cache(self._under),
+            is_issue=self._is_issue,
             hosts=own_hosts(context.settings.github_url, repository.url),
         )
 
@@ -64,6 +65,15 @@ class StoredStacks:
         near = PullRow.head_branch.startswith(prefix, autoescape=True)
         rows = pulls.every(self._session, self._repository.id, pulls.IS_PULL, near)
         return list(map(pulls.with_history, rows))
+
+    def _is_issue(self, name: str) -> bool:
+        number = pull_number(self._repository.name, name)
+        # A copy of the repository that has no pulls' refs shows nothing either way.
+        return bool(number and self._pull_refs) and f"{number}/head" not in self._pull_refs
+
+    @cached_property
+    def _pull_refs(self) -> dict[str, str]:
+        return self.mirror.remote(self._repository.url).refs("refs/pull/")
 
     def _base_of(self, branch: str) -> str:
         if branch not in self.bases:
