@@ -3,7 +3,7 @@
 from pathlib import Path
 
 CHANGELOG = Path(__file__).parents[2] / "CHANGELOG.md"
-BROKEN = {}
+BROKEN = {"/requalify has another default": "`requalify` defaults to `auto`"}
 """A break as its test words it, and the opening words of its upgrade step."""
 
 
