@@ -1,5 +1,6 @@
 """Builds, command gates, stages and what the policy demands."""
 
+from tests.support.programs import program
 from tests.support.project import CORPUS_GATE, tool
 
 BUILD = '[builds.default]\nrun = "sh build.sh"\n'
@@ -150,3 +151,12 @@ def test_commands_get_no_secret_of_the_service(project):
     project.start(UNIT + "env = { MODE = 1 }", **{"unit.sh": "! env | grep hunter2 && test $MODE"})
     project.branch("work", {"README": "x"})
     assert project.check()["verdict"] == "pass"
+
+
+def test_builds_with_no_sandbox_do_not_share_a_server_of_sccache(project):
+    program("sccache", "sccache")
+    build = "echo ${SCCACHE_SERVER_PORT:-4226} >> $MARKS/ports"
+    project.start(BUILD + CORPUS_GATE, **{"build.sh": build})
+    project.branch("work", {"README": "x"})
+    assert project.check().exit == 0
+    assert len({*project.marked("ports")} - {"4226"}) >= 2

@@ -41,6 +41,8 @@ class Booth:
             # The home folder may lie in a repository, which is none of the commands' business.
             "GIT_CEILING_DIRECTORIES": ROOT if sandboxed else str(machine.settings.home),
         }
+        if not sandboxed and isinstance(limits, Build):
+            self.env |= tools.own_server(self.env["PATH"])
         self._private = folder.with_name(f"{folder.name}.private")
         self.layout = None
         self.seen = {name: tree_at if name == "tree" else f"{ROOT}/{name}" for name in trees}

@@ -113,6 +113,14 @@ def build_variables(
     return found
 
 
+def own_server(path: str) -> dict[str, str]:
+    """For a build with no sandbox. Meson and many CMake projects call sccache by themselves.
+
+    Two builds would share its server, and the one that ends first would kill it.
+    """
+    return {"SCCACHE_SERVER_PORT": str(_free_port())} if installed(["sccache"], path) else {}
+
+
 def leaving_out(names: Collection[str]) -> dict[str, str]:
     """The variables by which the sources with those names go to the compiler alone."""
     if len(names) > _MOST_UNCACHED:
