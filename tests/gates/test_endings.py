@@ -73,6 +73,9 @@ SCRIPTS = [
     ("set -e; set +e; ./old; ./fine", False),
     ("set -e; ./old | cat; ./fine", False),
     ("for t in t/*.t; do [ -x $t ] || exit 2; $t || s=1; done; exit $s", False),
+    ("if true; then ./old || s=1; else ./fine || s=1; fi; exit $s", False),
+    ("for t in old none; do [ -f $t ] || continue; ./$t || s=1; done; exit $s", False),
+    ("for t in old none; do [ -f $t ] && { ./$t || s=1; }; done; exit $s", False),
     ("set -e; case x in x) ./old;; *) ./fine;; esac", False),
     ("set -e; cat <<EOF\n./fine && it's\nEOF\n./old # && ./fine", False),
     ("set -e; expand </dev/null; echo 'the suite'; ./old", False),
@@ -93,6 +96,30 @@ def test_the_reason_names_both_commands_and_its_advice_works(suite):
     usual = suite.run(advised := "./old; s=$?; ./fine && exit $s")
     suite.write({"fine": tap("fine", "not ok")})
     assert regressed(usual, suite.run(advised)) == ["fine1"]
+
+
+POOLED = [
+    "./old; s=$?; ./{0} && exit $s",
+    "./{0} || s=1; ./old || s=1; exit $s",
+    "for t in old {0}; do ./$t || s=$((s + 1)); done; [ $s = 0 ]",
+    "cp old t/1.t; for t in t/[1{0[0]}]*; do if $t; then :; else s=1; fi; done; exit $s",
+]
+
+
+@pytest.mark.parametrize("script", POOLED)
+def test_an_old_failure_hides_the_status_of_a_program_that_reports_nothing(suite, script):
+    suite.write({"quiet": "exit 0", "t/quiet": "exit 0", "t/fine": tap("fine", "ok")})
+    assert "reports no test" in stops(suite.run(script.format("quiet")))
+    assert not stops(suite.run(script.format("fine")))
+
+
+def test_the_same_beside_report_files_and_in_a_recipe(suite):
+    suite.write({"quiet": "exit 0"})
+    for second, hidden in ("./quiet", True), ("./good b.xml", False), ("true", False):
+        recipe = f"./quiet; ./bad a.xml; s=$$?; {second} && exit $$s"
+        suite.write({"Makefile": f"test:\n\t{recipe}\n"})
+        assert bool(stops(suite.run("rm -f *.xml; make test", reports=["*.xml"]))) == hidden
+    assert not stops(suite.run("./bad {output}; s=$?; ./quiet; exit $s"))
 
 
 def test_no_random_script_that_leaves_a_suite_out_counts(suite):

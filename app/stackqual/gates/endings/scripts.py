@@ -25,6 +25,7 @@ _SIGNS = {
     "jest": r"^Test Suites: ",
     "gotestsum": r"^DONE .*\d+ tests",
 }
+_ANY_RUN = re.compile("|".join([_ONE_RUN.pattern, *_SIGNS.values(), "^# TOTAL: "]), re.MULTILINE)
 RUNNERS = frozenset(_SIGNS)
 """Each runs tests itself, and what those print is not its own output."""
 _REMEDY = "let each suite run whatever the last one did, as in `a; s=$?; b && exit $s`"
@@ -44,6 +45,25 @@ def unproven(flow: Flow, facts: Facts, failed: bool, makes: Sequence[Failure]) -
         if (by_status and not failed) or not shown.isdisjoint(stop.skipped):
             continue
         yield _wording(stop, left)
+    if failed and (step := _reports_nothing(flow, facts)):
+        yield (
+            f"{step} runs a program that reports no test, so another's failure hides its exit "
+            "status; give that program a gate or a Make target of its own"
+        )
+
+
+def _reports_nothing(flow: Flow, facts: Facts) -> Step | None:
+    """One of the steps that share an exit status, if they run more often than they report."""
+    pooled = {step: times for step, times in flow.pooled.items() if step.may_test}
+    if not pooled or (facts.reports and any(">>" in step.text for step in flow.steps)):
+        return None  # What the script gathers in a file may be what its report is made of.
+    if facts.reports:
+        named = {step: {*_marks(step, facts, ())} for step in pooled}
+        reports = len({*facts.reports}.difference(*named.values()))
+        pooled = {step: times for step, times in pooled.items() if not named[step]}
+    else:
+        reports = len(_ANY_RUN.findall(facts.log))
+    return [*pooled][-1] if sum(pooled.values()) > reports else None
 
 
 def _wording(stop: Stop, left: Step) -> str:

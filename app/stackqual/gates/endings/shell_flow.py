@@ -7,6 +7,7 @@ import json
 import posixpath
 import re
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 
 from stackqual.gates.checks.case_tree import Tree
 from stackqual.gates.endings import shell_syntax as syntax
@@ -21,6 +22,7 @@ _WRAPPER = re.compile(
     r"temporary wrapper script for|Gradle start ?up script|Maven (?:Wrapper|Start)"
 )
 _COMPARES = {"-eq", "-ne", "-gt", "-ge", "-lt", "-le", "=", "==", "!=", "-n", "-z"}
+_ASKS = ("[", "[[", "test", "command", "type", "which", "grep")
 # A script that prints its own plan or closes its own report cannot leave unnoticed.
 _CLOSES = re.compile(r"^(?!.*\btrap\b)[^#\n]*(?:</testsuite|(?<![\w.{])1\.\.[\d$%])", re.MULTILINE)
 _MAY_REPORT = re.compile(r"(?i)\b(?:ok|pass|fail|cat\b|cp\b|mv\b|sed\b)|awk|testcase|xml|\.tap")
@@ -52,6 +54,8 @@ class Flow:
     """Scripts that run no other tests than their own, and report them once."""
     silent: set[Step] = field(default_factory=set)
     """Those among them that have no way to report a test."""
+    pooled: dict[Step, int] = field(default_factory=dict)
+    """The steps that share one exit status, as by ``|| s=1``, and how often each runs at least."""
     too_long: bool = False
 
 
@@ -112,6 +116,9 @@ class _Walk:
         self._latest: list[Step] = []
         """What an ``exit`` at this point would be a reaction to."""
         self._depth, self._visits, self._again = 0, 0, False
+        self._rounds = 1
+        """How often the script is sure to come to this point."""
+        self._started: dict[Step, int] = {}
         self._has_closed = False
         """Whether the script has ended its report since its last test."""
 
@@ -163,7 +170,12 @@ class _Walk:
 
     def _chain(self, chain: syntax.Chain, shell: _Shell, guarded: bool) -> list[Step]:
         before, status = set(self._open), list[Step]()
+        rounds = self._rounds
         for number, (operator, pipeline) in enumerate(chain.links, 1):
+            if operator and self.flow.pooled and _first_word(pipeline) == "exit":
+                self._pool(shell)
+            if operator == "||" or _first_word(pipeline) in _ASKS:
+                self._rounds = 0
             if operator == "&&":
                 self._stop(status, "&&")
             elif operator == "||":
@@ -175,6 +187,7 @@ class _Walk:
                 self._stop(own, "set -e")
             status += own
         self._close(before, "&&")
+        self._rounds = rounds
         return status
 
     def _pipeline(self, pipeline: syntax.Pipeline, shell: _Shell, guarded: bool) -> list[Step]:
@@ -189,24 +202,41 @@ class _Walk:
         return [] if pipeline.negated else status
 
     def _branches(self, node: syntax.Branches, shell: _Shell, guarded: bool) -> list[Step]:
-        status, opened = list[Step](), list[Stop]()
+        status, opened, rounds = list[Step](), list[Stop](), self._rounds
         for condition, body in node.arms:
             self._block(condition, shell, guarded=True)
-            before, latest = [*self._open], self._latest
+            before, latest, self._rounds = [*self._open], self._latest, 0
             status += self._block(body, shell, guarded)
             opened += self._open
             self._open, self._latest = before, latest
-        self._open = [*dict.fromkeys(opened)]
+        self._open, self._rounds = [*dict.fromkeys(opened)], rounds
         return status
 
     def _loop(self, node: syntax.Loop, shell: _Shell, guarded: bool) -> list[Step]:
         before, again, status = set(self._open), self._again, list[Step]()
+        outer = self._rounds
+        if "'continue'" not in repr(node.body):
+            self._rounds *= max(1, sum(self._matches(word, shell) for word in node.words))
         for self._again in (True,) if again else (False, True):
             self._block(node.condition, shell, guarded=True)
             status += self._block(node.body, shell, guarded)
-        self._again = again
+        self._again, self._rounds = again, outer
         self._close(before, "break")
         return status
+
+    def _matches(self, word: str, shell: _Shell) -> int:
+        """How many rounds a word of a ``for`` loop is known to give."""
+        if "$" in word or "`" in word or self._again:
+            return 0
+        if "*" not in word:
+            return 1
+        folder, pattern = posixpath.split(self._path(word, shell))
+        paths = map(posixpath.split, self._tree.paths)
+        return sum(top == folder and fnmatchcase(name, pattern) for top, name in paths)
+
+    def _pool(self, shell: _Shell) -> None:
+        if not shell.reports_itself:
+            self.flow.pooled |= {s: self._started[s] for s in self._latest if self._started.get(s)}
 
     def _simple(self, step: Step, shell: _Shell, guarded: bool) -> list[Step]:
         if step.argv and step.argv[0] in shell.functions and self._depth < _MAX_DEPTH:
@@ -221,6 +251,8 @@ class _Walk:
             for word in step.words:
                 shell.assign(word)
             inner = _SUBSTITUTION.match(step.words[-1])
+            if not inner:
+                self._pool(shell)
             return self._inner(inner[1] or inner[2] or "", replace(shell)) if inner else []
         self._take_effect(step, shell)
         if found := self._script_of(step, shell):
@@ -260,6 +292,7 @@ class _Walk:
             (stop.repeated if self._again else stop.skipped).append(step)
         if not self._again:
             self.flow.steps.append(step)
+            self._started[step] = self._rounds
         if step.is_utility:
             self._has_closed |= bool(_CLOSES.search(step.text))
             return []
@@ -333,6 +366,11 @@ class _Walk:
             return ""
         found[1] = " ".join([str(found[1]), *step.argv[step.argv.index(name) + 1 :]])
         return " && ".join(f"({script})" for script in found if script)
+
+
+def _first_word(pipeline: syntax.Pipeline) -> str:
+    first = pipeline.commands[0]
+    return "".join(first.words[:1]) if isinstance(first, syntax.Simple) else ""
 
 
 def _set_options(shell: _Shell, words: tuple[str, ...]) -> None:

@@ -57,6 +57,8 @@ class Branches:
 class Loop:
     condition: Block
     body: Block
+    words: list[str] = field(default_factory=list)
+    """What a ``for`` loop goes through."""
 
 
 @dataclass
@@ -151,9 +153,11 @@ class _Parser:
         while self.take(*texts):
             pass
 
-    def skip_to(self, *texts: str) -> None:
-        while self.tokens and self.take() not in texts:
-            pass
+    def skip_to(self, *texts: str) -> list[str]:
+        skipped = []
+        while self.tokens and (text := self.take()) not in texts:
+            skipped.append(text)
+        return skipped
 
     def block(self, depth: int) -> Block:
         block = Block()
@@ -188,8 +192,8 @@ class _Parser:
             node = self.cases(depth)
         else:
             condition = Block() if opener == "for" else self.block(depth)
-            self.skip_to("do")
-            node = Loop(condition, self.block(depth))
+            words = [_unquoted(word) for word in self.skip_to("do")[2:] if word not in ";\n"]
+            node = Loop(condition, self.block(depth), words)
         self.take(")", "}", "fi", "esac", "done")
         while _REDIRECT.fullmatch(self.next()):
             self.take(), self.take()
