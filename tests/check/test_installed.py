@@ -7,6 +7,7 @@ import time
 import pytest
 
 from stackqual_workers.executors.installed import installed
+from tests.support.editable import install_editable
 
 SITE = "venv/lib/python3.12/site-packages"
 MACHINE = {
@@ -25,6 +26,14 @@ MACHINE = {
     "modules/helper.py": "1",
     "loaded/libblas.so": "1",
     "listed/rocm/lib/libhip.so": "1",
+    "listed/license.dat": "1",
+    # So many files come first that they use up a folder's usual budget.
+    **{f"{top}/m{n}.py": "" for top in ("modules/clone", "pyenv/shims") for n in range(310)},
+    "modules/clone.egg-info/PKG-INFO": "",
+    "modules/clone/__init__.py": "",
+    "modules/clone/tables.json": "1",
+    "modules/clone/cache/deep.py": "1",
+    "pyenv/versions/3.12/lib/python3.12/site-packages/module.py": "1",
 }
 NO_SOFTWARE = [
     f"{SITE}/dep/__pycache__/a.pyc",
@@ -45,12 +54,13 @@ def write(root, name, text):
 def install(root):
     for name, text in MACHINE.items():
         write(root, name, text)
-        os.utime(root / name, (1000, 1000) if "lib64" in name else (time.time() - 60,) * 2)
+        is_few = not any(many in name for many in ("lib64", "modules/", "shims"))
+        os.utime(root / name, (time.time() - 60 if is_few else 1000,) * 2)
 
 
 def look(root):
     env = {
-        "PATH": f"{root}/venv/bin:{root}/gcc/bin",
+        "PATH": f"{root}/venv/bin:{root}/gcc/bin:{root}/pyenv/shims",
         "PYTHONPATH": f"{root}/modules",
         "LD_LIBRARY_PATH": f"{root}/loaded",
         "HOME": "/nowhere",
@@ -72,8 +82,33 @@ def test_any_change_of_software_shows_and_nothing_else_does(tmp_path):
     changed = [name for name in MACHINE if "1" in MACHINE[name] and "lib64" not in name]
     for name in [*changed, "gcc/lib64/lib7.so", f"{SITE}/new/__init__.py", "gcc/bin/new"]:
         write(root, name, MACHINE.get(name, "#!/bin/sh\n").replace("1", "2"))
-        assert (now := look(root)) not in seen, name
-        seen.append(now)
+        seen.append(look(root))
+        assert seen[-1] not in seen[:-1], name
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "file", "counts"),
+    [
+        ("HOME", "@", ".local/lib/python3.12/site-packages/module.py", True),
+        ("CC", "ccache @/bin/cc -m64", "libexec/cc1", True),
+        ("CFLAGS", "-O2 -I@/headers", "headers/a.h", True),
+        ("JAVA_HOME", "@", "lib/modules", True),
+        ("CARGO_HOME", "@", "git/checkouts/a/build.sh", False),
+        ("CCACHE_DIR", "@", "lib/a.o", False),
+        ("GOPATH", "@", "pkg/mod/a/a.h", False),
+    ],
+)
+def test_without_a_sandbox_commands_see_more(tmp_path, name, value, file, counts):
+    write(tmp_path, "bin/cc", "#!/bin/sh\n")
+    env = {"PATH": "/nowhere", "HOME": "/nowhere", name: value.replace("@", str(tmp_path))}
+
+    def look():
+        found = installed(env, [], [], "/nowhere", time.monotonic(), sandboxed=False)
+        return {place: found[place] for place in found if place.startswith(str(tmp_path))}
+
+    before = look()
+    write(tmp_path, file, "1")
+    assert (look() != before) == counts
 
 
 @pytest.mark.parametrize("at_first", ["present", "missing"])
@@ -93,3 +128,20 @@ def test_a_result_is_not_reused_once_what_a_command_starts_has_changed(project, 
 
     write(folder, "helper", f"#!/bin/sh\nexit {after}\n")
     assert project.check(1).exit == after
+
+
+def test_without_a_sandbox_an_editable_dependency_counts_and_the_work_tree_does_not(project):
+    write(project.marks, "venv/bin/python3", "#!/bin/sh\n")
+    write(project.marks, "venv/pyvenv.cfg", "home = /nowhere")
+    write(project.marks, "dep/dep.py", "1")
+    install_editable(project.marks / SITE, "dep", project.marks / "dep")
+    install_editable(project.marks / SITE, "own", project.path)
+    project.env = {"PATH": f"{project.marks}/venv/bin:/usr/bin:/bin"}
+    project.start('[gates.unit]\nkind = "command"\nrun = "grep 1 $MARKS/dep/dep.py >>$MARKS/runs"')
+    project.pull(1, {"own.py": "1"})
+    assert project.check(1).exit == 0
+    runs = project.marked("runs")
+    write(project.path, "draft.py", "1")
+    assert (project.check(1).exit, project.marked("runs")) == (0, runs)
+    write(project.marks, "dep/dep.py", "2")
+    assert project.check(1).exit != 0
