@@ -28,6 +28,8 @@ def test_a_corpus_that_mostly_fails_is_inconclusive_until_the_policy_expects_tha
     assert (document.exit, document.codes) == (3, ["mostly_failing"])
     assert "18 of 20 items are ok on neither side" in document.message
     assert "Cause: error: no licence for" in document.message
+    printed = project.run_on_pulls("check", 1).stdout
+    assert ("mostly_failing: " in printed, "note, still_failing: " in printed) == (True, False)
 
     project.git("checkout", "-q", "main")
     project.commit({"stackqual.toml": CORPUS_GATE + EXPECTED})
@@ -137,3 +139,13 @@ def test_a_module_that_skips_itself_counts_for_all_of_its_tests(project):
     assert document.codes == ["mostly_failing"]
     assert "19 of 20 tests" in document.message
     assert "hidden_package" in document.message
+
+
+def test_the_terminal_gives_the_cause_of_a_stop_in_its_row_and_its_reason_only(project):
+    policy = '[gates.unit]\nkind = "tests"\nrun = "sh old.sh && ./later"\n'
+    script = "echo 1..2; echo ok 1 - a; echo not ok 2 - b; exit 1"
+    project.start(policy, **{"old.sh": script})
+    project.pull(1, {"README": "hello"})
+    printed = " ".join(project.run_on_pulls("check", 1).stdout.split())
+    assert "(the whole run)" in printed
+    assert printed.count("nothing shows that `./later` ran") == 2

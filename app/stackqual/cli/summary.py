@@ -16,7 +16,7 @@ from stackqual.domain.document import Qualification
 from stackqual.domain.observations import Observation
 from stackqual.domain.pasting import command_line, options
 from stackqual.domain.reasons import Code, Reason
-from stackqual.domain.reports import GateReport, Group, ItemReport, Outcome, Verdict
+from stackqual.domain.reports import WHOLE_RUN, GateReport, Group, ItemReport, Outcome, Verdict
 from stackqual.domain.signatures import signature
 from stackqual.domain.stack import Stack
 from stackqual.domain.transitions import Transition
@@ -171,12 +171,13 @@ def _print_layer(console: Console, logs: _Logs, document: Qualification) -> None
         console.print()
         for kind, text in decided:
             console.print(_indented(Text.assemble((f"{kind}: ", "bold"), plain(text))))
-    # These notes would say again what the rows above say.
+    # These notes would say again what the rows and the reasons say.
     few = [g.name for g in document.gates if 0 < g.counts.still_failing <= _OLD_CAUSES_SHOWN]
+    told = {*few, *(one.gate for one in document.reasons if one.code is Code.MOSTLY_FAILING)}
     notes = [
         note
         for note in document.notes
-        if not (note.code is Code.WAIVED or (note.code is Code.STILL_FAILING and note.gate in few))
+        if not (note.code is Code.WAIVED or (note.code is Code.STILL_FAILING and note.gate in told))
     ]
     _print_reasons(console, document.reasons, notes)
     console.print()
@@ -286,7 +287,12 @@ def _troubles(gate: GateReport, items: Sequence[ItemReport]) -> list[_Entry]:
         old = Transition.STILL_FAILING
         groups = [g for g in gate.groups if (g.transition is old) == (items[0].transition is old)]
         return [_of_group(group, items) for group in groups]
-    return [_of_item(item) for item in items] if gate.counts.total else []
+    return [
+        _Entry(item.transition, item.path, item)
+        if item.path == WHOLE_RUN and item.message in gate.summary
+        else _of_item(item)
+        for item in (items if gate.counts.total else ())
+    ]
 
 
 def _repro(document: Qualification, gate: GateReport, items: Sequence[ItemReport]) -> list[str]:

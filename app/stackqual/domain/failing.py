@@ -29,10 +29,11 @@ def mostly_failing(
     ``remedy`` says what to do if they are meant to be so.
     """
     if 2 * (number := sum(one.weight for one in unwell)) > total:
+        are = "are" if number > 1 else "is"
         yield _reason(
             Code.MOSTLY_FAILING,
             gate,
-            f"In gate {gate}{where}, {number:,} of {counted(total, noun)} are ok on neither side",
+            f"In gate {gate}{where}, {number:,} of {counted(total, noun)} {are} ok on neither side",
             unwell,
             "Give them what they lack. If the sandbox hides it, list its folder in "
             f"STACKQUAL_SANDBOX_PATHS. If this is how they are meant to end, {remedy}.",
@@ -64,5 +65,6 @@ def _commonest(unwell: Sequence[Unwell]) -> str:
         counts[key := signature(one.cause, one.name)] += one.weight
         examples.setdefault(key, one.cause)
     ((key, number),) = counts.most_common(1)
-    heading = "Cause" if len(counts) == 1 else f"Commonest cause ({number:,} of them)"
+    heading = f"Commonest cause ({number:,} of them)" if number > 1 else "Cause of the first"
+    heading = heading if len(counts) > 1 else "Cause"
     return f"{heading}: {cut(examples[key], 500)}"
