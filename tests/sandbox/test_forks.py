@@ -61,6 +61,15 @@ def test_a_branch_that_gh_checked_out_from_a_fork_is_refused(bare, key, value):
     assert (done.returncode, "is from a fork" in " ".join(done.stderr.split())) == (2, True)
 
 
+def test_a_branch_fetched_from_a_pulls_ref_is_refused_unless_origin_has_its_commit(bare):
+    bare.git("fetch", "-q", ".", "pull/1/head:theirs")
+    done = bare.run("check", "theirs")
+    assert (done.returncode, "is from a fork" in " ".join(done.stderr.split())) == (2, True)
+    assert bare.marked("runs") == []
+    bare.git("update-ref", "refs/remotes/origin/teammate", "theirs")
+    assert bare.check("theirs")["verdict"] == "pass"
+
+
 def test_a_forks_pull_runs_in_the_sandbox(boxed):
     boxed.env["STACKQUAL_SANDBOX"] = ""
     boxed.start()

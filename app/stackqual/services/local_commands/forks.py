@@ -1,6 +1,7 @@
 """Which code of a clone came from a fork, and so may be anybody's."""
 
 import os
+import re
 from collections.abc import Iterable
 
 from stackqual.domain.pulls import Pull, split_name
@@ -8,6 +9,8 @@ from stackqual.domain.stack import Stack
 from stackqual.git.program import git_with_status
 from stackqual.services.local_commands.local import LocalStacks
 from stackqual.store import pulls, repositories
+
+_PULL_FETCHED = re.compile(r"^(\w+) fetch .*\bpull/\d+/head\b", re.M)
 
 
 def forks_in(stacks: LocalStacks, stack: Stack) -> list[str]:
@@ -25,7 +28,8 @@ def from_forks(stacks: LocalStacks, names: Iterable[str]) -> list[str]:
                 return False
             if pull.number is not None:
                 return pull.from_fork
-        return split_name(name)[1].removeprefix("@") in checked_out
+        branch = split_name(name)[1].removeprefix("@")
+        return branch in checked_out or _was_fetched_from_fork(stacks, branch)
 
     return list(filter(is_from_fork, dict.fromkeys(names)))
 
@@ -42,9 +46,25 @@ def _served(stacks: LocalStacks, name: str) -> Pull | None:
 def _checked_out_from_forks(stacks: LocalStacks) -> set[str]:
     """`gh pr checkout` has such a branch follow the pull's ref, or the fork's URL."""
     asking = ("config", "--null", "--get-regexp", r"^branch\..*\.(merge|remote)$")
-    listing = os.fsdecode(git_with_status(stacks.clone.git_dir, *asking, accept=(0, 1))[1])
+    listing = _ask(stacks, *asking)
     return {
         key.removeprefix("branch.").rpartition(".")[0]
         for key, _, value in (row.partition("\n") for row in listing.split("\0")[:-1])
         if (value.startswith("refs/pull/") if key.endswith(".merge") else ":" in value)
     }
+
+
+def _was_fetched_from_fork(stacks: LocalStacks, branch: str) -> bool:
+    """`git fetch origin pull/N/head:BRANCH` leaves a trace only in the branch's reflog.
+
+    The team's own pulls are on a branch of origin as well.
+    """
+    reflog = ("log", "--walk-reflogs", "--ignore-missing", "--no-show-signature", "--format=%H %gs")
+    if not (fetched := _PULL_FETCHED.search(_ask(stacks, *reflog, f"refs/heads/{branch}", "--"))):
+        return False
+    holders = ("for-each-ref", "--count=1", "--contains", fetched[1], "refs/remotes/origin/")
+    return not _ask(stacks, *holders)
+
+
+def _ask(stacks: LocalStacks, *arguments: str) -> str:
+    return os.fsdecode(git_with_status(stacks.clone.git_dir, *arguments, accept=(0, 1))[1])
