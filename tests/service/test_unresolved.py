@@ -96,3 +96,13 @@ def test_a_range_passes_over_issues_but_not_over_a_pull_that_is_unheard_of(desk)
     assert tuple(one["pull"] for one in listed()["prerequisites"]) == pulls
     del project.pulls[3]
     assert [one["code"] for one in listed()["reasons"]] == ["unknown_prerequisite"]
+
+
+def test_a_pull_names_what_cannot_be_followed_beneath_it(desk):
+    desk.project.pull(1, {"a": "1"}, body="Depends-On: https://review.example.org/7")
+    desk.project.pull(2, {"b": "2"}, "pr1", "pr1")
+    desk.announce(1, 2)
+    [note] = desk.stack(2).notes
+    assert note.message.startswith(f"In {NAME}#1: “Depends-On:")
+    desk.project.squash(1)
+    assert (passed(desk, 2).ready, desk.stack(2).notes) == (True, ())

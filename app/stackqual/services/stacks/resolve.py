@@ -149,11 +149,19 @@ class _Resolution:
             reasons=(*reasons, *self._pin_mismatches()),
             notes=(
                 *unfollowed(Certainty.POSSIBLE),
+                *self._unfollowed_below(),
                 *removal_notes(pull),
                 *self.notes,
                 *(wording.other_repository(node.name) for node in elsewhere if not node.merged),
             ),
         )
+
+    def _unfollowed_below(self) -> Iterator[Reason]:
+        """`check` may report on the top pull alone, and says that the whole stack passes."""
+        for pull in _pulls(n for n in self.graph.nodes.values() if n.standing == "unmerged"):
+            if pull.name != self.pull.name:
+                for note in unresolved(self.pulls, pull, self.lookups.hosts, Certainty.CERTAIN):
+                    yield note.model_copy(update={"message": f"In {pull.name}: {note.message}"})
 
     def _texts(self, own: OwnCommits | None) -> list[str]:
         """A local branch has no description, so its commits speak for it."""
