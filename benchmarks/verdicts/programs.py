@@ -36,7 +36,10 @@ class Stackqual:
             arguments[-2:] = ["--pulls", str(folder / "pulls.json")]
         arguments += ["--home", str(folder / "home")]
         forge.git("checkout", "-q", "main")
-        status = (self._start if self.cold else self._fork)(arguments, forge.path, env)
+        try:
+            status = (self._start if self.cold else self._fork)(arguments, forge.path, env)
+        except ChildProcessError as error:
+            return Answer("error", text=str(error))
         if status is None:
             return Answer("error", text=f"It gave no answer within {self.timeout:g} s.")
         try:
@@ -78,7 +81,7 @@ class Stackqual:
         if not (line := server.stdout.readline()):
             del self._servers[threading.get_ident()]
             server.communicate()
-            raise RuntimeError(f"{self.path} could not be loaded. Try --cold.")
+            raise ChildProcessError(f"{self.path} could not be loaded. Try --cold.")
         status: int | None = json.loads(line)
         return status
 

@@ -110,7 +110,8 @@ class Upgrades(Project):
 
     def _check_first(self, case: Case) -> None:
         self.uses.append(self.new)
-        case.ask(case.submit(self, case.rng.choice([histories.single, histories.local_branch])))
+        choices: list[histories.History] = [histories.single, histories.local_branch]
+        case.ask(case.submit(self, case.rng.choice(choices)))
 
     @defect(FAILED, "build_failed")
     def uses_what_an_upgrade_removes(self, case: Case) -> str:
