@@ -24,3 +24,14 @@ def upgrade() -> None:
         )
         """
     )
+    # Their checks are green, though they may be on a tool's private base or have an open P0.
+    # An empty rerun asks for a new qualification, even if the stack turns out the same.
+    op.execute(
+        """
+        UPDATE pulls SET stale = stale + 1, retry_at = NULL, rerun = COALESCE(rerun, '{}')
+        WHERE state = 'open' AND id IN (
+            SELECT pull_id FROM qualifications
+            WHERE state = 'out_of_scope' AND run = '' AND NOT superseded
+        )
+        """
+    )

@@ -11,6 +11,7 @@ import pytest
 from pydantic import TypeAdapter
 from sqlalchemy import Text, select, type_coerce, update
 
+from stackqual.domain.facts import Rerun
 from stackqual.domain.observations import Observation
 from stackqual.gates.registry import KINDS
 from stackqual.services.backups.restoring import restore
@@ -18,7 +19,7 @@ from stackqual.services.context import Context
 from stackqual.services.security.tokens import list_tokens
 from stackqual.settings import Settings
 from stackqual.store.columns import Json
-from stackqual.store.tables import Base, ObservationRow
+from stackqual.store.tables import Base, ObservationRow, PullRow
 from stackqual.store.tables.access import TokenRow
 from stackqual_workers.embedded import embedded_workers
 from tests.released.service import FOLDER, UNFINISHED
@@ -102,6 +103,17 @@ def test_its_home_has_every_field_answer_and_page_and_finishes_its_work(released
     before = before[f"/api/v1/repos/{NAME}/pulls/{UNFINISHED}/qualification"]
     after = finish(settings)
     assert (before["state"], after["id"], after["verdict"]) == ("running", before["id"], "pass")
+
+
+def test_a_pull_that_it_took_for_out_of_scope_is_judged_again(settings):
+    with closing(sqlite3.connect(settings.home / "stackqual.db")) as database, database:
+        database.execute(
+            "UPDATE qualifications SET state = 'out_of_scope' WHERE NOT superseded AND pull_id IN "
+            "(SELECT id FROM pulls WHERE key = '#3')"
+        )
+    with Context(settings) as context, context.database.read() as session:
+        asked = session.scalars(select(PullRow).where(PullRow.rerun.is_not(None)))
+        assert [(row.key, row.stale, row.rerun) for row in asked] == [("#3", 1, Rerun())]
 
 
 def test_its_backup_restores_into_sqlite(released, tmp_path):
