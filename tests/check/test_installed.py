@@ -145,3 +145,14 @@ def test_without_a_sandbox_an_editable_dependency_counts_and_the_work_tree_does_
     assert (project.check(1).exit, project.marked("runs")) == (0, runs)
     write(project.marks, "dep/dep.py", "2")
     assert project.check(1).exit != 0
+
+
+def test_a_build_that_installs_its_code_for_both_sides_does_not_pass(project):
+    write(project.marks, "bin/other", "#!/bin/sh\n")
+    project.env = {"PATH": f"{project.marks}/bin:/usr/bin:/bin"}
+    policy = '[builds.default]\nrun = "install app $MARKS/bin"\n'
+    project.start(f'{policy}[gates.unit]\nkind = "command"\nrun = "app"', app="#!/bin/sh\n")
+    project.pull(1, {"app": "#!/bin/sh\nexit 1\n"})
+    document = project.check(1)
+    assert (document.exit, document.codes) == (3, ["infrastructure"])
+    assert "a build must install only into its tree" in document.message

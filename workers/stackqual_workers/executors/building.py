@@ -9,7 +9,7 @@ from stackqual.domain.observations import Observation, Status
 from stackqual.domain.records import digest
 from stackqual_workers import artifacts
 from stackqual_workers.caches.cache_folder import CacheFolder
-from stackqual_workers.executors.survey import verify
+from stackqual_workers.executors.survey import leaving_software_alone, verify
 from stackqual_workers.sandbox.layout import BASE, TREE
 from stackqual_workers.tree_pool import TreePool
 from stackqual_workers.workspace import Workspace
@@ -45,7 +45,8 @@ def _run_build(
     tree_at = BASE if checkout.as_base else TREE
     with workspace.bench(checkout.build, {"tree": tree}, tree_at=tree_at) as bench:
         bench.env = {**bench.env, **caches.variables(bench.env)}
-        run = bench.run(checkout.build.run)
+        with leaving_software_alone(checkout.environment, workspace.machine):
+            run = bench.run(checkout.build.run)
         status, message = run.status(None, None)
         # A compiler that the kernel killed for memory only makes the build exit 2.
         if status is Status.FAILED and run.find(r"\bKilled\b|(Error |code=)137"):

@@ -60,7 +60,7 @@ def installed(
     sandboxed: bool = True,
     inline: Iterable[tuple[str, str]] = (),
 ) -> dict[str, str]:
-    """A place that was looked at ``since`` that monotonic time is not looked at again.
+    """A look at a place ``since`` that monotonic time holds while its top is as it was.
 
     ``listed`` are the operator's further paths, and ``own`` is stackqual's home folder.
     ``inline`` are the variables that the commands set themselves.
@@ -83,7 +83,7 @@ def installed(
     while waiting:
         if (path := os.path.realpath(waiting.pop())) not in found:
             key = path, own, path in thorough
-            if (place := _places.get(key)) is None or place.seen_at < since:
+            if (place := _places.get(key)) is None or not place.is_current(since):
                 place = _places[key] = _Place(*key)
             found[path] = place.digest
             waiting += place.inner
@@ -117,8 +117,12 @@ class _Place:
         self.seen_at, self._own, self._thorough = time.monotonic(), own, thorough
         self._is_all_software = bool(_ALL_SOFTWARE.fullmatch(os.path.basename(path)))
         self.inner: list[str] = []
+        self._path, self._times = path, _times_at_top(path)
         lines = [] if within(path, [own]) else [*self._lines(path)]
         self.digest = sha256(os.fsencode("\0".join(lines))).hexdigest() if lines else ""
+
+    def is_current(self, since: float) -> bool:
+        return self.seen_at >= since and self._times == _times_at_top(self._path)
 
     def _lines(self, path: str) -> Iterator[str]:
         if os.path.isfile(path):
@@ -130,11 +134,9 @@ class _Place:
         records = ".dist-info" if self._thorough else _PACKAGE
         if any(entry.name.endswith(records) for entry in entries):
             return self._packages(entries)
-        # The records cover what lies deeper in the system's folders.
-        is_managed = within(path, ["/usr"]) and not within(path, ["/usr/local"])
         files, folders = self._sorted_out(entries)
         budgets = (_THOROUGH, _THOROUGH) if self._thorough else (_NEAR, _FAR)
-        below = [] if is_managed else self._below(folders, *budgets)
+        below = [] if _is_managed(path) else self._below(folders, *budgets)
         return _described(files + below)
 
     def _packages(self, entries: _Entries) -> Iterator[str]:
@@ -198,6 +200,19 @@ class _Place:
 
 
 _places: dict[tuple[str, str, bool], _Place] = {}
+
+
+def _is_managed(path: str) -> bool:
+    """The package manager's records cover what lies deeper in such a folder."""
+    return within(path, ["/usr"]) and not within(path, ["/usr/local"])
+
+
+def _times_at_top(path: str) -> list[int]:
+    times = []
+    for one in (path, *(() if _is_managed(path) else _entries(path))):
+        with suppress(OSError):
+            times.append(os.stat(one).st_mtime_ns)
+    return times
 
 
 def _entries(folder: str) -> _Entries:

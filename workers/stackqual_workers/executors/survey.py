@@ -5,6 +5,8 @@ import os
 import platform
 import subprocess
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
@@ -30,6 +32,7 @@ _LAYOUT_VERSION = 2
 """Goes up when commands see other paths or files than before, so that no old run is reused."""
 _FINGERPRINT_SECONDS = 120
 _LINES_SHOWN = 100
+_STAY_IN_THE_TREE = "both sides share the machine, so a build must install only into its tree"
 _TRUSTED_SECONDS = 5
 """Jobs that follow each other closely share one look at what is installed."""
 
@@ -81,8 +84,27 @@ def verify(environment: Environment, workspace: Workspace) -> None:
             return
     places = ", ".join(f"{place} {found[:8]}" for place, found in software.items())
     _log.info("The software of this worker, to compare with another's: %s", places)
-    message = "the worker's programs or its fingerprint are not those that were surveyed"
+    message = (
+        "the worker's software or fingerprint is not what this qualification began with, "
+        "as after an install or an upgrade"
+    )
+    if not machine.confinement.sandboxed:
+        message += f"; {_STAY_IN_THE_TREE}"
     raise MismatchError(message, toolchain)
+
+
+@contextmanager
+def leaving_software_alone(environment: Environment, machine: Machine) -> Iterator[None]:
+    """Without a sandbox a build can install its code where the other side would run it."""
+    if machine.confinement.sandboxed:
+        yield
+        return
+    before = _software(environment.toolchain, machine, since=0)
+    yield
+    after = _software(environment.toolchain, machine, since=0)
+    if places := sorted({place for place, _ in before.items() ^ after.items()}):
+        message = f"{listed(places)} changed during the build; {_STAY_IN_THE_TREE}"
+        raise MismatchError(message, environment.toolchain)
 
 
 def verify_files(job: Job) -> None:
