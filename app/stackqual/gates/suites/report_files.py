@@ -61,7 +61,7 @@ class ReportFiles:
 
     def _links(self) -> tuple[list[str], list[str]]:
         """Those that a pattern names, and the others that lead to folders or nowhere."""
-        followed, others = [], []
+        followed, others = list[str](), list[str]()
         start = len(str(self._tree)) + 1
         for folder, folders, files in os.walk(self._tree):
             for name in (*folders, *files):

@@ -107,8 +107,8 @@ def observe(
         message = report.gaps[0] if report.gaps else "the report lists no test"
     elif unwell := failing + retried:
         status, message = Status.FAILED, f"{counted(unwell, 'test')} failed"
-    elif step := next((name for name, count in results.steps.items() if count), None):
-        status, message = Status.FAILED, results.messages[step]
+    elif failed_steps := [name for name, count in results.steps.items() if count]:
+        status, message = Status.FAILED, results.messages[failed_steps[0]]
     return Observation(
         status,
         message[:1000],
