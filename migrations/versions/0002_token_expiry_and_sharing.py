@@ -1,5 +1,7 @@
 """Tokens can expire or be suspended, and private code is shared only by the operator's choice."""
 
+from datetime import UTC, datetime, timedelta
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -34,4 +36,17 @@ def upgrade() -> None:
             WHERE state = 'out_of_scope' AND run = '' AND NOT superseded
         )
         """
+    )
+    # A PASS of 0.1.0 may be undeserved. The wait leaves time to start the upgraded workers.
+    soon = datetime.now(UTC).replace(tzinfo=None) + timedelta(minutes=1)
+    op.execute(
+        sa.text(
+            """
+            UPDATE pulls SET requalify_at = :soon, rerun = COALESCE(rerun, '{}')
+            WHERE state = 'open' AND id IN (
+                SELECT pull_id FROM qualifications
+                WHERE verdict = 'pass' AND run = '' AND NOT superseded
+            )
+            """
+        ).bindparams(sa.bindparam("soon", soon, sa.DateTime()))
     )

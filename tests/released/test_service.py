@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import tarfile
 from contextlib import closing
+from datetime import timedelta
 
 import pytest
 from pydantic import TypeAdapter
@@ -16,10 +17,11 @@ from stackqual.domain.observations import Observation
 from stackqual.gates.registry import KINDS
 from stackqual.services.backups.restoring import restore
 from stackqual.services.context import Context
+from stackqual.services.judging.requalification import start_ripe
 from stackqual.services.security.tokens import list_tokens
 from stackqual.settings import Settings
 from stackqual.store.columns import Json
-from stackqual.store.tables import Base, ObservationRow, PullRow
+from stackqual.store.tables import Base, ObservationRow, PullRow, QualificationRow, RepositoryRow
 from stackqual.store.tables.access import TokenRow
 from stackqual_workers.embedded import embedded_workers
 from tests.released.service import FOLDER, UNFINISHED
@@ -112,8 +114,24 @@ def test_a_pull_that_it_took_for_out_of_scope_is_judged_again(settings):
             "(SELECT id FROM pulls WHERE key = '#3')"
         )
     with Context(settings) as context, context.database.read() as session:
-        asked = session.scalars(select(PullRow).where(PullRow.rerun.is_not(None)))
-        assert [(row.key, row.stale, row.rerun) for row in asked] == [("#3", 1, Rerun())]
+        asked = session.scalars(select(PullRow).where(PullRow.stale > 0))
+        assert [(row.key, row.rerun) for row in asked] == [("#3", Rerun())]
+
+
+def test_each_open_pull_that_it_passed_is_soon_judged_again(settings):
+    with Context(settings) as context:
+        with context.database.write() as session:
+            standing = select(QualificationRow).filter_by(verdict="pass", superseded=False, run="")
+            rows = [session.get(PullRow, row.pull_id) for row in session.scalars(standing)]
+            passing = [row for row in rows if row.state == "open"]
+            for row in passing:
+                row.requalify_at -= timedelta(minutes=1)
+            repositories = session.scalars(select(RepositoryRow)).all()
+        for repository in repositories:
+            start_ripe(context, repository)
+        with context.database.read() as session:
+            asked = session.scalars(select(PullRow.id).where(PullRow.stale > 0))
+            assert {*asked} == {row.id for row in passing} != set()
 
 
 def test_its_backup_restores_into_sqlite(released, tmp_path):

@@ -52,6 +52,7 @@ def start_ripe(context: Context, repository: RepositoryRow) -> None:
             move = weighed.get(judged.id)
             if (
                 move is None
+                or row.rerun is not None
                 or move.binding
                 or _may_be_mended(move, judged)
                 or _is_only_behind(session, move, judged)
