@@ -288,6 +288,20 @@ def test_an_old_failure_does_not_explain_another_recipe(suite):
     assert (codes(usual, usual), codes(usual, suite.run("make -k test"))) == ([], ["incomplete"])
 
 
+def test_the_number_that_prove_gives_a_failing_test_is_no_count(suite):
+    program("prove", "perl")
+
+    def proved(*results):
+        lines = "".join(f"echo '{result}'\n" for result in results)
+        suite.write({"t/1.t": f"#!/bin/sh\necho 1..{len(results)}\n{lines}"})
+        return suite.run("prove -v --exec sh t")
+
+    usual = proved("ok - a", "not ok - old")
+    assert "Failed test:  2" in suite.printed
+    assert codes(usual, proved("ok - new", "ok - a", "not ok - old")) == []
+    assert codes(usual, proved("not ok - a", "not ok - old")) == ["gate_failed"]
+
+
 def test_a_home_made_count_beside_tap(suite):
     def ran(said, first="./fine"):
         return suite.run(f"{first}; echo '{said}'")

@@ -58,6 +58,8 @@ _COUNT = re.compile(
     r"(?:failed|failures?|failing) *(?:[,.;!(|)]|$| in [\d.]+s))",
     re.IGNORECASE,
 )
+# prove gives the numbers of the tests that failed, which shift when a test is added above them.
+_NUMBERS_TESTS = re.compile(r" +Failed tests?:  \d[\d, -]*$")
 _CLUE = re.compile(r"^.*?(?:(?i:fail|error)|not ok|:[FE]:|\.go:\d).*", re.MULTILINE)
 _NUMBER = re.compile(r"(?<![\w.])-?\d[\w.+-]*")
 
@@ -76,7 +78,7 @@ def faults_in(output: str) -> dict[str, int]:
     """From what a test program of any framework printed."""
     counts, names = Counter[str](), set()
     for line in (found[0][:_WIDTH].rstrip() for found in _CLUE.finditer(output)):
-        if _PASSES.search(line):
+        if _PASSES.search(line) or _NUMBERS_TESTS.match(line):
             continue
         if (total := failures_counted(line)) is not None:
             counts[TOTAL] += total
@@ -113,7 +115,7 @@ def named_faults(names: Iterable[str]) -> dict[str, int]:
 def failures_counted(line: str) -> int | None:
     """The number in a summary such as ``Tests failed: 1`` or ``9 passed, 2 failed``."""
     found = _COUNT.search(line[:_WIDTH].rstrip())
-    return int(found[1] or found[2]) if found else None
+    return int(found[1] or found[2]) if found and not _NUMBERS_TESTS.match(line) else None
 
 
 def gain_of(before: Sequence[Faults], after: Sequence[Faults]) -> str:
