@@ -144,6 +144,21 @@ def test_a_test_that_is_taken_out_of_a_makefile(project, kind):
     assert (document["verdict"], document.notes) == ("pass", notes)
 
 
+def test_make_with_tests_that_no_convention_names(project):
+    makefile = "P = t1 t2\nall: calc.o\n%: %.c calc.o\n\tcc -o $@ $^\n"
+    makefile += "check: $(P)\n\tfor t in $(P); do ./$$t || exit; done\n"
+    code, test = "int two(void) { return %s; }\n", "int two(void);\nint main() { return %s; }\n"
+    tests = {"t1.c": test % "!two()", "t2.c": test % "two() - 2"}
+    policy = gate("make check", 'fallback = "exit_status"')
+    project.commit({**policy, **tests, "Makefile": makefile, "calc.c": code % 2})
+    document = check(project, {"calc.c": code % 3, "Makefile": makefile.replace(" t2", "")})
+    assert document.codes == ["unexpected_break"]
+    assert "`Expect: breaks t2`" in said(document, "unexpected_break")["next_step"]
+
+    renamed = {"t2.c": None, "t3.c": tests["t2.c"], "Makefile": makefile.replace("t2", "t3")}
+    assert check(project, renamed | {"calc.c": code % "1 + 1"})["verdict"] == "pass"
+
+
 def test_ctest(project):
     program("ctest", "cmake")
     lists = "cmake_minimum_required(VERSION 3.20)\nproject(calc NONE)\nenable_testing()\n"
@@ -186,6 +201,14 @@ def test_pytest(project):
     assert document.codes == ["unexpected_break"]
     assert "1 test that the change breaks. calc::calc.neg: its old form fails" in document.message
     assert "change: test_calc::test_neg[-2]." in said(document, "changed_expectations")["message"]
+
+    module = "from calc import neg\ndef test_neg():\n    assert neg(2) == -2\n"
+    project.git("checkout", "main")
+    project.commit({"calc.py": "def neg(x):\n    return -x\n", "test_calc.py": module})
+    renamed = {"calc.py": "def flip(x):\n    return -x\n"}
+    document = check(project, renamed | {"test_calc.py": module.replace("neg", "flip")})
+    assert document["verdict"] == "pass"
+    assert "test_calc::test_neg untried" in said(document, "changed_expectations")["message"]
 
 
 CRATE = """pub struct Pair<T>(pub T);

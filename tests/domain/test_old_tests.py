@@ -12,6 +12,7 @@ from stackqual.domain.old_tests.merging import Part, merged
 from stackqual.domain.old_tests.paths import sort_changes
 from stackqual.domain.old_tests.records import RestoreRecipe
 from stackqual.domain.old_tests.restoring import Restoration, Versions
+from stackqual.domain.old_tests.wiring import wired_tests
 from stackqual.domain.stack import Change
 from stackqual.gates.suites.claimed import aliases_of, claims_for, line_for
 
@@ -30,7 +31,7 @@ def restored(old, edits, reported=(), only=None):
 
 def kind_of(path, reported=(), inside=()):
     change = Change(path=path, status="modified", inside=inside)
-    found = sort_changes([change], set(reported), set())
+    found = sort_changes([change], set(reported), {"verify.py"})
     return "test" if found.tests else "mixed" if found.mixed else "code"
 
 
@@ -51,6 +52,8 @@ def kind_of(path, reported=(), inside=()):
         ("src/latest.c", [], "code"),
         ("src/attest/Contest.java", [], "code"),
         ("third_party/gtest/test/a.cc", [], "code"),
+        ("verify.py", [], "test"),
+        ("check.py", [], "code"),
         ("pkg/core.py", ["pkg/core.py"], "mixed"),
         ("src/lib.rs", [], "mixed"),
         ("lib/CMakeLists.txt", [], "mixed"),
@@ -58,6 +61,41 @@ def kind_of(path, reported=(), inside=()):
 )
 def test_code_is_never_taken_for_a_test(path, reported, kind):
     assert kind_of(path, reported) == kind
+
+
+MAIN = "int main(void) {}\n"
+FLAT = {"calc.c": MAIN, "lib.c": "", "t1.c": MAIN, "qa/t2.c": MAIN, "calc.py": "", "one.sh": ""}
+FLAT |= {"cases/a.in": "", "cases/a.out": "", "data/units.json": "", "t1.ok": ""}
+PRODUCT = "calc: calc.c lib.c $(wildcard data/*.json)\n"
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("command", "file", "text", "tests"),
+    [
+        ("make check", "Makefile", PRODUCT + "P = t1\ncheck: calc $(P)\n", ["t1.c", "t1.ok"]),
+        ("make test", "Makefile", PRODUCT + "test:\n\tcc qa/t2.c lib.c\n", ["qa/t2.c"]),
+        ("make test", "Makefile", PRODUCT + "test:\n\tsh one.sh\n\tjq data/*.json\n", ["one.sh"]),
+        ("make test", "Makefile", PRODUCT + "test:\n\tshellcheck *.sh; flake8 *.py\n", []),
+        ("make test", "Makefile", "test: calc\n\t./calc\n\tpython3 calc.py\n", []),
+        ("make test", "Makefile", "all: lib.o\ntest: calc\n\techo 1 | ./calc\n", []),
+        ("make test", "Makefile", "all: lib.o\ntest: calc\n\tsh tests/run.sh\n", []),
+        ("make test", "Makefile", "help:\n\tcat README.md\ntest: calc\n", []),
+        ("sh ci.sh", "ci.sh", "for t in cases/*.in; do\n", ["cases/a.in", "cases/a.out"]),
+        ("sh ci.sh", "ci.sh", "for t in *.c; do\n", []),
+        ("ctest", "CMakeLists.txt", "foreach(t t2)\nadd_test(${t} ${t})\n", ["qa/t2.c"]),
+        ("ctest", "CMakeLists.txt", "add_test(NAME smoke COMMAND calc)\n", []),
+    ],
+)
+def test_what_only_the_tests_run_is_a_test_under_any_name(command, file, text, tests, newline):
+    tree = FLAT | {file: text.replace("\n", newline)}
+    assert sorted(wired_tests(command, set(tree), set(FLAT), set(FLAT), tree.get)) == tests
+
+
+def test_a_program_of_rust_tests_comes_back_from_any_folder():
+    test = "#[test]\nfn zero() {}\n"
+    old = {"qa/api.rs": test, "lib.rs": f"pub fn a() {{}}\n{test}"}
+    assert restored(old, dict.fromkeys(old))[0] == {"qa/api.rs": test}
 
 
 def test_a_submodule_keeps_its_own_tests():
@@ -105,6 +143,40 @@ def test_a_build_file_keeps_the_new_code_and_gets_its_old_tests(path, newline):
 
     _, found = restored({**TESTS, path: text % ("", "")}, {path: text % (code, test)})
     assert (found.edited, found.removals) == ((), ())
+
+
+@pytest.mark.parametrize(
+    ("path", "test"),
+    [
+        ("CMakeLists.txt", "add_test(NAME mul COMMAND m)\n"),
+        ("src/lib.rs", "#[test] fn mul() {}\n"),
+        ("tests/a.c", "void test_mul(void) { a(); }\n"),
+    ],
+)
+def test_a_byte_order_mark_hides_no_test(path, test):
+    tree, found = restored({**TESTS, path: f"\ufeff{test}"}, {path: "\ufeff\n"})
+    assert test.strip() in tree[path]
+    assert [one.name.removeprefix("test_") for one in found.removals] == ["mul"]
+
+
+def test_a_test_that_is_filtered_out_of_a_pattern_comes_back():
+    listing = "T = $(patsubst %%.c,%%,%s)\ntest: $(T)\n"
+    old = listing % "$(wildcard tests/*.c)"
+    new = listing % "$(filter-out %mul.c,$(wildcard tests/*.c))"
+    tree, found = restored({**TESTS, "Makefile": old}, {"Makefile": new})
+    assert (tree["Makefile"], len(found.removals)) == (old, 1)
+
+
+@pytest.mark.parametrize(
+    ("call", "renames"),
+    [("minus(3, 2)", {"test_sub": "test_less"}), ("minus(3, 3)", {}), ("add(3, 2)", {})],
+)
+def test_a_test_may_be_renamed_with_the_function_that_it_calls(call, renames):
+    module = "def test_add():\n    assert add(1, 2)\ndef test_%s():\n    assert %s\n"
+    old, new = module % ("sub", "sub(3, 2)"), module % ("less", call)
+    _, found = restored({"test_a.py": old}, {"test_a.py": new})
+    assert {name.rpartition("::")[2]: other for name, other in found.reworded} == renames
+    assert found.renames == ()
 
 
 def test_an_old_test_is_built_with_the_sources_that_the_product_has_now():

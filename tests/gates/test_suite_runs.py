@@ -56,7 +56,7 @@ def codes(baseline, candidate):
     ("report", "exit", "code", "words"),
     [
         (suite(A, SKIPPED), 0, "incomplete", "b: skipped"),
-        (suite(A), 0, "incomplete", "does not tell its file"),
+        (suite(A), 0, "incomplete", "gone from the report"),
         (suite(A, B, OLD), 0, "gate_failed", "1 is not 2"),
         (suite(A, B), 1, "gate_failed", "no test failed"),
         (suite(A, B, head='tests="9"'), 0, "incomplete", "counts more tests"),

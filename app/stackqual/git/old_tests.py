@@ -2,6 +2,7 @@
 
 from stackqual.domain.old_tests.records import Restored, RestoreRecipe
 from stackqual.domain.old_tests.restoring import Restoration, Versions
+from stackqual.domain.old_tests.wiring import wired_tests
 from stackqual.git import diffs, trees
 from stackqual.git.changes import raw_changes
 from stackqual.git.mirror import Mirror
@@ -9,6 +10,7 @@ from stackqual.git.program import readable
 
 _PLAIN = (b"100644", b"100755")
 _NONE = b"000000"
+_Changes = dict[str, tuple[list[bytes], bytes]]
 
 
 def with_old_tests(mirror: Mirror, recipe: RestoreRecipe) -> tuple[str, Restored]:
@@ -32,17 +34,17 @@ def edits_of_tests(mirror: Mirror, recipe: RestoreRecipe) -> Restored:
     return _restoration(mirror, recipe, _changes(mirror, recipe)).findings()
 
 
-def _changes(mirror: Mirror, recipe: RestoreRecipe) -> dict[str, tuple[list[bytes], bytes]]:
+def _changes(mirror: Mirror, recipe: RestoreRecipe) -> _Changes:
     found = raw_changes(mirror, recipe.baseline, recipe.candidate)
     return {readable(raw): (fields, raw) for fields, raw in found}
 
 
-def _restoration(
-    mirror: Mirror, recipe: RestoreRecipe, changes: dict[str, tuple[list[bytes], bytes]]
-) -> Restoration:
+def _restoration(mirror: Mirror, recipe: RestoreRecipe, changes: _Changes) -> Restoration:
     pairs = diffs.pairs(mirror, recipe.baseline, recipe.candidate)
     sizes = {one.id: one.size for pair in pairs for one in (pair.old, pair.new) if one}
-    wanted = {*recipe.tests, *recipe.mixed}
+    paths = {readable(path) for _, path in trees.rows_of(mirror, recipe.baseline)}
+    wired = _wired(mirror, recipe, paths, changes) if recipe.command else set()
+    wanted = {*recipe.tests, *recipe.mixed, *wired}
     files = {}
     for path, ((old_mode, new_mode, old_id, new_id, _), _) in changes.items():
         sides = (old_mode, old_id.decode()), (new_mode, new_id.decode())
@@ -54,8 +56,23 @@ def _restoration(
         )
         files[path] = Versions(old, new, is_text)
     renamed = {p.old.path: p.new.path for p in pairs if p.old and p.new and p.old.path != p.path}
-    paths = (readable(path) for _, path in trees.rows_of(mirror, recipe.baseline))
-    return Restoration(recipe, files, renamed, paths)
+    return Restoration(recipe, files, renamed, paths, wired)
+
+
+def _wired(mirror: Mirror, recipe: RestoreRecipe, paths: set[str], changes: _Changes) -> set[str]:
+    """The baseline says which of its files are tests, and the candidate which of the new ones."""
+
+    def tests_of(tree: str, among: set[str]) -> set[str]:
+        def read(path: str) -> str:
+            return (trees.read_file(mirror, tree, path) or b"").decode("utf-8-sig", "replace")
+
+        return wired_tests(recipe.command, among, changes.keys(), edited, read)
+
+    added = changes.keys() - paths
+    deleted = {path for path, ((_, mode, *_), _) in changes.items() if mode == _NONE}
+    edited = changes.keys() - added - deleted
+    found = tests_of(recipe.baseline, paths)
+    return found | (added and added & tests_of(recipe.candidate, (paths - deleted) | added))
 
 
 def _text(mirror: Mirror, blob: str) -> str:

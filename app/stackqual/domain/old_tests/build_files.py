@@ -24,8 +24,8 @@ _LEXEME = re.compile(
 )
 _LOGICAL_LINE = re.compile(r"(?:[^\n\\]|\\\r\n|\\.)*+\\?\n?", re.DOTALL)
 _COMMENT = re.compile(r"(?:^|(?<=[\s@]))#.*")
-_RULE = re.compile(r"([^\t:=#][^:=#]*)::?(?![:=])(.*)", re.DOTALL)
-_SETTING = re.compile(r"\s*(?:override |export )?([\w.-]+)\s*[:+?!]{0,2}=")
+RULE = re.compile(r"([^\t:=#][^:=#]*)::?(?![:=])(.*)", re.DOTALL)
+SETTING = re.compile(r"\s*(?:override |export )?([\w.-]+)\s*[:+?!]{0,2}=")
 _CALL = re.compile(r"\s*(\w+)\s*\(\s*['\"]?([^\s,()'\"]*)")
 _SECTION = re.compile(r"\[+([^\]\n]*)\]")
 _OPENS = re.compile(r"\s*(?:if(?:n?eq|n?def)?|foreach|while|function|macro|define)\b", re.I)
@@ -100,7 +100,7 @@ class Listing:
         targets = {
             word
             for part in self.old
-            if (rule := _RULE.match(part.key))
+            if (rule := RULE.match(part.key))
             for word in rule[1].split()
             if part.is_test or word not in new
         }
@@ -179,7 +179,7 @@ def _parts(path: str, text: str, is_test_name: Callable[[str], bool]) -> list[Pa
     def runs_tests(key: str) -> bool:
         """It names a test's file, and no source of the product."""
         words = [word.lstrip("-@+") for word in _WORD.findall(key)]
-        files = [word for word in words if "/" in word or "." in word]
+        files = [word for word in words if "/" in word or ("." in word and "%" not in word)]
         return any(map(is_test_name, files)) and all(
             is_test_name(file) for file in files if suffix_of(file) in SOURCES
         )
@@ -191,10 +191,11 @@ def _parts(path: str, text: str, is_test_name: Callable[[str], bool]) -> list[Pa
         return _in_blocks(_of_calls(text, runs_tests))
     if "akefile" in name or name.endswith((".mk", ".am")):
         return _in_blocks(_of_make(text, runs_tests, is_test_name))
-    return [Part(line, runs_tests(key), key) for line, key in _lines(text)]
+    return [Part(line, runs_tests(key), key) for line, key in logical_lines(text)]
 
 
-def _lines(text: str) -> Iterator[tuple[str, str]]:
+def logical_lines(text: str) -> Iterator[tuple[str, str]]:
+    """Each with its continuations, and its words without comments."""
     for line in filter(None, _LOGICAL_LINE.findall(text)):
         yield line, " ".join(_COMMENT.sub("", re.sub(r"\\\r?\n", " ", line)).split())
 
@@ -223,7 +224,7 @@ def _of_settings(text: str) -> list[Part]:
         if header := _SECTION.match(statement):
             section = header[1]
             in_tests = names_tests(section)
-        setting = _SETTING.match(key)
+        setting = SETTING.match(key)
         is_switch = setting and setting[1] in ("test", "doctest", "autotests", "harness")
         is_switch = is_switch and section in ("package", "lib", "bin")
         parts.append(Part(statement, in_tests or bool(is_switch), key))
@@ -233,7 +234,7 @@ def _of_settings(text: str) -> list[Part]:
 def _of_calls(text: str, runs_tests: Callable[[str], bool]) -> list[Part]:
     parts, defined = [], set[str]()
     for statement, key in _statements(text):
-        setting = _SETTING.match(key)
+        setting = SETTING.match(key)
         call = _CALL.match(key, setting.end() if setting else 0)
         subjects = [*(setting.groups() if setting else ()), *(call.groups() if call else ())]
         if _OPENS.match(key):
@@ -253,15 +254,15 @@ def _of_calls(text: str, runs_tests: Callable[[str], bool]) -> list[Part]:
 def _of_make(
     text: str, runs_tests: Callable[[str], bool], is_test_name: Callable[[str], bool]
 ) -> list[Part]:
-    lines = list(_lines(text))
+    lines = list(logical_lines(text))
     goals = _test_goals(lines)
     parts, in_tests = [], False
     for line, key in lines:
         if line.startswith("\t") or not key or any(r.match(key) for r in (_OPENS, _CONTINUES)):
             is_test = in_tests if line.startswith("\t") else names_tests(key)
-        elif setting := _SETTING.match(key):
+        elif setting := SETTING.match(key):
             is_test = names_tests(setting[1], or_check=True) or runs_tests(key)
-        elif rule := _RULE.match(key):
+        elif rule := RULE.match(key):
             targets = rule[1].split()
             in_tests = is_test = all(
                 target in goals or names_tests(target, or_check=True) or target == ".IGNORE"
@@ -281,7 +282,7 @@ def _test_goals(lines: Sequence[tuple[str, str]]) -> set[str]:
     for line, key in lines:
         if line.startswith("\t"):
             recipe.append(key)
-        elif not _SETTING.match(key) and (rule := _RULE.match(key)):
+        elif not SETTING.match(key) and (rule := RULE.match(key)):
             recipe = []
             for target in rule[1].split():
                 needs.setdefault(target, []).extend(rule[2].split())

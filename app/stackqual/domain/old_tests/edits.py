@@ -32,6 +32,7 @@ _RUN = re.compile(
 )
 """How a C program's ``main`` runs a test, which may be defined in another file."""
 _NAME = re.compile(r"\w+")
+_CALLED = re.compile(r"\b[^\W\d]\w*+(?=[(.]|::)")
 _PATH = re.compile(r"[\w./-]+")
 _SKIP = re.compile(
     r"\b(?:XFAIL|UNSUPPORTED|REQUIRES):|#\[ignore|\bDISABLED_|\b(?:\w{1,20}_)?SKIP\w{0,20}\s*\(|\bTEST_IGNORE"
@@ -147,9 +148,20 @@ def removals(path: str, old: str, new: str, test_files: set[str]) -> Iterator[Re
                 yield Removal(kind="listing", file=path, name=word.removeprefix("./"))
 
 
-def renames(path: str, old: str, new: str) -> dict[str, str]:
-    """The new name of each definition that keeps its body."""
-    before, after = (_bodies(_code(path, text)) for text in (old, new))
+def renames(path: str, old: str, new: str, *, with_calls: bool = False) -> dict[str, str]:
+    """The new name of each definition that keeps its body.
+
+    ``with_calls`` lets a call differ, if the file has its old name no more and its new one anew.
+    """
+    old, new = _code(path, old), _code(path, new)
+    unshared = set(_NAME.findall(old)) ^ set(_NAME.findall(new)) if with_calls else set()
+
+    def masked(body: str) -> str:
+        return _CALLED.sub(lambda name: "\0" if name[0] in unshared else name[0], body)
+
+    before, after = (
+        {name: masked(body) for name, body in _bodies(code).items()} for code in (old, new)
+    )
     fresh = {body: name for name, body in after.items() if name not in before and body}
     return {
         name: fresh[body] for name, body in before.items() if name not in after and body in fresh

@@ -28,9 +28,11 @@ _DOUBTFUL_FOLDER = re.compile(r"t|testing|specs?|e2e|regress(?:ions?)?|fixtures|
 _NAME = re.compile(
     r"(?i:(?:run[-_]?|unit[-_]?|self[-_]?)?tests?(?:[-_.\d].*)?|.*[-_.](?:unit)?tests?(?:\..*)?"
     r"|.*[._]spec\.\w+|.*\.(?:snap|bats)|.*\.t|conftest\.py|\.?pytest\.(?:ini|toml)|lit\..*cfg.*"
-    r"|(?:jest|vitest)\.config\.\w+|nextest\.toml|testutils?\.\w+)"
+    r"|(?:jest|vitest)\.config\.\w+|nextest\.toml|test(?:utils?|helpers?|lib)\.\w+)"
     r"|\w*[a-z\d]Tests?\.\w+|[Tt]est[A-Z]\w*\.\w+"
 )
+_RUNNER = re.compile(r"(?:run[-_]?)?(?:checks?|verify|suite|harness|smoke|qa)(?:\.\w+)?", re.I)
+"""A script of such a name holds tests, if the gate's command runs it."""
 _BUILD_FILE = re.compile(
     r"CMakeLists\.txt|.*\.cmake|meson\.build|(?:GNU)?[Mm]akefile(?:\.\w+)?|.*\.(?:mk|am)"
     r"|Cargo\.toml|pyproject\.toml|setup\.cfg|tox\.ini"
@@ -82,6 +84,7 @@ def _names(paths: Iterable[str]) -> set[str]:
 class Sorted:
     tests: tuple[str, ...]
     mixed: tuple[str, ...]
+    command: str = ""
 
 
 def sort_changes(changes: Iterable[Change], reported: Set[str], scripts: Set[str]) -> Sorted:
@@ -102,6 +105,8 @@ def sort_changes(changes: Iterable[Change], reported: Set[str], scripts: Set[str
 
     def is_test(path: str) -> bool:
         if _NAME.fullmatch(basename(path)) or (path in reported and suffix_of(path) not in _HOSTS):
+            return True
+        if path in scripts and _RUNNER.fullmatch(basename(path)):
             return True
         for folder in _folders(path):
             name, is_top = basename(folder), "/" not in folder

@@ -19,6 +19,8 @@ class RestoreRecipe(Record):
     """The changed files that are tests or their data."""
     mixed: tuple[str, ...]
     """The changed files that may hold or register tests beside other things."""
+    command: str = ""
+    """The gate's, if what it runs may show that further files are tests."""
     only: tuple[str, ...] | None = None
     """Of the tests that the pull edits, restore only these files, and keep what it adds."""
     inputs: tuple[str, ...] | None = None
@@ -47,5 +49,7 @@ class Restored(Record):
     """Files and names of tests that are newly expected to fail, which reports show as passes."""
     renames: tuple[tuple[str, str], ...] = ()
     """Each file, or ``file::function``, of which only the name changes, with its new name."""
+    reworded: tuple[tuple[str, str], ...] = ()
+    """The same, and those in which the names of called functions change too."""
     moved: tuple[str, ...] = ()
     """Rust's test functions that now stand in another file, word for word."""

@@ -1,7 +1,7 @@
 """Works out, from the two versions of each changed file, the candidate with the old tests."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from posixpath import basename, dirname, join
 
@@ -20,6 +20,7 @@ from stackqual.domain.old_tests.paths import (
 from stackqual.domain.old_tests.records import Removal, Restored, RestoreRecipe
 
 _PYTHON_TESTS = re.compile(r"^[ \t]*(?:async )?def test", re.MULTILINE)
+_RUST_CODE = re.compile(r"\bpub\b|\bimpl\b|\bfn main\b|cfg\(test\)")
 _SETS_UP = re.compile(r"conftest\.py|\.?pytest\.\w+|lit\..*cfg.*")
 """A new one changes how the tests that were there are run."""
 _C_PART = re.compile(
@@ -38,6 +39,14 @@ class Versions:
     is_text: bool = True
 
 
+def _without_mark(path: str, file: Versions) -> Versions:
+    """A byte order mark would hide the first statement. In a test's data, it may be the point."""
+    if suffix_of(path) not in PROGRAMS and not is_build_file(path):
+        return file
+    old, new = (text and text.removeprefix("\ufeff") for text in (file.old, file.new))
+    return Versions(old, new, file.is_text)
+
+
 @dataclass
 class Restoration:
     recipe: RestoreRecipe
@@ -47,6 +56,8 @@ class Restoration:
     """The new path of each file that was moved, by its old one."""
     paths: Iterable[str]
     """All files of the baseline."""
+    wired: Set[str] = frozenset()
+    """The files of either side, changed or not, that a build file runs as tests."""
 
     put_back: set[str] = field(default_factory=set)
     """The paths that become as on the baseline, which for an added file means that it goes."""
@@ -57,10 +68,11 @@ class Restoration:
 
     def __post_init__(self) -> None:
         self._paths = set(self.paths)
+        self.files = {path: _without_mark(path, file) for path, file in self.files.items()}
         mixed = [path for path in self.recipe.mixed if path in self.files]
         self._tests = {path for path in self.recipe.tests if path in self.files}
         self._tests |= {path for path in mixed if self._is_all_tests(path)}
-        self._tests |= self._rust_modules(mixed)
+        self._tests |= self._rust_modules(mixed) | (self.files.keys() & self.wired)
         self._names = self._sorted_names()
         for path in sorted(self._tests):
             self._of_tests(path)
@@ -73,7 +85,8 @@ class Restoration:
             edited=tuple(self._edited),
             removals=tuple(self._removals),
             inverted=tuple(dict.fromkeys(self._inverted)),
-            renames=tuple(self._renames()),
+            renames=tuple(self._renames(with_calls=False)),
+            reworded=tuple(self._renames(with_calls=True)),
             moved=self._moved(),
         )
 
@@ -82,6 +95,10 @@ class Restoration:
         old = self.files[path].old or self.files[path].new or ""
         if path.endswith(".py"):
             return bool(_PYTHON_TESTS.search(old)) and ">>>" not in old
+        if path.endswith(".rs"):
+            # Cargo.toml may put a program of tests anywhere. It offers nothing, and is in no src.
+            is_apart = "src" not in path.split("/") and not _RUST_CODE.search(old)
+            return is_apart and "#[test]" in old
         return suffix_of(path) in C_FAMILY and "RUN:" in old
 
     def _rust_modules(self, mixed: Iterable[str]) -> set[str]:
@@ -94,7 +111,8 @@ class Restoration:
         return found & self.files.keys()
 
     def _sorted_names(self) -> Names:
-        tests = self._tests.union(filter(looks_like_test, self._paths - self.files.keys()))
+        unchanged = self._paths - self.files.keys()
+        tests = self._tests.union(self.wired, filter(looks_like_test, unchanged))
         moved = (path for path, file in self.files.items() if file.old is None or file.new is None)
         return Names(tests, self._paths - tests, (path for path in moved if path not in tests))
 
@@ -184,13 +202,13 @@ class Restoration:
         if path.endswith(".rs"):
             self._inverted += rust.newly_panicking(old, new)
 
-    def _renames(self) -> Iterator[tuple[str, str]]:
+    def _renames(self, *, with_calls: bool) -> Iterator[tuple[str, str]]:
         for path in self._edited:
             old, new = self.files[path].old, self.files[self.renamed.get(path, path)].new
             if old and path in self.renamed and old == new:
                 yield path, self.renamed[path]
             elif old and new and path not in self.renamed:
-                for name, other in edits.renames(path, old, new).items():
+                for name, other in edits.renames(path, old, new, with_calls=with_calls).items():
                     yield f"{path}::{name}", other
 
     def _moved(self) -> tuple[str, ...]:

@@ -90,8 +90,12 @@ class Examination:
             doubtful += self._failing_unseen(form)
             result.broken = self._broken(doubtful, form)
             edited = {name: result.broken.pop(name) for name in self._with_new_values(result)}
+            renamed = self._renamed_with_its_calls(result)
+            result.broken = {
+                name: old for name, old in result.broken.items() if name not in renamed
+            }
             hidden = self._taken_out(form, result)
-            self._changed(form, {*inverted, *hidden}, result)
+            self._changed(form, {*inverted, *hidden}, renamed, result)
             result.changed |= edited
             inverted = [name for name in inverted if not form.passes(name)]
             idle = [name for name in idle if set(form.states(name)) - {State.UNREPORTED}]
@@ -187,6 +191,19 @@ class Examination:
         )
         return [name for name in cases if went[test := name.partition("[")[0]] <= came[test]]
 
+    def _renamed_with_its_calls(self, result: Gone) -> list[str]:
+        """After a change of an API they have no old form that runs, just like edited tests."""
+        renames, file = dict(self.restored.reworded), self.comparison.file
+        arrived = {(file(name), own_name(name)) for name in self.comparison.of(Finding.NEW)}
+        found = []
+        for name, form in result.broken.items():
+            function, bracket, rest = own_name(name).partition("[")
+            other = renames.get(f"{file(name)}::{function}")
+            is_unseen = set(form.states(name)) <= {State.UNREPORTED}
+            if other and is_unseen and (file(name), f"{other}{bracket}{rest}") in arrived:
+                found.append(name)
+        return found
+
     def _still_passes(self, name: str, form: OldForm) -> bool:
         """Or is as unsteady as it was, since removing a flaky test is no break."""
         states = set(form.states(name))
@@ -251,8 +268,8 @@ class Examination:
                 holders[removal] = names
         return holders
 
-    def _changed(self, form: OldForm, others: set[str], result: Gone) -> None:
-        passing = [name for name in self.passing if name not in others]
+    def _changed(self, form: OldForm, others: set[str], renamed: list[str], result: Gone) -> None:
+        passing = [name for name in self.passing if name not in others] + renamed
         if form.runs and all(run.ok for run in form.runs):
             return
         result.changed = {name: form for name in passing if form.fails(name)}

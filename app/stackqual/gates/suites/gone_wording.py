@@ -57,11 +57,12 @@ def notes_of(trial: Trial, gone: Gone) -> Iterator[Reason]:
     elif names:
         parts.append(
             f"The old form of {counted(len(names), 'test')} fails with this change: "
-            f"{listed(map(label, names), _NAMED)}. That of {label(names[0])} "
-            f"{gone.changed[names[0]].message(names[0])}"
+            f"{listed(map(label, names), _NAMED)}"
         )
+        if (how := gone.changed[names[0]].message(names[0])) != "fails":
+            parts.append(f"{'The first' if names[1:] else 'It'} {how}")
     if gone.untried:
-        tests = f" It holds {listed(map(label, gone.untried_tests), 20)}." * bool(
+        tests = f" That leaves {listed(map(label, gone.untried_tests), 20)} untried." * bool(
             gone.untried_tests
         )
         parts.append(f"The old form of {edited} {_obstacle(gone.untried).rstrip('.')}.{tests}")

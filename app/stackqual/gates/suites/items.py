@@ -58,9 +58,7 @@ def message_of(comparison: Comparison, name: str) -> str:
         return "new" if after is State.PASSED else f"new; {now}"
     if after is State.ABSENT:
         file = comparison.file(name)
-        return "gone from the report" + (
-            f" (file {file})" if file else ", which does not tell its file"
-        )
+        return "gone from the report" + (f" (file {file})" if file else "")
     if after is State.PASSED:
         return f"before: {was}"
     if now == was or (before is State.PASSED and after in FAILURES):

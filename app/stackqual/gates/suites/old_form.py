@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from posixpath import normpath
 
@@ -23,6 +23,7 @@ from stackqual.gates.checks.cases import EXIT_STATUS, FAILURES, GRAVITY, State, 
 from stackqual.gates.suites.runs import attempt_of, trouble_of
 
 _WORD = re.compile(r"[\w./-]+")
+_LISTS_TESTS = re.compile(r"\b(?:g?make|ctest)\b|\.sh\b|\bfor \w+ in ")
 _GENERICS = re.compile(r"<[^ ]*>(?=::|$)")
 
 
@@ -36,13 +37,18 @@ class UnsettledError(Exception):
 
 def changed_tests(trial: Trial, changes: Iterable[Change], reported: Set[str]) -> Sorted:
     command = trial.gate.commands["run"]
-    words = _WORD.findall(command if isinstance(command, str) else " ".join(command))
-    return sort_changes(changes, reported, {normpath(word).lstrip("/") for word in words})
+    text, changes = command if isinstance(command, str) else " ".join(command), list(changes)
+    scripts = {normpath(word).lstrip("/") for word in _WORD.findall(text)}
+    found = sort_changes(changes, reported, scripts)
+    # A report that gives the files of its tests leaves little for the build files to tell.
+    kinds = ("deleted",) if reported else ("deleted", "modified")
+    is_open = _LISTS_TESTS.search(text) and any(change.status in kinds for change in changes)
+    return replace(found, command=text) if is_open else found
 
 
 def restore(trial: Trial, files: Sorted, only: Iterable[str] | None = None) -> Restored:
     facts, checkout = trial.ledger.facts, trial.candidate.checkout
-    if not (files.tests or files.mixed):
+    if not (files.tests or files.mixed or files.command):
         return Restored(tree=checkout.tree, sources=checkout.sources)
     _, baseline, candidate = facts.inputs.trees
     recipe = RestoreRecipe(
@@ -52,6 +58,7 @@ def restore(trial: Trial, files: Sorted, only: Iterable[str] | None = None) -> R
         candidate=candidate,
         tests=files.tests,
         mixed=files.mixed,
+        command=files.command,
         only=None if only is None else tuple(sorted(only)),
         inputs=checkout.build.inputs if checkout.build else None,
     )

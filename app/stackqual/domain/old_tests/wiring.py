@@ -1,0 +1,185 @@
+"""Finds tests that no convention names, by what the gate's command and the build files run.
+
+Taking code for a test would undo the pull's defect, so whatever the product's build also needs, or
+is run with input as the program under test is, stays code.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Set
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from posixpath import basename, dirname, join, normpath
+
+from stackqual.domain.old_tests.build_files import RULE, SETTING, logical_lines, names_tests
+from stackqual.domain.old_tests.paths import (
+    C_FAMILY,
+    PROGRAMS,
+    is_build_file,
+    looks_like_test,
+    suffix_of,
+)
+
+Read = Callable[[str], str]
+_MAKEFILES = ("GNUmakefile", "Makefile", "makefile")
+_WORD = re.compile(r"[\w./*+-]+")
+_VARIABLE_IN_PATH = re.compile(r"(?<=/)\$+(?:\w+|[({][^)}\n]{0,80}[)}])")
+_RUN = re.compile(
+    r"(?P<fed>(?<!\|)\| ?)?(?:(?<![\w.])\./|\b(?:sh|bash|perl|python[\d.]*) (?:\./)?)"
+    r"(?P<program>[\w./-]++)(?P<given> (?![;&|>)]|2>))?"
+)
+_LOOP = re.compile(r"\bfor \w+ in ([^;\n]*+);? ?(?:do\b|$)")
+_HAS_MAIN = re.compile(r"\bmain\s*\(|^\w{0,20}TEST\w{0,20}\s*\(", re.MULTILINE)
+_RUNS_ITSELF = re.compile(
+    r"(?i:add_test)\s*\(\s*(?:NAME\s+)?(\S++)\s+(?:COMMAND\s+)?\1\s*(?:\)|WORKING_DIRECTORY)"
+)
+_LIST = re.compile(r"\b(?i:foreach|set)\s*\(\s*(\w+)([^()]*)\)")
+_INSTALL = re.compile(r"\b(?i:install)\s*\(([^()]*)\)")
+_RESULTS = frozenset({".out", ".ok", ".exp", ".expected", ".golden", ".ref"})
+_BUILT = C_FAMILY | {".o", ".a", ".so"}
+_SCRIPTS = frozenset({".sh", ".bash"})
+
+
+@dataclass
+class _Wiring:
+    """The words of one folder's build files. A path among them starts at that folder."""
+
+    tests: set[str] = field(default_factory=set)
+    started: set[str] = field(default_factory=set)
+    """Those of them that are run with no input, or looped over. A linter only reads the others."""
+    product: set[str] = field(default_factory=set)
+    knows_product: bool = False
+    """Without a goal that builds the product, its sources are among the tests' words."""
+
+    def add_commands(self, text: str) -> None:
+        self.tests |= _words(text)
+        self.started |= _words(" ".join(_LOOP.findall(text)))
+        for run in _RUN.finditer(text):
+            words = self.product if run["fed"] or run["given"] else self.started
+            words.add(normpath(run["program"]))
+
+    def add_makefile(self, text: str) -> None:
+        lines: dict[str, list[str]] = defaultdict(list)
+        goals: list[str] = []
+        targets: list[str] = []
+        for line, key in logical_lines(text):
+            if line.startswith("\t"):
+                for target in targets:
+                    lines[target].append(key)
+            elif setting := SETTING.match(key):
+                lines[setting[1]].append(key[setting.end() :])
+            elif rule := RULE.match(key):
+                targets = [one for one in _WORD.findall(rule[1]) if "%" not in rule[1]][:20]
+                goals += (target for target in targets if not target.startswith("."))
+                for target in targets:
+                    lines[target].append(rule[2])
+        of_tests = {goal for goal in goals if names_tests(goal, or_check=True)}
+        of_product = {*goals[:1], *{"all", "build", "install"}.intersection(goals)} - of_tests
+        for key in _reached(of_product, lines, of_tests):
+            self.product |= _words(key) - of_tests
+        self.product |= of_product
+        is_built = not _BUILT.isdisjoint(map(suffix_of, self.product))
+        self.tests |= of_tests
+        for key in _reached(of_tests, lines, self.product):
+            self.add_commands(key)
+        # Where the tests do follow a convention, another program that they need is what they test.
+        has_named = any("/" in word and looks_like_test(word) for word in self.tests)
+        self.knows_product |= is_built and not has_named
+        variables = self.started.difference(goals)
+        self.started.update(*map(_words, list(_reached(variables, lines, self.product))))
+
+    def add_cmake(self, text: str) -> None:
+        """A program that is registered under its own name, with no arguments, is a test."""
+        lists = defaultdict(list)
+        for name, values in _LIST.findall(text):
+            lists[name].append(values)
+        names = {word for name in _RUNS_ITSELF.findall(text) for word in _words(name)}
+        self.tests |= names.union(*map(_words, _reached(names, lists, set())))
+        self.product |= _words(" ".join(_INSTALL.findall(text)))
+        self.knows_product |= bool(names)
+
+
+def _words(text: str) -> set[str]:
+    return set(map(normpath, _WORD.findall(_VARIABLE_IN_PATH.sub("*", text))))
+
+
+def _reached(start: Set[str], lines: dict[str, list[str]], barred: Set[str]) -> Iterator[str]:
+    """The lines of these targets or variables, and of all that they name in turn."""
+    waiting, seen = list(start), {*start, *barred}
+    while waiting:
+        for line in lines.get(waiting.pop(), ()):
+            yield line
+            waiting += (fresh := _words(line) - seen)
+            seen |= fresh
+
+
+class _Mentions:
+    """Whether some words name a file: by its path, the program made of it, or a pattern."""
+
+    def __init__(self, words: Set[str]) -> None:
+        self.words = words
+        self._globs = [word for word in words if 0 < word.count("*") <= 2 and word != "*"][:50]
+        self._folders = {dirname(word) for word in self._globs} - {""}
+
+    def of_program(self, path: str) -> bool:
+        stem = path.removesuffix(suffix_of(path))
+        names = path, stem, f"{stem}.o", basename(stem)
+        return not self.words.isdisjoint(names) or self._matches(path)
+
+    def of_data(self, path: str) -> bool:
+        """A loop over ``cases/*.in`` also reads the results that stand beside those files."""
+        return dirname(path) in self._folders or self._matches(path)
+
+    def _matches(self, path: str) -> bool:
+        return any(
+            glob.count("/") == path.count("/") and fnmatchcase(path, glob) for glob in self._globs
+        )
+
+
+def wired_tests(
+    command: str, paths: Set[str], changed: Set[str], edited: Set[str], read: Read
+) -> set[str]:
+    """The tests among one side's ``paths``. ``edited`` are those changed that both sides have."""
+    found = set[str]()
+    for folder in {"", *map(dirname, changed), *(dirname(dirname(path)) for path in changed)}:
+        wiring = _wiring_of(folder, command, paths, read)
+        tests, started, product = map(_Mentions, (wiring.tests, wiring.started, wiring.product))
+        start = f"{folder}/" * bool(folder)
+        for path in (path for path in paths if path.startswith(start)) if wiring.tests else ():
+            name, suffix = path.removeprefix(start), suffix_of(path)
+            if suffix in C_FAMILY:
+                is_test = tests.of_program(name) and bool(_HAS_MAIN.search(read(path)))
+                is_test = is_test and (wiring.knows_product or path not in edited)
+            elif suffix in PROGRAMS:
+                is_script = suffix in _SCRIPTS and wiring.knows_product
+                is_test = started.of_program(name) and (is_script or path not in edited)
+            else:
+                is_result = suffix in _RESULTS and tests.of_program(name)
+                is_test = path in changed and (is_result or tests.of_data(name))
+                is_test = is_test and not product.of_data(name)
+            is_needed = is_test and suffix not in _RESULTS and product.of_program(name)
+            if is_test and not is_needed and not is_build_file(path):
+                found.add(path)
+    return found
+
+
+def _wiring_of(folder: str, command: str, paths: Set[str], read: Read) -> _Wiring:
+    def texts(names: Iterable[str]) -> Iterator[str]:
+        return (read(path) for name in names if (path := join(folder, name)) in paths)
+
+    wiring = _Wiring()
+    if not folder:
+        wiring.add_commands(command)
+        # The command's own script may build the product too, and is merged line by line.
+        wiring.started -= _words(_LOOP.sub("", command))
+    for text in texts(_MAKEFILES) if "make" in command else ():
+        wiring.add_makefile(text)
+    for text in texts(["CMakeLists.txt"]) if "ctest" in command else ():
+        wiring.add_cmake(text)
+    # A script that runs the tests may build the product too, so only its loops count.
+    for text in texts(sorted(word for word in wiring.tests if suffix_of(word) in _SCRIPTS)):
+        loops = (words for _, key in logical_lines(text) for words in _LOOP.findall(key))
+        patterns = {word for word in _words(" ".join(loops)) if "*" in word}
+        wiring.tests |= {word for word in patterns if suffix_of(word) not in C_FAMILY}
+        wiring.started |= {word for word in patterns if suffix_of(word) in _SCRIPTS}
+    return wiring
