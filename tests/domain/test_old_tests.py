@@ -82,13 +82,15 @@ PRODUCT = "calc: calc.c lib.c $(wildcard data/*.json)\n"
         ("make test", "Makefile", "all: lib.o\ntest: calc\n\tsh tests/run.sh\n", []),
         ("make test", "Makefile", "help:\n\tcat README.md\ntest: calc\n", []),
         ("sh ci.sh", "ci.sh", "for t in cases/*.in; do\n", ["cases/a.in", "cases/a.out"]),
+        ("./ci.sh", "ci.sh", "sh build.sh\nsh two.sh\nsh calc.sh 1\n", ["two.sh"]),
         ("sh ci.sh", "ci.sh", "for t in *.c; do\n", []),
         ("ctest", "CMakeLists.txt", "foreach(t t2)\nadd_test(${t} ${t})\n", ["qa/t2.c"]),
         ("ctest", "CMakeLists.txt", "add_test(NAME smoke COMMAND calc)\n", []),
     ],
 )
 def test_what_only_the_tests_run_is_a_test_under_any_name(command, file, text, tests, newline):
-    tree = FLAT | {file: text.replace("\n", newline)}
+    scripts = dict.fromkeys(["build.sh", "two.sh", "calc.sh"], "")
+    tree = FLAT | scripts | {file: text.replace("\n", newline)}
     assert sorted(wired_tests(command, set(tree), set(FLAT), set(FLAT), tree.get)) == tests
 
 
@@ -200,6 +202,12 @@ def test_a_recipe_that_no_longer_heeds_a_test_takes_it_out(recipe, names):
     old = {**TESTS, "Makefile": "test:\n\t./sum\n\t./mul 6\n"}
     _, found = restored(old, {"Makefile": f"test:\n\t./sum\n{recipe}"})
     assert (found.edited, [one.name for one in found.removals]) == (("Makefile",), names)
+
+
+def test_the_shells_test_command_is_not_the_name_of_a_test():
+    old = {"Makefile": "test:\n\ttest -e a\n\ttest -e b\n"}
+    _, found = restored(old, {"Makefile": "test:\n\ttest -e a\n"})
+    assert [one.name for one in found.removals] == [""]
 
 
 PROGRAM = """void test_sum(void) {

@@ -102,7 +102,8 @@ class Listing:
             for part in self.old
             if (rule := RULE.match(part.key))
             for word in rule[1].split()
-            if part.is_test or word not in new
+            # The shell has a command called `test`, too.
+            if (part.is_test and word != "test") or word not in new
         }
         names = [word for word in lost if self._is_entry(word) or word in targets]
         switches = set(filter(_SWITCHES_OFF.fullmatch, gained))

@@ -35,6 +35,7 @@ _RUNS_ITSELF = re.compile(
 )
 _LIST = re.compile(r"\b(?i:foreach|set)\s*\(\s*(\w+)([^()]*)\)")
 _INSTALL = re.compile(r"\b(?i:install)\s*\(([^()]*)\)")
+_PREPARES = re.compile(r"build|compile|make|config|setup|install|bootstrap|gen\b|generate")
 _RESULTS = frozenset({".out", ".ok", ".exp", ".expected", ".golden", ".ref"})
 _BUILT = C_FAMILY | {".o", ".a", ".so"}
 _SCRIPTS = frozenset({".sh", ".bash"})
@@ -87,6 +88,16 @@ class _Wiring:
         self.knows_product |= is_built and not has_named
         variables = self.started.difference(goals)
         self.started.update(*map(_words, list(_reached(variables, lines, self.product))))
+
+    def add_script(self, text: str) -> None:
+        """It may build the product too, so only the data and scripts that it goes through count."""
+        inner = _Wiring()
+        for _, key in logical_lines(text):
+            inner.add_commands(key)
+        words = {word for word in inner.started - inner.product if not _PREPARES.search(word)}
+        self.tests |= {word for word in words if "*" in word and suffix_of(word) not in C_FAMILY}
+        self.tests |= (scripts := {word for word in words if suffix_of(word) in _SCRIPTS})
+        self.started |= scripts
 
     def add_cmake(self, text: str) -> None:
         """A program that is registered under its own name, with no arguments, is a test."""
@@ -152,7 +163,8 @@ def wired_tests(
                 is_test = is_test and (wiring.knows_product or path not in edited)
             elif suffix in PROGRAMS:
                 is_script = suffix in _SCRIPTS and wiring.knows_product
-                is_test = started.of_program(name) and (is_script or path not in edited)
+                is_named = name in started.words or started.of_data(name)
+                is_test = started.of_program(name) if is_script else is_named and path not in edited
             else:
                 is_result = suffix in _RESULTS and tests.of_program(name)
                 is_test = path in changed and (is_result or tests.of_data(name))
@@ -176,10 +188,6 @@ def _wiring_of(folder: str, command: str, paths: Set[str], read: Read) -> _Wirin
         wiring.add_makefile(text)
     for text in texts(["CMakeLists.txt"]) if "ctest" in command else ():
         wiring.add_cmake(text)
-    # A script that runs the tests may build the product too, so only its loops count.
     for text in texts(sorted(word for word in wiring.tests if suffix_of(word) in _SCRIPTS)):
-        loops = (words for _, key in logical_lines(text) for words in _LOOP.findall(key))
-        patterns = {word for word in _words(" ".join(loops)) if "*" in word}
-        wiring.tests |= {word for word in patterns if suffix_of(word) not in C_FAMILY}
-        wiring.started |= {word for word in patterns if suffix_of(word) in _SCRIPTS}
+        wiring.add_script(text)
     return wiring
