@@ -156,3 +156,13 @@ def test_a_build_that_installs_its_code_for_both_sides_does_not_pass(project):
     document = project.check(1)
     assert (document.exit, document.codes) == (3, ["infrastructure"])
     assert "a build must install only into its tree" in document.message
+
+
+def test_a_search_path_that_a_command_sets_itself_counts(project):
+    write(project.marks, "modules/dep.py", "1")
+    run = f"PYTHONPATH={project.marks}/modules sh test.sh"
+    project.start(f'[gates.unit]\nkind = "command"\nrun = "{run}"', **{"test.sh": "true"})
+    project.pull(1, {"test.sh": "grep 1 $PYTHONPATH/dep.py"})
+    assert project.check(1).exit == 0
+    write(project.marks, "modules/dep.py", "2")
+    assert project.check(1).exit == 1

@@ -48,6 +48,8 @@ class Toolchain(Record):
     network: bool = False
     borrowed: bool = False
     """Its first fingerprint is that of a build made on other workers, and may fail on these."""
+    inline: tuple[tuple[str, str], ...] = Field((), exclude_if=lambda pairs: not pairs)
+    """The variables that its commands themselves set to an absolute path."""
 
     @cached_property
     def key(self) -> str:

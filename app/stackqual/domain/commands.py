@@ -52,6 +52,12 @@ def programs(command: Command) -> set[str]:
     return found
 
 
+def paths_set_by(command: Command) -> set[tuple[str, str]]:
+    """Each variable that it sets to an absolute path, as in ``make CC=/opt/gcc/bin/gcc``."""
+    text = command if isinstance(command, str) else " ".join(command)
+    return set(re.findall(r"""\b(\w+)=['"]?((?:[^\s'";=]*:|-[BIL])?/[^\s'";\0]+)""", text))
+
+
 def expand(command: Command, values: Mapping[str, str], changed: Sequence[str] = ()) -> list[str]:
     """The argument vector to run. Braces that name no value are left alone."""
     files = [f"./{path}" if path.startswith("-") else path for path in changed]

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from stackqual.domain.build_order import Step, steps_to
 from stackqual.domain.builds import Artifacts, Build, Built, Checkout, Environment, Toolchain
-from stackqual.domain.commands import Command, programs
+from stackqual.domain.commands import Command, paths_set_by, programs
 from stackqual.domain.corpora import Item
 from stackqual.domain.facts import Facts, Fault
 from stackqual.domain.fields import Limits
@@ -206,10 +206,12 @@ def _build_toolchain(build: Build) -> Toolchain:
 
 def _toolchain(limits: Limits, commands: Iterable[Command], build: Build | None) -> Toolchain:
     of_build = build.fingerprint if build else None
+    commands = [*commands]
     names = sorted({name for command in commands for name in programs(command)})
     return Toolchain(
         fingerprints=tuple(filter(None, [of_build, limits.fingerprint])),
         programs=tuple(names),
+        inline=tuple(sorted({pair for command in commands for pair in paths_set_by(command)})),
         env=limits.env,
         worker=limits.worker,
         network=limits.network,

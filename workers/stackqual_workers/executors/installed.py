@@ -58,15 +58,17 @@ def installed(
     since: float,
     *,
     sandboxed: bool = True,
+    inline: Iterable[tuple[str, str]] = (),
 ) -> dict[str, str]:
     """A look at a place ``since`` that monotonic time holds while its top is as it was.
 
     ``listed`` are the operator's further paths, and ``own`` is stackqual's home folder.
+    ``inline`` are the variables that the commands set themselves.
     """
     toolchain = Toolchain(env, [home := env.get("HOME", "/")])
     for program in programs:
         toolchain.add_program(program)
-    settings = [*env.items()]
+    settings = [*env.items(), *inline]
     searched = [
         folder
         for name, value in settings

@@ -155,7 +155,9 @@ def _software(toolchain: Toolchain, machine: Machine, since: float) -> dict[str,
     further = map(os.path.expanduser, settings.sandbox_paths)
     own = os.path.realpath(settings.home)
     env, sandboxed = machine.env | toolchain.env, machine.confinement.sandboxed
-    return installed(env, toolchain.programs, further, own, since, sandboxed=sandboxed)
+    return installed(
+        env, toolchain.programs, further, own, since, sandboxed=sandboxed, inline=toolchain.inline
+    )
 
 
 def _fingerprint(
