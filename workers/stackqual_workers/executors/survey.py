@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
-from pathlib import Path
 
 from stackqual.domain.builds import Build, Environment, Toolchain, environment_id
 from stackqual.domain.commands import Command
@@ -24,7 +23,7 @@ from stackqual.gates.files import ends, portable_digest
 from stackqual_workers.executors.installed import installed
 from stackqual_workers.executors.programs import sources_digest, tools_of
 from stackqual_workers.machine import Machine
-from stackqual_workers.sandbox.editables import OWN, editable_sources
+from stackqual_workers.sandbox.editables import visible_sources
 from stackqual_workers.workspace import Workspace
 
 _log = logging.getLogger(__name__)
@@ -188,25 +187,12 @@ def _outputs(toolchain: Toolchain, workspace: Workspace) -> list[Printed]:
                 raise MismatchError(str(error)) from error
             outputs.append(Printed("", []))
     # An editable package changes while its version stays the same.
-    if sources := _editable_sources(toolchain, workspace.machine):
+    env = workspace.machine.env | toolchain.env
+    if sources := visible_sources(env, sandboxed=workspace.machine.confinement.sandboxed):
         content = sources_digest(sources)
         names = listed(dict.fromkeys(source.name for source in sources))
         outputs.append(Printed(content, _shown(f"Editable sources {content[:12]}: {names}")))
     return outputs
-
-
-def _editable_sources(toolchain: Toolchain, machine: Machine) -> list[Path]:
-    env = machine.env | toolchain.env
-    if OWN in env or machine.confinement.sandboxed:
-        return editable_sources(env)
-    # Nothing hides them, and the policy does not say which are the project's own. Those are in the
-    # clone that the user works in, whose edits must not set off new runs.
-    ours = {_clone_of(Path.cwd()), _clone_of(Path(__file__))} - {None}
-    return [one for one in editable_sources(env | {OWN: ""}) if _clone_of(one) not in ours]
-
-
-def _clone_of(path: Path) -> Path | None:
-    return next((top for top in (path, *path.parents) if os.path.exists(top / ".git")), None)
 
 
 def _output(command: Command, toolchain: Toolchain, workspace: Workspace) -> Printed:

@@ -42,6 +42,18 @@ def editable_sources(env: Mapping[str, str]) -> list[Path]:
     return sorted({source for place in places for source in _importable(place)})
 
 
+def visible_sources(env: Mapping[str, str], *, sandboxed: bool) -> list[Path]:
+    """Without a sandbox nothing hides them, even if the policy does not name the project's own.
+
+    Those are then taken to be in the clone that the user works in, whose edits must not set off
+    new runs.
+    """
+    if sandboxed or OWN in env:
+        return editable_sources(env)
+    ours = {_clone_of(Path.cwd()), _clone_of(Path(__file__))}
+    return [one for one in editable_sources({**env, OWN: ""}) if _clone_of(one) not in ours]
+
+
 def _normalised(name: str) -> str:
     return re.sub(r"[-_.]+", "_", name).lower()
 
