@@ -103,5 +103,5 @@ def test_every_command_and_option(command):
 
 
 def test_the_readme_lists_every_page():
-    listed = re.findall(r"\]\((docs/\w+\.md)\)", " ".join(r[0] for r in page("README.md").rows))
+    listed = re.findall(r"\]\((docs/[\w-]+\.md)\)", " ".join(r[0] for r in page("README.md").rows))
     assert sorted(listed) == [name for name in NAMES if name.startswith("docs/")]
