@@ -1,5 +1,7 @@
 """What a process of stackqual does once, and one that runs many tests would do for each."""
 
+import os
+import sys
 from functools import cache
 
 from cryptography.hazmat.primitives import serialization
@@ -8,15 +10,35 @@ from sqlalchemy import create_engine, event
 from sqlalchemy.util import LRUCache
 
 from stackqual.store import sqlite
+from stackqual_workers.executors import installed
+from stackqual_workers.sandbox.toolchain import within
 
 _COMPILED = LRUCache(2000)
+_Place = installed._Place
+_THE_MACHINE = [
+    *("/usr", "/opt", sys.prefix, sys.base_prefix),
+    *(os.path.expanduser(f"~/{name}") for name in (".pyenv", ".rustup", ".cargo")),
+]
 
 
 def remember():
     sqlite.create_engine = _engine
+    installed._Place = _place
     # Reading the authorities' certificates and checking a key each take a twentieth of a second.
     default.create_ssl_context = cache(default.create_ssl_context)
     serialization.load_pem_private_key = cache(serialization.load_pem_private_key)
+
+
+def _place(path, own, thorough):
+    """No test changes the machine's own software, so one look at it serves them all."""
+    return _kept(path, thorough) if within(path, _THE_MACHINE) else _Place(path, own, thorough)
+
+
+@cache
+def _kept(path, thorough):
+    place = _Place(path, "/nowhere", thorough)
+    place.is_current = lambda since: True
+    return place
 
 
 @cache
