@@ -44,7 +44,7 @@ def test_bash_completes_commands_and_branches(clone):
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [
-        ("token re", ["revoke"]),
+        ("token rev", ["revoke"]),
         ("check --pu", ["--pulls"]),
         ("token create x --role a", ["admin"]),
         ("stack --repo widgets --base m", ["main"]),

@@ -5,6 +5,7 @@ import shlex
 import pytest
 
 from stackqual.services.context import Context
+from stackqual.services.security.sessions import operator_link
 from stackqual.settings import Settings
 from tests.support.programs import llvm
 from tests.support.project import CORPUS_GATE, tool
@@ -18,7 +19,9 @@ def checked(server, project):
     """Checks the branch, and gives the address of its gate on a server of that home."""
     app, client = server
     with Context(Settings(home=project.home)) as app.state.context:
+        client.get(operator_link(app.state.context, ""))  # Only the operator sees a check.
         yield lambda: (client, f"/qualifications/{project.check()['id']}/gates/corpus")
+    client.cookies.clear()
 
 
 def test_suspects_and_a_sample_have_both_outputs(project, checked):

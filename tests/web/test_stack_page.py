@@ -4,6 +4,7 @@ from playwright.sync_api import expect
 
 from stackqual.domain.pulls import Pull
 from stackqual.domain.reports import GateReport
+from stackqual.services.security.sharing import share
 from stackqual.services.views import stacks
 from stackqual.store import pulls
 from stackqual.store.tables import PullRow, RepositoryRow
@@ -57,6 +58,7 @@ def test_a_private_prerequisite_looks_like_one_that_does_not_exist(site):
         session.get_one(RepositoryRow, other).private = True
         pulls.save(session, other, None, Pull(repo="acme/secret", number=1, **pull))
     named = [below(1, by=2, repo=repo) for repo in ("acme/secret", "acme/absent")]
+    share(site.context, "acme/secret", REPO)
     site.qualify(2, stack={"prerequisites": named})
     scoped, everywhere = site.bearer("viewer", REPO, "scoped"), site.bearer("viewer")
     members, _ = whole(site, 2, headers=scoped)

@@ -2,8 +2,6 @@
 
 from typing import Literal
 
-from pydantic import Field
-
 from stackqual.domain.records import Record
 
 
@@ -13,5 +11,5 @@ class Expectation(Record):
     name: str | None = None
     """The measurement that a speedup is claimed for, or the pattern of the items that break."""
     factor: float | None = None
-    words: str | None = Field(None, exclude_if=lambda words: words is None)
+    words: str | None = None
     """All that follows `breaks`, if that is more than the pattern, as a test's name can be."""
