@@ -61,7 +61,9 @@ def test_a_bad_day_of_the_baseline_does_not_excuse_a_later_break(project):
 
     (project.marks / "outage").unlink()
     project.pull(2, {"tool": tool('case "$1" in *b.txt) exit 2;; esac')})
-    assert project.check(2).codes == ["flaky"]
+    document = project.check(2)
+    assert document.codes == ["flaky"]
+    assert "failed every time with this change" in document.message
     assert harmless(project).exit == 0
 
 

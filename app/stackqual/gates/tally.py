@@ -174,7 +174,11 @@ class Tally:
             yield self._about(self.outdated, Code.UNEXPECTED_BREAK, what, step)
         if self.unsteady:
             step = "Find what makes them unsteady. Every attempt counts, so a rerun won't clear it."
-            yield self._about(self.unsteady, Code.FLAKY, "failed only some of the time", step)
+            what = "failed only some of the time"
+            if not any(run.ok for item in self.unsteady for run in item.candidate):
+                what = "failed every time with this change, and not every time on the baseline"
+                step = f"See whether the change breaks them, and mend it if so. Otherwise: {step}"
+            yield self._about(self.unsteady, Code.FLAKY, what, step)
         if self.obstructed:
             step = "Mend the reference on the target, or leave those items out with `only`."
             yield self._about(self.obstructed, Code.INCOMPLETE, "could not be judged", step)
