@@ -41,10 +41,11 @@ class Sizes(unittest.TestCase):
 """
 
 
-def test_subtests_of_pytest_and_unittest(suite):
+@pytest.mark.parametrize("summary", ["", "-rs"])
+def test_subtests_of_pytest_and_unittest(suite, summary):
     def ran(bad, lines=0):
         suite.write({"test_it.py": "\n" * lines + MODULE})
-        return suite.run(f"BAD='{bad}' {PYTEST} --junitxml={{output}}")
+        return suite.run(f"BAD='{bad}' {PYTEST} {summary} --junitxml={{output}}")
 
     usual, more = ran("f8 1"), ran("f8 f32 1 2")
     assert codes(usual, ran("f8 1 other", lines=5)) == codes(more, usual) == []

@@ -16,6 +16,9 @@ _RETRIED = re.compile(
 )
 _OF_BAZEL = re.compile(r"^(@*[\w.~+-]*//\S+) +(?:\(cached\) )?(PASSED|FLAKY)\b(.*)", re.MULTILINE)
 _SUBTEST = re.compile(r"^SUBFAIL(?:ED)?(.{0,300}?) (\S+)\.py::(\S+)", re.MULTILINE)
+_SUBTEST_HEADING = re.compile(
+    r"^_+ (?:\w+\.)*?(?:(\w+)\.)?(\w+(?:\[.{0,300}?\])?) ([\[(].{0,300}[\])]) _+$", re.MULTILINE
+)
 
 
 def grouped(cases: Sequence[Case]) -> list[list[Case]]:
@@ -103,11 +106,17 @@ def add_what_pytest_printed(report: Report, console: str) -> None:
         *classes, name = test.split("::")
         holder = classes[-1] if classes else path.rpartition("/")[2]
         subtests.setdefault(f"{holder}::{name}", []).append(label.strip())
-    for number, case in enumerate(report.cases if retried or subtests else ()):
+    # Options such as -rs take the subtests out of the summary, but not the tracebacks' headings.
+    headed: dict[str, list[str]] = {}
+    for holder, name, label in _SUBTEST_HEADING.findall(console):
+        headed.setdefault(f"{holder}::{name}", []).append(label)
+    for number, case in enumerate(report.cases if retried or subtests or headed else ()):
         if case.state is State.PASSED and own_name(case.name) in retried:
             report.cases[number] = replace(case, state=State.RETRIED)
         elif case.state in FAILURES:
             group, _, name = case.name.partition("::")
-            if labels := subtests.get(f"{group.rpartition('.')[2]}::{name}"):
+            key = f"{group.rpartition('.')[2]}::{name}"
+            summed_up = [*filter(None, subtests.get(key, ()))]
+            if labels := summed_up or headed.get(key) or headed.get(f"::{name}"):
                 faults = {**(case.faults or {}), **named_faults(labels)}
                 report.cases[number] = replace(case, faults=faults)
