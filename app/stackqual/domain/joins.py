@@ -11,7 +11,7 @@ from stackqual.domain.preparation import Answer
 from stackqual.domain.reasons import Code
 from stackqual.domain.reports import Outcome
 from stackqual.domain.stack import Stack
-from stackqual.domain.transitions import Transition
+from stackqual.domain.transitions import WORSE, Transition
 from stackqual.domain.trial import Result, Trial, faulted
 from stackqual.domain.wording import listed
 
@@ -42,8 +42,7 @@ def against_the_target(trial: Trial, result: Result, target: Answer[Built]) -> R
         return joined
     if trial.ledger.faults:
         return faulted(trial.name, trial.ledger.faults[0])
-    worse = (Transition.REGRESSED, Transition.WORSENED)
-    if not (broken := [i for i in joined.items if i.transition in worse and i.path in old]):
+    if not (broken := [i for i in joined.items if i.transition in WORSE and i.path in old]):
         return result
     pulls = _side_by_side(trial.stack)
     reason = trial.reason(

@@ -21,6 +21,9 @@ class Transition(StrEnum):
     SAME = "same"
 
 
+WORSE = (Transition.REGRESSED, Transition.WORSENED)
+
+
 def worse(before: Observation, after: Observation) -> bool:
     if before.status is not after.status:
         return HARM[after.status] > HARM[before.status]

@@ -4,9 +4,7 @@ from dataclasses import dataclass, replace
 
 from stackqual.domain.corpora import Item
 from stackqual.domain.observations import Observation
-from stackqual.domain.transitions import Runs, Transition
-
-WORSE = (Transition.REGRESSED, Transition.WORSENED)
+from stackqual.domain.transitions import WORSE, Runs, Transition
 
 
 @dataclass(slots=True)

@@ -15,7 +15,7 @@ from stackqual.domain.observations import Observation, Status
 from stackqual.domain.reasons import Code, Reason
 from stackqual.domain.reports import Counts, ItemReport, Outcome
 from stackqual.domain.sources import Drift, shown
-from stackqual.domain.transitions import Runs, Transition
+from stackqual.domain.transitions import WORSE, Runs, Transition
 from stackqual.domain.trial import Result, Trial, outcome_of
 from stackqual.domain.wording import counted, listed
 from stackqual.gates.bench import LOG_LIMIT, Bench
@@ -158,7 +158,7 @@ def _judge(trial: Trial, baseline: Runs, candidate: Runs) -> Result:
 def _reasons(trial: Trial, items: list[ItemReport]) -> Iterator[Reason]:
     for transitions, code, what, step in (
         (
-            (Transition.REGRESSED, Transition.WORSENED),
+            WORSE,
             Code.GATE_FAILED,
             "stale with this change",
             "Run the updater and commit the result; the gate's log has the diff. "

@@ -12,7 +12,7 @@ from typing import Any
 from stackqual.domain.observations import Observation, Status
 from stackqual.domain.reports import ItemReport
 from stackqual.domain.sources import Drift, shown
-from stackqual.domain.transitions import Runs, Transition, transition
+from stackqual.domain.transitions import WORSE, Runs, Transition, transition
 
 MOST_FILES = 2000
 _MOST_EDITS, _DIFF_LINES, _ALL_DIFF_LINES, _WIDTH = 50, 40, 4000, 200
@@ -100,5 +100,5 @@ def _transition(before: Sequence[Observation], after: Sequence[Observation]) -> 
     found = transition(before, after)
     # An updater that writes the time makes the baseline differ from itself just as much.
     unsteady = any(run.defects != before[0].defects for run in before)
-    failing = found in (Transition.REGRESSED, Transition.WORSENED)
+    failing = found in WORSE
     return Transition.FLAKY if failing and unsteady else found

@@ -9,13 +9,13 @@ from stackqual.domain.observations import Observation
 from stackqual.domain.reasons import Code, Reason
 from stackqual.domain.reports import CellReport, Counts, ItemReport
 from stackqual.domain.signatures import signature, signature_of
-from stackqual.domain.transitions import Runs, Transition, same_outcomes, transition
+from stackqual.domain.transitions import WORSE, Runs, Transition, same_outcomes, transition
 from stackqual.domain.trial import Result, Trial, fault_reason, outcome_of
 from stackqual.domain.wording import cell_name, counted, listed
 from stackqual.gates.breaks import Breaks
 from stackqual.gates.costs import Costed, costliest
 from stackqual.gates.expected import Expected, Register
-from stackqual.gates.forms import WORSE, Form, deciding
+from stackqual.gates.forms import Form, deciding
 
 HARMLESS_KEPT = 1000
 """How many ``fixed`` and ``changed`` items are listed. All are counted."""

@@ -12,6 +12,7 @@ from stackqual.gates.checks.cases import (
     EXIT_STATUS,
     FAILURES,
     GRAVITY,
+    IDLE,
     SUMMARY,
     Results,
     State,
@@ -20,7 +21,6 @@ from stackqual.gates.checks.cases import (
     programs_of,
 )
 
-_IDLE = {State.SKIPPED, State.UNSUPPORTED, State.EXPECTED_FAILURE}
 States = tuple[State, ...]
 """One test's, attempt by attempt."""
 
@@ -298,7 +298,7 @@ def finding_of(baseline: States, candidate: States) -> Finding:
         return Finding.REMOVED
     if before == {State.ABSENT}:
         return Finding.NEW_IDLE
-    return Finding.SAME if before <= _IDLE else Finding.SILENCED
+    return Finding.SAME if before <= IDLE else Finding.SILENCED
 
 
 def _failing(before: set[State], after: set[State]) -> Finding:

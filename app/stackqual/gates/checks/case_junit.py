@@ -12,7 +12,7 @@ from stackqual.gates.causes import cause_in
 from stackqual.gates.checks.case_googletest import FAILED_FAST, SKIPPED_IN_SET_UP
 from stackqual.gates.checks.case_junit_case import FAULTS, RETRIES, case_of
 from stackqual.gates.checks.case_tries import as_one, grouped, of_gradle, of_pytest
-from stackqual.gates.checks.cases import MAX_TESTS, Case, Report, ReportError, State
+from stackqual.gates.checks.cases import MAX_TESTS, Case, Report, ReportError, State, add_case
 
 _MAX_ELEMENTS = 10 * MAX_TESTS
 _SUITES = ("testsuites", "testsuite")
@@ -139,9 +139,7 @@ class _Reader(TreeBuilder):
                 case = replace(case, state=State.SKIPPED, message=SKIPPED_IN_SET_UP)
             elif element.get("status") == "run" and any(one.failures for one in self._suites):
                 gaps.append(FAILED_FAST)
-        if len(suite.cases) >= MAX_TESTS:
-            raise ReportError(f"it lists more than {MAX_TESTS:,} tests; split the gate")
-        suite.cases.append(case)
+        add_case(suite.cases, case)
         suite.failures += max(faults, case.state in (State.FAILED, State.TIMEOUT))
         if case.state is State.FAILED and case.message == "collection failure":
             cause = cause_in(case.text.encode(errors="replace"))

@@ -47,6 +47,8 @@ class State(StrEnum):
 
 FAILURES = {State.UNEXPECTED_PASS: 1, State.FAILED: 2, State.TIMEOUT: 3}
 """With the harm of each."""
+IDLE = {State.SKIPPED, State.UNSUPPORTED, State.EXPECTED_FAILURE}
+"""Such a test gives no evidence, and does not fail."""
 GRAVITY = {state: rank for rank, state in enumerate(State)}
 """The gravest comes first."""
 
@@ -82,6 +84,12 @@ class Case:
     """What failed inside it, as ``case_faults`` counts that. By default its text tells."""
 
 
+def add_case(cases: list[Case], case: Case) -> None:
+    if len(cases) >= MAX_TESTS:
+        raise ReportError(f"it lists more than {MAX_TESTS:,} tests; split the gate")
+    cases.append(case)
+
+
 @dataclass
 class Inner:
     """The cases that one program reported."""
@@ -110,9 +118,7 @@ class Report:
     """Signs of failure that name no test, each with its number and the line that shows it."""
 
     def add(self, case: Case) -> None:
-        if len(self.cases) >= MAX_TESTS:
-            raise ReportError(f"it lists more than {MAX_TESTS:,} tests; split the gate")
-        self.cases.append(case)
+        add_case(self.cases, case)
 
     def extend(self, inner: Inner) -> None:
         self.programs |= inner.programs

@@ -19,6 +19,11 @@ from stackqual.gates.checks.number_types import (
 MOST_ARRAYS = 10_000
 
 
+def check_count(arrays: int) -> None:
+    if arrays > MOST_ARRAYS:
+        raise UnreadableError(f"has more than {MOST_ARRAYS:,} arrays")
+
+
 def is_shape(shape: Sequence[int]) -> bool:
     return len(shape) <= 64 and all(0 <= length < 2**63 for length in shape)
 

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from stackqual.domain.numbers import Dtype
-from stackqual.gates.checks.number_binary import MOST_ARRAYS, binary_chunks, is_shape
+from stackqual.gates.checks.number_binary import binary_chunks, check_count, is_shape
 from stackqual.gates.checks.number_order import in_c_order
 from stackqual.gates.checks.number_types import (
     PACKED_FP4,
@@ -63,8 +63,7 @@ def npy_arrays(file: IO[bytes], size: int, declared: str | None) -> dict[str, Nu
     arrays: list[Numbers] = []
     end = 0
     while end < size:
-        if len(arrays) == MOST_ARRAYS:
-            raise UnreadableError(f"has more than {MOST_ARRAYS:,} arrays")
+        check_count(len(arrays) + 1)
         header = _header(file, end, declared)
         file.seek(min(end := header.start + header.size, size))
         if end != size and not is_npy(file, size):
@@ -79,8 +78,7 @@ def npz_arrays(file: IO[bytes], size: int, declared: str | None) -> dict[str, Nu
     arrays = {}
     with _unpacking():
         archive = zipfile.ZipFile(file)
-        if len(archive.infolist()) > MOST_ARRAYS:
-            raise UnreadableError(f"has more than {MOST_ARRAYS:,} arrays")
+        check_count(len(archive.infolist()))
         for entry in archive.infolist():
             name = entry.filename.removesuffix(".npy")
             if not name or name == entry.filename or name in arrays:

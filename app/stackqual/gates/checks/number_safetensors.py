@@ -7,8 +7,8 @@ from pydantic import BaseModel, NonNegativeInt, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from stackqual.gates.checks.number_binary import (
-    MOST_ARRAYS,
     binary_chunks,
+    check_count,
     is_shape,
     packed_chunks,
 )
@@ -56,8 +56,7 @@ def safetensors_arrays(file: IO[bytes], size: int, declared: str | None) -> dict
     start = 8 + int.from_bytes(file.read(8), "little")
     header = from_json(file.read(start - 8))
     header.pop("__metadata__", None)
-    if len(header) > MOST_ARRAYS:
-        raise UnreadableError(f"has more than {MOST_ARRAYS:,} arrays")
+    check_count(len(header))
     try:
         tensors = _TENSORS.validate_python(header)
     except ValidationError as error:

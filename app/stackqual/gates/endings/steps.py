@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
+from stackqual.domain.wording import cut
+
 ASSIGNMENT = re.compile(r"(?:[A-Za-z_]\w*)(?:\[\S*\])?\+?=")
 _PASSES_ON = re.compile(r"env|exec|nice|time|timeout|stdbuf|xvfb-run|npx|sudo|nohup|command|ccache")
 _OPTION = re.compile(r"-.*|[\d.]+[smhd]?")
@@ -128,5 +130,4 @@ class Step:
         return not (self.is_utility or self.prepares)
 
     def __str__(self) -> str:
-        line = " ".join(self.words)
-        return f"`{line}`" if len(line) <= 80 else f"`{line[:79]}…`"
+        return f"`{cut(' '.join(self.words), 80)}`"

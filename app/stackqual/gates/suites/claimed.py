@@ -12,6 +12,7 @@ from stackqual.domain.trial import Trial
 from stackqual.domain.wording import counted, listed
 from stackqual.gates.breaks import patterns_of
 from stackqual.gates.checks.cases import own_name, programs_of
+from stackqual.gates.suites.items import label
 
 Aliases = Mapping[str, Sequence[str]]
 """All that each test may be called, the most exact first."""
@@ -106,7 +107,7 @@ def claim_notes(
     for test, claim in claims.items():
         covered[claim].append(test)
     for claim, tests in covered.items():
-        names = [test.replace("\t", " ") for test in tests]
+        names = map(label, tests)
         yield Reason(
             code=Code.EXPECTED_BREAK,
             message=f'The pull says "{claim.quote}", and in gate {trial.name} it does away with '

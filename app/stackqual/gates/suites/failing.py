@@ -12,7 +12,7 @@ from stackqual.domain.regexes import Searcher
 from stackqual.domain.trial import Trial
 from stackqual.gates.checks.case_changes import Comparison, Finding
 from stackqual.gates.checks.cases import FAILURES, State
-from stackqual.gates.suites.items import label
+from stackqual.gates.suites.items import label, outcome_in
 
 _STATUSES = dict.fromkeys(FAILURES, "failed") | {
     State.SKIPPED: "skipped",
@@ -45,12 +45,12 @@ def too_few_pass(
     # pytest reports a module that skips itself as one test.
     unreported = Counter(function.rpartition("::")[0] for function in latest.dormant)
     reported = Counter(latest.files.values())
+    sides = (*comparison.baseline, *comparison.candidate)
     unwell, total = [], 0
     for name, state in latest.states.items():
         if state is State.EXPECTED_FAILURE or trial.is_waived(label(name)):
             continue
         status = _STATUSES.get(state)
-        sides = (*comparison.baseline, *comparison.candidate)
         if status is None or any(side.state(name) is State.PASSED for side in sides):
             total += 1
             continue
@@ -62,7 +62,7 @@ def too_few_pass(
             for ending, matches, says in entries
         ):
             weight = max(1, unreported[file]) if reported[file] == 1 else 1
-            unwell.append(Unwell(label(name), _cause(state, message), weight))
+            unwell.append(Unwell(label(name), outcome_in(comparison.candidate[-1], name), weight))
             total += weight
     remedy = f"say so in [[gates.{trial.name}.expected]]"
     return mostly_failing(trial.name, "test", unwell, total, remedy)
@@ -71,13 +71,7 @@ def too_few_pass(
 def old_failures(trial: Trial, comparison: Comparison) -> Iterator[Reason]:
     latest = comparison.candidate[-1]
     unwell = [
-        Unwell(label(name), _cause(latest.state(name), latest.results.messages.get(name, "")))
+        Unwell(label(name), outcome_in(latest, name))
         for name in comparison.of(Finding.STILL_FAILING)
     ]
     return still_failing(trial.name, "test", unwell)
-
-
-def _cause(state: State, message: str) -> str:
-    if state is State.FAILED and message:
-        return message
-    return f"{state}: {message}" if message else state.value

@@ -13,7 +13,7 @@ from stackqual.domain.old_tests.paths import PROGRAMS, is_build_file, suffix_of
 from stackqual.domain.old_tests.records import Removal
 from stackqual.domain.trial import Trial
 from stackqual.gates.checks.case_changes import Comparison, Finding
-from stackqual.gates.checks.cases import EXIT_STATUS, FAILURES, State, own_name
+from stackqual.gates.checks.cases import EXIT_STATUS, FAILURES, IDLE, State, own_name
 from stackqual.gates.suites import claimed
 from stackqual.gates.suites.items import label
 from stackqual.gates.suites.old_form import (
@@ -28,7 +28,6 @@ from stackqual.gates.suites.runs import attempt_of
 from stackqual.gates.suites.taken_out import TakenOut, stem_of
 
 _WORKED = {State.PASSED, State.RETRIED}
-IDLE = {State.SKIPPED, State.UNSUPPORTED, State.EXPECTED_FAILURE}
 _WORD = re.compile(r"[\w.-]+")
 
 

@@ -9,9 +9,9 @@ from stackqual.domain.reports import GateReport, ItemReport
 from stackqual.domain.transitions import Transition
 from stackqual.domain.trial import Trial
 from stackqual.domain.wording import counted, listed
-from stackqual.gates.checks.cases import EXIT_STATUS, State
+from stackqual.gates.checks.cases import EXIT_STATUS, IDLE, State
 from stackqual.gates.suites import claimed
-from stackqual.gates.suites.gone import IDLE, Gone
+from stackqual.gates.suites.gone import Gone
 from stackqual.gates.suites.items import LISTED, label
 from stackqual.gates.suites.old_form import OldForm
 

@@ -70,10 +70,10 @@ def _gravest(attempts: Sequence[Attempt], name: str) -> tuple[State, str]:
     if not attempts:
         return State.UNREPORTED, "the baseline did not build"
     attempt = min(attempts, key=lambda attempt: GRAVITY[attempt.state(name)])
-    return attempt.state(name), _said(attempt, name)
+    return attempt.state(name), outcome_in(attempt, name)
 
 
-def _said(attempt: Attempt, name: str) -> str:
+def outcome_in(attempt: Attempt, name: str) -> str:
     state, message = attempt.state(name), attempt.results.messages.get(name)
     if state is State.FAILED and message:
         return message
@@ -87,7 +87,7 @@ def _runs(
     return tuple(
         Observation(status)
         if status is Status.OK
-        else Observation(status, _said(attempt, name), log=run.blobs.get(name, run.log))
+        else Observation(status, outcome_in(attempt, name), log=run.blobs.get(name, run.log))
         for attempt, run in zip(attempts, runs, strict=True)
         if (status := _STATUSES.get(attempt.state(name)))
     )

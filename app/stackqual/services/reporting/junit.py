@@ -16,7 +16,7 @@ from stackqual.domain.references import WORKING, Place, Sheet, place
 from stackqual.domain.reports import GateReport, ItemReport, Outcome, State, Verdict
 from stackqual.domain.transitions import Transition
 from stackqual.domain.wording import cell_name
-from stackqual.gates.checks.cases import State as TestState
+from stackqual.gates.checks.cases import IDLE
 
 _Kind = type[Error | Failure | Skipped] | None
 """None passes."""
@@ -34,7 +34,6 @@ _TRANSITIONS: dict[Transition, _Kind] = {
     Transition.FLAKY: Error,
     Transition.UNKNOWN: Error,
 }
-_IDLE = (TestState.SKIPPED, TestState.UNSUPPORTED, TestState.EXPECTED_FAILURE)
 _SUPERSEDED = "superseded: this qualification no longer speaks for the pull"
 # What XML cannot hold, and what a terminal would obey when a consumer prints it.
 _UNFIT = re.compile(
@@ -119,7 +118,7 @@ def _items(found: Qualification, gate: GateReport, items: Itemised) -> Iterator[
             kind = Skipped
         yield _case(_name(at), kind, item.transition, message)
     for at, (status, *_) in rest.items():
-        kind = None if status in WORKING else Skipped if tolerated or status in _IDLE else Error
+        kind = None if status in WORKING else Skipped if tolerated or status in IDLE else Error
         yield _case(_name(at), kind, status, status)
 
 
