@@ -1,4 +1,4 @@
-# One image for web, scheduler and worker. docs/fleet.md shows how to add a toolchain.
+# One image for web, scheduler and worker. docs/reference/fleet.md shows how to add a toolchain.
 FROM python:3.11-slim-bookworm AS build
 WORKDIR /source
 COPY . .

@@ -2,12 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo fake-github test lint install install-dev
+.PHONY: demo docs fake-github test lint install install-dev
 
 demo: $(INSTALLED)
 	$(BIN)/stackqual demo --home .demo
 
-# Serves the branches of a repository of yours as pulls: see docs/github.md.
+# Serves the branches of a repository of yours as pulls: see docs/reference/github.md.
 fake-github: $(INSTALLED)
 	@$(BIN)/python -m tests.support.github.front "$(REPO)" $(OPTIONS)
 
@@ -21,6 +21,12 @@ lint: $(INSTALLED)-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Writes the files under docs/ that come from the code. Tests fail while one is out of date.
+docs: $(INSTALLED)-dev
+	$(BIN)/python docs/generate.py
+	$(BIN)/stackqual schema > docs/policy.schema.json
+	$(BIN)/python -m tests.web.compatibility
 
 install: $(INSTALLED)
 install-dev: $(INSTALLED)-dev

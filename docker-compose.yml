@@ -1,4 +1,4 @@
-# A whole fleet on one machine. Copy .env.example to .env first; see docs/fleet.md.
+# A whole fleet on one machine. Copy .env.example to .env first; see docs/reference/fleet.md.
 name: stackqual
 
 x-stackqual: &stackqual
@@ -26,7 +26,7 @@ x-service: &service
     <<: *stores
     STACKQUAL_PUBLIC_URL: ${STACKQUAL_PUBLIC_URL:?put the address that people will open in .env, such as https://stackqual.example.com}
     STACKQUAL_WEBHOOK_SECRET: ${STACKQUAL_WEBHOOK_SECRET:?make one with `openssl rand -hex 32` and put it in .env and in the GitHub App's settings}
-    STACKQUAL_GITHUB_APP_ID: ${STACKQUAL_GITHUB_APP_ID:?create a GitHub App as docs/fleet.md says and put its App ID in .env}
+    STACKQUAL_GITHUB_APP_ID: ${STACKQUAL_GITHUB_APP_ID:?create a GitHub App as docs/reference/fleet.md says and put its App ID in .env}
     STACKQUAL_GITHUB_CLIENT_ID: ${STACKQUAL_GITHUB_CLIENT_ID:?copy the Client ID from the GitHub App's settings to .env}
     STACKQUAL_GITHUB_CLIENT_SECRET: ${STACKQUAL_GITHUB_CLIENT_SECRET:?generate a client secret in the GitHub App's settings and put it in .env}
     STACKQUAL_GITHUB_PRIVATE_KEY_FILE: /run/secrets/github-app-key

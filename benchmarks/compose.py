@@ -13,12 +13,12 @@ from statistics import median
 from make_repo import Shape, make_repo
 from measure import cpu_of, git, print_table
 
-from stackqual.domain.pulls import Pull
-from stackqual.domain.stack import Layer
+from stackqual.core.pulls import Pull
+from stackqual.core.stack import Layer
 from stackqual.git.compose import compose
 from stackqual.git.mirror import Mirror
-from stackqual.services.stacks.listed_pulls import ListedPulls
-from stackqual.services.stacks.resolve import resolve_stack
+from stackqual.stacks.local import ListedPulls
+from stackqual.stacks.resolve import resolve_stack
 
 
 class Bench:
@@ -92,7 +92,7 @@ def run(bench: Bench, rounds: int) -> bool:
     ]
     samples: list[list[float]] = [[] for _ in methods]
     trees = set()
-    # The methods take turns, so that a busy spell of the machine falls on all of them.
+    # The methods alternate, so that a busy spell of the machine affects all of them.
     for _ in range(rounds):
         for (_, prepare, work, _), taken in zip(methods, samples, strict=True):
             prepare()

@@ -9,14 +9,13 @@ from large import POLICY, REPO, judgement_of, sha, stack_of
 from pydantic import TypeAdapter
 from sqlalchemy import insert, text
 
-from stackqual.domain.facts import Inputs, PolicyFile, Requests
-from stackqual.domain.observations import Observation, Status
-from stackqual.domain.pulls import Pull
-from stackqual.services.context import Context
-from stackqual.store import repositories
-from stackqual.store.qualifications import SERVICE
-from stackqual.store.tables import Base, LinkRow, PullRow, QualificationRow, RevisionRow
-from stackqual.store.tables.decisions import DecisionRow
+from stackqual.core.facts import Inputs, PolicyFile, Requests
+from stackqual.core.observations import Observation, Status
+from stackqual.core.pulls import Pull
+from stackqual.db import repositories
+from stackqual.db.qualifications import SERVICE
+from stackqual.db.tables import Base, DecisionRow, LinkRow, PullRow, QualificationRow, RevisionRow
+from stackqual.github.context import ServiceContext
 
 DEPTH = 5
 _BODY = "What it changes, and why. " * 40
@@ -29,7 +28,7 @@ _OBSERVATIONS = text(
 Rows = dict[type[Base], list[dict[str, Any]]]
 
 
-def fill(context: Context, pulls: int, results: int) -> None:
+def fill(context: ServiceContext, pulls: int, results: int) -> None:
     """Stacks of five. One pull in seven fails, one in three was revised, one in four approved."""
     with ThreadPoolExecutor() as pool:
         observing = pool.submit(_observe, context, results)
@@ -82,11 +81,11 @@ def push_payload(number: int, serial: int) -> bytes:
     return json.dumps(event | {"repository": repository, "sender": user}).encode()
 
 
-def _observe(context: Context, count: int) -> None:
+def _observe(context: ServiceContext, count: int) -> None:
     one = Observation(Status.OK, output="5e" * 32, seconds=0.021, peak_memory=10**7)
     observation = TypeAdapter(Observation).dump_json(one, exclude_defaults=True)
     values = {"items": _ITEMS, "count": count, "padding": bytes(24), "observation": observation}
-    with context.database.write(in_turn=False, patient=True) as session:
+    with context.database.write(write_lock=False, patient=True) as session:
         session.execute(_OBSERVATIONS, values)
 
 

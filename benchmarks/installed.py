@@ -10,7 +10,7 @@ from statistics import median
 
 from measure import cpu_of, print_table
 
-from stackqual_workers.executors.installed import installed
+from stackqual_workers.executors.environment import software_digests
 
 TARGET_SECONDS = 1.0
 LISTING = """find "$@" -type f -printf '%p %s %T@\\n' | sha256sum"""
@@ -20,7 +20,7 @@ def survey() -> tuple[float, float, list[str]]:
     """Wall seconds, CPU seconds, and the places that have a digest."""
     env = {name: os.environ[name] for name in ("PATH", "HOME")}
     start = time.perf_counter()
-    cpu, digests = cpu_of(lambda: installed(env, [], [], "/nonexistent", time.monotonic()))
+    cpu, digests = cpu_of(lambda: software_digests(env, [], [], "/nonexistent", time.monotonic()))
     return time.perf_counter() - start, cpu, list(digests)
 
 

@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Callable
 from random import Random
 
-from stackqual.domain.intervals import fewest_samples, risk_of
-from stackqual.domain.measurements import Pair, Speedup, limit_of
+from stackqual.gates.benchmark.comparison import Pair, Speedup, limit_of
+from stackqual.gates.benchmark.rounds import fewest_samples, risk_of
 
 CONFIDENCE, REPEATS, LIMIT = 0.95, 10, limit_of(0.05)
 Noise = Callable[[Random], float]
@@ -37,7 +37,7 @@ def qualify(random: Random, slowdowns: list[float], noise: Noise, reruns: int) -
         findings = {speedup.finding(LIMIT) for speedup in speedups}
         if "regressed" in findings:
             outcome = "fail"
-        elif any(speedup.wants_another(LIMIT) for speedup in speedups):
+        elif any(speedup.needs_another_attempt(LIMIT) for speedup in speedups):
             continue
         else:
             outcome = "inconclusive" if findings & {"noisy", "unrepeated"} else "pass"
@@ -45,7 +45,7 @@ def qualify(random: Random, slowdowns: list[float], noise: Noise, reruns: int) -
             return outcome, all(
                 low <= 1 / slowdown <= high
                 for speedup, slowdown in zip(speedups, slowdowns, strict=True)
-                for low, high in speedup.looks
+                for low, high in speedup.pooled_intervals
             )
         reruns -= 1
 

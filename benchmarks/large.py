@@ -10,26 +10,27 @@ from pathlib import Path
 
 from measure import git
 
-from stackqual.domain.facts import Inputs, PolicyFile, Requests
-from stackqual.domain.observations import Observation, Status
-from stackqual.domain.pulls import Pull
-from stackqual.domain.reasons import Code, Reason
-from stackqual.domain.reports import Cost, Counts, GateReport, ItemCost, ItemReport, Judgement
-from stackqual.domain.stack import Change, Composed, Layer, Prerequisite, Stack
-from stackqual.services.context import Context
-from stackqual.services.events.intake import Delivery, receive
-from stackqual.services.judging.refresh import refresh
-from stackqual.services.registration import register
-from stackqual.store import pulls, qualifications, repositories
-from stackqual.store.tables import QualificationRow
+from stackqual.admin.repositories import register
+from stackqual.core.facts import Inputs, PolicyFile, Requests
+from stackqual.core.observations import Observation, Status
+from stackqual.core.pulls import Pull
+from stackqual.core.reasons import Code, Reason
+from stackqual.core.reports import GateReport, ItemCost, ItemCounts, ItemReport, Judgement, RunCost
+from stackqual.core.stack import Change, ComposedCommit, Layer, Prerequisite, Stack
+from stackqual.db import pulls, qualifications, repositories
+from stackqual.db.tables import QualificationRow
+from stackqual.github.context import ServiceContext
+from stackqual.github.intake import Delivery, accept, process_backlog
+from stackqual.qualifications import advance
+from stackqual.qualifications.refresh import refresh
 
 REPO = "acme/widgets"
-POLICY = files("stackqual").joinpath("demo/sample/main/stackqual.toml").read_text()
+POLICY = files("stackqual").joinpath("cli/demo/sample/main/stackqual.toml").read_text()
 _LOG_LINE = b"[ 12%] Building CXX object lib/Target/AMDGPU/CMakeFiles/x.dir/y.cpp.o\n"
 _ERROR = "src/0.py:12:3: error: no scratch register"
 
 
-def fill_with_pulls(context: Context, count: int, depth: int) -> None:
+def fill_with_pulls(context: ServiceContext, count: int, depth: int) -> None:
     """The first ``depth`` are one chain and the rest chains of five. One in seven fails."""
     with context.database.write() as session:
         repository = repositories.save(session, REPO, local=False, url="", default_branch="main")
@@ -70,7 +71,7 @@ def fill_with_pulls(context: Context, count: int, depth: int) -> None:
             pulls.set_links(session, row, stack, ())
 
 
-def fill_with_items(context: Context, count: int, log_bytes: int) -> str:
+def fill_with_items(context: ServiceContext, count: int, log_bytes: int) -> str:
     """Qualification 1 gets regressed items. Gives the last one's log, which errs in its middle."""
     fill_with_pulls(context, 1, 1)
     half = _LOG_LINE * (log_bytes // 2 // len(_LOG_LINE))
@@ -89,15 +90,15 @@ def fill_with_items(context: Context, count: int, log_bytes: int) -> str:
                 candidate=(Observation(Status.FAILED, message, log=log, seconds=0.1),) * 2,
             )
         )
-    failed, counts = judgement_of(7), Counts(total=count, regressed=count)
+    failed, counts = judgement_of(7), ItemCounts(total=count, regressed=count)
     gates = (failed.gates[0].model_copy(update={"counts": counts}), *failed.gates[1:])
     judged = failed.model_copy(update={"gates": gates, "items": {"corpus": items}})
     with context.database.write() as session:
-        qualifications.store_judgement(session, session.get_one(QualificationRow, 1), judged)
+        advance.store_judgement(session, session.get_one(QualificationRow, 1), judged)
     return long
 
 
-def fill_with_diff(context: Context, folder: Path, count: int, text_lines: int) -> None:
+def fill_with_diff(context: ServiceContext, folder: Path, count: int, text_lines: int) -> None:
     """Two revisions of pull 1 change every Python file, and every 100,000th line of text.txt."""
     (folder / "src").mkdir(parents=True)
     git(folder, "init", "-qb", "main")
@@ -121,7 +122,8 @@ def fill_with_diff(context: Context, folder: Path, count: int, text_lines: int) 
         pull |= {"user": {"login": "dev"}, "updated_at": f"2026-01-0{version}T00:00:00Z"}
         pull |= {"base": {"ref": "main"}, "head": head | {"repo": {"full_name": REPO}}}
         event = {"action": "opened", "repository": {"full_name": REPO}, "pull_request": pull}
-        receive(context, Delivery(None, "pull_request", json.dumps(event).encode()))
+        accept(context, Delivery(None, "pull_request", json.dumps(event).encode()))
+        process_backlog(context)
         refresh(context)
 
 
@@ -146,8 +148,8 @@ def stack_of(pull: Pull, bottom: int) -> Stack:
         target="main",
         base=sha("base"),
         own_commits=(pull.head,),
-        baseline=Composed(commit=sha("baseline"), tree=sha("before")),
-        candidate=Composed(commit=sha("candidate"), tree=sha("after")),
+        baseline=ComposedCommit(commit=sha("baseline"), tree=sha("before")),
+        candidate=ComposedCommit(commit=sha("candidate"), tree=sha("after")),
         changes=[Change(path=f"src/{n}.py", status="modified") for n in range(5)],
         change=sha(pull.name),
         prerequisites=below,
@@ -156,7 +158,7 @@ def stack_of(pull: Pull, bottom: int) -> Stack:
 
 
 def judgement_of(number: int) -> Judgement:
-    verdict, cost = "pass" if number % 7 else "fail", Cost(seconds=number / 7, peak_memory=10**7)
+    verdict, cost = "pass" if number % 7 else "fail", RunCost(seconds=number / 7, peak_memory=10**7)
     costliest = [
         ItemCost(path=f"kernels/gemm_{n}.hsaco", cell={}, baseline=cost, candidate=cost)
         for n in range(5)
@@ -168,11 +170,11 @@ def judgement_of(number: int) -> Judgement:
             outcome=verdict if name == "corpus" else "pass",
             required=True,
             summary="2,685 items: all the same.",
-            counts=Counts(total=2685, same=2685),
+            counts=ItemCounts(total=2685, same=2685),
             costliest=costliest,
         )
         for name in ("corpus", "rewriter", "numerics", "debug", "release", "sanitized")
     ]
-    reason = Reason(code=Code.GATE_FAILED, message=_ERROR, next_step="Mend it.", gate="corpus")
+    reason = Reason(code=Code.GATE_FAILED, message=_ERROR, next_step="Fix it.", gate="corpus")
     reasons = [reason] if verdict == "fail" else []
     return Judgement(state="finished", verdict=verdict, reasons=reasons, gates=gates)

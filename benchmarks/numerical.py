@@ -13,8 +13,8 @@ from statistics import median
 import numpy as np
 from measure import cpu_of, print_table
 
-from stackqual.domain.numbers import Tolerance
-from stackqual.gates.checks.numbers import compare
+from stackqual.gates.formats.numbers.comparison import compare
+from stackqual.gates.formats.numbers.tolerance import Tolerance
 
 PER_MEBIBYTE = 2**20 // 4
 CASES = [

@@ -12,12 +12,12 @@ import httpx
 from large import REPO, fill_with_diff, fill_with_items, fill_with_pulls
 from measure import cpu_of, print_table
 
-from stackqual.services.context import Context
+from stackqual.github.context import ServiceContext
 from stackqual.settings import Settings
-from stackqual.web.server import listen, serving
+from stackqual.web.app import listen, serving
 
 
-def pulls(context: Context, large: bool) -> dict[str, str]:
+def pulls(context: ServiceContext, large: bool) -> dict[str, str]:
     count, depth = (2000, 100) if large else (20, 5)
     fill_with_pulls(context, count, depth)
     return {
@@ -28,7 +28,7 @@ def pulls(context: Context, large: bool) -> dict[str, str]:
     }
 
 
-def gate(context: Context, large: bool) -> dict[str, str]:
+def gate(context: ServiceContext, large: bool) -> dict[str, str]:
     count, log_bytes = (27_000, 100_000_000) if large else (100, 100_000)
     log = f"/qualifications/1/logs/{fill_with_items(context, count, log_bytes)}"
     page = "/qualifications/1/gates/corpus"
@@ -43,7 +43,7 @@ def gate(context: Context, large: bool) -> dict[str, str]:
     }
 
 
-def diff(context: Context, large: bool) -> dict[str, str]:
+def diff(context: ServiceContext, large: bool) -> dict[str, str]:
     count, lines = (3000, 2_000_000) if large else (50, 2000)
     fill_with_diff(context, context.settings.home / "source", count, lines)
     page = f"/{REPO}/pull/1/diff"
@@ -69,7 +69,10 @@ def timed(client: httpx.Client, address: str) -> tuple[float, float]:
 def measure(subject: str, large: bool, rounds: int) -> dict[str, list[float]]:
     """For each page, wall and CPU of the first request, and then the medians of later ones."""
     found = {}
-    with tempfile.TemporaryDirectory() as home, Context(Settings(home=Path(home))) as context:
+    with (
+        tempfile.TemporaryDirectory() as home,
+        ServiceContext(Settings(home=Path(home))) as context,
+    ):
         pages = SUBJECTS[subject](context, large)
         with (
             listen("127.0.0.1", 0) as listener,

@@ -15,12 +15,12 @@ from statistics import median
 from measure import cpu_of, git, print_table
 from sqlalchemy import event, func, select
 
-from stackqual.services.context import Context
-from stackqual.services.events.intake import Delivery, receive
-from stackqual.services.judging.refresh import due, refresh
-from stackqual.services.registration import register
+from stackqual.admin.repositories import register
+from stackqual.db.tables import PullRow, QualificationRow
+from stackqual.github.context import ServiceContext
+from stackqual.github.intake import Delivery, accept, process_backlog
+from stackqual.qualifications.refresh import refresh, repositories_to_refresh
 from stackqual.settings import Settings
-from stackqual.store.tables import PullRow, QualificationRow
 
 NAME = "bench/widgets"
 STACK = 5
@@ -69,7 +69,7 @@ class Forge:
 
 
 class Bench:
-    def __init__(self, context: Context, forge: Forge) -> None:
+    def __init__(self, context: ServiceContext, forge: Forge) -> None:
         self.context, self.forge, self.open = context, forge, 0
         self.counts: Counter[str] = Counter()
         register(context, NAME, str(forge.path))
@@ -101,13 +101,14 @@ class Bench:
 
     def _handle(self, deliveries: list[Delivery]) -> None:
         for delivery in deliveries:
-            receive(self.context, delivery)
+            accept(self.context, delivery)
+        process_backlog(self.context)
         while self._is_due():
             refresh(self.context)
 
     def _is_due(self) -> bool:
         with self.context.database.read() as session:
-            return bool(due(session))
+            return bool(repositories_to_refresh(session))
 
     def _qualifications(self) -> int:
         with self.context.database.read() as session:
@@ -133,7 +134,7 @@ def main() -> None:
     rows = [["open pulls", "CPU s", "less git", "git processes", "SQL statements", "requalified"]]
     with (
         tempfile.TemporaryDirectory() as scratch,
-        Context(Settings(home=Path(scratch, "home"))) as context,
+        ServiceContext(Settings(home=Path(scratch, "home"))) as context,
     ):
         bench = Bench(context, Forge(Path(scratch, "forge.git")))
         for size in sorted(set(options.sizes)):

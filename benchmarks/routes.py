@@ -28,14 +28,13 @@ from load import Load, Server, load, request
 from measure import print_table
 from sqlalchemy import func, select
 
-from stackqual.domain.roles import Role
+from stackqual.admin.access import create_token
+from stackqual.core.roles import Role
+from stackqual.db.tables import BacklogRow, DeliveryRow
+from stackqual.github import intake
+from stackqual.github.context import ServiceContext
 from stackqual.github.payloads import signature
-from stackqual.services.context import Context
-from stackqual.services.events import backlog
-from stackqual.services.security.tokens import create_token
 from stackqual.settings import Settings
-from stackqual.store.tables import DeliveryRow
-from stackqual.store.tables.intake import BacklogRow
 from tests.support.servers import Postgres, Redis, free_port
 
 SECRET = "not a real secret"
@@ -51,7 +50,7 @@ class Site:
     def __init__(self, stack: ExitStack, url: str, broker: str, pulls: int, results: int) -> None:
         home = stack.enter_context(tempfile.TemporaryDirectory())
         self.url, self.delivered = url, 0
-        self.context = stack.enter_context(Context(Settings(home=home, database_url=url)))
+        self.context = stack.enter_context(ServiceContext(Settings(home=home, database_url=url)))
         fill(self.context, pulls, results)
         self.bearer = {"Authorization": f"Bearer {create_token(self.context, 'ci', Role.VIEWER)}"}
         self._numbers = itertools.cycle(random.Random(0).sample(range(1, pulls + 1), pulls))
@@ -91,7 +90,7 @@ class Site:
             if session.scalar(select(func.count(BacklogRow.id))) != self.delivered:
                 sys.exit("The backlog does not hold exactly the acknowledged deliveries.")
         start = time.perf_counter()
-        while not backlog.record_some(self.context, count):
+        while not intake.process_batch(self.context, count):
             pass
         seconds = time.perf_counter() - start
         with self.context.database.read() as session:
@@ -142,7 +141,7 @@ def checked(server: Server, route: Route, count: int, connections: int) -> Load:
 
 
 class Comparison:
-    """The servers take turns in each round, so that a change in the machine's speed hits all."""
+    """Each round measures every server, so that a change in the machine's speed affects all."""
 
     def __init__(self, options: argparse.Namespace, bare: Server, small: Site, large: Site) -> None:
         self.options, self.bare, self.small, self.large = options, bare, small, large
@@ -156,14 +155,14 @@ class Comparison:
         busy |= {name: (large.server, partial(route, large)) for name, route in routes.items()}
         loads: dict[str, list[Load]] = defaultdict(list)
         times: dict[tuple[str, Site], list[float]] = defaultdict(list)
-        for turn in range(options.rounds + 1):  # The first only warms up.
+        for round_number in range(options.rounds + 1):  # The first only warms up.
             for name, (server, exchange) in busy.items():
-                count = options.requests if turn else options.requests // 4
+                count = options.requests if round_number else options.requests // 4
                 done = checked(server, exchange, count, options.connections)
-                loads[name] += [done] if turn else []
+                loads[name] += [done] if round_number else []
             for (name, route), site in itertools.product(routes.items(), (self.small, large)):
                 done = checked(site.server, partial(route, site), options.requests // 8, 1)
-                times[name, site] += [1000 * one.seconds for one in done.answers if turn]
+                times[name, site] += [1000 * one.seconds for one in done.answers if round_number]
         for name in busy:
             self._add_throughput(name, loads[name], loads[peer])
         for name in routes:

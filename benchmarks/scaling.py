@@ -118,12 +118,12 @@ def _column(phase: Phase, loads: dict[str, Load]) -> dict[str, str]:
         "Claims": str(claims),
         "A worker's connections, at most": f"{phase.connections[ROLE] / phase.workers:.1f}",
         "A worker's transactions a second": f"{theirs.transactions / each:.1f}",
-        "A worker's ms in the turn a second": f"{1000 * theirs.held / each:.1f}",
+        "A worker's ms with the write lock a second": f"{1000 * theirs.held / each:.1f}",
         "Workers' transactions for each claim": per_claim(theirs.transactions),
-        "Workers' ms in the turn for each claim": per_claim(1000 * theirs.held),
+        "Workers' ms with the write lock for each claim": per_claim(1000 * theirs.held),
         "Of those, in the claim itself": per_claim(1000 * theirs.held_by_claims),
-        "Workers' mean wait for the turn, ms": f"{1000 * theirs.waited / (theirs.turns or 1):.1f}",
-        "The service's ms in the turn a second": f"{1000 * ours.held / phase.seconds:.1f}",
+        "Workers' mean wait for the lock, ms": f"{1000 * theirs.waited / (theirs.locks or 1):.1f}",
+        "The service's ms with the write lock a second": f"{1000 * ours.held / phase.seconds:.1f}",
         **{f"% of a core: {n}": f"{100 * s / phase.seconds:.1f}" for n, s in phase.cpu.items()},
     }
 
@@ -134,8 +134,8 @@ def _at_scale(phase: Phase, loads: dict[str, Load]) -> None:
     measured = {
         "Workers' connections": phase.connections[ROLE],
         "Transactions a second": sum(load.transactions for load in loads.values()) / phase.seconds,
-        "% of the time in the turn: workers": share * loads[ROLE].held,
-        "% of the time in the turn: the service": share * loads["postgres"].held,
+        "% of the time with the write lock: workers": share * loads[ROLE].held,
+        "% of the time with the write lock: the service": share * loads["postgres"].held,
         **{f"% of a core: {part}": share * phase.cpu[part] for part in ("scheduler", "PostgreSQL")},
     }
     rows = [

@@ -23,10 +23,10 @@ _SETTINGS = {
 class Load:
     transactions: int = 0
     claims: int = 0
-    turns: int = 0
-    """Transactions that took the writers' turn."""
+    locks: int = 0
+    """Transactions that took the write lock."""
     held: float = 0
-    """Seconds for which they had it."""
+    """Seconds for which they held the lock."""
     held_by_claims: float = 0
     waited: float = 0
 
@@ -40,7 +40,7 @@ def switch_on(postgres: Postgres) -> None:
 def load_between(postgres: Postgres, start: float, end: float) -> dict[str, Load]:
     """By role. The log's times are whole milliseconds, so only sums and means are of use."""
     loads: dict[str, Load] = defaultdict(Load)
-    in_turn: dict[int, float] = {}
+    locked_at: dict[int, float] = {}
     claiming: set[int] = set()
     with (postgres.folder / "data/log/statements.json").open() as log:
         for entry in (json.loads(line) for line in log if line.endswith("\n")):
@@ -51,14 +51,14 @@ def load_between(postgres: Postgres, start: float, end: float) -> dict[str, Load
             load, client = loads[entry["user"]], entry["pid"]
             statement = words[4] if words[3] == "statement:" else words[4].partition(": ")[2]
             if statement.startswith("SELECT pg_advisory_xact_lock"):
-                in_turn[client] = at
-                load.turns += 1
+                locked_at[client] = at
+                load.locks += 1
                 load.waited += float(words[1]) / 1000
             elif statement.startswith("INSERT INTO leases"):
                 claiming.add(client)
                 load.claims += 1
             elif statement in ("COMMIT", "ROLLBACK"):
-                held = at - in_turn.pop(client, at)
+                held = at - locked_at.pop(client, at)
                 load.transactions += 1
                 load.held += held
                 load.held_by_claims += held * (client in claiming)

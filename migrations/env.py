@@ -5,12 +5,12 @@ from typing import Literal
 from alembic import context
 from sqlalchemy import URL, Connection, NullPool, TypeDecorator, create_engine
 
-from stackqual.store.postgres import parse_url
-from stackqual.store.tables import Base
+from stackqual.db.postgres import parse_url
+from stackqual.db.tables import Base
 
 
 def render(kind: str, item: object, _context: object) -> str | Literal[False]:
-    """A revision names plain types, so that it stays as it is when ours change."""
+    """Write our column types as plain ones, so that a revision stays the same when ours change."""
     return f"sa.{item.impl!r}" if kind == "type" and isinstance(item, TypeDecorator) else False
 
 

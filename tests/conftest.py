@@ -1,12 +1,14 @@
 import os
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-from stackqual.services import context
-from stackqual.store.database import Database
+from stackqual import context
+from stackqual.db.database import Database
+from tests.support.desk import Desk
+from tests.support.github import hosting
 from tests.support.project import Project
 from tests.support.servers import S3, Postgres, Redis
 
@@ -92,3 +94,39 @@ def redis():
 def s3():
     with S3() as server:
         yield server
+
+
+@pytest.fixture
+def desk(project):
+    project.start()
+    made = Desk(project)
+    with made.context:
+        yield made
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def empty(request, tmp_path):
+    """Where a database with no tables is."""
+    if request.param == "sqlite":
+        return tmp_path / "db"
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def location(request, tmp_path):
+    if request.param == "sqlite":
+        return tmp_path / "db"
+    return request.getfixturevalue("postgres_url")
+
+
+@pytest.fixture
+def connect():
+    """Each that it opens stands for another process."""
+    with ExitStack() as stack:
+        yield lambda *where, **options: stack.enter_context(closing(Database(*where, **options)))
+
+
+@pytest.fixture
+def github(project):
+    with hosting(project) as github:
+        yield github

@@ -1,4 +1,4 @@
-"""The process's own log, as text or as JSON lines, with no secret in either."""
+"""The process's own log, as text or as JSON lines, with secrets hidden."""
 
 import json
 import logging
@@ -13,12 +13,13 @@ from urllib.parse import unquote
 if TYPE_CHECKING:
     from stackqual.settings import Settings
 
+
 _HIDDEN = "[hidden]"
 _SHORTEST_SECRET = 8
-"""Hiding a shorter one wherever it occurs would garble words, and so give it away."""
-_OF_LIBRARIES = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "PGPASSWORD")
+"""Hiding a shorter secret wherever it occurs would garble ordinary words, and so reveal it."""
+_LIBRARY_SECRETS = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "PGPASSWORD")
 _URL_LOGIN = re.compile(r"(?<=://)(?!(?:git|(?:USER)?:PASSWORD)@)[^/\s]+(?=@)")
-"""But for ssh's usual user, and the examples in our own messages."""
+"""Matches the login in a URL, except for ssh's usual user and the examples in our own messages."""
 _URL_PASSWORD = re.compile(r"://[^/:\s]*:(.+)@|[?&]password=([^&]+)")
 _SECRETS = re.compile(
     r"\bsq_[\w-]{20,}|\bgh[pousr]_\w{16,}|\bgithub_pat_\w+|\beyJ[\w-]{8,}\.[\w-]+\.[\w-]+"
@@ -30,42 +31,42 @@ _NAMED_SECRETS = re.compile(
     re.IGNORECASE,
 )
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message", "data"}
+_STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message", "data"}
 
-_known: set[str] = set()
+_known_secrets: set[str] = set()
 _handler = logging.StreamHandler()
 log = logging.getLogger(__name__)
 
 
 def without_secrets(text: str) -> str:
-    for secret in sorted(_known, key=len, reverse=True):
+    for secret in sorted(_known_secrets, key=len, reverse=True):
         text = text.replace(secret, _HIDDEN)
     text = _SECRETS.sub(_HIDDEN, _URL_LOGIN.sub(_HIDDEN, text))
     return _NAMED_SECRETS.sub(rf"\1{_HIDDEN}", text)
 
 
 def log_warnings() -> None:
-    """For a command that a person waits for."""
+    """Log only warnings and errors, briefly. This suits a command that a person waits for."""
     _handler.setStream(sys.stderr)
     _handler.setFormatter(_Brief())
-    _handler.addFilter(_is_no_interrupt)
+    _handler.addFilter(_is_not_interrupt)
     logging.basicConfig(level=logging.WARNING, handlers=[_handler])
 
 
 def set_up_logging(settings: "Settings") -> None:
-    """For a process that runs until it is stopped: its events too, each with its time."""
+    """Log events too, each with its time. This suits a process that runs until it is stopped."""
     log_warnings()
-    _known.update(_secrets_of(settings))
+    _known_secrets.update(_secrets_of(settings))
     text = _Text("%(asctime)s %(levelname)s %(message)s")
     _handler.setFormatter(_Json() if settings.log_format == "json" else text)
     for name in ("stackqual", "stackqual_workers"):
         logging.getLogger(name).setLevel(logging.INFO)
     logging.captureWarnings(True)
-    threading.excepthook = _thread_broke
+    threading.excepthook = _log_thread_error
 
 
 def is_structured() -> bool:
-    """If so, nothing but the log may be written to standard error."""
+    """Whether the log is JSON. If so, nothing else may be written to standard error."""
     return isinstance(_handler.formatter, _Json)
 
 
@@ -76,7 +77,7 @@ def stop_logging() -> None:
 def _secrets_of(settings: "Settings") -> set[str]:
     from pydantic import SecretStr
 
-    found = {os.environ.get(name, "") for name in _OF_LIBRARIES}
+    found = {os.environ.get(name, "") for name in _LIBRARY_SECRETS}
     for name, value in settings:
         text = value.get_secret_value() if isinstance(value, SecretStr) else str(value)
         if name.endswith("url"):
@@ -87,13 +88,13 @@ def _secrets_of(settings: "Settings") -> set[str]:
     return {secret for secret in found if len(secret) >= _SHORTEST_SECRET}
 
 
-def _thread_broke(broken: threading.ExceptHookArgs) -> None:
+def _log_thread_error(broken: threading.ExceptHookArgs) -> None:
     if broken.exc_type is not SystemExit:
-        log.error("A thread broke", exc_info=broken.exc_value)
+        log.error("A thread stopped with an error", exc_info=broken.exc_value)
 
 
-def _is_no_interrupt(record: logging.LogRecord) -> bool:
-    """SQLAlchemy logs a Ctrl-C that strikes within it, and then raises it again."""
+def _is_not_interrupt(record: logging.LogRecord) -> bool:
+    """Filter out the Ctrl-C that SQLAlchemy logs before it raises it again."""
     return not (record.exc_info and isinstance(record.exc_info[1], KeyboardInterrupt))
 
 
@@ -107,7 +108,10 @@ class _Text(logging.Formatter):
         return _moment(record, "seconds")
 
     def format(self, record: logging.LogRecord) -> str:
-        """A pull's text can neither steer the terminal nor pass for a record of its own."""
+        """Escape control characters and indent extra lines.
+
+        Text from a pull then cannot control the terminal or forge a log record.
+        """
         text = without_secrets(super().format(record))
         return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text).replace("\n", "\n  ")
 
@@ -127,7 +131,9 @@ class _Json(logging.Formatter):
         }
         if record.exc_info:
             fields["traceback"] = self.formatException(record.exc_info)
-        extra = {name: value for name, value in vars(record).items() if name not in _STANDARD}
+        extra = {
+            name: value for name, value in vars(record).items() if name not in _STANDARD_FIELDS
+        }
         return json.dumps(
             {
                 name: value if isinstance(value, int | None) else without_secrets(str(value))

@@ -4,6 +4,6 @@ from pathlib import Path
 
 
 def resource(name: str) -> Path:
-    """A wheel holds the folder inside the package; a checkout has it at the top level."""
+    """The folder's path: inside the package in a wheel, and at the top level in a checkout."""
     package = Path(__file__).parent
     return package / name if (package / name).is_dir() else package.parents[1] / name

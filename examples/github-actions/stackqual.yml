@@ -24,14 +24,14 @@ jobs:
   check:
     runs-on: ubuntu-24.04
     timeout-minutes: 60
-    # Values reach the scripts as variables, so none is ever read as code.
+    # Pass values to the scripts as variables, so that the shell never runs them as code.
     env:
       PULL: ${{ github.event.pull_request.number }}
       HEAD_SHA: ${{ github.event.pull_request.head.sha }}
       DEFAULT_BRANCH: ${{ github.event.repository.default_branch }}
       STACKQUAL_SANDBOX: required
     steps:
-      # Both come before the checkout, so that no file of the pull has a say in them.
+      # Install everything before the checkout, so that the pull's files cannot affect it.
       - name: Install stackqual and its sandbox
         id: install
         env:
@@ -61,7 +61,7 @@ jobs:
           gh pr list --repo "$GITHUB_REPOSITORY" --state all --limit 5000 --json \
             number,title,body,state,isDraft,baseRefName,headRefName,headRefOid,isCrossRepository,mergeCommit,author,comments \
             >"$RUNNER_TEMP/pulls.json"
-          # GitHub shows this job's result on HEAD_SHA, so no other commit may be judged.
+          # GitHub shows this job's result on HEAD_SHA, so refuse to judge any other commit.
           listed=$(jq -r --argjson n "$PULL" '.[] | select(.number == $n).headRefOid' "$RUNNER_TEMP/pulls.json")
           if [ "$listed" != "$HEAD_SHA" ]; then
             echo "GitHub does not list pull $PULL at $HEAD_SHA, so it was not judged." |
@@ -72,7 +72,7 @@ jobs:
           git remote set-head origin -- "$DEFAULT_BRANCH"
           echo "CACHE=stackqual-$PULL-${ImageVersion:-}" >>"$GITHUB_ENV"
 
-      # Not for a fork, which could plant results with one push and hide that with the next.
+      # A fork gets no cache: it could forge results in one push, and hide the forgery in the next.
       - name: Restore this pull's earlier results
         id: cache
         if: github.event.pull_request.head.repo.full_name == github.repository
@@ -84,7 +84,7 @@ jobs:
 
       - name: Check
         run: |
-          # What a pull's title or tests print must not be taken for a workflow command.
+          # Stop the runner from reading a pull's title or test output as a workflow command.
           resume=$(cat /proc/sys/kernel/random/uuid)
           echo "::stop-commands::$resume"
           status=0

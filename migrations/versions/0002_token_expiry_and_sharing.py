@@ -13,7 +13,8 @@ def upgrade() -> None:
     op.add_column("tokens", sa.Column("expires_at", sa.DateTime(), nullable=True))
     op.add_column("tokens", sa.Column("suspended_at", sa.DateTime(), nullable=True))
     op.add_column("repositories", sa.Column("may_read", sa.JSON(none_as_null=True), nullable=True))
-    # These may have run on another private repository's code, which is now closed to them.
+    # These pulls may have run on another private repository's code, which is hidden from them after
+    # this migration.
     op.execute(
         """
         UPDATE pulls SET stale = stale + 1, retry_at = NULL
@@ -26,7 +27,7 @@ def upgrade() -> None:
         )
         """
     )
-    # Their checks are green, though they may be on a tool's private base or have an open P0.
+    # Out-of-scope pulls have green checks, but may be on a tool's private base or have an open P0.
     # An empty rerun asks for a new qualification, even if the stack turns out the same.
     op.execute(
         """

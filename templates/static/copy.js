@@ -8,7 +8,7 @@ document.addEventListener("click", async ({ target }) => {
     await navigator.clipboard.writeText(code.textContent);
     label.data = "Copied";
   } catch {
-    // Browsers keep the clipboard from a page that is served without TLS.
+    // Browsers deny clipboard access to a page that is served without TLS.
     getSelection().selectAllChildren(code);
     label.data = "Selected";
   }

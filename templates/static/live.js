@@ -19,9 +19,9 @@ function localiseTimes(root) {
   }
 }
 
-// A push must not slip another head under the button of someone who has read the earlier one.
-// The form stays as it was read, with its text, and can no longer be sent.
-function stop(form) {
+// Disables a form whose head has changed, and keeps the text in it. Otherwise a push could make
+// someone approve a head that they have not read.
+function disableForm(form) {
   if (stopped.has(form)) return;
   stopped.add(form);
   form.addEventListener("submit", (event) => event.preventDefault());
@@ -29,10 +29,10 @@ function stop(form) {
   form.append(note("The head has changed. Read it, then reload this page."));
 }
 
-function holds(node, now) {
+function isFrozen(node, now) {
   if (node.localName !== "form") return isInUse(node);
   const [read, sent] = [node, now].map((form) => form.querySelector(HEAD)?.value);
-  if (read !== sent) stop(node);
+  if (read !== sent) disableForm(node);
   return stopped.has(node);
 }
 
@@ -41,9 +41,9 @@ function show(page) {
   localiseTimes(fresh);
   if (fresh.isEqualNode(served)) return;
   undisturbed(main, () => {
-    morph(served, fresh, { holds, spares: rescue });
+    morph(served, fresh, { isFrozen, keep: rescue });
     for (const head of fresh.querySelectorAll(HEAD)) {
-      if (!headsRead.has(head.value)) stop(onPage(head).form);
+      if (!headsRead.has(head.value)) disableForm(onPage(head).form);
     }
   });
   served = fresh;
@@ -51,8 +51,8 @@ function show(page) {
   document.dispatchEvent(new Event("live:updated"));
 }
 
-// An error never replaces the page, on which someone may be writing.
-async function look() {
+// Fetches the page again. An error only shows a banner, because someone may be typing in the page.
+async function refresh() {
   let trouble = "stackqual is not answering, so this page may be out of date.";
   try {
     const headers = etag ? { "If-None-Match": etag } : {};
@@ -64,13 +64,13 @@ async function look() {
     if (response.ok || response.status === 304) trouble = null;
     else if (response.status < 500) trouble = "This page is out of date. Reload it, or sign in again.";
   } catch {
-    // The banner says so.
+    // The banner below reports the failure.
   }
   if (trouble && offline.textContent !== trouble) offline.textContent = trouble;
   offline.hidden = !trouble;
 }
 
-// Ends early when the tab comes back into view, so that an old verdict is not what greets one.
+// The pause ends early when the tab becomes visible, so that the user does not see an old verdict.
 function pause(seconds) {
   return new Promise((resolve) => {
     document.onvisibilitychange = resolve;
@@ -78,16 +78,16 @@ function pause(seconds) {
   });
 }
 
-async function keepUp() {
+async function refreshPeriodically() {
   link((served = main.cloneNode(true)), main);
   while (main.dataset.refresh) {
     await pause(main.dataset.refresh);
-    if (!document.hidden) await look();
+    if (!document.hidden) await refresh();
   }
 }
 
 localiseTimes(document);
 followTails(main);
-// A refused form came as the answer to a POST, and no GET would give its text and its error again.
+// A page with a refused form is the response to a POST. An update would lose its text and error.
 const isRefusal = main.querySelector(".form-error");
-if (main.dataset.refresh && !isRefusal) keepUp();
+if (main.dataset.refresh && !isRefusal) refreshPeriodically();

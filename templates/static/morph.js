@@ -1,7 +1,7 @@
-// Applies to the page only what differs between two versions that the server sent. Nodes stay
-// where they are, and with them what a person or another script has done to them.
+// Patches the page with the differences between two versions that the server sent. Unchanged nodes
+// stay in place, so they keep whatever the user or another script has done to them.
 
-const shown = new WeakMap(); // From a node that the server sent to the one on the page.
+const shown = new WeakMap(); // Maps a node that the server sent to its node on the page.
 const OWNED = new Set(["open", "checked", "selected"]);
 
 export const onPage = (sent) => shown.get(sent);
@@ -11,8 +11,9 @@ export function link(sent, node) {
   sent.childNodes.forEach((child, index) => link(child, node.childNodes[index]));
 }
 
-// `holds(node, now)` says which nodes to leave alone. `spares(node)` sees each that would go.
-export function morph(before, after, { holds, spares }) {
+// A node is left unchanged if `isFrozen(node, now)` is true. A node that is no longer in the server's
+// version is removed, unless `keep(node)` is true.
+export function morph(before, after, { isFrozen, keep }) {
   const keyed = Map.groupBy(before.querySelectorAll("[id], [data-key], form"), keyOf);
   const dropped = [];
   const placed = new Set();
@@ -21,11 +22,12 @@ export function morph(before, after, { holds, spares }) {
     const node = was ? shown.get(was) : document.importNode(now, false);
     shown.set(now, node);
     placed.add(node);
-    if (parent) place(parent, node, previous); // First, so that what moves into it never leaves the page.
+    // Place the node first, so that children that move into it never leave the document.
+    if (parent) place(parent, node, previous);
     if (now.nodeType !== Node.ELEMENT_NODE) {
       if (was && was.data !== now.data) edit(node, now.data);
-    } else if (was && holds(node, now)) {
-      now.replaceChildren(...was.childNodes); // So that the next patch starts from what is shown.
+    } else if (was && isFrozen(node, now)) {
+      now.replaceChildren(...was.childNodes); // The next patch must start from the content shown.
     } else {
       if (was) patchAttributes(node, was, now);
       patchChildren(node, was, now);
@@ -48,11 +50,11 @@ export function morph(before, after, { holds, spares }) {
 
   patch(before, after);
   for (const node of dropped.filter((node) => !placed.has(node))) {
-    if (!spares(node)) node.remove();
+    if (!keep(node)) node.remove();
   }
 }
 
-// A form is the same only while it is about the same thing. Its head is guarded apart.
+// A form is identified by its id, action and hidden fields. live.js checks its head separately.
 function keyOf(element) {
   if (element.localName !== "form") return element.id || element.dataset.key;
   const hidden = element.querySelectorAll("[type=hidden]:not([name=csrf], [name=head])");
@@ -68,7 +70,7 @@ function landmark(element) {
   return mark && (keyOf(mark) || mark.getAttribute("href") || mark.textContent.replace(/\d/g, ""));
 }
 
-// From the surest likeness to the loosest. A fold is never taken for another.
+// Ways to match elements that have no key, strictest first. The loosest never matches <details>.
 const LIKENESSES = [
   (element) => element.outerHTML,
   (element) => landmark(element) && `${kind(element)} ${landmark(element)}`,
@@ -104,7 +106,7 @@ function patchAttributes(node, was, now) {
   }
 }
 
-// Only the part that differs, so that a selection in the rest holds.
+// Replaces only the part of a text that differs, so that a selection in the rest survives.
 function edit(text, data) {
   const most = Math.min(text.length, data.length);
   let [start, end] = [0, 0];

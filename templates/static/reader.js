@@ -1,8 +1,8 @@
-// What a person is in the middle of, which no update may lose or move.
+// Protects the user's state from live updates: typed text, focus, selection and scroll position.
 
 const FIELDS = "textarea, select, input:not([type=hidden], [type=submit], [type=button])";
 const CONTROLS = "summary, a, button";
-const kept = new Map(); // What the server no longer sends, each with the note that says so.
+const rescued = new Map(); // Maps each rescued form or log to the notice shown above it.
 
 function isFilledIn(field) {
   if (field.options) return field.dataset.touched === "";
@@ -28,17 +28,18 @@ export function note(text) {
   return made;
 }
 
-// Takes the forms and logs that are in use out of a node that is about to go. True if it is one.
+// Moves the forms and logs that are in use out of a node that is about to be removed.
+// Returns true if the node itself is in use and must stay.
 export function rescue(node) {
   if (node.nodeType !== Node.ELEMENT_NODE) return;
   const parts = "form, [data-tail]";
   for (const part of [node, ...node.querySelectorAll(parts)]) {
     if (!part.matches(parts) || !isBusy(part)) continue;
     const isForm = part.localName === "form";
-    const gone = isForm ? "This form no longer applies. What you typed is kept." : "This step has ended.";
-    const said = kept.get(part) ?? note(gone);
-    kept.set(part, said);
-    node.before(said);
+    const text = isForm ? "This form no longer applies. What you typed is kept." : "This step has ended.";
+    const notice = rescued.get(part) ?? note(text);
+    rescued.set(part, notice);
+    node.before(notice);
     if (part === node) return true;
     node.before(part);
   }
@@ -48,12 +49,12 @@ export function followTails(root) {
   for (const tail of root.querySelectorAll("[data-tail]")) tail.scrollTop = tail.scrollHeight;
 }
 
-// Runs the change, and then puts back focus, selection and scroll wherever it has upset them.
+// Runs the change, and then puts back focus, selection and scroll if the change disturbed them.
 export function undisturbed(main, change) {
-  for (const [part, said] of kept) {
+  for (const [part, notice] of rescued) {
     if (isBusy(part) || part.contains(document.activeElement)) continue;
-    for (const node of [part, said]) node.remove();
-    kept.delete(part);
+    for (const node of [part, notice]) node.remove();
+    rescued.delete(part);
   }
   const focused = document.activeElement;
   const { anchorNode, anchorOffset, focusNode, focusOffset, isCollapsed } = getSelection();
@@ -67,15 +68,15 @@ export function undisturbed(main, change) {
 
   change();
 
-  const heir = heirs(controls, main.querySelectorAll(CONTROLS));
-  for (const [gone, made] of heir) {
-    if (gone.localName === "summary") made.parentNode.open = gone.parentNode.open;
+  const replacement = replacements(controls, main.querySelectorAll(CONTROLS));
+  for (const [removed, made] of replacement) {
+    if (removed.localName === "summary") made.parentNode.open = removed.parentNode.open;
   }
   for (const [box, left, down] of scrolled) box.scrollTo(left, down);
   for (const tail of main.querySelectorAll("[data-tail]")) {
     if (!read.has(tail)) tail.scrollTop = tail.scrollHeight;
   }
-  if (document.activeElement !== focused) (heir.get(focused) ?? focused).focus({ preventScroll: true });
+  if (document.activeElement !== focused) (replacement.get(focused) ?? focused).focus({ preventScroll: true });
   const reaches = (node, offset) => node.isConnected && offset <= (node.length ?? node.childNodes.length);
   if (!isCollapsed && getSelection().toString() !== selected) {
     if (reaches(anchorNode, anchorOffset) && reaches(focusNode, focusOffset)) {
@@ -86,17 +87,19 @@ export function undisturbed(main, change) {
   if (anchor) scrollBy({ top: top(anchor) - was, behavior: "instant" });
 }
 
-// A control whose surroundings changed beyond recognition was made anew. This finds it by its words.
-function heirs(before, after) {
+// A control is recreated if its surroundings changed too much to be matched. This maps each removed
+// control to its replacement, which has the same text and target.
+function replacements(before, after) {
   const words = (node) => [node.localName, node.href, node.form?.getAttribute("action"), node.textContent].join();
   const made = Map.groupBy([...after].filter((node) => !before.has(node)), words);
-  const gone = [...before].filter((node) => !node.isConnected);
-  return new Map(gone.map((node) => [node, made.get(words(node))?.shift()]).filter(([, heir]) => heir));
+  const removed = [...before].filter((node) => !node.isConnected);
+  return new Map(removed.map((node) => [node, made.get(words(node))?.shift()]).filter(([, replacement]) => replacement));
 }
 
 const top = (node) => node.getBoundingClientRect().top;
 
-// What should stay at its place on the screen, best first. At the top of the page, news may push.
+// Lists the nodes that should keep their position on the screen, best first. At the top of the
+// page only nodes in use count, so that new content can push the rest down.
 function anchorsIn(main, inUse) {
   const heights = scrollY ? [0.3, 0.5, 0.7] : [];
   const seen = heights.map((share) => document.elementFromPoint(innerWidth / 2, innerHeight * share));

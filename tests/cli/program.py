@@ -2,12 +2,12 @@
 
 import typer
 
+from stackqual.cli.help import HelpGroup
 from stackqual.cli.main import app
-from stackqual.cli.parser import Group
 
 PROGRAM = typer.main.get_group(app)
 COMMANDS = PROGRAM.leaves()
-GROUPS = {name: one for name, one in PROGRAM.commands.items() if isinstance(one, Group)}
+GROUPS = {name: one for name, one in PROGRAM.commands.items() if isinstance(one, HelpGroup)}
 PAGES = {"": PROGRAM, **GROUPS, **COMMANDS}
 """All that has help, by its words."""
 
@@ -15,7 +15,7 @@ PAGES = {"": PROGRAM, **GROUPS, **COMMANDS}
 def parse(words):
     """As far as the program goes before a command runs."""
     context = PROGRAM.make_context("stackqual", list(words))
-    while isinstance(context.command, Group):
+    while isinstance(context.command, HelpGroup):
         name, command, words = context.command.resolve_command(context, words)
         context = command.make_context(name, list(words), parent=context)
     return context

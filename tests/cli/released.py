@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
-from stackqual.cli.remote_stack import Present
+from stackqual.cli.remote import RemoteQualification
 from stackqual.settings import Settings
 from tests.cli.program import COMMANDS, PROGRAM
 from tests.support.project import NAME, Project, tool
@@ -64,7 +64,9 @@ def fields(printed):
     """The top ones, and those of the objects in a list among them."""
     found = {name: sorted(_fields(document)) for name, document in printed.items()}
     # It needs a service. tests/web/test_status.py sees that it prints this.
-    return found | {"status": sorted(Present.model_json_schema(mode="serialization")["properties"])}
+    return found | {
+        "status": sorted(RemoteQualification.model_json_schema(mode="serialization")["properties"])
+    }
 
 
 def _fields(document):

@@ -6,8 +6,8 @@ import pytest
 
 from stackqual.cli.check import exit_code
 from stackqual.cli.main import run
-from stackqual.domain.document import Qualification
-from stackqual.domain.reports import State
+from stackqual.core.document import Qualification
+from stackqual.core.reports import State
 
 
 @pytest.mark.parametrize(

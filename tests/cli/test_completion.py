@@ -46,6 +46,7 @@ def test_bash_completes_commands_and_branches(clone):
     [
         ("token rev", ["revoke"]),
         ("check --pu", ["--pulls"]),
+        ("check --pr", ["--probe"]),  # Its description is longer than a line.
         ("token create x --role a", ["admin"]),
         ("stack --repo widgets --base m", ["main"]),
         ("restack --repo widgets --with f", ["fix/bank"]),

@@ -6,9 +6,9 @@ import shlex
 
 import pytest
 
-from stackqual.cli import tokens
+from stackqual.cli import admin
 from stackqual.cli.main import run
-from stackqual.domain.errors import MachineFaultError
+from stackqual.core.errors import MachineFaultError
 from stackqual.settings import unknown_variables
 
 
@@ -49,18 +49,18 @@ def test_wrong_use_is_one_line_on_standard_error(typed, said, capsys):
         (MachineFaultError("The disk is gone."), "The disk is gone."),
         (PermissionError(13, "Permission denied", "/x"), "/x: Permission denied."),
         (BrokenPipeError(32, "Broken pipe"), "Broken pipe."),  # Typer would end these two with 1.
-        (EOFError(), "stackqual has a defect, and could not finish: EOFError()"),
+        (EOFError(), "stackqual could not finish because of a bug of its own: EOFError()"),
     ],
 )
 def test_whatever_else_goes_wrong_is_inconclusive(error, said, capsys, monkeypatch):
     def broken(home):
         raise error
 
-    monkeypatch.setattr(tokens, "open_context", broken)
+    monkeypatch.setattr(admin, "open_context", broken)
     assert run(["token", "list", "--json"]) == 3
     out, errors = capsys.readouterr()
     assert (out, errors.splitlines()[-1]) == ("", f"error: {said}")
-    assert ("Traceback" in errors) == ("defect" in said)
+    assert ("Traceback" in errors) == ("a bug" in said)
 
 
 def test_only_a_variable_that_nothing_reads_is_unknown(monkeypatch):
@@ -69,13 +69,13 @@ def test_only_a_variable_that_nothing_reads_is_unknown(monkeypatch):
     monkeypatch.setattr(os, "environ", given)
     assert unknown_variables() == {
         "STACKQUAL_SANBOX": "Did you mean STACKQUAL_SANDBOX?",
-        "STACKQUAL_ZZZ": "See docs/commands.md.",
+        "STACKQUAL_ZZZ": "See docs/reference/settings.md.",
     }
 
 
 def test_a_misspelt_variable_is_named_but_not_its_value(project):
     project.env |= {"STACKQUAL_WEBHOK_SECRET": "hush"}
-    said = "STACKQUAL_WEBHOK_SECRET is no setting, and is ignored."
+    said = "STACKQUAL_WEBHOK_SECRET is not a setting, and is ignored."
     advice = "Did you mean STACKQUAL_WEBHOOK_SECRET?"
     done = project.run("token", "list", "--json")
     assert (done.returncode, done.stderr) == (0, f"warning: {said} {advice}\n")

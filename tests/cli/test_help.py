@@ -11,7 +11,7 @@ from importlib.metadata import version
 import pytest
 import typer
 
-from stackqual.cli import helping
+from stackqual.cli import help
 from stackqual.cli.main import run
 from tests.cli.program import COMMANDS, PAGES, parse
 
@@ -35,7 +35,7 @@ def test_a_page_fits_80_columns_and_its_examples_parse(name, capsys, monkeypatch
     assert "\nExamples:\n" in page
     assert " None" not in page
 
-    shown = list(calls(helping.examples(PAGES[name])))
+    shown = list(calls(help.examples(PAGES[name])))
     assert any(" ".join(words).startswith(name) for words in shown)
     for words in shown:
         if "--help" in words:
@@ -51,7 +51,7 @@ def test_the_first_page_says_where_to_begin_and_has_a_line_for_each_command(caps
     page = capsys.readouterr().err
     assert re.search(r"Begin here:\n  demo .*\n  init .*\n  check ", page)
     for name, command in COMMANDS.items():
-        assert re.search(rf"^  {name} +{re.escape(helping.summary(command))}$", page, re.M), name
+        assert re.search(rf"^  {name} +{re.escape(help.summary(command))}$", page, re.M), name
 
 
 def test_every_command_takes_home_and_explains_each_option():
@@ -66,7 +66,7 @@ def test_an_option_takes_the_same_kind_of_value_everywhere():
     for command in COMMANDS.values():
         for param in command.params:
             if param.param_type_name == "option":
-                kinds[param.opts[0]].add(helping.label(param))
+                kinds[param.opts[0]].add(help.parameter_label(param))
     # Only `repo add` names a repository's address, and not the service's.
     assert kinds.pop("--url") == {"--url URL", "--url GIT_URL"}
     assert {name: labels for name, labels in kinds.items() if len(labels) > 1} == {}

@@ -80,6 +80,6 @@ def page(name):
 
 NAMES = [
     str(path.relative_to(ROOT))
-    for pattern in ("README.md", "docs/*.md", "examples/**/README.md")
+    for pattern in ("README.md", "docs/**/*.md", "examples/**/README.md")
     for path in sorted(ROOT.glob(pattern))
 ]

@@ -10,7 +10,7 @@ from string import Template
 import pytest
 import typer
 
-from stackqual.domain.errors import StackqualError
+from stackqual.core.errors import StackqualError
 from stackqual.settings import Settings
 from tests.cli.program import PAGES, parse
 from tests.docs.manual import NAMES, ROOT, page, written
@@ -137,7 +137,7 @@ def sh(script):
 
 
 MISTAKES = {
-    dead_links: ["[a](gone.md)", "[a](policy.md#gone)", "# A\n[b](#b)", "![a](gone.png)"],
+    dead_links: ["[a](gone.md)", "[a](performance.md#gone)", "# A\n[b](#b)", "![a](gone.png)"],
     refused_commands: [
         sh("stackqual chek"),
         sh("git push && A=1 stackqual status  # lacks its pull"),

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from stackqual.domain.errors import PolicyError
+from stackqual.core.errors import PolicyError
 from stackqual.gates.policy_file import parse_policy
 from tests.docs.manual import NAMES, page
 
-[EXAMPLE] = page("docs/policy.md").blocks("toml")
+[EXAMPLE] = page("docs/reference/policy.md").blocks("toml")
 GUIDE = "docs/contributing.md"
 
 
@@ -68,6 +68,12 @@ def generating(instruction):
     )
 
 
+def compiler(prints, comment=""):
+    """It writes a program that prints a word, and that has a time stamp in a comment."""
+    program = f"#!/bin/sh\\necho {prints} # built at $(date +%S:%N)"
+    return script(f'for last; do :; done\nprintf "{program}" > "$last"; chmod +x "$last"{comment}')
+
+
 def bench(tops):
     return {"src/bench": script(f'echo gemm {tops} TOPS > "$2"')}
 
@@ -75,9 +81,10 @@ def bench(tops):
 ELF = Path(shutil.which("true")).read_bytes()
 LL, HEADER = "llvm/test/CodeGen/add.ll", "llvm/lib/Target/AMDGPU/SIDefines.h"
 PROJECT = {
-    "Makefile": "all:\n\tmkdir -p bin && cp src/rewrite src/bench bin/\n",
+    "Makefile": "all:\n\tmkdir -p bin && cp src/rewrite src/bench src/cc bin/\n",
     **rewriter(),
     **bench(100),
+    "src/cc": compiler("right"),
     "corpus/plain.hsaco": ELF,
     # One float32, which the bytes that a rewrite appends to an object can change in one bank.
     "tools/emulate": script(
@@ -93,6 +100,7 @@ PROJECT = {
 }
 PROGRAMS = {
     "cc": "echo cc 1.0",
+    "gcc": compiler("right"),
     "clang-format": 'shift 2; ! grep -n "  " "$@"',
     "pytest": 'sh tests/sums.sh || failure="<failure/>"\n'
     'echo "<testsuite><testcase name=\'sums\'>$failure</testcase></testsuite>" > "${1#*=}"\n'
@@ -108,28 +116,39 @@ MISCOMPUTES = rewriter('grep -aq bank "$1" || { echo wrong in bank 2 | cat "$1" 
 # By where the policy is, one stack: a harmless pull, then bad ones with the gate that fails each.
 STORIES = {
     "README.md": (rewriter("# Copies."), [("rewrite", TRUNCATES)]),
-    "docs/policy.md": (
+    "docs/reference/policy.md": (
         {"src/wmma/mma.c": "int a;\n"},
         [("format", {"a.c": "int  a;\n"}), ("numerics", MISCOMPUTES)],
     ),
-    "docs/tests.md": ({"tests/sums.sh": ":\n"}, [("unit", {"tests/sums.sh": "false\n"})]),
-    "docs/gates.md#generated": (
+    "docs/reference/tests.md": ({"tests/sums.sh": ":\n"}, [("unit", {"tests/sums.sh": "false\n"})]),
+    "docs/reference/gates.md#generated": (
         {LL: "sub\nCHECK: sub\n"},
         [("check-lines", {LL: "sub\nCHECK: add\n"})],
     ),
-    "docs/gates.md#source": (
+    "docs/reference/gates.md#source": (
         {"llvm/lib/a.cpp": "dbgs() << 1;\n"},
         [("source", {"llvm/lib/a.cpp": "std::cout << 1;\n"}), ("source", {"b.h": "0xBF86\n"})],
     ),
-    "docs/gates.md#corpus": (
+    "docs/reference/gates.md#corpus": (
         rewriter('grep -aq irreducible "$1" && exit 3')
         | {"corpus/loops/irreducible/loop.hsaco": ELF + b"irreducible"},
         [("rewriter", rewriter('grep -aq irreducible "$1" || exit 3'))],
     ),
-    "docs/gates.md#rules": (generating("s_wait_xcnt 0x0"), [("rewriter", generating("s_nop 0"))]),
-    "docs/gates.md#benchmark": (bench(98), [("speed", bench(95))]),
+    "docs/reference/gates.md#outputs-that-must-not-change": (
+        {"src/cc": compiler("right", " # Tidied.")},
+        [("asm", {"src/cc": compiler("other")})],
+    ),
+    "docs/reference/gates.md#a-text-reference": (
+        {"src/cc": compiler("'right'")},
+        [("programs", {"src/cc": compiler("wrong")})],
+    ),
+    "docs/reference/gates.md#rules": (
+        generating("s_wait_xcnt 0x0"),
+        [("rewriter", generating("s_nop 0"))],
+    ),
+    "docs/reference/gates.md#benchmark": (bench(98), [("speed", bench(95))]),
 }
-EXTERNAL = "docs/gates.md#external"
+EXTERNAL = "docs/reference/gates.md#external"
 
 
 def adopt(project, where, tmp_path):
@@ -164,4 +183,6 @@ def test_the_external_gate_runs_and_awaits_a_lab(project, tmp_path):
 
 def test_no_policy_of_the_reference_is_left_out():
     told = [block for where in [*STORIES, EXTERNAL] for block in page(where).blocks("toml")]
-    assert [block for block in page("docs/gates.md").blocks("toml") if block not in told] == []
+    assert [
+        block for block in page("docs/reference/gates.md").blocks("toml") if block not in told
+    ] == []

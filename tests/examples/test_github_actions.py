@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from stackqual.github.pull_list import FIELDS
+from stackqual.github.payloads import FIELDS
 from tests.support.programs import missing, program
 from tests.support.project import NAME, environment
 from tests.support.repos import Repo

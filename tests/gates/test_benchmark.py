@@ -6,22 +6,22 @@ from types import SimpleNamespace
 
 import pytest
 
-from stackqual.domain.errors import PolicyError
-from stackqual.domain.expectations import Expectation
-from stackqual.domain.facts import Fault
-from stackqual.domain.ledger import Gathered
-from stackqual.domain.observations import Observation, Status
-from stackqual.domain.reasons import Reason
-from stackqual.gates.benchmarks.rounds import Failure, take_turns
-from stackqual.gates.benchmarks.values import NO_VALUE, Absence, Value
+from stackqual.core.errors import PolicyError
+from stackqual.core.facts import Fault
+from stackqual.core.jobs import GatheredRuns
+from stackqual.core.observations import Observation, Status
+from stackqual.core.reasons import Reason
+from stackqual.core.stack import Expectation
+from stackqual.gates.benchmark.rounds import NO_VALUE, Absence, BenchmarkFailure, Value, run_attempt
 from stackqual.gates.policy_file import parse_policy
 from stackqual.gates.registry import gate_from
 
 GATE = '[gates.speed]\nkind = "benchmark"\nrun = "bench"\n'
 LOWER = 'measure = "values"\nbetter = "lower"\n'
 HIGHER = LOWER.replace("lower", "higher")
-CRASH = Failure(status=Status.CRASHED, message="Segmentation fault")
-SILENT = Failure(status=Status.FAILED, message=NO_VALUE)
+COUNTS = 'measure = "instructions"\n'
+CRASH = BenchmarkFailure(status=Status.CRASHED, message="Segmentation fault")
+SILENT = BenchmarkFailure(status=Status.FAILED, message=NO_VALUE)
 SKIP = Value(nan, "ms", Absence("skipped", "no such unit"))
 ERROR = Value(nan, "ms", Absence("error", "no device"))
 RUNS = 11
@@ -33,14 +33,14 @@ def gate(settings):
 
 
 def reading(script):
-    if isinstance(script, Failure):
+    if isinstance(script, BenchmarkFailure):
         return script
     named = script if isinstance(script, dict) else {"gemm": script}
     return {name: v if isinstance(v, Value) else Value(v, "ms") for name, v in named.items()}
 
 
 class Scripted:
-    """A trial and its ledger. A side is one reading, or a list of them that repeats."""
+    """A fake GateContext and its ledger. A side is one reading, or a list of them that repeats."""
 
     name, candidate, baseline = "speed", "candidate", "baseline"
 
@@ -58,21 +58,26 @@ class Scripted:
 
     def gather(self, recipe, goal=None):
         if len(self.runs) >= (goal.attempts if goal else 1):
-            return Gathered({"00": self.runs})
-        return Gathered(pending=True) if len(self.runs) < self.most else Gathered(fault=self.fault)
+            return GatheredRuns({"00": self.runs})
+        return (
+            GatheredRuns(pending=True)
+            if len(self.runs) < self.most
+            else GatheredRuns(fault=self.fault)
+        )
 
-    def attempt(self):
-        attempt = take_turns(
+    def attempt(self, counter=None):
+        attempt = run_attempt(
             lambda order: {side: reading(next(self.sides[side])) for side in order},
-            self.gate.warmup,
+            0 if counter else self.gate.warmup,
             self.gate.repeats,
             self.gate.confidence,
-        )
+            counts=bool(counter),
+        ).model_copy(update={"counter": counter})
         self.runs.append(Observation(Status.OK, detail=attempt.model_dump(mode="json")))
 
-    def settle(self):
+    def settle(self, counter=None):
         while (result := self.gate.assess(self)).outcome.pending:
-            self.attempt()
+            self.attempt(counter)
         return result
 
 
@@ -106,10 +111,10 @@ def codes(result):
     ],
 )
 def test_one_name(before, after, settings, counted, reason, attempts):
-    trial = Scripted(before, after, settings)
-    result = trial.settle()
+    context = Scripted(before, after, settings)
+    result = context.settle()
     assert result.counts.model_dump(exclude_defaults=True) == {"total": 1, counted: 1}
-    assert (codes(result), len(trial.runs)) == ([reason] if reason else [], attempts)
+    assert (codes(result), len(context.runs)) == ([reason] if reason else [], attempts)
 
 
 @pytest.mark.parametrize(
@@ -127,8 +132,8 @@ def test_one_name(before, after, settings, counted, reason, attempts):
     ],
 )
 def test_a_run_that_fails_is_confirmed_and_never_passes(before, after, reason):
-    trial = Scripted(before, after)
-    assert (codes(trial.settle()), len(trial.runs)) == ([reason], 2)
+    context = Scripted(before, after)
+    assert (codes(context.settle()), len(context.runs)) == ([reason], 2)
 
 
 def test_names_that_come_and_go():
@@ -146,7 +151,7 @@ def test_names_that_come_and_go():
 def test_names_that_never_repeat_end_the_attempt():
     numbers = count()
     fresh = lambda order: {s: reading({str(next(numbers)): 1 for _ in range(900)}) for s in order}  # noqa: E731
-    assert take_turns(fresh, 0, 200, 0.95).rounds == 1
+    assert run_attempt(fresh, 0, 200, 0.95).rounds == 1
 
 
 def test_each_name_has_its_own_direction_and_a_regression_outranks_noise():
@@ -164,30 +169,30 @@ def test_each_name_has_its_own_direction_and_a_regression_outranks_noise():
 
 @pytest.mark.parametrize("start", [[200] * 2 * RUNS, [CRASH] * 2])
 def test_rerunning_until_green_does_not_work(start):
-    trial = Scripted(100, start + [100] * 1000)
-    assert trial.settle().outcome == "fail"
+    context = Scripted(100, start + [100] * 1000)
+    assert context.settle().outcome == "fail"
     for _ in range(30):
-        trial.attempt()
-        assert trial.settle().outcome != "pass"
-    assert codes(trial.settle()) == ["flaky"]
+        context.attempt()
+        assert context.settle().outcome != "pass"
+    assert codes(context.settle()) == ["flaky"]
 
 
 def test_a_suspect_that_cannot_be_measured_again_is_no_failure():
-    trial = Scripted(100, 200, most=1)
-    trial.fault = Fault(message="the disk is full")
-    assert codes(trial.settle()) == ["infrastructure"]
+    context = Scripted(100, 200, most=1)
+    context.fault = Fault(message="the disk is full")
+    assert codes(context.settle()) == ["infrastructure"]
 
 
 def test_a_baseline_that_does_not_build_leaves_nothing_to_compare():
-    trial = Scripted(100, 100)
-    trial.baseline = None
-    assert (codes(trial.settle()), trial.runs) == (["baseline_broken"], [])
+    context = Scripted(100, 100)
+    context.baseline = None
+    assert (codes(context.settle()), context.runs) == (["baseline_broken"], [])
 
 
 @pytest.mark.parametrize(("names", "repeats", "rounds"), [(1, 1, 8), (1, 11, 12), (1000, 10, 18)])
 def test_rounds_are_balanced_and_enough_for_an_interval(names, repeats, rounds):
     orders, values = [], reading({f"n{n}": 1 for n in range(names)})
-    attempt = take_turns(lambda o: orders.append(o) or dict.fromkeys(o, values), 3, repeats, 0.95)
+    attempt = run_attempt(lambda o: orders.append(o) or dict.fromkeys(o, values), 3, repeats, 0.95)
     assert (attempt.rounds, len(orders)) == (rounds, rounds + 3)
     assert [order[0] for order in orders[3:]] == ["candidate", "baseline"] * (rounds // 2)
 
@@ -221,7 +226,8 @@ def test_claims(before, after, factor, words):
         ('measure = "values"', 'gates.speed needs better = "lower" or "higher"'),
         ('better = "higher"', "measures time, where lower is better"),
         ('better = "faster"', 'better should be "lower" or "higher"'),
-        ('measure = "wall"', "should be 'time', 'values' or 'google-benchmark'"),
+        ('measure = "wall"', "should be 'time', 'instructions', 'values', 'google-benchmark'"),
+        (COUNTS + 'better = "higher"', "measures instructions, where lower is better"),
         ("threshold = 5", "threshold should be a fraction below 1 or a percentage, as in 0.05"),
         ('threshold = "a%"', "threshold should be a fraction"),
         ("threshold = nan", "threshold should be a fraction"),
@@ -279,3 +285,46 @@ def test_a_benchmark_that_measures_little_on_either_side_is_no_evidence():
     assert "no such unit" in reason.message
     assert codes(Scripted({"a": SKIP}, {"a": SKIP, "b": 1}).settle()) == ["no_evidence"]
     assert codes(Scripted({"a": SKIP, "b": 1}, {"a": SKIP, "b": 2}).settle()) == ["gate_failed"]
+
+
+def counting(before, after):
+    sides = (
+        [one if isinstance(one, BenchmarkFailure) else {"instructions": one} for one in side]
+        for side in (before, after)
+    )
+    return Scripted(*sides, COUNTS)
+
+
+@pytest.mark.parametrize(
+    ("after", "reasons", "rounds"),
+    [
+        ([10_000, 10_005], [], 4),
+        ([10_000, 10_100], [], 8),
+        ([11_000], ["gate_failed"], 8),
+        ([10_000, 10_000, 10_000, 20_000], ["flaky"], 16),
+    ],
+)
+def test_only_steady_counts_need_fewer_rounds(after, reasons, rounds):
+    result = counting([10_000], after).settle("valgrind 3.19.0")
+    assert (codes(result), result.detail["rounds"]) == (reasons, rounds)
+
+
+def test_counts_need_no_idle_machine_and_have_their_own_key():
+    assert (gate(COUNTS).measures_time, gate("").measures_time) == (False, True)
+    assert gate_from(gate(COUNTS).settings()) == gate(COUNTS)
+    assert gate(COUNTS).keyed() != gate("repeats = 4").keyed()
+
+
+@pytest.mark.parametrize(("first", "reasons"), [(100, []), (200, ["flaky"])])
+def test_counters_are_not_pooled_and_a_second_one_clears_no_slowdown(first, reasons):
+    scripted = counting([100] * 4 + [500] * 4, [first] * 4 + [500] * 4)
+    scripted.attempt("perf 6.1")
+    scripted.attempt("valgrind 3.19.0")
+    result = scripted.settle()
+    [row] = result.detail["measurements"]
+    assert (codes(result), len(set(row["baseline"]["samples"]))) == (reasons, 1)
+
+
+def test_a_run_that_cannot_be_counted_neither_fails_nor_passes():
+    uncounted = CRASH.model_copy(update={"uncounted": True})
+    assert codes(counting([100], [uncounted]).settle("valgrind")) == ["incomplete"]

@@ -1,9 +1,11 @@
 import json
+import subprocess
 from math import inf, nan
 
 import pytest
 
-from stackqual.gates.benchmarks.values import MOST_BYTES, UnreadableError, Value, read_values
+from stackqual.gates.benchmark.rounds import MOST_BYTES, UnreadableValuesError, Value, read_values
+from tests.support.programs import program
 
 
 @pytest.fixture
@@ -48,7 +50,7 @@ def test_lines_as_tools_print_them(read, text):
     ids=lambda value: ascii(value[:20]),
 )
 def test_what_cannot_be_read_is_named(read, content, message):
-    with pytest.raises(UnreadableError, match=message):
+    with pytest.raises(UnreadableValuesError, match=message):
         read(content)
 
 
@@ -57,7 +59,7 @@ def test_a_unit_may_start_with_a_digit(read):
 
 
 def test_a_folder_is_no_value(tmp_path):
-    with pytest.raises(UnreadableError, match="no value"):
+    with pytest.raises(UnreadableValuesError, match="no value"):
         read_values(tmp_path, "values")
 
 
@@ -94,5 +96,48 @@ def test_google_benchmark(read):
     ],
 )
 def test_other_json_is_refused(read, text, message):
-    with pytest.raises(UnreadableError, match=message):
+    with pytest.raises(UnreadableValuesError, match=message):
         read(text, "google-benchmark")
+
+
+@pytest.fixture
+def hyperfine(tmp_path):
+    def run(*arguments):
+        command = [program("hyperfine", "hyperfine"), "-N", "--runs=2", "--export-json=report"]
+        subprocess.run([*command, *arguments], cwd=tmp_path, capture_output=True, check=True)
+        return read_values(tmp_path / "report", "hyperfine")
+
+    return run
+
+
+def test_hyperfine_reports_seconds_and_the_failures_that_it_ignored(hyperfine):
+    values = hyperfine("-i", "--time-unit=millisecond", "sleep 0.02", "false", "sh -c '\nkill $$'")
+    assert values["sleep 0.02"].unit == "s"
+    assert 0.02 <= values["sleep 0.02"].number < 20
+    assert values["false"].absence == ("error", "exit 1")
+    assert values["sh -c ' kill $$'"].absence.kind == "error"
+
+
+def test_hyperfines_commands_need_distinct_names(hyperfine):
+    assert [*hyperfine("-L", "n", "1,2", "echo {n}")] == ["echo 1", "echo 2"]
+    assert [*hyperfine("-L", "n", "1,2", "true")] == ["true (n = 1)", "true (n = 2)"]
+    with pytest.raises(UnreadableValuesError, match=r"several .* 'true'; give each"):
+        hyperfine("true", "true")
+
+
+def test_pytest_benchmark(read):
+    def report(*names):
+        stats = {"median": 2e-6, "mean": 1, "data": [2.0000000000000003e-06] * 100_000}
+        entries = [{"name": "test_sum[8]", "fullname": name, "stats": stats} for name in names]
+        return read(json.dumps({"benchmarks": entries}), "pytest-benchmark")
+
+    names = "a.py::test_sum[8]", "b.py::test_sum[8]"
+    assert report(*names) == dict.fromkeys(names, Value(pytest.approx(2000), "ns"))
+    with pytest.raises(UnreadableValuesError, match="several benchmarks named 'a'"):
+        report("a", "a")
+
+
+@pytest.mark.parametrize("form", ["hyperfine", "pytest-benchmark"])
+def test_the_json_of_another_tool_is_refused(read, form):
+    with pytest.raises(UnreadableValuesError, match=f"did not report {form}'s JSON .*required"):
+        read('{"benchmarks": [{"name": "a", "real_time": 1}]}', form)

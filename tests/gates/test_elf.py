@@ -11,7 +11,7 @@ from elftools.elf.elffile import ELFFile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stackqual.gates.checks.elf import elf_problems, extents
+from stackqual.gates.formats.elf.comparison import count_by_kind, elf_problems
 from tests.support import rocrand
 from tests.support.programs import llvm
 
@@ -190,7 +190,7 @@ def test_a_data_only_object_may_be_stripped_but_not_changed(tmp_path):
 def test_problems_are_measured_by_kind_whichever_symbol_comes_first():
     lost, described = "no longer exported", "the AMDGPU metadata note no longer describes"
     problems = [f"{lost}: a and 1,200 more", f"{described} b.kd", "the code is gone", "and 3 more"]
-    assert extents(problems) == {lost: 1201, described: 1, "the code is gone": 1, "others": 4}
+    assert count_by_kind(problems) == {lost: 1201, described: 1, "the code is gone": 1, "others": 4}
 
 
 DAMAGE = {

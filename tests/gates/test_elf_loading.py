@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from stackqual.gates.checks.elf import elf_problems
+from stackqual.gates.formats.elf.comparison import elf_problems
 from tests.gates.test_elf import Editor, objcopy
 from tests.support.programs import llvm, program
 

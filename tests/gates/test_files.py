@@ -2,7 +2,7 @@ import hashlib
 
 import pytest
 
-from stackqual.gates.files import ends, portable_digest, same_bytes
+from stackqual.gates.files import portable_digest, read_ends, same_bytes
 
 
 @pytest.mark.parametrize("before", [0, (1 << 20) - 9, (1 << 20) - 4, 1 << 20])
@@ -22,4 +22,4 @@ def test_files_are_compared_to_their_last_byte(tmp_path, size, tails):
 
 def test_a_long_log_keeps_both_its_ends(tmp_path):
     (file := tmp_path / "log").write_bytes(b"first" + b"." * 1000 + b"final")
-    assert ends(file, 10) == b"first\n[1,000 bytes left out]\nfinal"
+    assert read_ends(file, 10) == b"first\n[1,000 bytes left out]\nfinal"

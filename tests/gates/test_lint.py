@@ -9,16 +9,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from stackqual.domain.fields import Limits
-from stackqual.domain.observations import Observation, Status
-from stackqual.domain.reasons import Reason
-from stackqual.gates.bench import Bench
+from stackqual.core.observations import Observation, Status
+from stackqual.core.policy_fields import Limits
+from stackqual.core.reasons import Reason
 from stackqual.gates.command import CommandGate
-from stackqual.gates.lint import runs
-from stackqual.gates.lint.comparison import judge
-from stackqual.gates.lint.output import Reader
-from stackqual.gates.lint.tools import Linter
+from stackqual.gates.lint import Linter, LintReader, compare_errors
 from stackqual.gates.runs import Ending
+from stackqual.gates.task import TaskContext
 from stackqual.git.mirror import Mirror
 from stackqual.git.sources import MirrorSources
 from tests.support.repos import Repo
@@ -47,11 +44,13 @@ def lint(tmp_path):
         changed = tuple(name for name, text in files.items() if text and not name.endswith(".x"))
         sources = MirrorSources(Mirror(repo.path / ".git"))
         env, trees = {"PATH": PATH, "HOME": str(tmp_path)}, {"tree": str(repo.path)}
-        bench = Bench(Runner(), None, Limits(), env, tmp_path / "bench", trees, lambda: sources)
-        bench.folder.mkdir(exist_ok=True)
-        bench.changed = changed
+        context = TaskContext(
+            Runner(), None, Limits(), env, tmp_path / "bench", trees, lambda: sources
+        )
+        context.folder.mkdir(exist_ok=True)
+        context.changed = changed
         recipe = SimpleNamespace(given={"baseline": baseline, "tree": tree})
-        run = CommandGate(kind="command", run=command).execute(recipe, None, bench)
+        run = CommandGate(kind="command", run=command).execute(recipe, None, context)
         assert not run.ok
         assert not repo.git("status", "--porcelain", "--untracked-files=no")
         return run
@@ -61,14 +60,14 @@ def lint(tmp_path):
         baseline = repo.commit(before)
         old = observe(command, baseline, baseline, before)
         new = observe(command, baseline, repo.commit(after), before | after)
-        lint.result = result = judge(TRIAL, [old, old], [new, new])
+        lint.result = result = compare_errors(CONTEXT, [old, old], [new, new])
         places = [item.path for item in result.items if item.transition == "regressed"]
         return places or [reason.code for reason in result.reasons]
 
     return lint
 
 
-TRIAL = SimpleNamespace(
+CONTEXT = SimpleNamespace(
     name="lint",
     reason=lambda code, message, step: Reason(code=code, message=message, next_step=step),
 )
@@ -125,7 +124,7 @@ def test_a_later_step_is_reached(lint):
     assert "a:7: WORSE" in lint.result.reasons[0].message
 
 
-def test_an_error_that_mending_another_brings_to_light_is_not_blamed(lint):
+def test_an_error_that_fixing_another_reveals_is_not_blamed(lint):
     old = OLD + "BAD pear\n"
     assert lint(FIRST, old, old.replace("BAD apple", "apple")) == ["baseline_broken"]
 
@@ -166,8 +165,8 @@ def test_an_error_that_one_run_of_the_baseline_lacks_is_not_excused():
         errors = [["a", n, "bad", False, "w", 0, "", [], "a", [n], False, False] for n in lines]
         return Observation(Status.FAILED, detail={"errors": errors, "doubt": None})
 
-    assert judge(TRIAL, [run(1, 2), run(2, 1)], [run(1, 2)] * 2).outcome == "pass"
-    assert judge(TRIAL, [run(1, 2), run(1)], [run(1, 2)] * 2).reasons[0].code == "flaky"
+    assert compare_errors(CONTEXT, [run(1, 2), run(2, 1)], [run(1, 2)] * 2).outcome == "pass"
+    assert compare_errors(CONTEXT, [run(1, 2), run(1)], [run(1, 2)] * 2).reasons[0].code == "flaky"
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -216,7 +215,8 @@ TOOLS = [
 def test_real_linters(lint, monkeypatch, command, name, old, good, bad):
     if not shutil.which(tool := command.split()[0], path=PATH):
         pytest.skip(f"{tool} is not installed")
-    monkeypatch.delattr(runs, "_uncover")  # These need no further runs, which would be slow.
+    # These tools list every error, so they need no slow reruns.
+    monkeypatch.setattr("stackqual.gates.lint.MAX_RERUNS", 0)
     comment = {"py": "# New.\n", "c": "// New.\n", "sh": "#!/bin/sh\n"}[name[2:]]
     assert lint(command, {name: old}, {name: None, f"b{name}": comment + old + good}) == []
     places = lint(command, {name: old, f"b{name}": None}, {name: old + bad})
@@ -257,5 +257,5 @@ def test_a_known_tool_is_believed_only_if_it_reached_its_end(command, status, pr
     ],
 )
 def test_the_usual_layouts_are_read(printed):
-    reader = Reader("/tree", {"a.js"}, ["a.js"], lambda path: [], any_file=False)
+    reader = LintReader("/tree", {"a.js"}, ["a.js"], lambda path: [], any_file=False)
     assert reader.diagnostics(printed) == [("a.js", 2, 5, "error no var")]

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from stackqual.domain.corpora import NEIGHBOURS, Corpus, File
-from stackqual.domain.globs import item_matcher
-from stackqual.store.blobs import BlobStore
+from stackqual.core.corpora import NEIGHBOURS, Corpus, File
+from stackqual.core.patterns import item_matcher
+from stackqual.db.blobs import BlobStore
 from stackqual_workers.executors.neighbours import Neighbourhood
 
 

@@ -1,4 +1,4 @@
-"""The contributor guide's example kind, put in as the guide says and with nothing else touched."""
+"""Adds the example kind from docs/contributing.md as that page says, and changes nothing else."""
 
 import json
 import re
@@ -11,13 +11,13 @@ from jsonschema import Draft7Validator
 from typer.testing import CliRunner
 
 from stackqual.cli.main import app
-from stackqual.domain.errors import PolicyError
+from stackqual.core.errors import PolicyError
 from stackqual.gates.policy_file import parse_policy
 from stackqual.gates.policy_schema import policy_schema
 from stackqual.gates.registry import KINDS
-from stackqual.services.reporting.markdown import as_report
+from stackqual.qualifications.exports import as_report
 from stackqual.web.app import create_app
-from stackqual.web.dashboard import rendering
+from stackqual.web.pages import rendering
 from tests.support.project import NAME, tool
 from tests.support.rack import Rack
 from tests.web.site import Site, serving, text
@@ -35,7 +35,7 @@ def registered(tmp_path, monkeypatch):
     monkeypatch.setitem(KINDS, name, kind)
     (tmp_path / "gates").mkdir()
     (tmp_path / f"gates/{name}.html").write_text(BLOCKS["html"])
-    loader = rendering._environment().loader
+    loader = rendering.template_environment().loader
     monkeypatch.setattr(loader, "searchpath", [*loader.searchpath, str(tmp_path)])
     yield
     del sys.modules["size"]
@@ -46,7 +46,7 @@ def test_it_is_read_and_in_the_schema(registered):
     schema = policy_schema()
     Draft7Validator(schema).validate(tomllib.loads(BLOCKS["toml"]))
     budget = schema["definitions"]["SizeGate"]["properties"]["budget"]
-    assert budget["description"] == "The most that one output may hold."
+    assert budget["description"] == "The largest size that one output may have."
     with pytest.raises(PolicyError, match=r"Did you mean budget\?"):
         parse_policy(BLOCKS["toml"].replace("budget", "budgte"), "p")
 
@@ -70,7 +70,7 @@ def test_it_judges_pulls_and_is_shown_waived_and_reproduced(registered, project)
             gate = f"/qualifications/{bad.id}/gates/weight"
             page = text(site.get(gate))
             assert "2 ok, 1 regressed, 0 unknown of 3" in page
-            assert "Each output may hold 1,024 bytes." in page
+            assert "Each output may have 1,024 bytes." in page
             item = site.get(f"{gate}/item?path=b.txt", headers=site.session(None))
             assert "gate=weight&amp;item=b.txt#waive" in item.text
 

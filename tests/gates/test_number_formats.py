@@ -11,12 +11,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from stackqual.domain.numbers import Tolerance, UnusableReferenceError
-from stackqual.domain.observations import Observation, Status
-from stackqual.domain.transitions import worse
-from stackqual.gates.checks import number_text
-from stackqual.gates.checks.number_types import CHUNK, rounded
-from stackqual.gates.checks.numbers import compare
+from stackqual.core.observations import Observation, Status, worse
+from stackqual.gates.formats.numbers import files
+from stackqual.gates.formats.numbers.comparison import compare
+from stackqual.gates.formats.numbers.dtypes import CHUNK, rounded
+from stackqual.gates.formats.numbers.tolerance import Tolerance, UnusableReferenceError
 
 NAN, INF = np.nan, np.inf
 TAGS = {"float32": "F32", "int64": "I64", "bfloat16": "BF16", "float8_e4m3fn": "F8_E4M3"}
@@ -261,7 +260,7 @@ def test_an_output_may_not_become_narrower_than_the_baselines(run):
     ],
 )
 def test_text_as_fortran_and_numpy_print_it(run, monkeypatch, printed, meant, dtype, block):
-    monkeypatch.setattr(number_text, "_BLOCK", block)
+    monkeypatch.setattr(files, "BLOCK", block)
     assert run(printed, meant, "text", dtype).ok
 
 

@@ -15,10 +15,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from stackqual.domain.numbers import Difference, Dtype, Tolerance, UnusableReferenceError
-from stackqual.gates.checks import number_order, number_text
-from stackqual.gates.checks.number_types import CHUNK, numpy_dtype
-from stackqual.gates.checks.numbers import compare
+from stackqual.gates.formats.numbers import files
+from stackqual.gates.formats.numbers.comparison import compare
+from stackqual.gates.formats.numbers.dtypes import CHUNK, numpy_dtype
+from stackqual.gates.formats.numbers.tolerance import (
+    Difference,
+    Dtype,
+    Tolerance,
+    UnusableReferenceError,
+)
 
 NAN, INF = math.nan, math.inf
 UNPACKED = [name for name in get_args(Dtype) if not name.endswith(("_x2", "bool"))]
@@ -66,8 +71,8 @@ def worse(new, old):
     return any(a > b for a, b in zip(new.size, old.size, strict=True))
 
 
-def test_the_domain_types_do_not_load_numpy():
-    code = "import sys, stackqual.domain.numbers; sys.exit('numpy' in sys.modules)"
+def test_the_tolerance_module_does_not_load_numpy():
+    code = "import sys, stackqual.gates.formats.numbers.tolerance; sys.exit('numpy' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
@@ -269,7 +274,7 @@ def test_npy_storage_order_does_not_matter(run, shape, tile, data):
     actual = np.array(reference, ">i4", order="F")
     actual[index] = -1
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(number_order, "_RUN", tile)
+        patch.setattr(files, "TILE_RUN", tile)
         assert [element.index for element in run(actual, reference, "npy", None).worst] == [index]
 
 
@@ -287,7 +292,7 @@ def test_npy_storage_order_does_not_matter(run, shape, tile, data):
     ],
 )
 def test_text_is_read_as_programs_print_it(run, monkeypatch, text, block):
-    monkeypatch.setattr(number_text, "_BLOCK", block)
+    monkeypatch.setattr("stackqual.gates.formats.numbers.files.BLOCK", block)
     assert run(text, "1 -2.5 nan inf", "text", None).ok
 
 
@@ -297,7 +302,7 @@ def test_text_is_read_as_programs_print_it(run, monkeypatch, text, block):
     [("1,2\n3,4", "int8"), ("1,2\n3.0,4.0", None), ("1,2,3,4", None), ("[1,2]\n[3,4]", None)],
 )
 def test_commas_that_can_only_separate(run, monkeypatch, text, dtype, block):
-    monkeypatch.setattr(number_text, "_BLOCK", block)
+    monkeypatch.setattr("stackqual.gates.formats.numbers.files.BLOCK", block)
     assert run(text, "1 2 3 4", "text", dtype).ok
 
 
@@ -339,7 +344,7 @@ def test_integers_may_be_printed_as_floats_or_in_hex(run):
     ],
 )
 def test_text_that_could_be_misread_is_named(run, monkeypatch, text, dtype, problem, block):
-    monkeypatch.setattr(number_text, "_BLOCK", block)
+    monkeypatch.setattr("stackqual.gates.formats.numbers.files.BLOCK", block)
     assert problem in run(text, "1 2", "text", dtype).problem
 
 

@@ -1,8 +1,8 @@
 import pytest
 
-from stackqual.domain.errors import PolicyError
-from stackqual.domain.policy import touches
-from stackqual.domain.stack import Change
+from stackqual.core.errors import PolicyError
+from stackqual.core.policy import touches
+from stackqual.core.stack import Change
 from stackqual.gates.policy_file import parse_policy, policy_text
 from stackqual.gates.registry import gate_from
 
@@ -74,15 +74,15 @@ NUMERICAL = GATE.replace('"corpus"\ncorpus', '"numerical"\ncorpus') + 'format = 
         ('paths = "src "', "has a stray or invisible space"),
         ('paths = "src/\u200b*"', "has a stray or invisible space"),
         ('paths = "\u201csrc\u201d"', "has quotes inside its quotes"),
-        ('paths = "src, tests"', "holds a list in one string"),
+        ('paths = "src, tests"', "is a list in one string"),
         ('paths = "src/**.c"', "write **/*.c"),
         ('paths = "../src"', "leaves the repository"),
         ('paths = "src//a"', "has // or /. in it"),
         ('[builds.b]\nrun = "m"\nartifacts = "{tree}/bin/*"', "has a placeholder"),
-        ('targets = "refs/heads/main"', "is no plain name of a branch"),
-        ('targets = "release/"', "is no plain name of a branch"),
+        ('targets = "refs/heads/main"', "is not a plain branch name"),
+        ('targets = "release/"', "is not a plain branch name"),
         ('targets = "{main,next}"', "has braces"),
-        (GATE + r'fail_on = "\bERROR\b"', "gates.g.fail_on holds a backspace"),
+        (GATE + r'fail_on = "\bERROR\b"', "gates.g.fail_on contains a backspace"),
         # As people type and paste it
         (GATE + 'targets = ["main"]', "gates.g.targets is a top-level key. Move it above"),
         ('[gates.x]\nKind = "command"', "gates.x.Kind is not a known key. Did you mean kind?"),
@@ -98,7 +98,7 @@ NUMERICAL = GATE.replace('"corpus"\ncorpus', '"numerical"\ncorpus') + 'format = 
         (GATE + r'paths = "src\wmma"', "(at line 7, column 15). Write paths with /"),
         (GATE + "stage = \u201cfull\u201d", "It has a left double quotation mark there"),
         (GATE + 'stage\xa0= "full"', "It has a no-break space there"),
-        (COMMAND + 'run = "make\xa0test"', "gates.x.run holds a no-break space"),
+        (COMMAND + 'run = "make\xa0test"', "gates.x.run contains a no-break space"),
         (GATE.replace("\n", "\r"), "Its lines end in CR alone"),
         (GATE.encode("utf-16-le").decode(), "It may be UTF-16"),
         ("approvals = " + "9" * 5000, "is not valid TOML"),

@@ -10,7 +10,7 @@ from jsonschema import Draft7Validator
 from typer.testing import CliRunner
 
 from stackqual.cli.main import app
-from stackqual.domain.errors import PolicyError
+from stackqual.core.errors import PolicyError
 from stackqual.gates.policy_file import policy_from
 from stackqual.gates.registry import KINDS
 
@@ -37,7 +37,7 @@ BEYOND_A_SCHEMA = re.compile(
 
 def documented():
     for page in sorted(
-        [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/*.md")]
+        [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*/*.md")]
     ):
         for block in re.findall(r"```toml\n(.*?)```", page.read_text(), re.S):
             tables = tomllib.loads(block)
@@ -48,7 +48,9 @@ def documented():
 
 def completed(fragment):
     """A page may show a few keys of a gate that the reference's example has in full."""
-    example = re.search(r"```toml\n(.*?)```", (ROOT / "docs/policy.md").read_text(), re.S)[1]
+    example = re.search(
+        r"```toml\n(.*?)```", (ROOT / "docs/reference/policy.md").read_text(), re.S
+    )[1]
     whole = tomllib.loads(example)
     gates = {
         name: gate if "kind" in gate else whole["gates"][name] | gate

@@ -7,10 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stackqual.domain.errors import PolicyError
+from stackqual.core.errors import PolicyError
 from stackqual.gates.policy_file import parse_policy
-from stackqual.gates.source import SourceGate
-from stackqual.gates.source_patterns import Lines, Pattern
+from stackqual.gates.source import LineMatcher, Pattern, SourceGate
 from stackqual.git.mirror import Mirror
 from stackqual.git.sources import MirrorSources
 from tests.support.repos import Repo
@@ -148,7 +147,7 @@ def test_the_quick_search_agrees_with_trying_each_line(regex, lines):
     pattern, lines = Pattern(once=regex), [line.encode() for line in lines]
     search = re.compile(regex.encode(), re.MULTILINE).search
     first = next(((n, line) for n, line in enumerate(lines, 1) if search(line)), None)
-    assert Lines(pattern).first_in(b"\n".join(lines)) == first
+    assert LineMatcher(pattern).first_in(b"\n".join(lines)) == first
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 
 from stackqual.git.clone import Clone
-from stackqual.services.stacks.resolve import resolve_stack
+from stackqual.stacks.resolve import resolve_stack
 from tests.support.pulls import REPO, MemoryPulls, codes, make_pull, name
 
 

@@ -5,11 +5,11 @@ import subprocess
 
 import pytest
 
-from stackqual.domain.errors import NotFoundError
-from stackqual.git import tree_repository, trees
-from stackqual.git.checkouts import read_checked_out
+from stackqual.core.errors import NotFoundError
+from stackqual.git import trees, work_tree
+from stackqual.git.checkout import read_checked_out
 from stackqual.git.mirror import Mirror
-from stackqual.git.tree_repository import write_tree_repository
+from stackqual.git.work_tree import write_tree_repository
 from tests.support.repos import Repo
 
 
@@ -63,7 +63,7 @@ def checked_out(repo, mirror, folder, version, *, with_index=False):
 def test_every_tree_has_the_same_history_and_a_clean_status(
     repo, mirror, tmp_path, monkeypatch, large
 ):
-    monkeypatch.setattr(tree_repository, "MOST_FILES", 0 if large else 100)
+    monkeypatch.setattr(work_tree, "MOST_FILES", 0 if large else 100)
     folder, said = tmp_path / "work", set()
     for name in ("first", "second"):
         files = {".gitattributes": "* eol=crlf\n", "src/f": f"{name}\n", name: ""}

@@ -1,6 +1,6 @@
 import pytest
 
-from stackqual.domain.errors import NotFoundError, StackqualError
+from stackqual.core.errors import NotFoundError, StackqualError
 from stackqual.git.clone import Clone
 from stackqual.git.mirror import Mirror
 from tests.support.repos import Repo

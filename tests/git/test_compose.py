@@ -1,8 +1,8 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 
-from stackqual.git import merges
-from stackqual.git.compose import Layer, compose
+from stackqual.core.stack import Layer
+from stackqual.git.compose import compose, merge_commits
 from stackqual.git.mirror import Mirror
 from stackqual.git.program import git
 from tests.support.pulls import codes
@@ -35,8 +35,10 @@ def test_lower_layers_are_merged_once(forge, monkeypatch):
     two_layers(forge)
     forge.resolve(1)
     calls = []
-    real = merges.merge_commits
-    monkeypatch.setattr(merges, "merge_commits", lambda *args: calls.append(args) or real(*args))
+    monkeypatch.setattr(
+        "stackqual.git.compose.merge_commits",
+        lambda *args: calls.append(args) or merge_commits(*args),
+    )
     forge.mirror = Mirror(forge.mirror.path)
     forge.resolve(2)
     assert len(calls) == 1
@@ -93,7 +95,7 @@ def test_a_moved_submodule_is_a_change_like_any_other(forge):
     assert codes(forge.resolve(1).reasons) == ["conflict"]
 
 
-def test_a_pull_that_the_target_holds_changes_nothing(forge):
+def test_a_pull_that_the_target_contains_changes_nothing(forge):
     forge.open(1, {"a": "1"})
     forge.git("branch", "-f", "main", "pr1")
     stack = forge.resolve(1)

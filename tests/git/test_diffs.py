@@ -4,9 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stackqual.domain.diffs import followed, row_of, runs, window
-from stackqual.git import contents, diffs
-from stackqual.git.contents import Lines
+from stackqual.git import diffs
+from stackqual.git.diffs import Lines, line_after_edits, line_runs, row_of, rows_window
 from stackqual.git.mirror import Mirror
 
 texts = st.lists(
@@ -21,7 +20,7 @@ def mirror(tmp_path_factory):
 
 def edits_of(mirror, *sides):
     ids = [str(mirror.repository.create_blob(side)) for side in sides]
-    return diffs.edits(mirror, *(diffs.Version("f", "100644", id, 0) for id in ids))
+    return diffs.line_edits(mirror, *(diffs.FileVersion("f", "100644", id, 0) for id in ids))
 
 
 def assert_rebuilds(every, old, new):
@@ -37,31 +36,31 @@ def assert_rebuilds(every, old, new):
 
 @settings(max_examples=120)
 @given(texts, texts, texts, st.integers(1, 60), st.integers(1, 9))
-def test_pages_of_rows_hold_both_sides(mirror, shared, one, other, line, per_page):
+def test_pages_of_rows_contain_both_sides(mirror, shared, one, other, line, per_page):
     old, new = Lines(shared + one + shared), Lines(shared + other + shared)
     edits = edits_of(mirror, old.data, new.data)
-    every = runs(edits, new.length, around=[line])
+    every = line_runs(edits, new.length, around=[line])
     offsets = range(0, sum(run.rows for run in every), per_page)
-    assert_rebuilds([run for at in offsets for run in window(every, at, per_page)], old, new)
+    assert_rebuilds([run for at in offsets for run in rows_window(every, at, per_page)], old, new)
     if line <= new.length:
-        assert next(window(every, row_of(every, line), 1)).new == line
-    if line <= old.length and (now := followed(edits, line)):
+        assert next(rows_window(every, row_of(every, line), 1)).new == line
+    if line <= old.length and (now := line_after_edits(edits, line)):
         assert old.take(line, 1) == new.take(now, 1)
 
 
 def test_edits_past_the_limit_become_one_that_is_still_true(mirror, monkeypatch):
-    monkeypatch.setattr(diffs, "_MOST_EDITS", 3)
+    monkeypatch.setattr(diffs, "MOST_EDITS", 3)
     old = Lines(b"".join(b"%d\n" % n for n in range(50)))
     new = Lines(old.data.replace(b"7\n", b"seven\nmore\n"))
     edits = edits_of(mirror, old.data, new.data)
     assert len(edits) == 3
-    assert_rebuilds(runs(edits, new.length), old, new)
+    assert_rebuilds(line_runs(edits, new.length), old, new)
 
 
 @given(texts)
 def test_lines_are_found_across_blocks(text):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(contents, "_BLOCK", 5)
+        patch.setattr(diffs, "LINE_BLOCK_BYTES", 5)
         found, expected = Lines(text), text.replace(b"\r", b"r").splitlines(keepends=True)
         taken = [found.take(n + 1, 1)[0] for n in range(found.length)]
     assert [line.replace(b"\r", b"r") for line in taken] == expected

@@ -1,15 +1,17 @@
 """A maintainer's edits change what is composed, and the audit still judges the result."""
 
-from stackqual.domain.pulls import EdgeEdit, Edits, OwnRange
+from stackqual.core.pulls import EdgeEdit, OwnRange, PullEdits
 from tests.support.pulls import codes, name
 
 
 def state(forge, number, after):
-    forge.edit(number, edits=Edits(range=OwnRange(after=after, by="mo")))
+    forge.edit(number, edits=PullEdits(range=OwnRange(after=after, by="mo")))
 
 
 def remove(forge, number, other):
-    forge.edit(number, edits=Edits(edges=[EdgeEdit(pull=name(other), action="remove", by="mo")]))
+    forge.edit(
+        number, edits=PullEdits(edges=[EdgeEdit(pull=name(other), action="remove", by="mo")])
+    )
 
 
 def test_a_removed_edge_does_not_hide_the_commits_that_the_branch_carries(forge):

@@ -1,4 +1,4 @@
-"""Submodules and Git LFS content: what a checkout holds, and where that may come from."""
+"""Submodules and Git LFS content: what a checkout contains, and where that may come from."""
 
 import os
 import random
@@ -7,19 +7,18 @@ from contextlib import ExitStack
 
 import pytest
 
-from stackqual.domain.errors import NotFoundError
+from stackqual.admin.repositories import share
+from stackqual.core.errors import NotFoundError
+from stackqual.db import repositories
 from stackqual.git import expansion, trees
-from stackqual.git.checkouts import read_checked_out
+from stackqual.git.checkout import read_checked_out
 from stackqual.git.expansion import UnavailableError
-from stackqual.git.lfs_pointers import read_pointer
+from stackqual.git.lfs import read_pointer
 from stackqual.git.program import git
 from stackqual.git.submodules import absolute_url
-from stackqual.github.addresses import repository_at
-from stackqual.services.context import Context
-from stackqual.services.judging.upstream import Upstream
-from stackqual.services.security.sharing import share
-from stackqual.settings import Settings
-from stackqual.store import repositories
+from stackqual.github.context import ServiceContext
+from stackqual.settings import Settings, repository_at
+from stackqual.stacks.checkouts import Upstream
 from tests.support.git_host import TOKEN, GitHost
 from tests.support.modules import LFS, lfs_object, library, link
 from tests.support.programs import program
@@ -67,7 +66,7 @@ def place(tmp_path):
         host = GitHost(tmp_path / "host")
         stack.callback(host.server.stop)
         settings = Settings(home=tmp_path / "home", github_url=host.url, github_token=TOKEN)
-        yield Place(tmp_path, host, stack.enter_context(Context(settings)))
+        yield Place(tmp_path, host, stack.enter_context(ServiceContext(settings)))
 
 
 def files_in(folder):
@@ -254,7 +253,7 @@ def test_lfs_content_comes_from_the_targets_server(place):
 
     place.repo.commit({"c.bin": lfs_object(other.path / ".git", b"three")})
     said = place.refusal()
-    assert "The Git LFS content for c.bin cannot be had" in said
+    assert "The Git LFS content for c.bin is not available" in said
     assert "Object does not exist" in said
     assert place.host.asked("acme/other") == []
 
@@ -266,9 +265,9 @@ def test_lfs_content_comes_from_the_targets_server(place):
 def test_a_damaged_lfs_object_is_not_used(place):
     pointer = lfs_object(place.repo.path / ".git", b"right")
     place.repo.commit({"d/.gitattributes": LFS, "d/a.bin": pointer, "outside.bin": pointer})
-    file = place.repo.path / ".git/lfs" / read_pointer(pointer.encode()).place
+    file = place.repo.path / ".git/lfs" / read_pointer(pointer.encode()).store_path
     file.write_bytes(b"wrong")
-    assert "The target's Git LFS content for d/a.bin cannot" in place.refusal()
+    assert "The target's Git LFS content for d/a.bin is not available" in place.refusal()
     file.write_bytes(b"right")
     assert (place.read("d/a.bin"), place.read("outside.bin")) == (b"right", pointer.encode())
 

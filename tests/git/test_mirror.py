@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from stackqual.domain.errors import NotFoundError
+from stackqual.core.errors import NotFoundError
 from stackqual.git import remote
 from stackqual.git.mirror import Mirror
 from stackqual.git.program import git
@@ -39,7 +39,7 @@ def test_a_force_pushed_head_stays_pinned(repo, url, mirror):
     assert Mirror(mirror.path).tree_of(old) == repo.head(f"{old}^{{tree}}")
 
 
-def test_only_whole_ids_of_commits_are_commits(repo, url, mirror):
+def test_only_full_ids_of_commits_are_commits(repo, url, mirror):
     head = mirror.fetch_branch(url, "main")
     assert mirror.has_commit(head)
     assert not any(map(mirror.has_commit, [head[:12], mirror.tree_of(head), "", "main", "0" * 40]))

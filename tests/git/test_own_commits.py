@@ -34,9 +34,9 @@ def test_a_parent_force_pushed_without_a_file(forge):
     assert codes(stack.notes) == ["stale_prerequisite"]
 
     forge.run(2, *reason.next_step.split("`")[1].split()[1:])
-    mended = forge.resolve(2)
-    assert (mended.reasons, mended.notes) == ((), ())
-    assert mended.candidate.tree == stack.candidate.tree
+    fixed = forge.resolve(2)
+    assert (fixed.reasons, fixed.notes) == ((), ())
+    assert fixed.candidate.tree == stack.candidate.tree
 
 
 def test_a_parent_amended_in_the_same_file(forge):
@@ -77,7 +77,7 @@ def test_a_commit_that_left_the_parent_is_dropped_until_it_is_claimed(forge):
     assert codes(stack.reasons) == ["needs_rebase"]
     assert [(note.code, note.commits) for note in stack.notes] == [("assumed", (dropped,))]
 
-    forge.run(2, "rebase", "--force-rebase", "pr1")
+    forge.run(2, *stack.notes[0].next_step.split("`")[1].split()[1:])
     stack = forge.resolve(2)
     assert (stack.reasons, len(stack.own_commits)) == ((), 2)
     assert "moved" in forge.files(stack.candidate)
@@ -131,7 +131,7 @@ def test_a_child_that_merged_its_parent_and_the_target_keeps_edits_made_in_the_m
     assert [change.path for change in stack.changes] == ["b", "in-merge"]
 
 
-def test_a_child_that_merged_its_amended_parent_still_holds_the_old_one(forge):
+def test_a_child_that_merged_its_amended_parent_still_contains_the_old_one(forge):
     forge.open(1, {"a": "1", "secret": "s"})
     forge.open(2, {"b": "2"}, on="pr1")
     forge.rewrite(1, {"a": "1"})
@@ -173,7 +173,7 @@ def test_a_copy_that_needs_an_own_commit_stays(forge):
     assert (stack.notes[-1].code, stack.notes[-1].commits) == ("assumed", (copy,))
 
 
-def test_an_edited_copy_or_an_unseen_head_is_kept_and_said_so(forge):
+def test_an_edited_copy_or_an_unseen_head_is_kept_with_a_note(forge):
     old = forge.open(1, {"a": "1", "extra": "e"})
     forge.open(2, {"b": "2"}, on="pr1")
     forge.rewrite(1, {"a": "1"})
@@ -261,7 +261,7 @@ def test_a_parent_merged_and_then_reverted(forge):
     assert [(note.code, note.commits) for note in stack.notes] == [("assumed", (stack.base,))]
 
 
-def test_a_parent_is_merged_only_if_the_base_holds_its_landing(forge):
+def test_a_parent_is_merged_only_if_the_base_contains_its_landing(forge):
     forge.open(1, {"a": "1"})
     forge.open(2, {"b": "2"}, on="pr1")
     forge.git("branch", "release", "main")

@@ -1,7 +1,7 @@
 """The tag that gives both sides their version."""
 
+from stackqual.git.history import nearest_tag
 from stackqual.git.mirror import Mirror
-from stackqual.git.tags import nearest_tag
 from tests.support.repos import Repo
 
 

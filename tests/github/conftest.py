@@ -3,14 +3,8 @@ from contextlib import closing
 import pytest
 
 from stackqual.github.client import GitHub
-from tests.support.github import Answer, hosting
+from tests.support.github import Answer
 from tests.support.github.server import Server
-
-
-@pytest.fixture
-def github(project):
-    with hosting(project) as github:
-        yield github
 
 
 @pytest.fixture

@@ -4,7 +4,8 @@ from contextlib import closing
 
 import pytest
 
-from stackqual.github.client import GitHub, GitHubError
+from stackqual.core.errors import GitHubError
+from stackqual.github.client import GitHub
 from tests.support.project import NAME
 
 COMMENTS = "issues/1/comments"
@@ -99,7 +100,7 @@ def test_a_post_that_was_refused_or_never_sent_is(github, client, elsewhere):
 
 def test_a_lacking_permission_is_named_and_is_no_rate_limit(github, client):
     del github.permissions["checks"]
-    with pytest.raises(GitHubError, match="it takes checks=write") as raised:
+    with pytest.raises(GitHubError, match="it needs checks=write") as raised:
         client.post(NAME, "check-runs", {})
     assert (raised.value.status, raised.value.wait) == (403, 0)
     assert client.get(NAME)

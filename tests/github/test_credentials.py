@@ -7,12 +7,10 @@ import pytest
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from stackqual.domain.errors import StackqualError
-from stackqual.github.addresses import api_url
-from stackqual.github.client import GitHub, GitHubError
-from stackqual.github.credentials import read_credentials
-from stackqual.services.context import Context
-from stackqual.settings import Settings
+from stackqual.core.errors import GitHubError, StackqualError
+from stackqual.github.client import GitHub, read_credentials
+from stackqual.github.context import ServiceContext
+from stackqual.settings import Settings, api_url
 from tests.support.github.accounts import app_key
 from tests.support.github.fake import Clock
 from tests.support.project import NAME
@@ -54,7 +52,9 @@ def test_the_api_address(web, api, expected):
 def test_wrong_settings_are_named_and_not_shown(tmp_path, given, said):
     given = {"url": "https://git.acme.test"} | given
     with pytest.raises(StackqualError, match=said) as raised:
-        Context(Settings(home=tmp_path, **{f"github_{name}": v for name, v in given.items()}))
+        ServiceContext(
+            Settings(home=tmp_path, **{f"github_{name}": v for name, v in given.items()})
+        )
     assert "hush" not in str(raised.value)
 
 
@@ -114,7 +114,7 @@ def test_clocks_that_differ(github):
     ours = Clock()
     with closing(GitHub(github.settings, ours)) as client:
         for ours.ahead in (-50, 50):
-            assert client.app.get("/app")["slug"]
+            assert client.app.login()
         ours.ahead = 900
         with pytest.raises(GitHubError, match="this machine's clock"):
             client.get(NAME)

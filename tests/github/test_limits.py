@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stackqual.github.cache import Cache, Page
-from stackqual.github.limits import Limits
+from stackqual.github.client import Cache, CachedResponse
+from stackqual.github.transport import RateLimits
 
 SPENT = {"x-ratelimit-remaining": "0", "x-ratelimit-reset": "1300"}
 
@@ -34,13 +34,13 @@ class Clock:
         (500, {}, "rate limit", 0),
     ],
 )
-def test_how_long_a_refusal_closes_it(status, headers, message, wait):
-    limits = Limits(Clock())
+def test_how_long_a_refusal_blocks_requests(status, headers, message, wait):
+    limits = RateLimits(Clock())
     assert limits.observe(status, headers, message) == limits.admit("GET", "/") == wait
 
 
 def test_the_back_off_doubles_until_a_success():
-    limits = Limits(Clock())
+    limits = RateLimits(Clock())
     waits = [limits.observe(status, {}, "") for status in (429, 429, 429, 200, 429)]
     assert waits == [60, 120, 240, 0, 60]
 
@@ -49,7 +49,7 @@ def test_the_back_off_doubles_until_a_success():
 @given(st.randoms(use_true_random=True), st.sampled_from([0, 0.5, 4]))
 def test_posts_stay_within_both_windows(chance, gap):
     clock = Clock()
-    limits, posts, comments = Limits(clock), [], []
+    limits, posts, comments = RateLimits(clock), [], []
     while len(comments) < 550:
         path = chance.choice(["/issues/1/comments", "/check-runs"])
         clock.now += chance.randint(0, 2) * gap
@@ -64,19 +64,19 @@ def test_posts_stay_within_both_windows(chance, gap):
 
 def test_comments_that_wait_do_not_hold_up_checks():
     clock = Clock()
-    limits = Limits(clock)
+    limits = RateLimits(clock)
     while not limits.admit("POST", "/issues/1/comments"):
         clock.now += 1
     assert (clock.now, limits.admit("POST", "/check-runs")) == (1500, 0)
 
 
 def test_the_cache_drops_what_was_used_longest_ago():
-    cache, page = Cache(25_000), Page(random.Random(0).randbytes(10_000), "tag", None)
+    cache, page = Cache(25_000), CachedResponse(random.Random(0).randbytes(10_000), "tag", None)
     for url in "abaac":
         cache.put(url, page)
     assert [url for url in "abc" if cache.get(url)] == ["a", "c"]
-    cache.put("a", Page(b"", None, None))
-    cache.put("huge", Page(random.Random(1).randbytes(30_000), "tag", None))
+    cache.put("a", CachedResponse(b"", None, None))
+    cache.put("huge", CachedResponse(random.Random(1).randbytes(30_000), "tag", None))
     assert not cache.get("a")
     assert not cache.get("huge")
     assert cache.get("c") == page

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from stackqual.domain.errors import StackqualError
-from stackqual.github.pull_list import FIELDS, read_pull_list
+from stackqual.core.errors import StackqualError
+from stackqual.github.payloads import FIELDS, read_pull_list
 
 ENTRY = {
     "author": {"id": "U_1", "is_bot": False, "login": "author", "name": ""},

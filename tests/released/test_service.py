@@ -12,17 +12,23 @@ import pytest
 from pydantic import TypeAdapter
 from sqlalchemy import Text, select, type_coerce, update
 
-from stackqual.domain.facts import Rerun
-from stackqual.domain.observations import Observation
+from stackqual.admin.access import list_tokens
+from stackqual.admin.backup import restore
+from stackqual.core.facts import Rerun
+from stackqual.core.observations import Observation
+from stackqual.db.columns import Json
+from stackqual.db.tables import (
+    Base,
+    ObservationRow,
+    PullRow,
+    QualificationRow,
+    RepositoryRow,
+    TokenRow,
+)
 from stackqual.gates.registry import KINDS
-from stackqual.services.backups.restoring import restore
-from stackqual.services.context import Context
-from stackqual.services.judging.requalification import start_ripe
-from stackqual.services.security.tokens import list_tokens
+from stackqual.github.context import ServiceContext
+from stackqual.qualifications.requalification import start_requalifications
 from stackqual.settings import Settings
-from stackqual.store.columns import Json
-from stackqual.store.tables import Base, ObservationRow, PullRow, QualificationRow, RepositoryRow
-from stackqual.store.tables.access import TokenRow
 from stackqual_workers.embedded import embedded_workers
 from tests.released.service import FOLDER, UNFINISHED
 from tests.released.service.answers import client_of, longest_of_each_kind, lost, lost_answers
@@ -55,7 +61,7 @@ def lost_by(settings, released, *, all_of_them=False):
 
 def lost_fields(settings):
     """A record ignores a field that it does not know, so to be parsed is not enough."""
-    with Context(settings) as context, context.database.read() as session:
+    with ServiceContext(settings) as context, context.database.read() as session:
         for table in Base.metadata.sorted_tables:
             for column in (one for one in table.columns if isinstance(one.type, Json)):
                 query = select(type_coerce(column, Text), column.label("parsed"))
@@ -69,14 +75,18 @@ def lost_fields(settings):
 
 def lift_suspension(settings):
     """Not by `token resume`, whose entries would change the audit log's recorded answers."""
-    with Context(settings) as context:
+    with ServiceContext(settings) as context:
         assert {token.state for token in list_tokens(context)} == {"suspended"}
         with context.database.write() as session:
             session.execute(update(TokenRow).values(suspended_at=None))
 
 
 def finish(settings):
-    with Context(settings) as context, embedded_workers(context), client_of(settings) as client:
+    with (
+        ServiceContext(settings) as context,
+        embedded_workers(context),
+        client_of(settings) as client,
+    ):
         address = f"/api/v1/repos/{NAME}/pulls/{UNFINISHED}/qualification"
         return wait_for(lambda: (found := client.get(address).json())["verdict"] and found)
 
@@ -113,13 +123,13 @@ def test_a_pull_that_it_took_for_out_of_scope_is_judged_again(settings):
             "UPDATE qualifications SET state = 'out_of_scope' WHERE NOT superseded AND pull_id IN "
             "(SELECT id FROM pulls WHERE key = '#3')"
         )
-    with Context(settings) as context, context.database.read() as session:
+    with ServiceContext(settings) as context, context.database.read() as session:
         asked = session.scalars(select(PullRow).where(PullRow.stale > 0))
         assert [(row.key, row.rerun) for row in asked] == [("#3", Rerun())]
 
 
 def test_each_open_pull_that_it_passed_is_soon_judged_again(settings):
-    with Context(settings) as context:
+    with ServiceContext(settings) as context:
         with context.database.write() as session:
             standing = select(QualificationRow).filter_by(verdict="pass", superseded=False, run="")
             rows = [session.get(PullRow, row.pull_id) for row in session.scalars(standing)]
@@ -128,7 +138,7 @@ def test_each_open_pull_that_it_passed_is_soon_judged_again(settings):
                 row.requalify_at -= timedelta(minutes=1)
             repositories = session.scalars(select(RepositoryRow)).all()
         for repository in repositories:
-            start_ripe(context, repository)
+            start_requalifications(context, repository)
         with context.database.read() as session:
             asked = session.scalars(select(PullRow.id).where(PullRow.stale > 0))
             assert {*asked} == {row.id for row in passing} != set()

@@ -2,13 +2,14 @@
 
 import json
 
-from stackqual.services.context import Context
-from stackqual.services.events.intake import Delivery, receive
-from stackqual.services.judging.refresh import refresh
-from stackqual.services.registration import register
-from stackqual.services.views.qualifications import of_pull
+from stackqual.admin.repositories import register
+from stackqual.db.tables import QualificationRow
+from stackqual.github.context import ServiceContext
+from stackqual.github.intake import Delivery
+from stackqual.qualifications.layers import document_of_pull
+from stackqual.qualifications.refresh import refresh
 from stackqual.settings import Settings
-from stackqual.store.tables import QualificationRow
+from tests.support.intake import receive
 from tests.support.project import NAME
 from tests.support.service import Events
 
@@ -16,7 +17,7 @@ from tests.support.service import Events
 class Desk(Events):
     def __init__(self, project):
         super().__init__(project)
-        self.context = Context(Settings(home=project.home))
+        self.context = ServiceContext(Settings(home=project.home))
         register(self.context, NAME, str(project.path))
 
     def deliver(self, payload, event="pull_request"):
@@ -28,7 +29,7 @@ class Desk(Events):
 
     def peek(self, number):
         """The document before anything is resolved again. A stale pull's has no id."""
-        return of_pull(self.context, NAME, number)
+        return document_of_pull(self.context, NAME, number)
 
     def stack(self, number):
         refresh(self.context)

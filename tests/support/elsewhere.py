@@ -1,6 +1,6 @@
 """A pull in a second repository."""
 
-from stackqual.services.judging.refresh import refresh
+from stackqual.qualifications.refresh import refresh
 
 
 def announce_elsewhere(desk, project, name, number):

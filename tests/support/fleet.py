@@ -16,9 +16,8 @@ preload(
     "psycopg",
     "s3fs",
     "sqlalchemy.dialects.postgresql",
-    "stackqual.web.server",
-    "stackqual_workers.scheduler",
-    "stackqual_workers.worker",
+    "stackqual.web.app",
+    "stackqual_workers.fleet",
 )
 
 WORKER_ROLE = "workers"

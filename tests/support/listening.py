@@ -2,11 +2,11 @@
 
 from sqlalchemy import select, update
 
-from stackqual.services.events import commands, reconcile
-from stackqual.services.judging.refresh import refresh
-from stackqual.store import pulls, qualifications, repositories
-from stackqual.store.columns import now
-from stackqual.store.tables.intake import CommandRow, PollRow
+from stackqual.db import pulls, qualifications, repositories
+from stackqual.db.columns import now
+from stackqual.db.tables import CommandRow, PollRow
+from stackqual.github import comment_commands, polling
+from stackqual.qualifications.refresh import refresh
 from tests.support.project import NAME
 
 
@@ -20,16 +20,16 @@ class Listener:
     def poll(self):
         """A whole round, without waiting for its time."""
         self.set(PollRow, round_at=now(), paused_until=None)
-        reconcile.run(self.context)
+        polling.poll_due_repositories(self.context)
 
     def look(self):
         """What follows a delivery, without waiting a second."""
         self.set(PollRow, PollRow.look_at.is_not(None), look_at=now())
-        reconcile.run(self.context)
+        polling.poll_due_repositories(self.context)
 
     def obey(self):
         self.set(CommandRow, CommandRow.due_at.is_not(None), due_at=now())
-        commands.run(self.context)
+        comment_commands.run_due_commands(self.context)
 
     def set(self, table, *where, **values):
         with self.context.database.write() as session:

@@ -9,12 +9,12 @@ from httpx._transports import default
 from sqlalchemy import create_engine, event
 from sqlalchemy.util import LRUCache
 
-from stackqual.store import sqlite
-from stackqual_workers.executors import installed
+from stackqual.db import database
+from stackqual_workers.executors import environment
 from stackqual_workers.sandbox.toolchain import within
 
 _COMPILED = LRUCache(2000)
-_Place = installed._Place
+_PlaceScan = environment.PlaceScan
 _THE_MACHINE = [
     *("/usr", "/opt", sys.prefix, sys.base_prefix),
     *(os.path.expanduser(f"~/{name}") for name in (".pyenv", ".rustup", ".cargo")),
@@ -22,23 +22,25 @@ _THE_MACHINE = [
 
 
 def remember():
-    sqlite.create_engine = _engine
-    installed._Place = _place
+    database.create_engine = _engine
+    environment.PlaceScan = _scan
     # Reading the authorities' certificates and checking a key each take a twentieth of a second.
     default.create_ssl_context = cache(default.create_ssl_context)
     serialization.load_pem_private_key = cache(serialization.load_pem_private_key)
 
 
-def _place(path, own, thorough):
-    """No test changes the machine's own software, so one look at it serves them all."""
-    return _kept(path, thorough) if within(path, _THE_MACHINE) else _Place(path, own, thorough)
+def _scan(path, home, thorough):
+    """No test changes the machine's own software, so one scan of it serves them all."""
+    if within(path, _THE_MACHINE):
+        return _cached_scan(path, thorough)
+    return _PlaceScan(path, home, thorough)
 
 
 @cache
-def _kept(path, thorough):
-    place = _Place(path, "/nowhere", thorough)
-    place.is_current = lambda since: True
-    return place
+def _cached_scan(path, thorough):
+    scan = _PlaceScan(path, "/nowhere", thorough)
+    scan.is_current = lambda since: True
+    return scan
 
 
 @cache

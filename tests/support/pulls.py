@@ -1,8 +1,8 @@
 """Pulls held in memory, and a forge that backs them with a real repository."""
 
-from stackqual.domain.pulls import Pull
+from stackqual.core.pulls import Pull
 from stackqual.git.mirror import Mirror
-from stackqual.services.stacks.resolve import resolve_stack
+from stackqual.stacks.resolve import resolve_stack
 from tests.support.repos import Repo
 
 REPO = "acme/widgets"

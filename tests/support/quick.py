@@ -4,11 +4,15 @@ import gc
 
 import pytest
 
-from stackqual.store import database
+from stackqual.db import database
 from tests.support import once
 from tests.support.schema import upgrade
 
-_LONGEST = ("tests/demo/test_demo.py", "tests/fleet/test_faults.py", "tests/fleet/test_compose.py")
+_LONGEST = (
+    "tests/cli/demo/test_demo.py",
+    "tests/workers/fleet/test_faults.py",
+    "tests/workers/fleet/test_compose.py",
+)
 
 
 def pytest_configure():
@@ -27,8 +31,8 @@ def pytest_collection_finish():
 
 @pytest.fixture(autouse=True)
 def _remembered_schema(request):
-    """The store's own tests always run the migrations."""
+    """The database's own tests always run the migrations."""
     with pytest.MonkeyPatch.context() as patch:
-        if request.path.parent.name != "store":
-            patch.setattr(database, "_upgrade", upgrade)
+        if request.path.parent.name != "db":
+            patch.setattr(database, "upgrade", upgrade)
         yield

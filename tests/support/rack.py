@@ -10,16 +10,16 @@ from datetime import timedelta
 from pydantic import SecretStr
 from sqlalchemy import select, update
 
-from stackqual.domain.placement import Post
-from stackqual.services.fleet.sweep import clear_up_after, sweep
-from stackqual.services.fleet.workers import Identity, report
-from stackqual.services.judging.advance import advance_dirty
-from stackqual.services.judging.refresh import refresh
-from stackqual.store.columns import now
-from stackqual.store.tables import JobRow, LeaseRow
+from stackqual.core.jobs import WorkerRole
+from stackqual.db.columns import now
+from stackqual.db.tables import JobRow, LeaseRow
+from stackqual.qualifications.advance import advance_dirty, clean_up_after_process
+from stackqual.qualifications.refresh import refresh
+from stackqual.queue.workers import WorkerIdentity, worker_heartbeat
 from stackqual_workers.job_loop import JobLoop
 from stackqual_workers.machine import Machine
-from stackqual_workers.sandbox import Confinement
+from stackqual_workers.sandbox.bubblewrap import Confinement
+from stackqual_workers.scheduling import sweep
 from tests.support.desk import Desk
 from tests.support.project import wait_for
 
@@ -42,7 +42,7 @@ class Rack(Desk):
         self.context.settings = self.context.settings.model_copy(update=fleet)
         self.loops = {}
         self._stack = ExitStack()
-        self._scheduler = self._loop("scheduler", Post.SERVICE, {})
+        self._scheduler = self._loop("scheduler", WorkerRole.SERVICE, {})
 
     def __enter__(self):
         return self
@@ -54,13 +54,17 @@ class Rack(Desk):
         self.context.database.close()
 
     def worker(self, name, *labels, slots=1, env=None, sandboxed=False, repo=None):
-        report(self.context, Identity(name, "", name, list(labels), slots, sandboxed, "1", repo))
-        self.loops[name] = self._loop(name, Post.WORKER, env or {}, slots=slots, labels=labels)
+        worker_heartbeat(
+            self.context, WorkerIdentity(name, "", name, list(labels), slots, sandboxed, "1", repo)
+        )
+        self.loops[name] = self._loop(
+            name, WorkerRole.WORKER, env or {}, slots=slots, labels=labels
+        )
         return self.loops[name]
 
     def remove(self, name):
         self.loops.pop(name).stop()
-        clear_up_after(self.context, name)
+        clean_up_after_process(self.context, name)
 
     def open(self, number, files=None):
         self.project.pull(number, files or {"README": str(number)})
@@ -114,10 +118,10 @@ class Rack(Desk):
             theirs = LeaseRow.holder.in_(holders)
             session.execute(update(LeaseRow).where(theirs).values(expires_at=past))
 
-    def _loop(self, name, post, env, **settings):
+    def _loop(self, name, role, env, **settings):
         context, home = copy(self.context), self.project.home.with_name(name)
         context.settings = context.settings.model_copy(update={"home": home, **settings})
         (scratch := home / "scratch" / name).mkdir(parents=True, exist_ok=True)
         parts = scratch, context.blobs, self.context.mirror, set, None
         machine = Box(context.settings, Confinement("it is a test"), *parts, own_env=env)
-        return JobLoop(context, machine, "", name, post)
+        return JobLoop(context, machine, "", name, role)

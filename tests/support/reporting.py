@@ -3,17 +3,17 @@
 from contextlib import contextmanager
 from datetime import timedelta
 
-from stackqual.domain.checks import MERGE_ORDER, QUALIFICATION
-from stackqual.domain.facts import Rerun
-from stackqual.domain.reasons import Reason
-from stackqual.domain.reports import Judgement
-from stackqual.services.judging.refresh import refresh
-from stackqual.services.judging.reruns import request_rerun
-from stackqual.services.lookup import find_pull
-from stackqual.services.reporting import attempts, outbox, standing, targets
-from stackqual.store import outbox as stored
-from stackqual.store import qualifications
-from stackqual.store.columns import now
+from stackqual.core.checks import MERGE_ORDER, QUALIFICATION
+from stackqual.core.facts import Rerun
+from stackqual.core.reasons import Reason
+from stackqual.core.reports import Judgement
+from stackqual.db import qualifications
+from stackqual.db.columns import now
+from stackqual.db.lookup import find_pull
+from stackqual.github import outbox, report_queue, reporting
+from stackqual.qualifications import advance
+from stackqual.qualifications.refresh import refresh
+from stackqual.qualifications.requalification import request_rerun
 from tests.support.github import on_github
 from tests.support.project import NAME
 
@@ -39,7 +39,7 @@ class Office:
     def judge(self, number, verdict, message="It is so."):
         with self.context.database.write() as session:
             row = qualifications.latest(session, find_pull(session, NAME, number).id)
-            qualifications.store_judgement(session, row, judgement(verdict, message))
+            advance.store_judgement(session, row, judgement(verdict, message))
 
     def opened(self, number, verdict, files=..., *arguments, **fields):
         """Open a pull and judge it, but report nothing yet."""
@@ -57,12 +57,12 @@ class Office:
         """Gives what was written, ``after`` so many seconds."""
         self.github.clock.sleep(after)
         before = len(self.github.timeline)
-        outbox.run(self.context)
+        outbox.send_reports(self.context)
         return self.github.timeline[before:]
 
     def due(self):
         with self.context.database.read() as session:
-            return outbox.due(self.context, session)
+            return outbox.has_reports_to_send(self.context, session)
 
     def checks(self, of):
         shown = self.github.checks_on(self.github.head(of) if isinstance(of, int) else of)
@@ -79,6 +79,6 @@ class Office:
 def office_for(project, monkeypatch, **options):
     """The outbox keeps the fake's time."""
     with on_github(project, **options) as (github, context):
-        for module in (attempts, standing, stored, targets):
+        for module in (outbox, report_queue, reporting):
             monkeypatch.setattr(module, "now", lambda: now() + timedelta(0, github.clock.ahead))
         yield Office(github, context)

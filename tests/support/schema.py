@@ -4,14 +4,14 @@ from functools import cache
 
 from sqlalchemy import create_engine
 
-from stackqual.store.database import _upgrade
+from stackqual.db.database import upgrade_to
 
 
 @cache
 def statements():
     engine = create_engine("sqlite://")
     with engine.begin() as connection:
-        _upgrade(connection)
+        upgrade_to(connection, "head")
         # In the order of their making, by which SQLite chooses between equal indexes.
         made = "SELECT sql FROM sqlite_master WHERE name NOT LIKE 'sqlite%' ORDER BY rowid"
         found = connection.exec_driver_sql(made).scalars().all()
@@ -27,4 +27,4 @@ def upgrade(connection):
         for statement in statements():
             connection.exec_driver_sql(statement)
     else:
-        _upgrade(connection)
+        upgrade_to(connection, "head")

@@ -13,8 +13,8 @@ from pathlib import Path
 import httpx
 import psycopg
 
-from stackqual.store.database import SCHEMA, migrate
-from stackqual.store.tables import Base
+from stackqual.db.database import SCHEMA, migrate
+from stackqual.db.tables import Base
 from tests.support.programs import missing, program
 from tests.support.project import wait_for
 

@@ -13,7 +13,7 @@ import httpx
 from tests.support.forked import fork, preload
 from tests.support.project import NAME, Document, environment, wait_for
 
-preload("stackqual.web.server")
+preload("stackqual.web.app")
 
 SECRET = "not a real secret"
 

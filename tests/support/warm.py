@@ -15,7 +15,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from stackqual.cli.main import app
-from stackqual.store import database
+from stackqual.db import database
 from stackqual_workers import embedded
 from tests.support import once, schema
 from tests.support.project import CORPUS_GATE, Project, environment, tool
@@ -36,7 +36,7 @@ def _rehearse(folder):
     project.branch("change", {"tool": tool("grep -q beta $1 && exit 1")})
     with (
         patch.dict(os.environ, environment(project.home), clear=True),
-        patch.object(embedded, "listen", _ring_directly),
+        patch.object(embedded, "listen", _wake_directly),
         redirect_stdout(io.StringIO()),
         redirect_stderr(io.StringIO()),
     ):
@@ -45,9 +45,9 @@ def _rehearse(folder):
         thread.join()  # A fork would keep any lock that it held.
 
 
-def _ring_directly(celery, prefix, names, ring):
-    """Celery's thread never ends."""
-    celery.send_task = lambda name, **options: ring(name)
+def _wake_directly(celery, prefix, names, wake):
+    """Stands in for Celery's listener, whose thread never ends."""
+    celery.send_task = lambda name, **options: wake(name)
 
 
 def _make_app_ahead(server):
@@ -62,11 +62,11 @@ def _make_app_ahead(server):
 
 
 once.remember()
-database._upgrade = schema.upgrade
+database.upgrade = schema.upgrade
 try:
     with tempfile.TemporaryDirectory() as scratch:
         _rehearse(Path(scratch))
-    if web := sys.modules.get("stackqual.web.server"):
+    if web := sys.modules.get("stackqual.web.app"):
         _make_app_ahead(web)
 except Exception:
     traceback.print_exc()  # The tests will say better what is broken.

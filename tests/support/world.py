@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 from hypothesis import strategies as st
 
-from stackqual.domain.core import judge, plan
-from stackqual.domain.corpora import Item
-from stackqual.domain.facts import Facts, Fault, Inputs, PolicyFile, Requests
-from stackqual.domain.observations import Observation, Status
-from stackqual.domain.reasons import Code, Reason
-from stackqual.domain.records import digest
-from stackqual.domain.stack import Change, Composed, Stack
+from stackqual.core.corpora import Item
+from stackqual.core.facts import Facts, Fault, Inputs, PolicyFile, Requests
+from stackqual.core.observations import Observation, Status
+from stackqual.core.reasons import Code, Reason
+from stackqual.core.records import digest
+from stackqual.core.stack import Change, ComposedCommit, Stack
+from stackqual.core.walk import judge, walk
 from stackqual.gates.policy_file import parse_policy
 
 GATES = {
@@ -45,6 +45,9 @@ class Evidence:
 
     def observations(self, recipe):
         return self.recipes.get(recipe, {})
+
+    def text(self, blob):
+        return None
 
     def items(self, listing):
         return self.listing
@@ -81,8 +84,8 @@ class World:
             head="head",
             target="main",
             base="base",
-            baseline=Composed(commit="", tree="baseline" if self.stacked else "base"),
-            candidate=Composed(commit="", tree="candidate"),
+            baseline=ComposedCommit(commit="", tree="baseline" if self.stacked else "base"),
+            candidate=ComposedCommit(commit="", tree="candidate"),
             changes=(Change(path="x.c", status="modified"),),
             reasons=() if self.audited else (finding,),
         )
@@ -126,7 +129,7 @@ class World:
     def settle(self, order, watch=lambda facts: None):
         """Deliver one result at a time, chosen by ``order``, until no job is wanted."""
         facts = self.facts()
-        while wants := plan(facts):
+        while wants := walk(facts).needed:
             watch(facts)
             job = order.choice(wants).job
             known = facts.evidence.observations(job.recipe.key)

@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import sync_playwright
 
-from stackqual.services.context import Context
+from stackqual.github.context import ServiceContext
 from stackqual.settings import Settings
 from stackqual.web.app import create_app
 from tests.support.github import on_github
@@ -30,7 +30,7 @@ def server():
 def site(server, tmp_path):
     """One server serves every test, each from a home of its own."""
     app, client = server
-    with Context(Settings(home=tmp_path / "home", webhook_secret=SECRET)) as context:
+    with ServiceContext(Settings(home=tmp_path / "home", webhook_secret=SECRET)) as context:
         app.state.context = context
         yield Site(context, client)
 

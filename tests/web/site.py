@@ -9,18 +9,19 @@ import httpx
 import uvicorn
 from markupsafe import Markup
 
-from stackqual.domain.facts import Inputs, PolicyFile, Requests
-from stackqual.domain.observations import Observation, Status
-from stackqual.domain.pulls import Pull
-from stackqual.domain.reasons import Reason
-from stackqual.domain.reports import Counts, GateReport, ItemReport, Judgement
-from stackqual.domain.roles import Role
-from stackqual.domain.stack import Composed, Prerequisite, Stack
-from stackqual.services.security import sessions
-from stackqual.services.security.tokens import create_token
-from stackqual.store import pulls, qualifications, repositories
-from stackqual.store.tables import RepositoryRow
-from stackqual.web.cookies import SESSION, csrf_token
+from stackqual.admin import access
+from stackqual.admin.access import create_token
+from stackqual.core.facts import Inputs, PolicyFile, Requests
+from stackqual.core.observations import Observation, Status
+from stackqual.core.pulls import Pull
+from stackqual.core.reasons import Reason
+from stackqual.core.reports import GateReport, ItemCounts, ItemReport, Judgement
+from stackqual.core.roles import Role
+from stackqual.core.stack import ComposedCommit, Prerequisite, Stack
+from stackqual.db import pulls, qualifications, repositories
+from stackqual.db.tables import RepositoryRow
+from stackqual.qualifications import advance
+from stackqual.web.access import SESSION_COOKIE, csrf_token
 
 REPO = "acme/widgets"
 PULLS = f"/api/v1/repos/{REPO}/pulls"
@@ -68,7 +69,7 @@ def judgement(verdict="pass", items=(), **counts):
         outcome=verdict or "running",
         required=True,
         summary="Summary.",
-        counts=Counts(total=sum(counts.values()), **counts),
+        counts=ItemCounts(total=sum(counts.values()), **counts),
         runs=6,
     )
     return Judgement(
@@ -118,11 +119,11 @@ class Site:
     def session(self, login):
         """The headers of a signed-in browser. None is the operator."""
         if login:
-            secret = sessions.sign_in(self.context, login)
+            secret = access.sign_in(self.context, login)
         else:
-            code = sessions.operator_link(self.context, "").partition("=")[2]
-            secret = sessions.sign_in_operator(self.context, code)
-        return {"Cookie": f"{SESSION}={secret}", "X-CSRF-Token": csrf_token(secret)}
+            code = access.operator_link(self.context, "").partition("=")[2]
+            secret = access.sign_in_operator(self.context, code)
+        return {"Cookie": f"{SESSION_COOKIE}={secret}", "X-CSRF-Token": csrf_token(secret)}
 
     def make_private(self):
         repository = self.register()
@@ -170,8 +171,8 @@ class Site:
             outsiders=outsiders,
             target="main",
             base=sha("base"),
-            baseline=Composed(commit=sha("baseline"), tree=sha("before")),
-            candidate=Composed(commit=sha("candidate"), tree=sha("after")),
+            baseline=ComposedCommit(commit=sha("baseline"), tree=sha("before")),
+            candidate=ComposedCommit(commit=sha("candidate"), tree=sha("after")),
             prerequisites=[
                 Prerequisite(
                     pull=name, head=sha(below), source="text", merged=False, needed_by=[by]
@@ -188,5 +189,5 @@ class Site:
             pulls.set_links(session, row, stack, ())
             run = "check" if local else qualifications.SERVICE
             opened = qualifications.add(session, row, run, inputs, Requests(survey="survey"))
-            qualifications.store_judgement(session, opened, judged or judgement())
+            advance.store_judgement(session, opened, judged or judgement())
         return opened.id

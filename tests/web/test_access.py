@@ -4,14 +4,14 @@ from datetime import timedelta
 
 import pytest
 
-from stackqual.domain.reports import BuildReport
-from stackqual.services.security import permissions
-from stackqual.services.security.sessions import operator_link
-from stackqual.services.stacks import edits
-from stackqual.services.views import audit
-from stackqual.services.views.paging import Window
-from stackqual.store.columns import now
-from stackqual.store.tables import JobRow, WantRow
+from stackqual.admin import monitoring
+from stackqual.admin.access import operator_link
+from stackqual.core.reports import BuildReport
+from stackqual.db.columns import now
+from stackqual.db.paging import Window
+from stackqual.db.tables import JobRow, NeededJobRow
+from stackqual.github import context
+from stackqual.stacks import edits
 from tests.support.desk import Desk
 from tests.support.project import wait_for
 from tests.support.service import Service
@@ -38,7 +38,7 @@ def test_a_private_repository_is_closed_without_sign_in_too(site):
         session.execute(
             JobRow.__table__.insert().values(job | {"spec": BuildReport.model_construct()})
         )
-        session.add(WantRow(qualification_id=id, job="d", run="", purpose="", priority=0))
+        session.add(NeededJobRow(qualification_id=id, job="d", run="", purpose="", priority=0))
     site.make_private()
     for headers, shown in (({}, False), (site.session(None), True)):
         assert site.get(f"/?repo={REPO}", headers=headers).is_success == shown
@@ -65,7 +65,7 @@ def test_a_lost_role_stops_writes_at_once(hosted):
 
 
 def test_when_github_is_down_people_get_nothing_that_needs_a_role(hosted, monkeypatch):
-    monkeypatch.setattr(permissions, "KEPT_FOR", timedelta())
+    monkeypatch.setattr(context, "ROLE_CACHE_TIME", timedelta())
     hosted.qualify(1)
     admin, page = hosted.session("admin"), f"/{REPO}/pull/1"
     assert "Rerun" in hosted.get(page, headers=admin).text
@@ -141,7 +141,7 @@ def test_ranges_are_audited(project):
         desk.stack(1)
         edits.state_range(context, REPO, 1, base, "ada")
         edits.withdraw_range(context, REPO, 1, "grace")
-        found = audit.entries(context, REPO, Window(per_page=2)).items
+        found = monitoring.list_audit_entries(context, REPO, Window(per_page=2)).items
     assert [(e.by, e.action, e.detail) for e in found] == [
         ("grace", "withdraw_range", ""),
         ("ada", "state_range", base),

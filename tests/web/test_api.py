@@ -1,8 +1,8 @@
 import pytest
 
-from stackqual.domain.facts import Rerun
-from stackqual.services.lookup import find_pull, find_repository
-from stackqual.services.registration import register
+from stackqual.admin.repositories import register
+from stackqual.core.facts import Rerun
+from stackqual.db.lookup import find_pull, find_repository
 from tests.support.repos import Repo
 from tests.web.site import PULLS, REPO, item, judgement, sha
 

@@ -7,15 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import select, text
 
-from stackqual.domain.facts import Rerun
-from stackqual.services.context import Context, TaskName
-from stackqual.services.events import backlog, recording
-from stackqual.services.events.intake import Delivery
-from stackqual.services.judging.refresh import refresh
-from stackqual.services.judging.reruns import request_rerun
-from stackqual.store.database import DatabaseFaultError
-from stackqual.store.tables import DeliveryRow
-from stackqual.web import catching_up
+from stackqual.context import TaskName
+from stackqual.core.facts import Rerun
+from stackqual.db import pulls
+from stackqual.db.database import DatabaseFaultError
+from stackqual.db.tables import DeliveryRow
+from stackqual.github import intake
+from stackqual.github.context import ServiceContext
+from stackqual.github.intake import Delivery
+from stackqual.qualifications.refresh import refresh
+from stackqual.qualifications.requalification import request_rerun
+from stackqual.web import parameters
 from tests.support.desk import Desk
 from tests.support.project import NAME
 from tests.web.site import PULLS, REPO, sha
@@ -45,7 +47,7 @@ def recorded(site, column=DeliveryRow.outcome):
         return session.scalars(select(column).order_by(DeliveryRow.id)).all()
 
 
-def test_a_delivery_is_answered_while_another_writer_has_the_turn(site):
+def test_a_delivery_is_answered_while_another_writer_has_the_write_lock(site):
     site.register()
     site.context.send = (sent := []).append
     with site.context.database.write():
@@ -89,10 +91,10 @@ def test_a_decision_cannot_land_on_the_old_head(site):
     assert sha("new") in answer.json()["error"]["message"]
 
 
-def test_a_reader_behind_a_long_backlog_is_told_to_try_again(site, monkeypatch):
+def test_a_reader_behind_a_long_backlog_is_asked_to_try_again(site, monkeypatch):
     site.qualify(1)
-    monkeypatch.setattr(backlog, "_TURN_SECONDS", 0)
-    monkeypatch.setattr(catching_up, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(intake, "BATCH_SECONDS", 0)
+    monkeypatch.setattr(parameters, "CATCH_UP_SECONDS", 0)
     acknowledge(site, 2, 2)
     acknowledge(site, 1, "new")
     assert status(site, 1).status_code == 503
@@ -101,28 +103,29 @@ def test_a_reader_behind_a_long_backlog_is_told_to_try_again(site, monkeypatch):
 
 def test_processes_that_race_record_each_delivery_once_and_in_order(site, monkeypatch):
     site.register()
-    monkeypatch.setattr(backlog, "_TURN_SECONDS", 0)
+    monkeypatch.setattr(intake, "BATCH_SECONDS", 0)
     numbers = random.Random(1).choices(range(1, 9), k=16)
     for number in numbers:
-        backlog.accept(site.context, Delivery(str(number), "pull_request", pushed(number, number)))
-    with Context(site.context.settings) as other, ThreadPoolExecutor() as pool:
-        list(pool.map(backlog.record_all, [site.context, other] * 2))
+        intake.accept(site.context, Delivery(str(number), "pull_request", pushed(number, number)))
+    with ServiceContext(site.context.settings) as other, ThreadPoolExecutor() as pool:
+        list(pool.map(intake.process_backlog, [site.context, other] * 2))
     assert recorded(site, DeliveryRow.guid) == list(dict.fromkeys(map(str, numbers)))
-    assert backlog.newest(site.context) is None
+    assert intake.newest_in_backlog(site.context) is None
 
 
 def failing_on(monkeypatch, number, statement):
-    real = recording.record_delivered
+    real = pulls.save
 
-    def record(session, repository, event, bots):
-        real(session, repository, event, bots)
-        if event.pull_request.number == number:
+    def save(session, repository_id, row, pull):
+        saved = real(session, repository_id, row, pull)
+        if pull.number == number:
             session.execute(text(statement))
+        return saved
 
-    monkeypatch.setattr(recording, "record_delivered", record)
+    monkeypatch.setattr(pulls, "save", save)
 
 
-def test_one_that_cannot_be_recorded_holds_up_no_other_and_leaves_no_pass(site, monkeypatch):
+def test_a_delivery_that_cannot_be_recorded_blocks_no_other_and_leaves_no_pass(site, monkeypatch):
     site.qualify(1)
     with monkeypatch.context() as patch:
         failing_on(patch, 1, "SELECT 1 / 0")
@@ -142,8 +145,8 @@ def test_what_a_lost_delivery_outdates_is_not_judged_again(project, monkeypatch)
     def lose(payload):
         with monkeypatch.context() as patch:
             failing_on(patch, 1, "SELECT 1 / 0")
-            backlog.accept(context, Delivery(None, "pull_request", json.dumps(payload).encode()))
-            backlog.record_all(context)
+            intake.accept(context, Delivery(None, "pull_request", json.dumps(payload).encode()))
+            intake.process_backlog(context)
 
     def is_withheld():
         refresh(context)
@@ -173,6 +176,6 @@ def test_an_outage_is_not_blamed_on_the_delivery(site, monkeypatch):
     acknowledge(site, 1, 1)
     with monkeypatch.context() as patch, pytest.raises(DatabaseFaultError):  # noqa: PT012
         failing_on(patch, 1, "SELECT pg_terminate_backend(pg_backend_pid())")
-        backlog.record_all(site.context)
-    backlog.record_all(site.context)
+        intake.process_backlog(site.context)
+    intake.process_backlog(site.context)
     assert recorded(site) == ["recorded"]

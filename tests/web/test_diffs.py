@@ -6,10 +6,10 @@ import re
 
 import pytest
 
+from stackqual.admin.access import operator_link
 from stackqual.git.program import git
-from stackqual.services.judging.refresh import refresh
-from stackqual.services.security.sessions import operator_link
-from stackqual.web.dashboard import highlighting
+from stackqual.qualifications.refresh import refresh
+from stackqual.web.pages import diffs
 from tests.support.desk import Desk
 from tests.web.site import PULLS, REPO, Site
 
@@ -60,7 +60,7 @@ class Reader(Site):
 
 @pytest.fixture
 def reader(server, project, monkeypatch):
-    monkeypatch.setattr(highlighting, "_SECONDS", 120)  # A busy machine must not lose colours.
+    monkeypatch.setattr(diffs, "HIGHLIGHT_SECONDS", 120)  # A busy machine must not lose colours.
     app, client = server
     project.start(**{"code.py": numbered(60), "other.txt": numbered(9), "logo.bin": b"\0one"})
     desk = Desk(project)
@@ -109,7 +109,7 @@ def test_a_release_branch_stays_the_target_though_a_pull_comes_from_it(reader):
     assert list(reader.files(2)) == ["two.txt"]
 
 
-def test_a_start_that_no_branch_holds_outlives_garbage_collection(reader):
+def test_a_start_that_no_branch_contains_outlives_garbage_collection(reader):
     reader.open(1, {"one.txt": "1\n"})
     reader.open(2, {"two.txt": "2\n"})
     reader.project.pull(3, {"three.txt": "3\n"}, start="pr1", body="Depends on #1, #2")

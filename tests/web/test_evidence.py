@@ -9,13 +9,13 @@ import re
 import pytest
 from markupsafe import Markup
 
-from stackqual.domain import coverage
-from stackqual.domain.decisions import Waiver
-from stackqual.domain.reports import CellReport, Counts, GateReport
-from stackqual.domain.stack import Change
+from stackqual.core.reports import CellReport, GateReport, ItemCounts
+from stackqual.core.reviews import Waiver
+from stackqual.core.stack import Change
+from stackqual.db.tables import QualificationRow
+from stackqual.gates import failing
 from stackqual.gates.registry import KINDS
-from stackqual.services.views import log_text, logs
-from stackqual.store.tables import QualificationRow
+from stackqual.qualifications import logs
 from tests.web.site import REPO, item, judgement
 
 MARKUP = "<img src=x onerror=alert(1)>\"'"
@@ -42,9 +42,12 @@ def gate_of(site, items, *, waivers=(), report=None, **counts):
 
 
 def test_only_what_is_ok_is_called_so():
-    counts = Counts(total=2685, same=2600, changed=40, fixed=5, still_failing=40)
-    assert coverage.of_items(counts) == "2,645 ok, 40 still failing, 0 unknown of 2,685"
-    assert coverage.of_items(Counts(total=3, same=1, flaky=2)) == "1 ok, 2 flaky, 0 unknown of 3"
+    counts = ItemCounts(total=2685, same=2600, changed=40, fixed=5, still_failing=40)
+    assert failing.describe_item_counts(counts) == "2,645 ok, 40 still failing, 0 unknown of 2,685"
+    assert (
+        failing.describe_item_counts(ItemCounts(total=3, same=1, flaky=2))
+        == "1 ok, 2 flaky, 0 unknown of 3"
+    )
     ended = {"tests": 10, "passed": 4, "failed": 1, "skipped": 2, "unsupported": 3}
     suite = GateReport(
         name="unit",
@@ -52,7 +55,7 @@ def test_only_what_is_ok_is_called_so():
         outcome="pass",
         required=True,
         summary="",
-        counts=Counts(total=10, same=9, still_failing=1),
+        counts=ItemCounts(total=10, same=9, still_failing=1),
         detail=ended | dict.fromkeys(("retried", "expected_failures", "unclear"), 0),
     )
     assert KINDS["tests"].coverage(suite) == (
@@ -72,7 +75,7 @@ def test_filters_groups_pages_and_csv_agree(site):
         )
         for n in range(600)
     ]
-    matrix = tuple(CellReport(cell=c, counts=Counts(total=1, regressed=1)) for c in cells)
+    matrix = tuple(CellReport(cell=c, counts=ItemCounts(total=1, regressed=1)) for c in cells)
     _, gate = gate_of(site, items, report={"cells": matrix})
     api = f"/api/v1{gate}"
     keys = {g["signature"]: g["key"] for g in site.get(f"{api}/groups").json()["items"]}
@@ -101,7 +104,7 @@ def test_filters_groups_pages_and_csv_agree(site):
     in_cell = [link for link in hrefs(page) if link.count("cell.") == 3 and "/item?" not in link]
     for link, cell in zip(in_cell, cells, strict=True):
         total = sum(i.cell == cell for i in items)
-        assert f"Items{total} that fit the filter" in text(site.get(link))
+        assert f"Items{total} that match the filter" in text(site.get(link))
     for path in (gate, f"{api}/items.csv"):
         refused = site.get(path, params={"cell.bnak": "a"})
         assert (refused.status_code, "Did you mean bank?" in refused.text) == (400, True)
@@ -177,7 +180,7 @@ def test_only_lines_of_the_own_change_link_to_the_diff(site):
 )
 def test_the_telling_line(tmp_path, log, message, line):
     (tmp_path / "log").write_text(log)
-    excerpt = log_text.excerpt(tmp_path / "log", "digest", message)
+    excerpt = logs.excerpt(tmp_path / "log", "digest", message)
     assert excerpt.telling == line
     assert [each.number for each in excerpt.lines] == list(range(1, len(log.splitlines()) + 1))
 
@@ -188,10 +191,10 @@ def test_any_line_of_a_long_log_can_be_found_and_opened(site):
     lines[4999] = "the Needle broke"
     log = site.context.blobs.put("\n".join(lines).encode())
     id, _ = gate_of(site, [item("a", message="the Needle broke (exit 1)", log=log)])
-    assert logs.part(site.context, id, log, None).marked == 5000
-    starts = [logs.part(site.context, id, log, page).first_line for page in (2, 9)]
+    assert logs.read_part(site.context, id, log, None).marked == 5000
+    starts = [logs.read_part(site.context, id, log, page).first_line for page in (2, 9)]
     for number in (1, 9000, *starts, *(n - 1 for n in starts), *draw.sample(range(1, 9000), 10)):
-        part = logs.part(site.context, id, log, None, number)
+        part = logs.read_part(site.context, id, log, None, number)
         assert number >= part.first_line
         assert part.text.split("\n")[number - part.first_line] == lines[number - 1]
     api = f"/api/v1/qualifications/{id}/logs/{log}"

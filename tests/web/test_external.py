@@ -7,16 +7,16 @@ from itertools import permutations
 import pytest
 from sqlalchemy import select
 
-from stackqual.domain.errors import PolicyError, StackqualError
-from stackqual.domain.roles import Role
+from stackqual.admin.access import create_token
+from stackqual.core.errors import PolicyError, StackqualError
+from stackqual.core.roles import Role
+from stackqual.db import repositories
+from stackqual.db.tables import QualificationRow
 from stackqual.gates.policy_file import parse_policy
-from stackqual.services.judging.advance import advance_dirty
-from stackqual.services.judging.refresh import refresh
-from stackqual.services.reviews.attestations import MOST_RESULTS
-from stackqual.services.security.tokens import create_token
-from stackqual.services.stacks import merge_groups
-from stackqual.store import repositories
-from stackqual.store.tables import QualificationRow
+from stackqual.qualifications import merge_groups
+from stackqual.qualifications.advance import advance_dirty
+from stackqual.qualifications.refresh import refresh
+from stackqual.reviews.attestations import MOST_RESULTS
 from tests.support.desk import Desk
 from tests.web.site import PULLS, REPO, Site
 
@@ -184,7 +184,7 @@ def test_a_merge_group_needs_a_result_of_its_own(lab):
     head = lab.project.branch(branch, {"one": "1"}, "main")
     with lab.context.database.write() as session:
         repository = repositories.registered(session, REPO)
-        merge_groups.record(session, repository, branch, head, "main", gone=False)
+        merge_groups.record_group(session, repository, branch, head, "main", gone=False)
     lab.settle()
     (work,) = lab.awaited()
     body = {**LAB, "outcome": "pass", "summary": "Fine"}
@@ -194,7 +194,7 @@ def test_a_merge_group_needs_a_result_of_its_own(lab):
     assert lab.get(f"/api/v1/qualifications/{work['qualification']}").json()["verdict"] == "pass"
 
 
-def test_a_snapshot_holds_itself_and_all_that_rest_on_it(lab):
+def test_a_snapshot_blocks_itself_and_all_that_depend_on_it(lab):
     lab.push(2, {"two": "2"}, start="pr1", base="pr1")
     lab.push(3, {"three": "3"}, start="pr2", base="pr2")
     for number in 1, 2, 3:

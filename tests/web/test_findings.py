@@ -1,12 +1,11 @@
 import pytest
 
-from stackqual.services.judging.advance import advance
-from stackqual.services.registration import register
-from stackqual.services.views import findings as views
-from stackqual.store import findings
-from stackqual.store.tables import PullRow
-from stackqual.store.tables.access import AuditRow
-from stackqual.web.cookies import SESSION
+from stackqual.admin.repositories import register
+from stackqual.db import reviews
+from stackqual.db.tables import AuditRow, PullRow
+from stackqual.qualifications.advance import advance
+from stackqual.reviews import findings
+from stackqual.web.access import SESSION_COOKIE
 from tests.support.listening import Listener
 from tests.web.site import PULLS, REPO
 
@@ -35,8 +34,8 @@ def review(hosted):
 def blocking(review):
     with review.context.database.read() as session:
         pull = session.get_one(PullRow, review.bot.row(1).id)
-        found = findings.blocking_on(session, pull)
-        assert views.counts(session, pull.id).blocking == len(found)
+        found = reviews.blocking_findings(session, pull)
+        assert findings.counts(session, pull.id).blocking == len(found)
         return [(one.number, one.repaired) for one in found]
 
 
@@ -70,7 +69,7 @@ def test_who_may_take_which_step(review):
     assert len(audited) == 1 + len(steps)
     assert [one["number"] for one in review.get(API).json()["items"]] == [2, 3, 1]
     assert review.get(API, params={"state": "open", "per_page": 1}).json()["total"] == 1
-    placed = views.at_revision(review.context, REPO, 1, review.head)[0]
+    placed = findings.at_revision(review.context, REPO, 1, review.head)[0]
     assert (placed.file, placed.line) == ("src/a.c", 2)
 
 
@@ -105,7 +104,7 @@ def test_bad_input_is_named_and_a_refused_form_keeps_it(review):
 def test_a_finding_goes_from_raised_to_resolved_in_a_browser(review, page):
     def visit(by, address):
         secret = review.people[by]["Cookie"].partition("=")[2]
-        page.context.add_cookies([{"name": SESSION, "value": secret, "url": review.url}])
+        page.context.add_cookies([{"name": SESSION_COOKIE, "value": secret, "url": review.url}])
         page.goto(review.url + address)
         assert page.locator("main script, main img").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
@@ -113,7 +112,7 @@ def test_a_finding_goes_from_raised_to_resolved_in_a_browser(review, page):
     visit("reviewer", f"{PAGE}/new?head={review.head}&file=src/a.c&line=2")
     assert "<script>" in page.locator("tr[aria-current]").inner_text()
     page.get_by_label("Title").fill(EVIL)
-    page.get_by_label("Grave").check()
+    page.get_by_label("Critical").check()
     page.get_by_role("button", name="Raise the finding").click()
     visit("reader", f"{PAGE}/2")
     assert page.get_by_role("button", name="Resolve").count() == 0

@@ -5,10 +5,10 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from stackqual.services.context import Context
-from stackqual.services.security import sessions
+from stackqual.admin import access
+from stackqual.github.context import ServiceContext
 from stackqual.settings import Settings
-from stackqual.web.cookies import SESSION
+from stackqual.web.access import SESSION_COOKIE
 from tests.support.project import CORPUS_GATE, NAME, Project, tool, wait_for
 from tests.support.service import Service
 
@@ -33,9 +33,9 @@ def service(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("flows"))
     project.start(POLICY, **{"isa.c": "int op = 0xBF860000;\n"})
     with Service(project) as service:
-        with Context(Settings(home=project.home)) as context:
-            code = sessions.operator_link(context, "").partition("=")[2]
-            service.cookie = sessions.sign_in_operator(context, code)
+        with ServiceContext(Settings(home=project.home)) as context:
+            code = access.operator_link(context, "").partition("=")[2]
+            service.cookie = access.sign_in_operator(context, code)
         yield service
 
 
@@ -44,7 +44,9 @@ def desk(service, browser):
     """The operator's wide window, in which no script may fail."""
     errors = []
     with browser.new_page(viewport={"width": 1280, "height": 800}) as page:
-        page.context.add_cookies([{"name": SESSION, "value": service.cookie, "url": service.url}])
+        page.context.add_cookies(
+            [{"name": SESSION_COOKIE, "value": service.cookie, "url": service.url}]
+        )
         page.on("pageerror", errors.append)
         yield page
     assert errors == []
@@ -128,7 +130,7 @@ def test_a_finding_blocks_at_once_follows_its_line_and_is_verified_by_the_repair
         desk.get_by_label("Test or item").fill(item)
         desk.get_by_role("button", name="Mark repaired").click()
 
-    standing = desk.get_by_role("complementary", name="Where it stands")
+    standing = desk.get_by_role("complementary", name="Status")
     mark_repaired("Mark as repaired", "a.txt")
     expect(standing).to_contain_text("does not show the defect")
     mark_repaired("Name another repair", "b.txt")
@@ -182,7 +184,7 @@ def test_an_approval_outlasts_a_rebase_and_lapses_with_an_amendment(service, des
     rebased = push(service, 5, files)
     assert (rebased["base"], rebased["ready"]) == (tip, True)
     desk.reload()
-    expect(approvals).to_contain_text("The change is identical since")
+    expect(approvals).to_contain_text("The change has stayed identical")
 
     amended = push(service, 5, {"notes.txt": "One\nTwo\n"})
     assert (amended["verdict"], amended["ready"]) == ("pass", False)

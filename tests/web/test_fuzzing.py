@@ -11,12 +11,12 @@ from collections import Counter
 
 import pytest
 
-from stackqual.domain.roles import Role
-from stackqual.services.context import Context
-from stackqual.services.judging.refresh import refresh
-from stackqual.services.security.tokens import create_token
+from stackqual.admin.access import create_token
+from stackqual.core.roles import Role
+from stackqual.github.context import ServiceContext
+from stackqual.qualifications.refresh import refresh
 from stackqual.settings import Settings
-from stackqual.web.api import repositories
+from stackqual.web.api import admin
 from tests.support.project import NAME
 from tests.support.service import SECRET, Service
 from tests.web.compatibility import ROOT, operations
@@ -67,7 +67,7 @@ def test_no_request_breaks_the_server_or_its_document(server, project, monkeypat
     app, database, answers = server[0], None, Counter()
     if os.environ.get("TEST_DATABASE") == "postgres":
         database = project.env["STACKQUAL_DATABASE_URL"] = request.getfixturevalue("postgres_url")
-    known, register = populate(project), repositories.register
+    known, register = populate(project), admin.register
 
     def register_locally(context, name, url, *more, **named):
         assert url in known["urls"], "A generated URL got past the hooks."
@@ -81,9 +81,9 @@ def test_no_request_breaks_the_server_or_its_document(server, project, monkeypat
 
         await app(scope, receive, count)
 
-    monkeypatch.setattr(repositories, "register", register_locally)
+    monkeypatch.setattr(admin, "register", register_locally)
     settings = Settings(home=project.home, database_url=database, webhook_secret=SECRET)
-    with Context(settings) as context, serving(counting) as client:
+    with ServiceContext(settings) as context, serving(counting) as client:
         assert context.github is None
         app.state.context = context
         known["admin"] = f"Bearer {create_token(context, 'fuzzer', Role.ADMIN)}"

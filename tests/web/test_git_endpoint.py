@@ -9,11 +9,11 @@ import subprocess
 import psutil
 import pytest
 
-from stackqual.domain.fetching import fetch_command
+from stackqual.admin.git_serving import fetch_command
+from stackqual.db import repositories
 from stackqual.git.mirror import Mirror
-from stackqual.git.serving import packet
-from stackqual.services.judging.refresh import refresh
-from stackqual.store import repositories
+from stackqual.git.transfer import packet
+from stackqual.qualifications.refresh import refresh
 from tests.support.desk import Desk
 from tests.support.project import wait_for
 from tests.support.repos import Repo

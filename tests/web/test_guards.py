@@ -7,7 +7,7 @@ from unittest.mock import ANY
 
 import pytest
 
-from stackqual.services.views import repositories
+from stackqual.admin import repositories
 from tests.web.site import PULLS, item, judgement
 
 GOOD = {"owner": "acme", "name": "widgets", "number": "1", "id": "1", "gate": "corpus"}
@@ -105,7 +105,7 @@ def test_every_error_has_one_shape(site, monkeypatch):
     id = site.qualify(1, judgement("fail", [item("a", log=digest)], regressed=1))
     blob, viewer = f"/api/v1/qualifications/{id}/blobs/{digest}", site.bearer("viewer")
     assert site.get(blob, headers={"Range": "bytes=1-"}).content == b"og"
-    monkeypatch.setattr(repositories, "every", None)
+    monkeypatch.setattr(repositories, "list_repositories", None)
     wrong_method = site.client.patch(f"{PULLS}/1/range")
     assert wrong_method.headers["Allow"] == "DELETE, PUT"
     for response, status, code in [

@@ -296,7 +296,7 @@ def test_junit_shows_it_as_text(service):
     assert missing(text, "item test log") == []
 
 
-def test_csv_holds_no_formula(service):
+def test_csv_contains_no_formula(service):
     text = ""
     for address, answer in of_type(service, "text/csv").items():
         rows = list(csv.reader(io.StringIO(answer.text)))

@@ -3,14 +3,14 @@ import re
 
 from sqlalchemy import event
 
-from stackqual.domain.reasons import Code
-from stackqual.domain.reports import Judgement
-from stackqual.domain.turns import Turn
-from stackqual.services.views.glances import glances
-from stackqual.services.views.layers import standing_layer
-from stackqual.store.tables import PullRow, QualificationRow
-from stackqual.store.tables.decisions import DecisionRow
-from stackqual.web.dashboard import pages
+from stackqual.core.checks import MERGE_ORDER
+from stackqual.core.reasons import Actor, Code
+from stackqual.core.reports import Judgement
+from stackqual.db.tables import DecisionRow, PullRow, QualificationRow
+from stackqual.github.reporting import pull_report
+from stackqual.qualifications.layers import layer_or_placeholder
+from stackqual.qualifications.summaries import listed_pulls
+from stackqual.web.pages import pulls
 from tests.web.site import PULLS, REPO, doubt, judgement, sha, text
 
 
@@ -59,6 +59,17 @@ def test_the_page_and_the_api_filter_alike(site):
     assert "No pull matches" in text(site.get("/?q=nothing"))
 
 
+def test_the_merge_order_check_lists_what_the_inbox_does(site):
+    site.qualify(1)
+    site.qualify(2, on=[1], approvals=1)
+    assert "it needs 1 approval and #1 must merge first" in text(site.get("/"))
+    with site.context.database.read() as session:
+        pull = session.query(PullRow).filter_by(key="#2").one()
+        check = pull_report(session, pull, None).checks[MERGE_ORDER]
+    assert check.title == "Waiting for #1 to merge"
+    assert check.body.endswith("> - it needs 1 approval\n> - `#1` must merge first\n")
+
+
 def test_a_bad_filter_is_named(site):
     site.register()
     for query in ("turn=mine", "verdict=good", "draft=perhaps", "state=gone", "q=" + "x" * 201):
@@ -69,7 +80,7 @@ def test_a_bad_filter_is_named(site):
 
 
 def test_counts_are_of_all_pages_and_pages_keep_the_filters(site, monkeypatch):
-    monkeypatch.setattr(pages, "PULLS_PER_PAGE", 3)
+    monkeypatch.setattr(pulls, "PULLS_PER_PAGE", 3)
     fill(site)
     assert [listed(site, f"page={page}") for page in (1, 2)] == [[1, 5, 2], [3, 4]]
     first = text(site.get("/"))
@@ -91,7 +102,7 @@ def test_a_private_repository_is_in_no_count(site):
     assert REPO not in page
 
 
-def test_a_glance_agrees_with_the_document_and_takes_no_query_of_its_own(site):
+def test_a_summary_agrees_with_the_document_and_takes_no_query_of_its_own(site):
     chance = random.Random(6)
     doubts = [doubt(code) for code in Code]
     for number in range(1, 91):
@@ -114,13 +125,23 @@ def test_a_glance_agrees_with_the_document_and_takes_no_query_of_its_own(site):
             for by in chance.sample(["first", "second"], chance.randrange(3)):
                 about = {"pull_id": row.pull_id, "head": row.head, "change": str(number)}
                 session.add(DecisionRow(kind="approval", made_by=by, **about))
-    repository, queries = site.register(), []
+    repository, queries, blockers = site.register(), [], {}
     with site.context.database.read() as session:
         event.listen(session, "do_orm_execute", queries.append)
-        found = glances(session, [repository], None)
+        found = listed_pulls(session, [repository], None)
         assert len(queries) < 5
         for one in found:
-            layer = standing_layer(session, session.get_one(PullRow, one.id))
-            assert one.turn is layer.turn, one
-            assert (one.turn is Turn.READY) == layer.document.ready
-    assert len({one.turn for one in found}) >= 7
+            layer = layer_or_placeholder(session, session.get_one(PullRow, one.id))
+            assert one.next_actor is layer.next_actor, one
+            assert (one.next_actor is Actor.READY) == layer.document.ready
+            blockers[one.pull.number] = layer.document.model_dump(mode="json")["merge_blockers"]
+    assert len({one.next_actor for one in found}) >= 7
+    for pull in site.get(f"{PULLS}?state=all&per_page=100").json()["items"]:
+        expected = blockers.pop(pull["number"])
+        assert pull["merge_blockers"] == expected
+        assert pull["turn"] == (expected[0]["actor"] if expected else "ready")
+        if pull["qualification"]:
+            document = site.get(f"{PULLS}/{pull['number']}/qualification").json()
+            assert document["merge_blockers"] == expected
+            assert document["ready"] == pull["qualification"]["ready"] == (not expected)
+    assert not blockers

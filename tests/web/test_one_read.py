@@ -5,12 +5,10 @@ import random
 import pytest
 from sqlalchemy import event
 
-from stackqual.domain.reports import Judgement
-from stackqual.services.judging.awaited import Awaited, present
-from stackqual.services.judging.status import in_one_read
-from stackqual.store import pulls, qualifications, repositories
-from stackqual.store.tables import PullRow, TargetRow
-from stackqual.store.tables.decisions import DecisionRow
+from stackqual.core.reports import Judgement
+from stackqual.db import pulls, qualifications, repositories
+from stackqual.db.tables import DecisionRow, PullRow, TargetRow
+from stackqual.qualifications.status import AwaitedVerdict, current_document, in_one_read
 from tests.web.site import PULLS, REPO, judgement, sha
 
 pytestmark = pytest.mark.usefixtures("on_both")
@@ -75,9 +73,9 @@ def test_it_gives_the_same_document_or_none(site):
         else:
             with site.context.database.write() as session:
                 disturb(session, chance, chance.choice(numbers))
-        for wanted in (Awaited(REPO.upper(), number) for number in numbers):
-            if found := in_one_read(site.context, wanted):
+        for wanted in (AwaitedVerdict(REPO.upper(), number) for number in numbers):
+            if found := in_one_read(site.context, wanted.repo, wanted.number):
                 document = found[1]
-                assert document == present(site.context, wanted)
+                assert document == current_document(site.context, wanted)
                 seen |= {document.stack_verdict, document.ready, document.approvals.by[:1]}
     assert seen >= {"pass", "fail", "inconclusive", None, True, False, ("x",)}

@@ -12,7 +12,7 @@ from tests.released.upgrades import unannounced
 from tests.web import test_roles as roles
 from tests.web.compatibility import PUBLISHED, RELEASED, ROOT, breaks, operations
 
-MANUAL = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+MANUAL = (ROOT / "docs/reference/api.md").read_text(encoding="utf-8")
 REPO = "/api/v1/repos/{owner}/{name}"
 PULL, QUALIFICATION = f"{REPO}/pulls/{{number}}", "/api/v1/qualifications/{id}"
 GONE = object()

@@ -4,31 +4,31 @@ from itertools import combinations
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stackqual.services.views.outline import stacks
-from stackqual.services.views.stacks import Edge
-from stackqual.web.dashboard.drawing import draw
+from stackqual.qualifications.inbox import sorted_stacks
+from stackqual.qualifications.whole_stack import StackEdge
+from stackqual.web.pages.pulls import draw
 
 NAMES = st.sampled_from("abcdefg")
 
 
 def test_a_chain_stays_together():
     below = {"a": set(), "b": {"a"}, "c": {"b"}, "d": {"b"}, "e": {"c"}, "f": {"merged"}}
-    assert stacks(below) == [["f"], ["a", "b", "c", "e", "d"]]
+    assert sorted_stacks(below) == [["f"], ["a", "b", "c", "e", "d"]]
 
 
-def test_what_rests_on_a_cycle_comes_after_it():
-    assert stacks({"a": {"b"}, "b": {"c"}, "c": {"b"}}) == [["b", "a", "c"]]
+def test_what_depends_on_a_cycle_comes_after_it():
+    assert sorted_stacks({"a": {"b"}, "b": {"c"}, "c": {"b"}}) == [["b", "a", "c"]]
 
 
 @given(st.dictionaries(NAMES, st.sets(NAMES)))
 def test_every_pull_is_placed_once_even_in_a_cycle(below):
-    assert sorted(pull for stack in stacks(below) for pull in stack) == sorted(below)
+    assert sorted(pull for stack in sorted_stacks(below) for pull in stack) == sorted(below)
 
 
 @given(st.dictionaries(NAMES, st.sets(NAMES)))
 def test_a_pull_comes_after_its_prerequisites_in_their_stack(edges):
     below = {pull: {p for p in under if p < pull and p in edges} for pull, under in edges.items()}
-    for order in stacks(below):
+    for order in sorted_stacks(below):
         assert all(below[pull] <= set(order[:n]) for n, pull in enumerate(order))
 
 
@@ -37,7 +37,7 @@ EDGES = st.dictionaries(st.tuples(NAMES, NAMES), st.sampled_from(["declared", "c
 
 @given(EDGES)
 def test_a_drawing_loses_no_dependency_and_runs_through_no_other_pull(kinds):
-    edges = [Edge(pull=a, needs=b, kind=kind) for (a, b), kind in kinds.items() if a != b]
+    edges = [StackEdge(pull=a, needs=b, kind=kind) for (a, b), kind in kinds.items() if a != b]
     drawing = draw("abcdefg", edges)
     drawn = [line.edge for line in drawing.lines]
     for shown in (("declared",), ("declared", "carried", "probe")):
@@ -58,6 +58,6 @@ def closure(edges, kinds):
 
 def test_a_stack_in_which_each_declares_all_below_takes_one_lane():
     names = [str(n) for n in range(40)]
-    edges = [Edge(pull=b, needs=a, kind="declared") for a, b in combinations(names, 2)]
+    edges = [StackEdge(pull=b, needs=a, kind="declared") for a, b in combinations(names, 2)]
     drawing = draw(names, edges)
     assert (len(drawing.lines), len({x for x, _ in drawing.nodes})) == (39, 1)

@@ -2,12 +2,12 @@ import re
 
 import pytest
 
-from stackqual.domain.decisions import Waiver
-from stackqual.domain.reasons import Reason
-from stackqual.domain.reports import GateReport, Judgement
-from stackqual.services.security.sessions import operator_link
-from stackqual.services.views import logs
-from stackqual.store.tables import PullRow
+from stackqual.admin.access import operator_link
+from stackqual.core.reasons import Reason
+from stackqual.core.reports import GateReport, Judgement
+from stackqual.core.reviews import Waiver
+from stackqual.db.tables import PullRow
+from stackqual.qualifications import logs
 from tests.web.site import PULLS, REPO, doubt, item, judgement, sha, text
 
 MARKUP = "<img src=x onerror=alert(1)>\"'"
@@ -31,7 +31,7 @@ def test_an_empty_service_gives_the_next_step(site):
         ("pass", "inconclusive", "this change passes, but a prerequisite is inconclusive."),
     ],
 )
-def test_the_headline_speaks_for_the_whole_stack(site, own, below, sentence):
+def test_the_headline_covers_the_whole_stack(site, own, below, sentence):
     site.qualify(1, judgement(below))
     site.qualify(2, judgement(own), on=[1])
     page = site.get(f"/{REPO}/pull/2")
@@ -40,12 +40,14 @@ def test_the_headline_speaks_for_the_whole_stack(site, own, below, sentence):
     assert ('data-refresh="2"' in page.text) == (None in (own, below))
 
 
-def test_a_pass_is_ready_only_while_it_holds(site):
+def test_a_pass_is_ready_only_while_it_is_current(site):
     first = site.qualify(1)
     assert "Ready to merge" in text(site.get(f"/{REPO}/pull/1"))
     site.qualify(1, draft=True)
     site.register(base="moved")
-    assert "it is a draft and main has moved since." in text(site.get(f"/{REPO}/pull/1"))
+    assert "it is a draft and main has moved since it was qualified." in text(
+        site.get(f"/{REPO}/pull/1")
+    )
     assert "Superseded: this qualification passed" in text(site.get(f"/qualifications/{first}"))
     assert "superseded qualification" in text(site.get(f"/qualifications/{first}/gates/corpus"))
     site.pull(1, state="merged")
@@ -59,11 +61,18 @@ def test_the_headline_counts_what_is_not_ok(site):
     )
 
 
+def test_a_page_names_the_blockers_besides_its_verdict(site):
+    site.qualify(1)
+    site.qualify(2, judgement("fail"), on=[1])
+    assert "Also blocking the merge: #1 must merge first." in text(site.get(f"/{REPO}/pull/2"))
+    assert "Also blocking" not in text(site.get(f"/{REPO}/pull/1"))
+
+
 def test_a_pass_does_not_hide_an_optional_gate_that_failed(site):
     optional = GateReport(name="lint", kind="command", outcome="fail", required=False, summary="")
     passed = judgement()
     site.qualify(1, passed.model_copy(update={"gates": (*passed.gates, optional)}))
-    assert "it passes on the present main, though lint did not pass." in text(site.get("/"))
+    assert "it passes on the current main, though lint did not pass." in text(site.get("/"))
 
 
 def test_out_of_scope(site):
@@ -124,9 +133,9 @@ def test_a_long_log_opens_at_its_end_and_its_parts_lose_nothing(site):
     id = site.qualify(1, judgement("fail", [item("a", log=digest)], regressed=1))
     page = text(site.get(f"/qualifications/{id}/logs/{digest}"))
     assert "the end" in page
-    assert len(page) < 2 * logs.PART
-    numbers = range(1, logs.part(site.context, id, digest, None).pages + 1)
-    assert "".join(logs.part(site.context, id, digest, n).text for n in numbers) == content
+    assert len(page) < 2 * logs.PART_BYTES
+    numbers = range(1, logs.read_part(site.context, id, digest, None).pages + 1)
+    assert "".join(logs.read_part(site.context, id, digest, n).text for n in numbers) == content
 
 
 def test_a_missing_page_says_what_is_missing(site):
@@ -137,7 +146,7 @@ def test_a_missing_page_says_what_is_missing(site):
     assert "has no pull 12" in response.text
 
 
-def test_an_items_kept_files_can_be_downloaded(site):
+def test_an_items_stored_files_can_be_downloaded(site):
     kept = item("a", blobs={"output": site.context.blobs.put(b"kept")}, detail={"violations": []})
     id = site.qualify(1, judgement("fail", [kept], regressed=1))
     page = site.get(f"/qualifications/{id}/gates/corpus").text
@@ -180,7 +189,7 @@ def with_gates(judged, *gates, **more):
     return judged.model_copy(update={"gates": (*judged.gates, *reports), **more})
 
 
-def test_the_headline_tells_of_approvals_findings_and_snapshots(site):
+def test_the_headline_reports_approvals_findings_and_snapshots(site):
     site.qualify(1, approvals=2)
     site.qualify(2, doubt("finding_open", finding=4))
     site.qualify(3, doubt("finding_open", finding=1, repaired=True))
@@ -192,7 +201,7 @@ def test_the_headline_tells_of_approvals_findings_and_snapshots(site):
             "Cannot merge yet: 1 blocking finding is open. Next: The author",
             "awaits review. Next: A reviewer checks the repair.",
             "Not to be merged: it is a snapshot, kept as a reference.",
-            "Cannot merge yet: it rests on the snapshot #4. Next: The author",
+            "Cannot merge yet: it depends on the snapshot #4. Next: The author",
         ],
         1,
     ):
@@ -204,7 +213,7 @@ def test_no_headline_leaves_out_a_waiver_or_an_own_policy(site):
     waiver = Waiver(id=1, gate="tests-gate", reason="The runner is down.", by="maintainer")
     own = Reason(code="own_policy", message="It adds a function.", next_step="")
     site.qualify(1, with_gates(judgement(), ("tests", "waived"), waivers=(waiver,), notes=(own,)))
-    said = "on the present main; gate tests-gate is waived and it is judged by its own policy."
+    said = "on the current main; gate tests-gate is waived and it is judged by its own policy."
     assert said in text(site.get("/"))
     page = text(site.get(f"/{REPO}/pull/1"))
     assert said in page
@@ -222,8 +231,8 @@ def test_only_a_gate_that_passed_establishes_anything_and_only_of_its_kind(site)
         ["external"],
         ["numerical", "tests"],
     ]
-    assert "No item ends worse" in parts[0]
-    assert "right numbers: passing corpus says nothing about that" in parts[2]
+    assert "No item has a worse result" in parts[0]
+    assert "right numbers: a pass of corpus does not show that" in parts[2]
     assert "no gate for performance" in parts[2]
     site.qualify(2, with_gates(judgement(), ("numerical", "pass")))
     assert "right numbers" not in text(site.get(f"/{REPO}/pull/2"))

@@ -6,15 +6,14 @@ import pytest
 from fastapi.routing import iter_route_contexts
 from sqlalchemy import update
 
-from stackqual.domain.roles import Role
-from stackqual.services.registration import register
-from stackqual.services.reviews.findings import raise_finding
-from stackqual.services.reviews.references import freeze
-from stackqual.services.security.tokens import create_token, revoke_token
-from stackqual.store import qualifications
-from stackqual.store.columns import now
-from stackqual.store.tables import QualificationRow
-from stackqual.store.tables.access import SessionRow
+from stackqual.admin.access import create_token, revoke_token
+from stackqual.admin.repositories import register
+from stackqual.core.roles import Role
+from stackqual.db.columns import now
+from stackqual.db.tables import QualificationRow, SessionRow
+from stackqual.qualifications import advance
+from stackqual.reviews.findings import raise_finding
+from stackqual.reviews.references import freeze_reference
 from tests.support.listening import Listener
 from tests.web.site import REPO, item, judgement
 
@@ -154,8 +153,8 @@ def seed(site):
     (place, judged), id = failing(site), bot.qualification(1).id
     raise_finding(site.context, REPO, 1, "reviewer", severity="P2", title="A nit")
     with site.context.database.write() as session:
-        qualifications.store_judgement(session, session.get_one(QualificationRow, id), judged)
-    freeze(site.context, REPO, "frozen", id, "", "maintainer")
+        advance.store_judgement(session, session.get_one(QualificationRow, id), judged)
+    freeze_reference(site.context, REPO, "frozen", id, "", "maintainer")
     return place | {"id": id, "head": head}
 
 

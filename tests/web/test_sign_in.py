@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from playwright.sync_api import expect
 from pydantic import SecretStr
 
-from stackqual.domain.reasons import Reason
-from stackqual.domain.reports import Judgement
-from stackqual.domain.stack import Outsider
-from stackqual.services.security import sessions
-from stackqual.services.stacks.edits import edits_of
+from stackqual.admin import access
+from stackqual.core.reasons import Reason
+from stackqual.core.reports import Judgement
+from stackqual.core.stack import Outsider
+from stackqual.stacks.edits import edits_of
 from stackqual.web.sign_in import return_address
 from tests.web.site import REPO, judgement, sha
 
@@ -78,7 +78,7 @@ def test_the_return_address_stays_on_the_site(parts):
 @pytest.mark.parametrize("scheme", ["http", "https"])
 def test_the_cookies_flags(hosted, scheme):
     hosted.context.settings.public_url = f"{scheme}://stackqual.test"
-    for path in ("/-/sign-in", sessions.operator_link(hosted.context, "")):
+    for path in ("/-/sign-in", access.operator_link(hosted.context, "")):
         cookie = hosted.get(path).headers["Set-Cookie"]
         assert {"HttpOnly", "SameSite=lax", "Path=/"} <= set(cookie.split("; "))
         assert ("; Secure" in cookie) == cookie.startswith("__Host-") == (scheme == "https")
@@ -92,10 +92,10 @@ def test_signing_out_ends_the_session_on_the_server(hosted):
 
 
 def test_the_operators_link_expires_and_is_no_cookie(site, monkeypatch):
-    code = sessions.operator_link(site.context, "").partition("=")[2]
+    code = access.operator_link(site.context, "").partition("=")[2]
     assert not is_signed_in(site, headers={"Cookie": f"stackqual_session={code}"})
-    monkeypatch.setattr(sessions, "LASTS", timedelta())
-    assert site.get(sessions.operator_link(site.context, "")).status_code == 403
+    monkeypatch.setattr(access, "SESSION_LIFETIME", timedelta())
+    assert site.get(access.operator_link(site.context, "")).status_code == 403
     assert "not set up here" in site.get("/-/sign-in").text
 
 

@@ -2,12 +2,12 @@ import re
 
 from playwright.sync_api import expect
 
-from stackqual.domain.pulls import Pull
-from stackqual.domain.reports import GateReport
-from stackqual.services.security.sharing import share
-from stackqual.services.views import stacks
-from stackqual.store import pulls
-from stackqual.store.tables import PullRow, RepositoryRow
+from stackqual.admin.repositories import share
+from stackqual.core.pulls import Pull
+from stackqual.core.reports import GateReport
+from stackqual.db import pulls, repositories
+from stackqual.db.tables import PullRow, RepositoryRow
+from stackqual.qualifications import whole_stack
 from tests.web.site import PULLS, REPO, below, doubt, judgement, sha, text
 
 
@@ -68,6 +68,17 @@ def test_a_private_prerequisite_looks_like_one_that_does_not_exist(site):
     assert site.get(f"/{REPO}/pull/2/stack").status_code == 404
 
 
+def test_a_member_quotes_no_output_that_could_come_from_a_private_repository(site):
+    site.register("acme/secret")
+    site.qualify(1, stack={"prerequisites": [below(7, 1, "acme/secret", merged=True)]})
+    site.qualify(2, on=[1])
+    assert "Summary." in str(site.get(f"{PULLS}/2/stack").json()["members"][1])
+    with site.context.database.write() as session:
+        repositories.find(session, "acme/secret").private = True
+    member = site.get(f"{PULLS}/2/stack").json()["members"][1]
+    assert (member["pull"], "Summary." in str(member)) == (f"{REPO}#1", False)
+
+
 def test_each_outcome_has_its_own_shape_and_a_stale_pass_is_no_pass(site):
     outcomes = ["pass", "fail", "inconclusive", "not_run", "not_applicable", "waived"]
     gates = [
@@ -93,7 +104,7 @@ def test_each_outcome_has_its_own_shape_and_a_stale_pass_is_no_pass(site):
 
 
 def test_the_limit_cuts_what_is_above_first(site, monkeypatch):
-    monkeypatch.setattr(stacks, "MOST_PULLS", 3)
+    monkeypatch.setattr(whole_stack, "MOST_PULLS", 3)
     for number in range(1, 6):
         site.qualify(number, on=range(1, number))
     assert list(whole(site, 3)[0]) == ["#1", "#2", "#3"]

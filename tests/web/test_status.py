@@ -12,9 +12,9 @@ from typer.testing import CliRunner
 
 from stackqual.cli import remote
 from stackqual.cli.main import app
-from stackqual.domain.decisions import Waiver
-from stackqual.domain.errors import MachineFaultError, NotFoundError, StackqualError
-from stackqual.domain.reports import Judgement
+from stackqual.core.errors import MachineFaultError, NotFoundError, StackqualError
+from stackqual.core.reports import Judgement
+from stackqual.core.reviews import Waiver
 from tests.cli.released import fields
 from tests.support.project import wait_for
 from tests.support.repos import Repo
@@ -26,7 +26,7 @@ OUT_OF_SCOPE = Judgement(state="out_of_scope")
 
 @pytest.fixture
 def status(site, monkeypatch):
-    monkeypatch.setattr(remote, "_PAUSE_SECONDS", 0.02)
+    monkeypatch.setattr(remote, "PAUSE_SECONDS", 0.02)
 
     def run(*arguments, url=site.url, token=None):
         env = {"STACKQUAL_URL": url, "STACKQUAL_TOKEN": token}
@@ -38,7 +38,7 @@ def status(site, monkeypatch):
 
 @contextmanager
 def answering(*answers):
-    """A server that gives these in turn, or hangs up for None, and notes each token."""
+    """A server that gives these answers in order, hangs up for None, and notes each token."""
     tokens, left = [], list(answers)
 
     class Handler(BaseHTTPRequestHandler):
@@ -82,13 +82,27 @@ def test_a_pass_that_is_out_of_date_is_not_0(site, status):
     site.qualify(2)
     closed = status(f"{REPO}#1", "--wait")
     assert (closed.exit_code, "is closed" in closed.stdout) == (3, True)
-    with pytest.raises(MachineFaultError, match="has not heard of that push"):
+    with pytest.raises(MachineFaultError, match="has not received that push"):
         status(PULL, "--head", sha("pushed"))
     site.register(base="moved")
     moved = status(PULL)
     assert (moved.exit_code, moved.stdout.splitlines()[-1]) == (3, "Verdict: out of date")
     document = status(PULL, "--json")
     assert (document.exit_code, sorted(json.loads(document.stdout))) == (3, fields({})["status"])
+
+
+def test_it_lists_the_merge_blockers_even_for_a_service_that_sends_none(site, status):
+    site.qualify(2, draft=True, approvals=1)
+    blocked = "Not ready to merge: it is a draft; it needs 1 approval."
+    assert blocked in status(PULL).stdout
+    sent = site.get(f"/api/v1/repos/{REPO}/pulls/2/qualification").json()
+    del sent["merge_blockers"]
+    clear = sent | {"draft": False, "approvals": {}}
+    answers = [(200, json.dumps(one).encode()) for one in (sent, clear, clear | {"ready": True})]
+    with answering(*answers) as (url, _):
+        assert blocked in status(PULL, url=url).stdout
+        readies = [json.loads(status(PULL, "--json", url=url).stdout)["ready"] for _ in range(2)]
+    assert readies == [False, True]
 
 
 def test_it_shows_items_and_waivers_as_text_and_writes_the_reports(site, status, tmp_path):
@@ -161,7 +175,7 @@ def test_the_repository_is_origins(site, status, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "options", "cause"),
     [
-        (["topic"], {}, "is no pull"),
+        (["topic"], {}, "does not name a pull"),
         ([PULL, "--head", "HEAD"], {}, "commit's id"),
         ([PULL, "--name", "acme/other"], {}, "--name says"),
         ([PULL, "--junit", "."], {}, "cannot be written"),

@@ -9,7 +9,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from stackqual.resources import resource
-from stackqual.web.etags import ETags
+from stackqual.web.app import ETags
 from tests.web.site import serving
 
 FRAME = """<!doctype html><link rel="stylesheet" href="/static/live.css">

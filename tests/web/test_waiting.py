@@ -9,10 +9,10 @@ from contextlib import ExitStack
 import pytest
 from starlette.responses import StreamingResponse
 
-from stackqual.domain.reports import Judgement
-from stackqual.services.context import Context
-from stackqual.services.security.tokens import revoke_token
-from stackqual.web.etags import ETags
+from stackqual.admin.access import revoke_token
+from stackqual.core.reports import Judgement
+from stackqual.github.context import ServiceContext
+from stackqual.web.app import ETags
 from tests.support.project import wait_for
 from tests.web.site import PULLS, REPO, Site, judgement, serving, sha
 
@@ -88,7 +88,7 @@ def test_it_waits_for_the_whole_stack_whichever_process_judges(site, ask):
     site.qualify(1, judgement(None))
     site.qualify(2, on=[1])
     asked = ask(f"{PULLS}/2/qualification")
-    with Context(site.context.settings) as another:
+    with ServiceContext(site.context.settings) as another:
         Site(another, site.client).qualify(1, judgement("fail"))
     assert asked.result(20).json()["stack_verdict"] == "fail"
 
@@ -131,7 +131,7 @@ def test_it_answers_when_the_time_is_up_or_the_service_stops(site, ask):
     assert asked.result(20).json()["stack_verdict"] is None
 
 
-def test_a_repository_that_is_closed_meanwhile_tells_nothing(site, ask):
+def test_a_repository_that_turns_private_during_a_wait_reveals_nothing(site, ask):
     site.qualify(1, judgement(None))
     asked = ask(ONE)
     site.make_private()

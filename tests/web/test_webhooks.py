@@ -5,8 +5,9 @@ from urllib.parse import urlencode
 
 import pytest
 
+from stackqual.db.tables import BacklogRow
 from stackqual.github.payloads import signature
-from stackqual.web.middleware import MOST_IN_DELIVERY
+from stackqual.web.app import MAX_DELIVERY_BYTES
 from tests.web.site import PULLS, REPO, SECRET, sha
 
 OPENED = json.dumps(
@@ -91,7 +92,7 @@ def test_with_no_secret_nothing_is_accepted(site):
     ],
     ids=["field", "bytes", "nesting", "event"],
 )
-def test_an_unreadable_delivery_is_told_why(site, body, event, cause):
+def test_an_unreadable_delivery_is_refused_with_the_cause(site, body, event, cause):
     response = deliver(site, body, event=event)
     assert response.status_code == 400
     assert cause in response.json()["error"]["message"]
@@ -100,7 +101,7 @@ def test_an_unreadable_delivery_is_told_why(site, body, event, cause):
 def test_a_body_declared_too_large_is_refused_before_it_is_sent(site):
     url = site.client.base_url
     with closing(http.client.HTTPConnection(url.host, url.port, timeout=30)) as connection:
-        length = {"Content-Length": str(MOST_IN_DELIVERY + 1)}
+        length = {"Content-Length": str(MAX_DELIVERY_BYTES + 1)}
         connection.request("POST", "/webhooks/github", headers=length)
         assert connection.getresponse().status == 413
 
@@ -108,3 +109,14 @@ def test_a_body_declared_too_large_is_refused_before_it_is_sent(site):
 def test_a_body_of_no_declared_length_is_cut_off_at_the_limit(site):
     response = site.post("/webhooks/github", content=(bytes(2**20) for _ in range(26)))
     assert (response.status_code, response.json()["error"]["code"]) == (413, "too_large")
+
+
+@pytest.mark.sqlite
+def test_a_backlog_that_was_restored_into_sqlite_hides_the_old_verdict(site):
+    site.qualify(7)
+    address = f"{PULLS}/7/qualification"
+    assert site.get(address).json()["verdict"] == "pass"
+    pushed = OPENED.replace(sha(7).encode(), sha("new").encode())
+    with site.context.database.write() as session:
+        session.add(BacklogRow(guid="1", event="pull_request", payload=pushed))
+    assert site.get(address).json()["verdict"] is None

@@ -8,18 +8,17 @@ from functools import partial
 import pytest
 from sqlalchemy import update
 
-from stackqual.domain.errors import MachineFaultError, OutageError, StackqualError
-from stackqual.domain.roles import Role
-from stackqual.git import trees, worker_mirror
-from stackqual.git.packs import packing
+from stackqual.admin.access import create_token, revoke_token
+from stackqual.core.errors import MachineFaultError, OutageError, StackqualError
+from stackqual.core.roles import Role
+from stackqual.db.tables import HeartbeatRow
+from stackqual.git import transfer, trees
 from stackqual.git.program import git
-from stackqual.git.worker_mirror import WorkerMirror
-from stackqual.services.fleet import pulses
-from stackqual.services.judging.inputs import sources_of, with_elsewhere
-from stackqual.services.security.tokens import create_token, revoke_token
+from stackqual.git.transfer import WorkerMirror, stream_pack
+from stackqual.qualifications.inputs import sources_of, with_other_repositories
+from stackqual.queue import workers
 from stackqual.settings import Settings
-from stackqual.store.tables.upkeep import PulseRow
-from stackqual_workers.uplink import Uplink
+from stackqual_workers.service_client import ServiceClient
 from stackqual_workers.workspace import CancelledError
 from tests.support.desk import Desk
 from tests.support.project import NAME
@@ -35,7 +34,7 @@ class Scene:
         self.settings = {"url": url, "token": create_token(self.context, "w", Role.WORKER)}
 
     def worker(self, **changed):
-        return Uplink(Settings(home=self.home, **self.settings | changed)).mirror(NAME)
+        return ServiceClient(Settings(home=self.home, **self.settings | changed)).mirror(NAME)
 
     def candidate(self, number):
         self.desk.project.pull(number, {f"src/{number}": str(number)})
@@ -43,7 +42,7 @@ class Scene:
         return self.desk.stack(number).candidate
 
     def download(self, request):
-        with packing(self.served, request) as output:
+        with stream_pack(self.served, request) as output:
             yield from iter(partial(os.read, output, 1 << 12), b"")
 
     def assert_whole(self, *ids):
@@ -75,7 +74,7 @@ def packs(mirror):
 def test_trees_of_no_commit_arrive_and_outlive_garbage_collection_on_both_ends(scene):
     commit, tree = (candidate := scene.candidate(1)).commit, candidate.tree
     cut = sources_of(scene.served, tree, ("src/1",))
-    grafted = with_elsewhere(scene.served, tree, {"acme/other": cut})
+    grafted = with_other_repositories(scene.served, tree, {"acme/other": cut})
     ids = cut, grafted, trees.folder_id(scene.served, tree, "src"), commit
     git(scene.served.path, "gc", "-q", "--prune=now")
     obtain(worker := scene.worker(), *ids, sources_of(scene.served, tree, ("nothing",)))
@@ -94,7 +93,7 @@ def test_each_object_is_downloaded_once_however_many_jobs_want_it(scene, monkeyp
     obtain(worker := scene.worker(), later[0])
     small, large = packs(worker)
     assert small < 1000 < 100_000 < large
-    monkeypatch.setattr(worker_mirror, "_MOST_PACKS", 2)
+    monkeypatch.setattr(transfer, "MAX_PACKS", 2)
     obtain(worker, later[1])
     assert len(packs(worker)) < 3
     scene.assert_whole(first, *later)
@@ -158,7 +157,7 @@ def test_only_a_service_that_is_away_is_worth_waiting_for(scene):
 
 def test_a_worker_is_admitted_only_with_its_own_token_and_the_services_version(scene):
     def admission(**changed):
-        return Uplink(Settings(home=scene.home, **scene.settings | changed)).admission()
+        return ServiceClient(Settings(home=scene.home, **scene.settings | changed)).admission()
 
     assert admission().repo is None
     assert admission(token=create_token(scene.context, "s", Role.WORKER, NAME)).repo == NAME
@@ -172,8 +171,8 @@ def test_a_worker_is_admitted_only_with_its_own_token_and_the_services_version(s
             admission(**changed)
     with pytest.raises(OutageError, match="cannot be reached"):
         admission(url=f"http://127.0.0.1:{free_port()}")
-    pulses.beat(scene.context)
+    workers.scheduler_heartbeat(scene.context)
     with scene.context.database.write() as session:
-        session.execute(update(PulseRow).values(version="0.0.1"))
+        session.execute(update(HeartbeatRow).values(version="0.0.1"))
     with pytest.raises(StackqualError, match=r"the service is 0\.0\.1"):
         admission()

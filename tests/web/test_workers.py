@@ -6,32 +6,32 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import update
 
-from stackqual.domain.jobs import Goal, Job, SurveyRecipe, Task
-from stackqual.domain.ledger import Want
-from stackqual.domain.observations import Observation, Status
-from stackqual.domain.reports import Outcome
-from stackqual.services.fleet import leases
-from stackqual.services.fleet.sweep import clear_up_after
-from stackqual.services.fleet.workers import Identity, report
-from stackqual.store import evidence, jobs
-from stackqual.store.columns import now
-from stackqual.store.tables import JobRow, QualificationRow
-from stackqual.store.tables.workers import WorkerRow
+from stackqual.core.jobs import FingerprintRecipe, Goal, JobSpec, NeededJob, Task
+from stackqual.core.observations import Observation, Status
+from stackqual.core.reports import Outcome
+from stackqual.db import qualifications
+from stackqual.db.columns import now
+from stackqual.db.tables import JobRow, QualificationRow, WorkerRow
+from stackqual.qualifications.advance import clean_up_after_process
+from stackqual.queue import jobs, leases
+from stackqual.queue.workers import WorkerIdentity, worker_heartbeat
 from tests.web.site import REPO, judgement
 
-WORKER = Identity("w1", "", "rack7.internal", ["fpga"], 2, False, "9.8.7")
+WORKER = WorkerIdentity("w1", "", "rack7.internal", ["fpga"], 2, False, "9.8.7")
 
 
 def want(purpose, size=1, *, token=None, full=False, labels=()):
-    recipe = SurveyRecipe(token=token or purpose, toolchains=())
+    recipe = FingerprintRecipe(token=token or purpose, toolchains=())
     tasks = tuple(Task(f"{n:04x}") for n in range(size))
-    return Want(Job(recipe=recipe, tasks=tasks, shard=0, goal=Goal(), worker=labels), purpose, full)
+    return NeededJob(
+        JobSpec(recipe=recipe, tasks=tasks, shard=0, goal=Goal(), worker=labels), purpose, full
+    )
 
 
 def queue(site, number, *wants, judged=None):
     id = site.qualify(number, judged or judgement(None))
     with site.context.database.write() as session:
-        jobs.set_wants(session, session.get_one(QualificationRow, id), wants)
+        jobs.set_needed_jobs(session, session.get_one(QualificationRow, id), wants)
     return id
 
 
@@ -60,7 +60,7 @@ def test_time_remaining_follows_the_rate_and_leaves_out_what_was_known(site):
     id = queue(site, 1, want("corpus", 500))
     runs = [(f"{n:04x}", 1, Observation(Status.OK)) for n in range(300)]
     with site.context.database.write() as session:
-        evidence.append(session, want("corpus").job.recipe.key, runs[:200])
+        qualifications.append_observations(session, want("corpus").job.recipe.key, runs[:200])
     claimed = claim(site, 1000)
     assert live(site, id)["seconds_left"] is None
     leases.heartbeat(site.context, claimed, runs[200:], tail="$ tool")
@@ -101,7 +101,7 @@ def test_time_remaining_recalls_earlier_builds_and_gates_but_not_broken_builds(s
 
 def test_the_queue_is_listed_in_the_order_in_which_it_is_claimed(site):
     draw = random.Random(6)
-    report(site.context, WORKER)
+    worker_heartbeat(site.context, WORKER)
     for number in range(1, 5):
         names = draw.sample(range(12), 5)
         queue(site, number, *(want(f"g{n}", full=draw.random() < 0.5) for n in names))
@@ -121,7 +121,7 @@ def test_each_waiting_job_says_why(site):
     queue(site, 2, want("same", 2, token="lane"), want("gpu", labels=("gpu",)), paused)
     queue(site, 3, want("next", full=True))
     change(site, JobRow, JobRow.digest == paused.job.digest, not_before=now() + timedelta(hours=1))
-    report(site.context, WORKER)
+    worker_heartbeat(site.context, WORKER)
     assert causes() == {"next": "turn", "same": "overlap", "gpu": "no_worker", "paused": "retry"}
     assert next(iter(causes())) == "next"
     assert "No worker with the label gpu" in site.get("/-/workers").text
@@ -129,18 +129,18 @@ def test_each_waiting_job_says_why(site):
     change(site, WorkerRow, last_seen=now() - timedelta(minutes=5))
     assert set(causes().values()) == {"no_worker"}
     assert site.get("/api/v1/workers").json()["items"][0]["state"] == "silent"
-    clear_up_after(site.context, WORKER.name)
+    clean_up_after_process(site.context, WORKER.name)
     assert site.get("/api/v1/workers").json()["items"] == []
 
 
 def test_a_draining_worker_claims_nothing_until_it_is_resumed(site):
-    report(site.context, WORKER)
+    worker_heartbeat(site.context, WORKER)
     id, admin = queue(site, 1, want("unit")), site.bearer("admin")
     drain = "/api/v1/workers/w1/drain"
     assert site.post(drain, headers=site.bearer("maintainer")).status_code == 403
     assert site.post("/api/v1/workers/w2/drain", headers=admin).status_code == 404
     assert site.post(drain, headers=admin).status_code == 204
-    report(site.context, WORKER)
+    worker_heartbeat(site.context, WORKER)
     assert leases.claim(site.context, "", WORKER.name) is None
     assert "draining" in live(site, id)["steps"][0]["waits_for"]
     assert site.post("/-/workers/w1/resume", headers=site.session(None)).status_code == 303
@@ -155,7 +155,7 @@ def test_a_draining_worker_claims_nothing_until_it_is_resumed(site):
 
 
 def test_strangers_see_no_host_and_nothing_of_a_private_job(hosted):
-    report(hosted.context, WORKER)
+    worker_heartbeat(hosted.context, WORKER)
     queue(hosted, 1, want("<i>unit</i>"), want("bench", labels=("mi999",)))
     leases.heartbeat(hosted.context, claim(hosted), tail="<b>secret</b>")
     hosted.github.private = True

@@ -1,11 +1,19 @@
-"""Workers: they claim jobs and run a repository's commands.
+"""Workers claim jobs from the queue and run a repository's commands.
 
-From the outside in:
+A job runs through these modules, from the outside in:
 
-- A process (``embedded``, ``scheduler`` or ``worker``) has a ``Machine`` that its jobs share, and a
-  ``Crew`` of threads, some of which run the ``JobLoop``.
-- Each job that it claims is a ``Shift``, with a lease, a ``Feed`` of tasks and a ``Workspace``.
-  One of the ``executors`` carries it out, in a ``WorkTree`` from the ``TreePool``.
-- Each thread of the job has a ``Booth``: one ``runner`` process, which the ``sandbox`` wraps.
-- Each task has a ``Station``, a scratch folder in that booth. A gate sees the two as a ``Bench``.
+1. ``embedded`` (inside ``check`` and ``serve``) or ``fleet`` (``stackqual scheduler`` and
+   ``stackqual worker``) starts a worker process. All its jobs share one ``machine.Machine``.
+2. A Celery message (``tasks``) or the periodic sweep (``scheduling``) wakes the process's
+   ``task_threads``. Messages carry no data; jobs, leases and results are in the database.
+3. A thread in ``job_loop`` claims a job. A ``job_run.JobRun`` renews the job's lease and records
+   its results, and a ``workspace.TaskQueue`` hands out its tasks.
+4. One of the ``executors`` runs the job, with a ``workspace.Workspace`` for its temporary files.
+   Checkouts are built in ``work_trees``, with the help of ``caches``.
+5. Each thread of the job has a ``scratch.ScratchRunner``, which gives every task a scratch folder.
+   A gate kind sees the runner and the folder as its ``TaskContext``.
+6. ``runner_process`` sends each command to ``runner``, a script that starts it and enforces its
+   limits. The runner and its commands are inside the ``sandbox``, if there is one.
+
+``repro`` runs single tasks through steps 4 to 6, without the queue.
 """

@@ -1,35 +1,45 @@
-"""Scheduler and worker inside this process, on an in-memory broker."""
+"""Runs the scheduler and a worker inside this process, on an in-memory broker."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from stackqual.services.context import Context, TaskName
-from stackqual.services.fleet.sweep import resume_service, sweep
-from stackqual.services.fleet.workers import report
-from stackqual.services.judging.advance import advance_dirty
-from stackqual.services.retention import RETENTION_SECONDS, retain
-from stackqual.services.stacks.scout import Fields
-from stackqual.store.workers import REPORT_SECONDS
-from stackqual_workers.control import SWEEP_SECONDS, control_tasks, sweep_service
-from stackqual_workers.member import member
-from stackqual_workers.sandbox import Confinement, confinement
+from stackqual.admin.retention import RETENTION_SECONDS, retain
+from stackqual.context import TaskName
+from stackqual.github.context import ServiceContext
+from stackqual.qualifications.advance import advance_dirty
+from stackqual.queue.placement import REPORT_SECONDS
+from stackqual.queue.workers import worker_heartbeat
+from stackqual.stacks.probe_candidates import CandidateSources
+from stackqual_workers.job_loop import worker_process
+from stackqual_workers.sandbox.bubblewrap import Confinement, confinement
+from stackqual_workers.scheduling import (
+    SWEEP_SECONDS,
+    control_tasks,
+    resume_service,
+    sweep,
+    sweep_service,
+)
 from stackqual_workers.tasks import create_app, listen
 
-_BROKER = "memory://localhost/"  # Kombu warns of a URL with no host, even this one.
+_BROKER = "memory://localhost/"  # Kombu warns about a URL without a host, even in memory.
 
 
 @contextmanager
 def embedded_workers(
-    context: Context,
-    check: Fields | None = None,
+    context: ServiceContext,
+    check: CandidateSources | None = None,
     confined: Confinement | None = None,
     *,
     retaining: bool = False,
 ) -> Iterator[str]:
-    """Work for the service, or for one ``check`` of those pulls; gives the run they serve."""
-    with member(context, confined or confinement(context.settings), check=check) as here:
-        crew, name, run = here.crew, here.identity.name, here.identity.run
+    """Runs jobs in the background, for the service or for one ``check`` of the given pulls.
+
+    It yields the name of the run that the jobs belong to. With ``retaining``, it also removes old
+    data from time to time.
+    """
+    with worker_process(context, confined or confinement(context.settings), check=check) as process:
+        threads, name, run = process.task_threads, process.identity.name, process.identity.run
         if check is None:
             tasks = control_tasks(context)
             resume_service(context)
@@ -38,13 +48,15 @@ def embedded_workers(
             tasks = {TaskName.ADVANCE: partial(advance_dirty, context, run)}
             sweeping = partial(sweep, context, run)
         for task, handler in tasks.items():
-            crew.take_on(task, handler)
-        crew.take_on(TaskName.WORK, here.loop.work, threads=max(2, context.settings.slots))
-        app, taken = create_app(_BROKER, name), {*tasks, TaskName.WORK}
-        listen(app, name, taken, crew.ring)
-        context.send = lambda task: task in taken and app.send_task(task.value, ignore_result=True)
-        crew.repeat(partial(report, context, here.identity), REPORT_SECONDS)
-        crew.repeat(sweeping, SWEEP_SECONDS)
+            threads.register(task, handler)
+        threads.register(TaskName.WORK, process.loop.work, threads=max(2, context.settings.slots))
+        app, handled = create_app(_BROKER, name), {*tasks, TaskName.WORK}
+        listen(app, name, handled, threads.wake)
+        context.send = lambda task: (
+            task in handled and app.send_task(task.value, ignore_result=True)
+        )
+        threads.repeat(partial(worker_heartbeat, context, process.identity), REPORT_SECONDS)
+        threads.repeat(sweeping, SWEEP_SECONDS)
         if retaining:
-            crew.repeat(partial(retain, context), RETENTION_SECONDS)
+            threads.repeat(partial(retain, context), RETENTION_SECONDS)
         yield run

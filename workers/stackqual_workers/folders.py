@@ -1,4 +1,4 @@
-"""Noting what a folder holds, and taking away whatever has changed since."""
+"""Takes snapshots of a folder, and removes or restores whatever has changed since."""
 
 import json
 import os
@@ -9,15 +9,23 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from stackqual.gates.links import is_folder as is_real_folder
+from stackqual.gates.files import is_folder
 
 Snapshot = dict[str, list[int]]
-"""By relative path, parents first: the mode, and for a file its size and times too."""
+"""Maps each relative path, parents first, to ``[mode, size, mtime, ctime]``.
+
+A folder's entry has only the mode.
+"""
 
 _CLOCK_STEP_NS, _SECOND_NS = 12_000_000, 10**9
 
 
 def snapshot(folder: Path, *, without: str | None = None) -> Snapshot:
+    """Lists the files and subfolders of a folder, with their modes, sizes and times.
+
+    File times are coarse, so this waits until any further write would get a new time. It also
+    makes every subfolder accessible to its owner. ``without`` is a path to leave out.
+    """
     found: Snapshot = {}
     prefixes, newest = [""], 0
     while prefixes:
@@ -41,49 +49,50 @@ def snapshot(folder: Path, *, without: str | None = None) -> Snapshot:
 
 
 def seconds_until_later(file_time: int, now: int) -> float:
-    """File times move in steps, and a write within the same step would go unseen.
+    """Returns how long to wait until a new write would get a later time than ``file_time``.
 
-    A time with no fraction tells of a file system that keeps whole seconds.
+    File times advance in steps, so a write within the same step would go unnoticed. A time without
+    a fraction suggests a file system that stores whole seconds.
     """
     step = _CLOCK_STEP_NS + _SECOND_NS * (file_time % _SECOND_NS == 0)
     return (file_time + step - now) / _SECOND_NS if 0 <= now - file_time < step else 0
 
 
-def is_folder(entry: list[int]) -> bool:
+def is_folder_entry(entry: list[int]) -> bool:
     return stat.S_ISDIR(entry[0])
 
 
-def is_plain(entry: list[int]) -> bool:
-    """Not a pipe, a socket or a device."""
+def is_plain_entry(entry: list[int]) -> bool:
+    """Whether the entry is a folder, a file or a link, and not a pipe, a socket or a device."""
     return stat.S_IFMT(entry[0]) in (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK)
 
 
-def prune(folder: Path, present: Snapshot, keep: Snapshot) -> None:
-    """Remove all that is not exactly as in ``keep``."""
-    for path, entry in reversed(present.items()):
+def prune(folder: Path, current: Snapshot, keep: Snapshot) -> None:
+    """Removes every entry that is not exactly as in ``keep``."""
+    for path, entry in reversed(current.items()):
         if keep.get(path) != entry:
-            (os.rmdir if is_folder(entry) else os.unlink)(folder / path)
+            (os.rmdir if is_folder_entry(entry) else os.unlink)(folder / path)
 
 
-def copy_missing(source: Path, folder: Path, wanted: Snapshot) -> None:
-    """With their times, by which an incremental build goes."""
-    for path, entry in wanted.items():
-        if is_folder(entry):
+def copy_missing(source: Path, folder: Path, entries: Snapshot) -> None:
+    """Copies the entries that ``folder`` lacks, with the times that incremental builds rely on."""
+    for path, entry in entries.items():
+        if is_folder_entry(entry):
             (folder / path).mkdir(exist_ok=True)
         elif not os.path.lexists(folder / path):
             shutil.copy2(source / path, folder / path, follow_symlinks=False)
 
 
 def remove(folder: Path) -> None:
-    """Also what a command has made read-only, nested too deep for Python, or put in its place."""
+    """Removes a folder, even if a command made it read-only, nested it deeply, or replaced it."""
     try:
         shutil.rmtree(folder)
     except (OSError, RecursionError):
         with suppress(OSError):
-            if not is_real_folder(folder):
+            if not is_folder(folder):
                 folder.unlink()
                 return
-            # Below the folder that they are given, neither follows a link.
+            # Neither command follows a link below the folder that it is given.
             for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
                 subprocess.run([*command, "--", folder], stderr=subprocess.DEVNULL, check=False)
 
@@ -94,6 +103,7 @@ def load(path: Path) -> Snapshot:
 
 
 def save(path: Path, content: object) -> None:
+    """Writes JSON atomically."""
     partial = path.with_suffix(".partial")
     partial.write_text(json.dumps(content))
     partial.replace(path)

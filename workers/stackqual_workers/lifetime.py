@@ -1,4 +1,4 @@
-"""How a process of a fleet starts, shows that it lives, and is told to stop."""
+"""Start-up, liveness and shutdown of the service's long-running processes."""
 
 import logging
 import math
@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from stackqual.domain.errors import OutageError, StackqualError
-from stackqual.domain.wording import sentence
+from stackqual.core.errors import OutageError, StackqualError
+from stackqual.core.text import sentence
 
 log = logging.getLogger(__name__)
 TICK_SECONDS = 0.1
@@ -16,45 +16,53 @@ _RETRY_SECONDS = 0.5
 
 
 class Signals:
-    """Counted, not raised: an exception could strike in the midst of a transaction."""
+    """Counts SIGINT and SIGTERM. An exception raised for them could interrupt a transaction."""
 
     def __init__(self) -> None:
         self.count = 0
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, self._note)
+            signal.signal(number, self._on_signal)
 
     def wait(self, seconds: float) -> None:
-        """Or until the first signal."""
-        end = time.monotonic() + seconds
-        while not self.count and time.monotonic() < end:
+        """Sleeps for that long, or until the first signal."""
+        deadline = time.monotonic() + seconds
+        while not self.count and time.monotonic() < deadline:
             time.sleep(TICK_SECONDS)
 
-    def _note(self, *_: object) -> None:
+    def _on_signal(self, *_: object) -> None:
         self.count += 1
 
 
-def once_the_database_answers(
-    run: Callable[[], None], ending: Callable[[], bool] = lambda: False, seconds: float = math.inf
+def retry_during_outage(
+    run: Callable[[], None],
+    is_stopping: Callable[[], bool] = lambda: False,
+    seconds: float = math.inf,
 ) -> None:
-    """Only as it starts and as it ends does ``run`` let an outage through."""
-    said, end = "", time.monotonic() + seconds
-    while not ending():
+    """Calls ``run``, and calls it again after each outage for up to ``seconds``.
+
+    ``run`` is expected to raise ``OutageError`` only while it starts up or shuts down.
+    """
+    logged, deadline = "", time.monotonic() + seconds
+    while not is_stopping():
         try:
             run()
             return
         except OutageError as error:
             cause = sentence(str(error))
-            if time.monotonic() > end:
+            if time.monotonic() > deadline:
                 raise
-            if ending():
-                log.warning("%s Any job that it held goes back when its lease runs out.", cause)
-            elif said != cause:
+            if is_stopping():
+                log.warning(
+                    "%s Unfinished jobs return to the queue when their leases expire.", cause
+                )
+            elif logged != cause:
                 log.warning("%s Waiting for it.", cause)
-            said = cause
+            logged = cause
         time.sleep(_RETRY_SECONDS)
 
 
-def show_life(alive_file: Path | None) -> None:
+def touch_alive_file(alive_file: Path | None) -> None:
+    """Updates the file whose age a health check reads."""
     if alive_file:
         try:
             alive_file.touch()

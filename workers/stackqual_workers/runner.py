@@ -1,13 +1,13 @@
-"""The process that starts a repository's commands, holds them to their limits, and ends them.
+"""The process that starts a repository's commands, enforces their limits, and kills them.
 
-Each line of its input is a JSON list of commands. It answers with lists of how they ended, in
-order: all at once, unless one takes long. At the end of its input, which also comes when the worker
-dies, it kills whatever is running.
+Each line of its input is a JSON list of commands. It answers with JSON lists that say how the
+commands ended, in order. The answers come all at once, unless a command takes long. When its input
+ends, which also happens if the worker dies, it kills whatever is running.
 
-It runs as a script and imports only the standard library. It stays small because a child's peak
-memory starts from its parent's. It runs one command at a time, so that every process below it,
-a daemon too, is known to be that command's. In a sandbox, its arguments are the folders that
-commands can write.
+It runs as a script and imports only the standard library. It must stay small, because a child's
+peak memory starts from that of its parent. It runs one command at a time, so that every process
+below it, even a daemon, is known to belong to that command. In a sandbox, its arguments are the
+folders that commands can write.
 """
 
 import json
@@ -20,31 +20,31 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-TYPE_CHECKING = False  # Importing typing would add a third to the time to start.
+TYPE_CHECKING = False  # Importing typing would add a third to the start-up time.
 if TYPE_CHECKING:
     from typing import Any
 
-TICK = 0.1
-LEAST_ROOM = 16 << 20
-RESERVE = 1 << 30
-"""The room on a disk that is kept from commands, since the database may be on it too."""
+TICK_SECONDS = 0.1
+MIN_FREE_BYTES = 16 << 20
+RESERVED_BYTES = 1 << 30
+"""The free space that commands may not use, since the database may be on the same disk."""
 PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 4, 36
 CLOCK_REALTIME_COARSE = 5
 
 
-class Line:
+class Pipes:
     """The two pipes to the worker."""
 
     def __init__(self) -> None:
-        self.commands: list[Command] = []
+        self.commands: list[RunningCommand] = []
         self.answers: list[dict[str, object]] = []
         self._unread = b""
 
     def read(self) -> None:
         if not (received := os.read(0, 1 << 20)):
             raise EOFError
-        *requests, self._unread = (self._unread + received).split(b"\n")
-        self.commands += [Command(asked) for request in requests for asked in json.loads(request)]
+        *lines, self._unread = (self._unread + received).split(b"\n")
+        self.commands += [RunningCommand(request) for line in lines for request in json.loads(line)]
 
     def flush(self) -> None:
         if self.answers:
@@ -52,116 +52,128 @@ class Line:
             self.answers = []
 
 
-class Disks:
-    """What one command writes in a sandbox.
+class DiskUsage:
+    """Tracks how much one command writes in a sandbox.
 
-    No quota can be set without privileges, and adding up files is slow. So they are added up only
-    once the disks have lost enough free space, to this command or to any other, for it to matter.
+    Setting a quota needs privileges, and adding up file sizes is slow. So the sizes are added up
+    only once the disks have lost more free space than the limit, whichever process used that space.
     """
 
     folders: tuple[str, ...] = ()
-    one_on_each: tuple[str, ...] = ()
+    one_folder_per_disk: tuple[str, ...] = ()
 
     def __init__(self, limit: int) -> None:
-        self.limit, self.at_most = limit, 0
-        self.since = time.clock_gettime_ns(CLOCK_REALTIME_COARSE)  # The clock of files' times.
-        self.free = list(map(free_bytes, self.one_on_each))
-        self.floors = [min(RESERVE, free // 4) for free in self.free]
+        self.limit, self.upper_bound = limit, 0
+        # File times come from the coarse clock.
+        self.since = time.clock_gettime_ns(CLOCK_REALTIME_COARSE)
+        self.free = list(map(free_bytes, self.one_folder_per_disk))
+        self.floors = [min(RESERVED_BYTES, free // 4) for free in self.free]
         self.nearly_full = False
 
-    def over(self, flushed: int = 0) -> bool:
-        """``flushed`` is the kernel's count of its writes, which no other's deleting can hide."""
-        before, self.free = self.free, list(map(free_bytes, self.one_on_each))
+    def is_over_limit(self, flushed: int = 0) -> bool:
+        """Whether the command has written more than its limit.
+
+        ``flushed`` is the kernel's count of the bytes that the command wrote. Unlike free space,
+        that count is not offset when another process deletes files.
+        """
+        before, self.free = self.free, list(map(free_bytes, self.one_folder_per_disk))
         for was, free, floor in zip(before, self.free, self.floors, strict=True):
-            self.at_most += max(0, was - free)
+            self.upper_bound += max(0, was - free)
             self.nearly_full |= free < floor
-        if self.folders and max(self.at_most, flushed) > self.limit:
+        if self.folders and max(self.upper_bound, flushed) > self.limit:
             new = (one for one in files(self.folders) if one.st_ctime_ns >= self.since)
-            self.at_most = sum({(f.st_dev, f.st_ino): f.st_blocks * 512 for f in new}.values())
-        return self.at_most > self.limit
+            self.upper_bound = sum({(f.st_dev, f.st_ino): f.st_blocks * 512 for f in new}.values())
+        return self.upper_bound > self.limit
 
 
-class Command:
-    def __init__(self, asked: "dict[str, Any]") -> None:
-        self.argv: list[str] = asked["argv"]
-        self.cwd: str = asked["cwd"]
-        self.env: dict[str, str] = asked["env"]
-        self.stdout: str = asked["stdout"]
-        self.stderr: str = asked["stderr"]
-        self.written = {self.stdout, self.stderr, asked["output"] or self.stdout}
-        self.timeout: float = asked["timeout"]
-        self.memory: int | None = asked["memory"]
-        self.output_limit: int = asked["output_limit"]
-        self.processes: int = asked["processes"]
-        self.disk: int = asked["disk"]
-        self.renamed: list[str] | None = asked["renamed"]
+class RunningCommand:
+    """One requested command, with its limits."""
+
+    def __init__(self, request: "dict[str, Any]") -> None:
+        self.argv: list[str] = request["argv"]
+        self.cwd: str = request["cwd"]
+        self.env: dict[str, str] = request["env"]
+        self.stdout: str = request["stdout"]
+        self.stderr: str = request["stderr"]
+        self.output_files = {self.stdout, self.stderr, request["output"] or self.stdout}
+        self.timeout: float = request["timeout"]
+        self.memory: int | None = request["memory"]
+        self.output_limit: int = request["output_limit"]
+        self.processes: int = request["processes"]
+        self.disk: int = request["disk"]
+        self.renamed: list[str] | None = request["renamed"]
         self.peak_memory = 0
 
-    def run(self, line: Line, woken: int) -> dict[str, object]:
-        """Each task has its own folder, and every command sees that folder under one name."""
+    def run(self, pipes: Pipes, wakeup_fd: int) -> dict[str, object]:
+        """Runs the command, and returns how it ended.
+
+        In a sandbox the task's scratch folder is renamed for the duration, so that every command
+        sees its folder under the same name.
+        """
         if not self.renamed:
-            return self._run(line, woken)
+            return self._run(pipes, wakeup_fd)
         own, shared = self.renamed
         try:
             os.rename(own, shared)
-            answer = self._run(line, woken)
+            answer = self._run(pipes, wakeup_fd)
             os.rename(shared, own)
         except OSError:
             sys.exit("a command moved or removed a scratch folder")
         return answer
 
-    def _run(self, line: Line, woken: int) -> dict[str, object]:
-        started, exceeded, disks = time.monotonic(), None, Disks(self.disk)
+    def _run(self, pipes: Pipes, wakeup_fd: int) -> dict[str, object]:
+        started, exceeded, usage = time.monotonic(), None, DiskUsage(self.disk)
         if is_sandboxed():
             limit_processes(self.processes)
         try:
             pid = self._spawn()
         except OSError as error:
             return {"errno": error.errno}
-        next_tick = started + min(TICK, self.timeout)
+        next_tick = started + min(TICK_SECONDS, self.timeout)
         while True:
-            ready = select.select([0, woken], [], [], max(0, next_tick - time.monotonic()))[0]
+            ready = select.select([0, wakeup_fd], [], [], max(0, next_tick - time.monotonic()))[0]
             if 0 in ready:
-                line.read()
-            if woken in ready:
-                os.read(woken, 4096)
-            # Orphans come to us, and must not pile up as zombies.
+                pipes.read()
+            if wakeup_fd in ready:
+                os.read(wakeup_fd, 4096)
+            # The runner adopts orphans, and must reap them or they pile up as zombies.
             while (ended := os.wait4(-1, os.WNOHANG))[0] not in (0, pid):
                 pass
             if ended[0]:
                 break
             if (now := time.monotonic()) >= next_tick:
-                line.flush()
+                pipes.flush()
                 if self.memory:
                     self.peak_memory = max(self.peak_memory, sum(descendants().values()))
                 if now - started > self.timeout:
                     exceeded = exceeded or "timeout"
-                exceeded = exceeded or self._crowded() or self._over(disks)
-                if exceeded or disks.nearly_full:
+                exceeded = exceeded or self._exceeded_processes() or self._exceeded_limit(usage)
+                if exceeded or usage.nearly_full:
                     if is_sandboxed():
-                        kill(-1)  # At one stroke, or the rest would go on multiplying.
+                        kill(-1)  # Kill all at once, or the survivors would keep forking.
                     kill(-pid)
-                    kill(pid)  # It may have left its group.
-                # Among thousands of processes, looking must not cost more than the command.
-                next_tick = now + max(TICK, 20 * (time.monotonic() - now))
+                    kill(pid)  # The command may have left its process group.
+                # With thousands of processes a check is slow, so check less often.
+                next_tick = now + max(TICK_SECONDS, 20 * (time.monotonic() - now))
         seconds = time.monotonic() - started
-        exceeded = exceeded or self._crowded()
+        exceeded = exceeded or self._exceeded_processes()
         kill(-pid)
-        end_everything()
+        kill_all_descendants()
         self.peak_memory = max(self.peak_memory, ended[2].ru_maxrss * 1024)
         return {
             "exit": os.waitstatus_to_exitcode(ended[1]),
             "seconds": seconds,
             "peak_memory": self.peak_memory,
-            "exceeded": exceeded or self._over(disks, ended[2].ru_oublock * 512),
-            "disk_full": disks.nearly_full or is_full(os.path.dirname(self.stderr)),
+            "exceeded": exceeded or self._exceeded_limit(usage, ended[2].ru_oublock * 512),
+            "disk_full": usage.nearly_full or is_full(os.path.dirname(self.stderr)),
         }
 
     def _spawn(self) -> int:
-        # Opening a pipe that an earlier command has put there would wait for ever.
+        # Without O_NONBLOCK, opening a pipe that an earlier command put there would hang.
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
         os.chdir(self.cwd)
-        os.putenv("PATH", self.env["PATH"])  # posix_spawnp searches ours, not the child's
+        # posix_spawnp searches the runner's PATH, not the child's.
+        os.putenv("PATH", self.env["PATH"])
         return os.posix_spawnp(
             self.argv[0],
             self.argv,
@@ -176,44 +188,46 @@ class Command:
             setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT),
         )
 
-    def _crowded(self) -> str | None:
+    def _exceeded_processes(self) -> str | None:
         return "processes" if is_sandboxed() and has_more_tasks(self.processes) else None
 
-    def _over(self, disks: Disks, flushed: int = 0) -> str | None:
+    def _exceeded_limit(self, usage: DiskUsage, flushed: int = 0) -> str | None:
+        """Names the memory, output or disk limit that the command has exceeded, if any."""
         if self.memory and self.peak_memory > self.memory:
             return "memory"
-        for path in self.written:
+        for path in self.output_files:
             with suppress(OSError):
                 if os.lstat(path).st_size > self.output_limit:
                     return "output_limit"
-        return "disk" if disks.over(flushed) else None
+        return "disk" if usage.is_over_limit(flushed) else None
 
 
-def limit_processes(most: int) -> None:
-    """A backstop between two looks, set so far above the limit that a look sees it passed.
+def limit_processes(limit: int) -> None:
+    """Sets a kernel limit on processes, as a backstop between two of the runner's own checks.
 
-    The kernel counts each sandbox's threads apart, and exempts root. It cannot be raised again,
-    but all the commands of one sandbox have the same limit.
+    The backstop is far enough above ``limit`` that a check still sees the limit exceeded. The
+    kernel counts the threads of each sandbox separately, and exempts root. The backstop cannot be
+    raised again, but all the commands in one sandbox have the same limit.
     """
-    backstop = most + max(most // 4, 1024)
-    with suppress(ValueError, OSError):  # The user's own limit is lower still.
+    backstop = limit + max(limit // 4, 1024)
+    with suppress(ValueError, OSError):  # This fails if the user's own limit is already lower.
         resource.setrlimit(resource.RLIMIT_NPROC, (backstop, backstop))
 
 
-def has_more_tasks(most: int) -> bool:
-    """Whether the sandbox has more processes and threads than this, besides the runner."""
+def has_more_tasks(limit: int) -> bool:
+    """Whether the sandbox has more than ``limit`` processes and threads besides the runner."""
     with open("/proc/loadavg", "rb", buffering=0) as file:
         on_the_machine = int(file.read(128).split()[3].partition(b"/")[2])
-    if 0 < on_the_machine <= most:
+    if 0 < on_the_machine <= limit:
         return False
     pids = [name for name in os.listdir("/proc") if name.isdigit() and name != "1"]
     count = len(pids)
     for pid in pids:
-        if count > most:
+        if count > limit:
             break
-        with suppress(OSError):  # A folder has two links, and one for each folder in it.
+        with suppress(OSError):  # A folder's link count is two plus the number of its subfolders.
             count += os.stat(f"/proc/{pid}/task").st_nlink - 3
-    return count > most
+    return count > limit
 
 
 def free_bytes(folder: str) -> int:
@@ -225,34 +239,37 @@ def free_bytes(folder: str) -> int:
 
 
 def files(folders: tuple[str, ...]) -> Iterator[os.stat_result]:
-    """All that is in these folders, and each deleted file that a process holds open."""
-    ahead = list(folders)
-    while ahead:
-        with suppress(OSError), os.scandir(folder := ahead.pop()) as entries:
+    """Yields the status of everything in these folders, and of open files that are deleted."""
+    pending = list(folders)
+    while pending:
+        with suppress(OSError), os.scandir(folder := pending.pop()) as entries:
             for entry in () if os.statvfs(folder).f_flag & os.ST_RDONLY else entries:
                 with suppress(OSError):
                     yield entry.stat(follow_symlinks=False)
                     if entry.is_dir(follow_symlinks=False) and entry.path not in folders:
-                        ahead.append(entry.path)
+                        pending.append(entry.path)
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError):
             for number in os.listdir(f"/proc/{pid}/fd"):
-                if not (held := os.stat(f"/proc/{pid}/fd/{number}")).st_nlink:
-                    yield held
+                if not (status := os.stat(f"/proc/{pid}/fd/{number}")).st_nlink:
+                    yield status
 
 
 def is_full(folder: str) -> bool:
-    """Or so nearly that a tool which has removed its half-written file may have found it so."""
+    """Whether the disk is full, or nearly so.
+
+    A tool that found the disk full may have freed a little by removing its half-written file.
+    """
     try:
         disk = os.statvfs(folder)
     except OSError:
         return False
-    no_room = disk.f_blocks and disk.f_bavail * disk.f_frsize < LEAST_ROOM
+    no_room = disk.f_blocks and disk.f_bavail * disk.f_frsize < MIN_FREE_BYTES
     return bool(no_room or (disk.f_files and disk.f_favail < 16))
 
 
 def processes() -> Iterator[tuple[int, int, int]]:
-    """Each process with its parent and its resident bytes."""
+    """Yields the id, the parent's id and the resident bytes of each process."""
     for name in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
             fields = file.read().rpartition(b")")[2].split()
@@ -260,7 +277,7 @@ def processes() -> Iterator[tuple[int, int, int]]:
 
 
 def descendants() -> dict[int, int]:
-    """With their resident bytes."""
+    """Maps the id of each process below the runner to its resident bytes."""
     found, parents = list(processes()), {os.getpid()}
     below: dict[int, int] = {}
     while more := {pid: size for pid, parent, size in found if parent in parents}:
@@ -270,7 +287,7 @@ def descendants() -> dict[int, int]:
 
 
 def is_sandboxed() -> bool:
-    """The runner is a sandbox's first process, so every other one is a command's."""
+    """In a sandbox the runner is process 1, and every other process belongs to a command."""
     return os.getpid() == 1
 
 
@@ -279,8 +296,12 @@ def kill(pid: int) -> None:
         os.kill(pid, signal.SIGKILL)
 
 
-def end_everything() -> None:
-    """Build tools put their children in process groups of their own, and daemons in sessions."""
+def kill_all_descendants() -> None:
+    """Kills every process below the runner, and waits until all have exited.
+
+    Killing the command's process group is not enough, because build tools put their children in new
+    groups, and daemons start new sessions.
+    """
     with suppress(ChildProcessError):
         while True:
             if not os.waitpid(-1, os.WNOHANG)[0]:
@@ -290,17 +311,18 @@ def end_everything() -> None:
 
 
 def serve() -> None:
-    woken, wake = os.pipe()
-    os.set_blocking(wake, False)
-    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    """Runs commands until the input ends. SIGCHLD wakes ``select`` through a pipe."""
+    wakeup_fd, wakeup_writer = os.pipe()
+    os.set_blocking(wakeup_writer, False)
+    signal.set_wakeup_fd(wakeup_writer, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
-    line = Line()
+    pipes = Pipes()
     while True:
-        while line.commands:
-            answer = line.commands.pop(0).run(line, woken)
-            line.answers.append(answer)
-        line.flush()
-        line.read()
+        while pipes.commands:
+            answer = pipes.commands.pop(0).run(pipes, wakeup_fd)
+            pipes.answers.append(answer)
+        pipes.flush()
+        pipes.read()
 
 
 def main() -> None:
@@ -308,12 +330,14 @@ def main() -> None:
 
     prctl = ctypes.CDLL(None).prctl
     if is_sandboxed():
-        # Otherwise a command could write our answers, through /proc/1/fd or ptrace.
+        # Otherwise a command could forge the runner's answers, through /proc/1/fd or ptrace.
         if prctl(PR_SET_DUMPABLE, 0, 0, 0, 0):
-            sys.exit("the runner cannot close itself to its commands")
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # Process 1 gets only signals that it handles.
-        Disks.folders = tuple(sys.argv[1:])
-        Disks.one_on_each = tuple({os.stat(path).st_dev: path for path in Disks.folders}.values())
+            sys.exit("the runner cannot protect itself from its commands")
+        # Process 1 receives only signals that it handles, so no command can interrupt it.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        DiskUsage.folders = tuple(sys.argv[1:])
+        by_disk = {os.stat(path).st_dev: path for path in DiskUsage.folders}
+        DiskUsage.one_folder_per_disk = tuple(by_disk.values())
     else:
         prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         for number in (signal.SIGTERM, signal.SIGHUP):
@@ -322,8 +346,8 @@ def main() -> None:
         with suppress(BrokenPipeError, EOFError):
             serve()
     finally:
-        end_everything()
-    os._exit(0)  # Nothing is worth the interpreter's tidying up.
+        kill_all_descendants()
+    os._exit(0)  # Skip the interpreter's clean-up, which only takes time.
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The worker's end of a runner. One thread runs commands through it; any thread may close it."""
+"""The worker's side of a runner: it starts ``runner.py`` and sends commands to it."""
 
 import errno
 import json
@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,25 +14,29 @@ from typing import Any
 
 from greenlet import getcurrent, greenlet
 
-from stackqual.domain.errors import MachineFaultError
-from stackqual.gates.mounts import Mounts
-from stackqual.gates.runs import Ending, Launch
-from stackqual_workers.orphans import end_orphans
+from stackqual.core.errors import MachineFaultError
+from stackqual.gates.runs import Ending, Launch, Mounts
+from stackqual_workers.runner import kill
 
 SCRIPT = Path(__file__).with_name("runner.py")
 PYTHON_OPTIONS = ("-I", "-S", "-X", "utf8")
-_PROGRAMS_FAULT = {errno.ENOENT, errno.EACCES, errno.ENOEXEC, errno.ENOTDIR, errno.ELOOP}
+_BAD_PROGRAM_ERRNOS = {errno.ENOENT, errno.EACCES, errno.ENOEXEC, errno.ENOTDIR, errno.ELOOP}
+"""If a command cannot start with one of these errors, its program is at fault, not the machine."""
 _NO_MOUNTS = Mounts()
+_MAX_KILL_PASSES = 20
 
 
 class RunnerProcess:
-    """Starts at its first command."""
+    """A runner, which starts with its first command.
+
+    One thread runs commands through it, and any thread may close it.
+    """
 
     def __init__(self, sandbox: Sequence[str] | None = None) -> None:
-        """``sandbox`` is the command that starts a runner in one."""
-        self._sandbox, self._in_wave = sandbox, False
-        self._last_words = ""
-        self._writing, self._asking = threading.Lock(), threading.Lock()
+        """``sandbox`` is the command line that starts the runner in a sandbox, if there is one."""
+        self._sandbox, self._in_batch = sandbox, False
+        self._last_error_line = ""
+        self._writing, self._exchanging = threading.Lock(), threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._unsent: list[Mapping[str, Any]] = []
         self._sent: Sequence[Mapping[str, Any]] = ()
@@ -40,6 +44,7 @@ class RunnerProcess:
         self.closed = False
 
     def run(self, launch: Launch, mounts: Mounts = _NO_MOUNTS) -> Ending:
+        """Runs one command. Inside ``run_batch``, the other tasks of the batch run meanwhile."""
         argv, cwd, env, limits, stdout, stderr, output = launch
         request = {
             "argv": argv,
@@ -57,31 +62,32 @@ class RunnerProcess:
             "disk": limits.disk,
         }
         self._unsent.append(request)
-        if self._in_wave and (task := getcurrent()).parent:
+        if self._in_batch and (task := getcurrent()).parent:
             self._waiting.append(task)
             answer = task.parent.switch()
         else:
             (answer,) = self._exchange() or [None]
         if answer is None:
-            if self._last_words:
-                raise MachineFaultError(f"the sandbox failed: {self._last_words}")
+            if self._last_error_line:
+                raise MachineFaultError(f"the sandbox failed: {self._last_error_line}")
             if self._process and self._process.returncode and not self._sandbox:
-                end_orphans(stderr)
+                kill_orphans(stderr)
             raise MachineFaultError("the runner process ended before the command did")
         if (number := answer.get("errno")) is None:
             return Ending(**answer)
         problem = f"{argv[0]} cannot be started: {os.strerror(number)}"
-        if number not in _PROGRAMS_FAULT:
+        if number not in _BAD_PROGRAM_ERRNOS:
             raise MachineFaultError(problem)
         return Ending(exit=126, unstartable=problem)
 
-    def together(self, tasks: Iterable[Callable[[], None]]) -> None:
-        """Run each task up to its next command, then those commands back to back, and so on.
+    def run_batch(self, tasks: Iterable[Callable[[], None]]) -> None:
+        """Runs each task up to its next command, then those commands back to back, and repeats.
 
-        A command evicts our code from the processor's caches, and waking us leaves its core idle
-        for a moment. For a short item, that costs three times what the work around it does.
+        A command evicts the worker's code from the processor's caches, and waking the worker leaves
+        the core idle for a moment. For a short item, that overhead is three times the worker's own
+        work, and a batch pays it only once for many items.
         """
-        self._in_wave = True
+        self._in_batch = True
         try:
             for task in tasks:
                 greenlet(task).switch()
@@ -89,14 +95,14 @@ class RunnerProcess:
                 for answer in self._exchange() or [None] * len(self._waiting):
                     self._waiting.popleft().switch(answer)
         finally:
-            self._in_wave = False
+            self._in_batch = False
 
-    def under_way(self) -> list[tuple[Sequence[str], str]]:
-        """The commands last sent, each with its log. Any thread may ask."""
+    def running_commands(self) -> list[tuple[Sequence[str], str]]:
+        """Returns the arguments and log of each command last sent. Any thread may call this."""
         return [] if self.closed else [(sent["argv"], sent["log"]) for sent in self._sent]
 
     def close(self) -> None:
-        """Kill whatever is running, and return once it is gone."""
+        """Kills whatever is running, and returns once it has ended."""
         with self._writing:
             self.closed, process = True, self._process
             if process is None or process.stdin is None or process.stdout is None:
@@ -104,24 +110,25 @@ class RunnerProcess:
             with suppress(BrokenPipeError):
                 process.stdin.close()
         process.wait()
-        with self._asking:
+        with self._exchanging:
             process.stdout.close()
             if process.stderr and not process.stderr.closed:
                 with process.stderr:
-                    said = process.stderr.read().decode(errors="replace").strip()
-                self._last_words = said.rpartition("\n")[2].rstrip(".")
+                    stderr_text = process.stderr.read().decode(errors="replace").strip()
+                self._last_error_line = stderr_text.rpartition("\n")[2].rstrip(".")
 
     def _exchange(self) -> Sequence[dict[str, Any] | None]:
-        """Send what is new, and wait for the next answers. There are none if the runner is gone.
+        """Sends the new commands and returns the next answers, or none if the runner has died.
 
-        From a sandbox it waits for them all: a command that was still running could swap an
-        earlier one's output for a link, between our looking at it and our reading it.
+        With a sandbox it waits for all the answers. Otherwise a command that was still running
+        could replace an earlier command's output with a link, after the worker had checked the
+        output and before it had read it.
         """
         requests, self._unsent = self._unsent, []
         self._sent = requests or self._sent
         request = json.dumps(requests).encode() + b"\n" if requests else b""
         answers: list[dict[str, Any]] = []
-        while line := self._ask(request):
+        while line := self._send_and_read_line(request):
             answers.extend(json.loads(line))
             request = b""
             if not self._sandbox or len(answers) >= len(requests):
@@ -129,8 +136,8 @@ class RunnerProcess:
         self.close()
         return answers
 
-    def _ask(self, request: bytes) -> bytes:
-        with self._asking:
+    def _send_and_read_line(self, request: bytes) -> bytes:
+        with self._exchanging:
             with self._writing:
                 if self.closed:
                     return b""
@@ -143,9 +150,33 @@ class RunnerProcess:
             return process.stdout.readline()
 
 
+def kill_orphans(logs: Path) -> None:
+    """Kills the commands that a killed runner left running.
+
+    A command is recognised by its log, which is the file ``logs`` or a file in that folder. Its
+    whole session is killed, which is safe because each runner starts a session of its own.
+    """
+    real, sessions = os.path.realpath(logs) + "/", set[int]()
+    killed = set[int]()
+    for _ in range(_MAX_KILL_PASSES):  # The processes may fork while they are being killed.
+        members: dict[int, set[int]] = defaultdict(set)
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            with suppress(OSError):
+                members[session := os.getsid(pid)].add(pid)
+                written = (os.readlink(f"/proc/{pid}/fd/{fd}") + "/" for fd in (2, 1))
+                if any(path.startswith(real) for path in written):
+                    sessions.add(session)
+        left = {pid for session in sessions - {os.getsid(0)} for pid in members[session]} - killed
+        if not left:
+            return
+        for pid in left:
+            kill(pid)
+        killed |= left
+
+
 def _start(sandbox: Sequence[str] | None) -> subprocess.Popen[bytes]:
-    # In its own session, which its commands share. Otherwise Ctrl-C could make a command look as
-    # if it had failed, and `end_orphans` would take the processes around us for a command's.
+    # The runner and its commands get their own session. Otherwise Ctrl-C could make a command
+    # look as if it had failed, and `kill_orphans` would kill the processes around the worker.
     return subprocess.Popen(
         sandbox or [sys.executable, *PYTHON_OPTIONS, str(SCRIPT)],
         stdin=subprocess.PIPE,

@@ -1,1 +1,1 @@
-"""The command line."""
+"""The command line. ``main`` lists every command."""

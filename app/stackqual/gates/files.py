@@ -1,22 +1,25 @@
-"""Reading what a command wrote, however large or strange it is."""
+"""Safely reads the files that a command wrote, however large or strange they are."""
 
 import hashlib
 import mmap
 import os
 import stat
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from stackqual.domain.blobs import Blobs
-from stackqual.domain.errors import MachineFaultError
-from stackqual.domain.regexes import MULTILINE, Searcher
+from stackqual.core.errors import MachineFaultError
+from stackqual.core.observations import Blobs
+from stackqual.core.patterns import MULTILINE, Searcher
 
 _CHUNK = 1 << 16
 
 
 def regular_size(path: Path) -> int | None:
-    """None unless it is a plain file: a link could lead anywhere and a pipe would hang."""
+    """The size of a regular file, or None for anything else.
+
+    A link could lead anywhere, and reading a pipe would hang.
+    """
     try:
         status = path.lstat()
     except OSError:
@@ -25,6 +28,7 @@ def regular_size(path: Path) -> int | None:
 
 
 def copy_with_digest(source: Path | bytes, target: Path) -> str:
+    """Copy a file to a path that must not exist yet, and return its SHA-256."""
     digest = hashlib.sha256()
     with open(source, "rb", buffering=0) as read, open(target, "xb") as written:
         while chunk := read.read(_CHUNK):
@@ -33,8 +37,12 @@ def copy_with_digest(source: Path | bytes, target: Path) -> str:
     return digest.hexdigest()
 
 
-def intact(blobs: Blobs, digest: str) -> Path:
-    """A blob that both sides rest on. Cut short by a power cut, it would spoil them alike."""
+def verified_blob(blobs: Blobs, digest: str) -> Path:
+    """The path of a blob, after checking its digest.
+
+    Use it for a blob that both sides depend on. If a power cut had truncated it, both sides would
+    fail alike and hide a regression.
+    """
     with (path := blobs.path(digest)).open("rb") as file:
         if hashlib.file_digest(file, "sha256").hexdigest() != digest:
             raise MachineFaultError(f"the stored file {path} is damaged")
@@ -42,7 +50,10 @@ def intact(blobs: Blobs, digest: str) -> Path:
 
 
 def same_bytes(one: Path, other: Path) -> bool:
-    """``filecmp`` remembers answers by path, size and time, which two items can share."""
+    """Whether two files have the same content.
+
+    ``filecmp`` is unsafe here: it caches answers by path, size and time, which two items can share.
+    """
     with open(one, "rb") as first, open(other, "rb") as second:
         while (chunk := first.read(_CHUNK)) == second.read(_CHUNK):
             if not chunk:
@@ -59,8 +70,8 @@ def _mapped(path: Path) -> Iterator[bytes | mmap.mmap]:
         yield view
 
 
-def search(path: Path, pattern: str) -> bytes | None:
-    """The rest of the line from the pattern's first match."""
+def search_file(path: Path, pattern: str) -> bytes | None:
+    """The rest of the line from the pattern's first match, or None if the file has no match."""
     if not regular_size(path):  # Most logs are empty.
         return None
     with _mapped(path) as content:
@@ -69,8 +80,8 @@ def search(path: Path, pattern: str) -> bytes | None:
     return None
 
 
-def ends(path: Path, limit: int) -> bytes:
-    """The file, less its middle if it is longer than the limit."""
+def read_ends(path: Path, limit: int) -> bytes:
+    """The file's content, with the middle left out if it is longer than ``limit`` bytes."""
     with _mapped(path) as content:
         if len(content) <= limit:
             return content[:]
@@ -79,9 +90,10 @@ def ends(path: Path, limit: int) -> bytes:
 
 
 def portable_digest(path: Path, folders: Mapping[str, str]) -> str:
-    """SHA-256 with each folder's path replaced by its name.
+    """The file's SHA-256, with each folder's path replaced by the folder's name.
 
-    Tools write their paths into their outputs, and with no sandbox each side has its own folder.
+    Tools write paths into their outputs, and without a sandbox each side runs in a different
+    folder.
     """
     names = {os.fsencode(folder): f"{{{name}}}".encode() for name, folder in folders.items()}
     digest, carried = hashlib.sha256(), b""
@@ -96,3 +108,51 @@ def portable_digest(path: Path, folders: Mapping[str, str]) -> str:
             carried = carried[settled:]
     digest.update(carried)
     return digest.hexdigest()
+
+
+def is_folder(path: str | Path) -> bool:
+    """Whether the path is a real folder, and not a link to one."""
+    try:
+        return stat.S_ISDIR(os.lstat(path).st_mode)
+    except FileNotFoundError:
+        return False
+
+
+def make_folder(path: str | Path) -> None:
+    """Ensure that the path is a real folder, replacing a file or link of that name."""
+    if not is_folder(path):
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+        os.mkdir(path)
+
+
+def sweep(folder: Path) -> list[str]:
+    """Remove all but regular files and folders from the top two levels, and list what was removed.
+
+    The worker is outside the sandbox, where a link that a command left could lead to any file. The
+    worker touches only the files in a task's scratch folder and in its steps' folders, and never
+    while a sandboxed command could change them. One sweep after each command therefore makes every
+    later read and write safe.
+    """
+    make_folder(folder)
+    removed: list[str] = []
+    try:
+        for step in _sweep(str(folder), removed):
+            # Only commands use tmp, and an item is staged again before the worker reads it.
+            if not step.endswith(("/tmp", "/input")):
+                _sweep(step, removed)
+    except PermissionError as error:
+        raise MachineFaultError("a command locked the worker out of its scratch folder") from error
+    return removed
+
+
+def _sweep(folder: str, removed: list[str]) -> list[str]:
+    folders = []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                folders.append(entry.path)
+            elif not entry.is_file(follow_symlinks=False):
+                os.unlink(entry.path)
+                removed.append(entry.path)
+    return folders

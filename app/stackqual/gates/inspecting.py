@@ -1,56 +1,76 @@
-"""What ``corpus`` and ``rewriter`` share: looking at the instructions in each output."""
+"""The base class of the ``corpus`` and ``rewriter`` kinds, which check instructions in outputs.
+
+Starting a disassembler is slow, so ``inspect`` defers each run, and ``review`` disassembles many
+outputs with one command. ``disassemble`` ensures that one file cannot affect another's listing.
+"""
 
 import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
+import secrets
+import shutil
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import Self
 
 from pydantic import field_validator, model_validator
 
-from stackqual.domain.commands import Command, placeholders
-from stackqual.domain.errors import MachineFaultError
-from stackqual.domain.fields import Run, applies, check_cells
-from stackqual.domain.jobs import GateRecipe, Task
-from stackqual.domain.observations import Observation
-from stackqual.domain.reports import Outcome
-from stackqual.domain.trial import Result, Trial
-from stackqual.gates import disassembly
-from stackqual.gates.bench import Bench, Keep
-from stackqual.gates.checks.code import is_binary, is_elf
-from stackqual.gates.checks.code_text import text_code
-from stackqual.gates.checks.rules import Rule
+from stackqual.core.commands import Command, placeholders
+from stackqual.core.errors import MachineFaultError
+from stackqual.core.gate_context import GateContext, GateResult, outcome_of
+from stackqual.core.jobs import GateRecipe, Task
+from stackqual.core.observations import Observation, Status
+from stackqual.core.policy_fields import Run, applies, check_cells
+from stackqual.core.reasons import Code
+from stackqual.core.reports import Outcome
+from stackqual.core.text import cell_name, counted, listed
 from stackqual.gates.files import same_bytes
+from stackqual.gates.formats.assembly import (
+    CodeRegion,
+    ObjdumpListing,
+    is_binary,
+    is_elf,
+    line_blocks,
+    split_listing,
+    text_code,
+)
+from stackqual.gates.instruction_rules import CodeFinding, Inspection, Rule, new_undecodable_words
 from stackqual.gates.items import ItemGate
-from stackqual.gates.kind import Held
-from stackqual.gates.reading import Reading
-from stackqual.gates.rule_coverage import add_coverage
+from stackqual.gates.kind import DeferredRun
+from stackqual.gates.task import KeepOutput, TaskContext
 
-SILENT_ON = {"numbers": "That the outputs compute the right numbers"}
+DOES_NOT_SHOW = {"numbers": "That the outputs compute the right numbers"}
+_ONLY_TO_SHOW = "shown"
+"""The name of a deferred output that is disassembled for reviewers, and not to be judged."""
+_UNREAD = "unread"
+"""The defect of an output whose instructions could not be read."""
 
-_SHOWN = "shown"
-"""Names a held output that is disassembled only to be shown."""
+_DEFAULT_DISASSEMBLER: Command = ("llvm-objdump", "-d")
+_LISTING_LIMIT = 8 << 20
 
 
 class InspectingGate(ItemGate):
+    """An item gate that can check the instructions in each output."""
+
     disassembler: Run | None = None
-    """Lists the instructions of the files after its last word. For ELF, `llvm-objdump -d`."""
+    """The command that lists the instructions of an output. The file names are appended to it. For
+    ELF files, the default is `llvm-objdump -d`.
+    """
     rules: tuple[Rule, ...] = ()
-    """Rules over the instructions of each output."""
+    """Rules that the instructions of each output must follow."""
 
     @field_validator("disassembler")
     @classmethod
-    def _is_not_the_pulls(cls, command: Command | None) -> Command | None:
+    def _check_disassembler(cls, command: Command | None) -> Command | None:
         if command is None:
             return None
         program = (command.split() if isinstance(command, str) else command)[0]
         if "tree" in placeholders(command) or re.match(r"[\w.-]+/", program):
             raise ValueError("would let a pull judge itself; take it from {base}/... instead")
         if named := placeholders(command) & {"input", "output"}:
-            raise ValueError(
-                f"is handed many files after its last word; leave {{{min(named)}}} out"
-            )
+            raise ValueError(f"gets the file names appended to it; leave {{{min(named)}}} out")
         return command
 
     @model_validator(mode="after")
@@ -67,103 +87,370 @@ class InspectingGate(ItemGate):
 
     @property
     def decodes(self) -> bool:
-        """Whether undecodable words are defects."""
+        """Whether a word that the disassembler cannot decode is a defect."""
         return False
 
     @property
     def rewrites(self) -> bool:
-        """Whether inputs are code of the same kind as outputs."""
+        """Whether the inputs are the same kind of code as the outputs."""
         return False
 
     @property
     def commands(self) -> dict[str, Command]:
         if self.disassembler or self.decodes or (self.rules and self.rewrites):
-            return {"run": self.run, "disassembler": self.disassembler or disassembly.DEFAULT}
+            return {"run": self.run, "disassembler": self.disassembler or _DEFAULT_DISASSEMBLER}
         return {"run": self.run}
 
     def rules_in(self, cell: Mapping[str, str]) -> list[Rule]:
         return [rule for rule in self.rules if applies(rule.when, cell)]
 
-    def assess(self, trial: Trial) -> Result:
-        result = super().assess(trial)
+    def assess(self, context: GateContext) -> GateResult:
+        result = super().assess(context)
         if (self.rules or self.decodes) and result.outcome is not Outcome.RUNNING:
             cells = [(cell, self.rules_in(cell)) for cell in self.cells()]
-            add_coverage(result, trial, cells, self.selected(trial.items))
+            _add_rule_coverage(result, context, cells, partial(self._paths_by_task, context))
         return result
 
+    def _paths_by_task(self, context: GateContext, cell: dict[str, str]) -> dict[str, str]:
+        # The ledger is copied, so that the runs of a reference are not counted a second time.
+        uncounted = replace(context, ledger=replace(context.ledger))
+        tasks = self.tasks(uncounted, cell, self.selected(context.items))
+        ready = tasks.ready.values() if tasks else ()
+        return {task.key: task.item.path for task in ready if task.item}
+
     def inspect(
-        self, observation: Observation, task: Task, output: Path, bench: Bench
-    ) -> Observation | Held:
-        """Judge text at once, and hold other files to be disassembled together."""
-        rules = self.rules_in(bench.cell)
+        self, observation: Observation, task: Task, output: Path, context: TaskContext
+    ) -> Observation | DeferredRun:
+        """Check assembly text now, or defer the run so that its output is disassembled later."""
+        rules = self.rules_in(context.cell)
         if not rules and not self.decodes:
-            return self._unjudged(observation, output, bench)
+            return self._defer_for_listing(observation, output, context)
         assert task.item is not None
-        source = bench.stage(task.item)
+        source = context.stage(task.item)
         same = same_bytes(source, output)
         if same and self.rewrites and all(rule.scope == "generated" for rule in rules):
-            return self._unjudged(observation, output, bench)
+            return self._defer_for_listing(observation, output, context)
         # An error message in place of an object must not be read as assembly.
         binary = is_binary(output) or (self.rewrites and is_elf(source))
         if self.disassembler or self.decodes or (self.rewrites and binary):
             suffix = _suffix(source)
-            return Held(observation, {f"input{suffix}": source, f"output{suffix}": output})
+            return DeferredRun(observation, {f"input{suffix}": source, f"output{suffix}": output})
         code = (
             "the output is not text; give the gate a disassembler" if binary else text_code(output)
         )
-        reading = Reading(code, source, output, rules, decodes=False, rewrites=self.rewrites)
+        reading = _OutputCode(code, source, output, rules, decodes=False, rewrites=self.rewrites)
         original = None if is_binary(source) else text_code(source)
-        return reading.judge(observation, original, bench)
+        return reading.judge(observation, original, context)
 
-    def _unjudged(self, run: Observation, output: Path, bench: Bench) -> Observation | Held:
-        """No check needs this output's instructions, but a reviewer wants a suspect's."""
-        if not (bench.keep is Keep.RERUN and self.rewrites and run.blobs):
+    def _defer_for_listing(
+        self, run: Observation, output: Path, context: TaskContext
+    ) -> Observation | DeferredRun:
+        """Handle an output whose instructions no check needs.
+
+        If it is a suspect that is being rerun, it is still disassembled, for reviewers to read.
+        """
+        if not (context.keep is KeepOutput.RERUN and self.rewrites and run.blobs):
             return run
         readable = self.disassembler or is_elf(output)
-        return Held(run, {_SHOWN + _suffix(output): output}) if readable else run
+        return DeferredRun(run, {_ONLY_TO_SHOW + _suffix(output): output}) if readable else run
 
-    def review(self, recipe: GateRecipe, held: Sequence[Held], bench: Bench) -> list[Observation]:
-        shown = [next(iter(run.files)).startswith(_SHOWN) for run in held]
-        judged = [run for run, only in zip(held, shown, strict=True) if not only]
-        verdicts = iter(self._judged(recipe, judged, bench) if judged else ())
-        listed = iter(self._listed(list(compress(held, shown)), bench))
+    def review(
+        self, recipe: GateRecipe, deferred: Sequence[DeferredRun], context: TaskContext
+    ) -> list[Observation]:
+        shown = [next(iter(run.files)).startswith(_ONLY_TO_SHOW) for run in deferred]
+        judged = [run for run, only in zip(deferred, shown, strict=True) if not only]
+        verdicts = iter(self._judge_batch(recipe, judged, context) if judged else ())
+        listed = iter(self._add_listings(list(compress(deferred, shown)), context))
         return [next(listed if only else verdicts) for only in shown]
 
-    def _listed(self, held: Sequence[Held], bench: Bench) -> list[Observation]:
-        """These runs count as they are, even on a machine that has no disassembler."""
-        outputs = [output for run in held for output in run.files.values()]
+    def _add_listings(
+        self, deferred: Sequence[DeferredRun], context: TaskContext
+    ) -> list[Observation]:
+        """Attach listings for reviewers. A missing disassembler does not change the results."""
+        outputs = [output for run in deferred for output in run.files.values()]
         try:
-            command = self.disassembler or disassembly.DEFAULT
-            listings = disassembly.disassemble(command, outputs, bench)
+            command = self.disassembler or _DEFAULT_DISASSEMBLER
+            listings = disassemble(command, outputs, context)
         except MachineFaultError:
-            return [run.observation for run in held]
+            return [run.observation for run in deferred]
         return [
-            disassembly.with_listing(run.observation, listing, bench)
-            for run, listing in zip(held, listings, strict=True)
+            _with_listing(run.observation, listing, context)
+            for run, listing in zip(deferred, listings, strict=True)
         ]
 
-    def _judged(self, recipe: GateRecipe, held: Sequence[Held], bench: Bench) -> list[Observation]:
+    def _judge_batch(
+        self, recipe: GateRecipe, deferred: Sequence[DeferredRun], context: TaskContext
+    ) -> list[Observation]:
+        """Disassemble the outputs together, and then those inputs that may excuse a violation."""
         command, rules = self.commands["disassembler"], self.rules_in(recipe.cell)
-        pairs = [tuple(run.files.values()) for run in held]
-        listings = disassembly.disassemble(command, [output for _, output in pairs], bench)
+        pairs = [tuple(run.files.values()) for run in deferred]
+        listings = disassemble(command, [output for _, output in pairs], context)
         readings = [
-            Reading(listing, source, output, rules, decodes=self.decodes, rewrites=self.rewrites)
+            _OutputCode(
+                listing, source, output, rules, decodes=self.decodes, rewrites=self.rewrites
+            )
             for listing, (source, output) in zip(listings, pairs, strict=True)
         ]
-        # A compiler's source is no object, and offering it would break up the batch.
-        wanted = [
+        # A compiler's input is source text. The disassembler would fail on it, and the batch would
+        # have to be split.
+        inputs = [
             r.source for r in readings if r.needs_input and (self.rewrites or is_binary(r.source))
         ]
-        originals = dict(zip(wanted, disassembly.disassemble(command, wanted, bench), strict=True))
+        originals = dict(zip(inputs, disassemble(command, inputs, context), strict=True))
         return [
             reading.judge(
-                disassembly.with_listing(run.observation, listing, bench),
+                _with_listing(run.observation, listing, context),
                 originals.get(reading.source),
-                bench,
+                context,
             )
-            for reading, run, listing in zip(readings, held, listings, strict=True)
+            for reading, run, listing in zip(readings, deferred, listings, strict=True)
         ]
+
+
+def disassemble(
+    command: Command, files: Sequence[Path], context: TaskContext
+) -> list[ObjdumpListing | str]:
+    """Return each file's listing, or a string that says why it has none."""
+    targets: dict[bytes, list[Path]] = defaultdict(list)
+    for file in files:
+        targets[_target(file)].append(file)
+    parts: dict[Path, ObjdumpListing | str] = {}
+    for alike in targets.values():
+        parts.update(zip(alike, _disassemble_batch(command, alike, context), strict=True))
+    return [parts[file] for file in files]
+
+
+class _OutputCode:
+    """Judges a run by the instructions in its output.
+
+    ``code`` and ``original`` are each either the code, or a string that says why it is unreadable.
+    """
+
+    def __init__(
+        self,
+        code: CodeRegion | str,
+        source: Path,
+        output: Path,
+        rules: Sequence[Rule],
+        *,
+        decodes: bool,
+        rewrites: bool,
+    ) -> None:
+        self.source, self._output, self._code = source, output, code
+        self._rules, self._decodes, self._rewrites = rules, decodes, rewrites
+        self._inspection, self._undecoded, self.needs_input = None, False, False
+        if isinstance(code, CodeRegion):
+            self._inspection = found = Inspection(code, rules)
+            self._undecoded = decodes and any(code.undecoded())
+            self.needs_input = found.needs_input or self._undecoded or (found.empty and rewrites)
+
+    def judge(
+        self, run: Observation, original: CodeRegion | str | None, context: TaskContext
+    ) -> Observation:
+        """Return the run, marked ``wrong`` if its code is. ``original`` is the input's code."""
+        code, inspection = self._code, self._inspection
+        before = original if isinstance(original, CodeRegion) else None
+        if isinstance(code, str):
+            return self._unreadable(run, code, context)
+        assert inspection is not None
+        if inspection.empty:
+            why = self._missing_code(before)
+            return self._unreadable(run, why, context) if why else run
+
+        findings: dict[str, CodeFinding] = {}
+        if self._undecoded and (words := new_undecodable_words(before, code)).count:
+            findings["disassembles"] = words
+        findings |= inspection.findings(before)
+        matched = {rule.label: inspection.matched[n] for n, rule in enumerate(self._rules)}
+        run = replace(run, detail={**run.detail, "matched": matched})
+        if not findings:
+            return run
+        examples = [
+            {"check": check, "count": finding.count, **example}
+            for check, finding in findings.items()
+            for example in finding.examples
+        ]
+        return self._wrong(
+            replace(run, detail={**run.detail, "violations": examples}),
+            [f"{check}: {finding.message}" for check, finding in findings.items()],
+            {check: (finding.count,) for check, finding in findings.items()},
+            context,
+        )
+
+    def _missing_code(self, before: CodeRegion | None) -> str | None:
+        """Why an output without instructions is a defect, or None if it is simply data."""
+        # pyelftools is slow to import.
+        from stackqual.gates.formats.elf.comparison import has_code
+
+        if has_code(self._output):
+            return "the disassembler shows none of the output's code"
+        if self._rewrites and (has_code(self.source) or (before and not before.is_empty())):
+            return "the input has instructions and the output has none"
+        is_data = has_code(self._output) is False or before is not None
+        return None if self._rewrites and is_data else "the output has no instructions"
+
+    def _unreadable(self, run: Observation, why: str, context: TaskContext) -> Observation:
+        check, why = "disassembles" if self._decodes else "rules", context.readable(why)
+        problems = {**run.detail.get("problems", {}), check: [why]}
+        run = replace(run, detail={**run.detail, "problems": problems})
+        return self._wrong(run, [f"{check}: {why}"], {_UNREAD: (1,)}, context)
+
+    def _wrong(
+        self,
+        run: Observation,
+        parts: list[str],
+        defects: dict[str, tuple[int]],
+        context: TaskContext,
+    ) -> Observation:
+        return replace(
+            run,
+            status=Status.WRONG,
+            message=context.readable("; ".join(filter(None, [run.message, *parts]))),
+            defects={**run.defects, **defects},
+            blobs=run.blobs or {"output": context.blobs.put_file(self._output)},
+        )
+
+
+def _add_rule_coverage(
+    result: GateResult,
+    context: GateContext,
+    cells: Sequence[tuple[dict[str, str], list[Rule]]],
+    paths_by_task: Callable[[dict[str, str]], dict[str, str]],
+) -> None:
+    """Add to the result how much code the rules saw, since a rule that saw none is no evidence."""
+    outputs, matched, broken = Counter[str](), Counter[str](), Counter[str]()
+    unread: dict[str, str] = {}
+    cells_without_code: list[tuple[dict[str, str], str]] = []
+    for cell, rules in cells:
+        recipe, paths = context.recipe(context.candidate, cell), paths_by_task(cell)
+        known = context.ledger.facts.evidence.observations(recipe.key)
+        runs = {path: known[key][max(known[key])] for key, path in paths.items() if known.get(key)}
+        read = [run for run in runs.values() if "matched" in run.detail]
+        for label in (rule.label for rule in rules):
+            outputs[label] += len(read)
+            matched[label] += sum(run.detail["matched"][label] for run in read)
+            broken[label] += sum(int(run.defects.get(f"rule {label}", (0,))[0]) for run in read)
+        failed = {path: run.message for path, run in runs.items() if _UNREAD in run.defects}
+        unread |= failed
+        if failed and not read:
+            cells_without_code.append((cell, f"{min(failed)}: {failed[min(failed)]}"))
+    if outputs:
+        result.detail["rules"] = [
+            {
+                "name": name,
+                "outputs": number,
+                "matched": matched[name],
+                "violations_total": broken[name],
+            }
+            for name, number in outputs.items()
+        ]
+    if result.outcome is not Outcome.PASS:
+        return
+
+    step = "Check that the gate's disassembler knows this target, and what the tool writes."
+    if cells_without_code:
+        cell, example = cells_without_code[0]
+        where = f" with {cell_name(cell)}" if cell else ""
+        message = f"Gate {context.name} saw no instruction in any output{where}. {example}"
+        result.reasons.append(context.reason(Code.NO_EVIDENCE, message, step))
+        result.outcome = outcome_of(result.reasons)
+        return
+    if unread:
+        message = (
+            f"Gate {context.name} saw no instruction in {counted(len(unread), 'output')}, "
+            f"which failed before too: {listed(unread)}."
+        )
+        result.notes.append(context.reason(Code.NO_EVIDENCE, message, step))
+    # A `never` rule is meant to match nothing, so it is enough that it saw some code.
+    unmatched_rules = {
+        repr(rule.label): None
+        for _, rules in cells
+        for rule in rules
+        if not (outputs if rule.never else matched)[rule.label]
+    }
+    if unmatched_rules:
+        labels = listed(unmatched_rules, last="or")
+        message = f"In gate {context.name}, no instruction matched the rule {labels}."
+        step = "Check the pattern, or add an item for which the tool writes such an instruction."
+        result.notes.append(context.reason(Code.NO_EVIDENCE, message, step))
 
 
 def _suffix(file: Path) -> str:
     return file.suffix if re.fullmatch(r"\.\w{1,20}", file.suffix) else ""
+
+
+def _with_listing(
+    run: Observation, listing: ObjdumpListing | str, context: TaskContext
+) -> Observation:
+    """Store the listing with a run whose output is stored.
+
+    The listing's first line is left out, because it names the temporary copy.
+    """
+    if not run.blobs or isinstance(listing, str):
+        return run
+    assert listing.end is not None
+    if listing.end - listing.start > _LISTING_LIMIT:
+        return run
+    text = b"".join(line_blocks(listing.path, listing.start, listing.end)).partition(b"\n")[2]
+    return replace(
+        run, blobs={**run.blobs, "listing": context.blobs.put(text.strip(b"\n") + b"\n")}
+    )
+
+
+def _target(file: Path) -> bytes:
+    """The header bytes that identify a file's processor.
+
+    Only files with the same target share a batch, because llvm-objdump silently decodes all its
+    files for the first file's processor.
+    """
+    with file.open("rb") as opened:
+        header = opened.read(64)
+    if not is_elf(file):
+        return header[:8] if is_binary(file) else b""
+    flags = 48 if header[4:5] == b"\2" else 36
+    return header[:9] + header[18:20] + header[flags : flags + 4]
+
+
+def _disassemble_batch(
+    command: Command, files: Sequence[Path], context: TaskContext
+) -> list[ObjdumpListing | str]:
+    """Run the disassembler once for all the files, and split the batch if that fails."""
+    token = secrets.token_hex(12)
+    copies = [context.place(token, f"{token}-{n}{file.suffix}") for n, file in enumerate(files)]
+    for copy, file in zip(copies, files, strict=True):
+        shutil.copyfile(file, copy)
+        if is_elf(copy):
+            # pyelftools is slow to import.
+            from stackqual.gates.formats.elf.comparison import flatten_names
+
+            flatten_names(copy)
+    listing = context.place(token, "listing")
+    # Run outside the tree, where a relative path could find a script that the pull controls.
+    trees = {**context.trees, "tree": str(listing.parent)}
+    outside_tree = replace(context, trees=trees, changed=tuple(map(str, copies)))
+    run = outside_tree.run(_with_files(command), capture=listing)
+    for copy in copies:
+        copy.unlink(missing_ok=True)
+    status, message = run.status(None, None)
+    if run.ending.unstartable or run.ending.exit in (126, 127):
+        raise MachineFaultError(context.readable(f"the disassembler cannot be run: {message}"))
+
+    parts = split_listing(listing, token) if status is Status.OK else {}
+    # A pipeline hides a crash, so if one file is missing, the one before it may be incomplete.
+    if all(number in parts for number in range(len(files))):
+        return [parts[number] for number in range(len(files))]
+    listing.unlink(missing_ok=True)
+    if len(files) == 1:
+        message = message.replace(str(copies[0]), "{output}").replace(token, "")
+        return [f"the disassembler failed: {message}" if message else "the disassembler is silent"]
+    # After a timeout, try each file alone. Halving would wait for the time limit again in every
+    # half that contains the slow file.
+    size = 1 if status is Status.TIMEOUT else (len(files) + 1) // 2
+    groups = (files[at : at + size] for at in range(0, len(files), size))
+    return [part for group in groups for part in _disassemble_batch(command, group, context)]
+
+
+def _with_files(command: Command) -> Command:
+    if not isinstance(command, str):
+        return (*command, "{changed}")
+    return command if "$@" in command else f'{command.rstrip()} "$@"'

@@ -1,47 +1,61 @@
-"""What all gates over a corpus share: each item, in each cell, on both sides."""
+"""The base class of gates over a corpus, which run each item in each cell on both sides."""
 
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from itertools import product
 from math import prod
 from operator import attrgetter
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, StrictBool, model_validator
 
-from stackqual.domain import coverage
-from stackqual.domain.commands import PLACEHOLDERS, placeholders
-from stackqual.domain.corpora import Item
-from stackqual.domain.fields import Globs, Identifier, Match, Patterns, Seconds, Texts, check_cells
-from stackqual.domain.globs import path_matcher
-from stackqual.domain.jobs import Task
-from stackqual.domain.ledger import CONFIRMED, Gathered, excusing
-from stackqual.domain.observations import Observation
-from stackqual.domain.reports import GateReport, Outcome
-from stackqual.domain.transitions import is_suspect, needs_excuse
-from stackqual.domain.trial import Result, Trial
-from stackqual.gates.effect import Effect
-from stackqual.gates.expected import Expected
-from stackqual.gates.forms import Form
-from stackqual.gates.kind import RunningGate
-from stackqual.gates.tally import Tally
+from stackqual.core.commands import PLACEHOLDERS, placeholders
+from stackqual.core.corpora import Item
+from stackqual.core.gate_context import GateContext, GateResult
+from stackqual.core.jobs import CONFIRMED, GatheredRuns, Task, goal_for_excuse
+from stackqual.core.observations import Observation, is_suspect, needs_excuse
+from stackqual.core.patterns import path_matcher
+from stackqual.core.policy_fields import (
+    Globs,
+    Identifier,
+    Match,
+    OneOrMore,
+    Patterns,
+    Regex,
+    Seconds,
+    Texts,
+    check_cells,
+)
+from stackqual.core.references import NO_RESULT, ItemResult, ItemResults, Place, place
+from stackqual.core.reports import GateReport, ItemReport, Outcome
+from stackqual.core.text import cell_name
+from stackqual.gates.failing import Expected, describe_item_counts
+from stackqual.gates.item_tally import ItemTally, ItemVersion
+from stackqual.gates.kind import NamedTest, RunningGate, Showed, stored_runs
+from stackqual.gates.output_changes import MaskingReport, RunsByTask, UnchangedOutputs
+from stackqual.gates.pull_claims import ChangeEffect
 
-MAX_CELLS = 256
-OTHER_OUTPUT = "ok on both sides, with another output"
-_Runs = Mapping[str, list[Observation]]
+_MAX_CELLS = 256
+OTHER_OUTPUT = "ok on both sides, with a different output"
 
 
 @dataclass
-class Tasks:
-    """One cell's tasks, by item key."""
+class CellTasks:
+    """The tasks of one matrix cell, by item key."""
 
     ready: dict[str, Task]
     unready: dict[str, Observation] = field(default_factory=dict)
-    """Items that cannot be judged, with the run that failed them."""
+    """The items that cannot be judged, each with the failed run that prevents it."""
 
 
 class ItemGate(RunningGate):
+    """A kind that runs a command on each item of a corpus.
+
+    A subclass implements ``execute`` for one item on one side. This class runs every item in every
+    cell on both sides, reruns suspects, and compares the results.
+    """
+
     unkeyed: ClassVar[frozenset[str]] = RunningGate.unkeyed | {
         "corpus",
         "matrix",
@@ -49,33 +63,52 @@ class ItemGate(RunningGate):
         "must_pass",
         "must_exercise",
         "expected",
+        "on_change",
     }
     offers: ClassVar[tuple[str, ...]] = (*RunningGate.offers, "input", "output")
     waives_items: ClassVar[bool] = True
 
     corpus: str
-    """The name of its corpus."""
+    """The name of the corpus whose items the gate runs."""
     timeout: Seconds = 300
     refused: Match | None = None
-    """Such a run is one that the tool declined safely."""
+    """Recognises a run in which the tool safely declined the item, as in `{ exit = 3, output =
+    'regex' }`. If both keys are given, both must match.
+    """
     matrix: dict[Identifier, Texts] = Field(default_factory=dict)
-    """Axes and their values. Every item runs in every cell, and `{axis}` is the cell's value."""
+    """Axes and their values. Every item runs once for each combination of values (a cell), and
+    `{axis}` in a command is the cell's value. There may be at most 256 cells.
+    """
     only: Globs | None = None
-    """Run just the items that match. By default, all."""
+    """Patterns that select which items of the corpus run. By default, all items."""
     must_pass: Patterns = ()
-    """Such items must exist and be ok in every cell."""
+    """Patterns of items that must exist and be ok in every cell. Otherwise the gate is
+    `evidence_missing`.
+    """
     must_exercise: StrictBool = False
-    """A pull must change some item's result, or say `Expect: no-change`."""
+    """If true, a pull must change the result of at least one item, or say `Expect: no-change`.
+    Otherwise the gate is `not_exercised`.
+    """
     expected: tuple[Expected, ...] = ()
-    """Known failures and refusals."""
+    """Items that are known to fail or be refused. They do not count towards `mostly_failing`."""
+    on_change: Literal["pass", "fail"] = "pass"
+    """What happens if an item's output differs from its output on the baseline. `pass`: the item
+    counts as `changed`. `fail`: the gate fails, or is inconclusive if the output also differs
+    between two runs of one side.
+    """
+    ignore: Annotated[tuple[Regex, ...], OneOrMore] = Field((), exclude_if=lambda some: not some)
+    """Regexes whose matches are masked before a text output is compared with the baseline's output
+    or with a `corpus` gate's `reference`. Each is searched for in one line at a time.
+    """
 
     @model_validator(mode="after")
-    def _placeholders_make_sense(self) -> Self:
-        if prod(map(len, self.matrix.values())) > MAX_CELLS:
-            raise ValueError(f"has more than {MAX_CELLS} matrix cells; split it in two")
+    def _check_matrix(self) -> Self:
+        if prod(map(len, self.matrix.values())) > _MAX_CELLS:
+            raise ValueError(f"has more than {_MAX_CELLS} matrix cells; split it in two")
         if reserved := set(self.matrix) & set(PLACEHOLDERS):
             raise ValueError(f"has a matrix axis named {min(reserved)}, which is taken; rename it")
-        # Otherwise every item, or every cell, would run the same command and count as evidence.
+        # With a misspelt or unused placeholder, every item or cell would run the same command, and
+        # each would count as evidence.
         written = placeholders(self.run)
         for name in {"input", *self.matrix} - written:
             if close := get_close_matches(name, written - {*PLACEHOLDERS, *self.matrix}, 1, 0.75):
@@ -90,9 +123,13 @@ class ItemGate(RunningGate):
     def corpus_name(self) -> str:
         return self.corpus
 
+    @property
+    def masks(self) -> tuple[str, ...]:
+        return self.ignore
+
     @classmethod
     def coverage(cls, report: GateReport) -> str:
-        return coverage.of_items(report.counts) if report.counts.total else report.summary
+        return describe_item_counts(report.counts) if report.counts.total else report.summary
 
     def cells(self) -> list[dict[str, str]]:
         values = product(*map(dict.fromkeys, self.matrix.values()))
@@ -104,84 +141,158 @@ class ItemGate(RunningGate):
         matches = path_matcher(self.only)
         return [item for item in items if matches(item.path)]
 
-    def tasks(self, trial: Trial, cell: dict[str, str], items: Sequence[Item]) -> Tasks | None:
-        """What to run on each side, or None while an earlier step is awaited."""
-        return Tasks({item.key: Task(item.key, item) for item in items})
+    def tasks(
+        self, context: GateContext, cell: dict[str, str], items: Sequence[Item]
+    ) -> CellTasks | None:
+        """The tasks to run on each side, or None while an earlier step is still running."""
+        return CellTasks({item.key: Task(item.key, item) for item in items})
 
-    def assess(self, trial: Trial) -> Result:
-        items = self.selected(trial.items)
-        tally, pending = Tally(trial, self.must_pass, self.expected), False
-        effect = Effect(trial, self.must_exercise)
+    @property
+    def axes(self) -> dict[str, tuple[str, ...]]:
+        return self.matrix
+
+    def narrowed_to(self, cell: dict[str, str]) -> Self:
+        matrix = {axis: (value,) for axis, value in cell.items()}
+        return self.model_copy(update={"matrix": matrix, "must_pass": ()})
+
+    def item_results(
+        self, context: GateContext, report: GateReport, listed: Mapping[Place, ItemReport]
+    ) -> ItemResults:
+        items, results = self.selected(context.items), {}
+        for cell in [one.cell for one in report.cells] or [{}]:
+            tasks, (_, axes) = self.tasks(context, cell, items), place("", cell)
+            recipe = context.recipe(context.candidate, cell)
+            observed = context.ledger.facts.evidence.observations(recipe.key)
+            for item in items:
+                at, task = (item.path, axes), tasks.ready.get(item.key) if tasks else None
+                runs: Sequence[Observation] = ()
+                if task and at in listed:
+                    runs = listed[at].candidate
+                elif task and (attempts := observed.get(task.key)):
+                    runs = [attempts[min(attempts)]]
+                if runs:
+                    is_flaky = any(run.status is not runs[0].status for run in runs)
+                    status = "flaky" if is_flaky else runs[0].status.value
+                    results[at] = ItemResult(status, runs[0].output, item.sha256)
+                else:
+                    results[at] = ItemResult(NO_RESULT, None, item.sha256)
+        return results
+
+    def look_up(self, context: GateContext, named: NamedTest) -> Iterator[tuple[str, Showed]]:
+        """Evidence is keyed by content, so an item that was edited to pass has none from before."""
+        item = named.items.get(context.name)
+        if item is None:
+            if not (item := next((one for one in context.items if one.path == named.name), None)):
+                return
+            named.items[context.name] = item
+            assert context.ledger.facts.policy is not None
+            folder = context.ledger.facts.policy.corpora[self.corpus].path.strip("/")
+            named.files |= {item.path, f"{folder}/{item.path}"}
+        for cell in self.cells():
+            tasks = self.tasks(context, cell, [item])
+            task = tasks.ready.get(item.key) if tasks else None
+            recipe = context.recipe(context.candidate, cell)
+            yield cell_name(cell), Showed.by(stored_runs(context, recipe, task.key) if task else [])
+
+    def assess(self, context: GateContext) -> GateResult:
+        items = self.selected(context.items)
+        unchanged = UnchangedOutputs(context) if self.on_change == "fail" else None
+        tally, pending = ItemTally(context, self.must_pass, self.expected, unchanged), False
+        masking = MaskingReport()
+        effect = ChangeEffect(context, self.must_exercise)
         edited = [item.edited for item in items if item.edited]
-        # Adding one file to a corpus gives new neighbours to all the others.
+        # Adding a file to a corpus gives all the other items new neighbours, and so new keys. Their
+        # own content is untouched.
         untouched = {i.edited.key for i in items if i.edited and i.edited.sha256 == i.sha256}
         untouched -= {i.edited.key for i in items if i.edited and i.edited.sha256 != i.sha256}
+        if unchanged:
+            untouched = set()  # An output cannot be compared without the baseline's run.
         for cell in self.cells():
-            olds = self._forms(trial, cell, items, effect)
-            news = self._forms(trial, cell, edited, effect, untouched)
-            if olds is None or news is None:
+            # The candidate's versions come first. No claim excuses a difference in one of them, so
+            # it saves proving a difference in the versions that they replace.
+            new_version = self._versions(context, cell, edited, effect, unchanged, untouched)
+            old_version = self._versions(
+                context, cell, items, effect, unchanged if new_version else None
+            )
+            if old_version is None or new_version is None:
                 pending = True
             elif not pending:
                 for item in items:
-                    old, new = olds(item), news(item.edited) if item.edited else None
-                    for form in filter(None, (old, new)):
-                        effect.add(item.path, form.baseline, form.candidate)
+                    old, new = old_version(item), new_version(item.edited) if item.edited else None
+                    for version in filter(None, (old, new)):
+                        effect.add(item.path, version.baseline, version.candidate)
+                    masking.add(item.path, (new or old).candidate)
                     tally.add(cell, old, new)
         if pending:
-            return Result(Outcome.RUNNING, "Running.")
-        unread = "input" not in placeholders(self.run) and len({item.key for item in items}) > 1
-        result = tally.result(unread=unread)
+            return GateResult(Outcome.RUNNING, "Running.")
+        ignores_items = (
+            "input" not in placeholders(self.run) and len({item.key for item in items}) > 1
+        )
+        result = tally.result(ignores_items=ignores_items)
+        masking.judge(context, result)
         effect.judge(result)
         return result
 
-    def _forms(
+    def _versions(
         self,
-        trial: Trial,
+        context: GateContext,
         cell: dict[str, str],
         items: Sequence[Item],
-        effect: Effect,
+        effect: ChangeEffect,
+        unchanged: UnchangedOutputs | None,
         untouched: Set[str] = frozenset(),
-    ) -> Callable[[Item], Form] | None:
-        """Gives each item's runs, once they are all in.
+    ) -> Callable[[Item], ItemVersion] | None:
+        """Return a function that gives an item's runs, or None while any run is pending.
 
-        An ``untouched`` item needs no baseline if it is ok, as its old form has been compared.
+        An ``untouched`` item that is ok on the candidate needs no baseline run, because the
+        baseline's version of it is compared anyway.
         """
-        # Items with the same neighbours run in a row, so that those are laid out once.
-        if (tasks := self.tasks(trial, cell, sorted(items, key=attrgetter("around")))) is None:
+        # Items with the same neighbours run one after another, so that the neighbours are copied
+        # only once.
+        if (tasks := self.tasks(context, cell, sorted(items, key=attrgetter("around")))) is None:
             return None
-        tried_alone = [task for key, task in tasks.ready.items() if key in untouched]
-        first = trial.ledger.gather(trial.recipe(trial.candidate, cell), tried_alone)
+        candidate_only = [task for key, task in tasks.ready.items() if key in untouched]
+        first = context.ledger.gather(context.recipe(context.candidate, cell), candidate_only)
         if first.pending:
             return None
         ok = {key: runs for key, runs in first.runs.items() if all(run.ok for run in runs)}
         compared = [task for task in tasks.ready.values() if task.key not in ok]
-        if (sides := _both_sides(trial, cell, compared, effect)) is None:
+        if (sides := _gather_both_sides(context, cell, compared, effect)) is None:
             return None
+        if unchanged:
+            judged = [i for i in items if i.key in tasks.ready and not context.is_waived(i.path)]
+            keys = {tasks.ready[item.key].key for item in judged}
+            decisive = {tasks.ready[i.key].key for i in judged if not (i.edited or i.removed)}
+            if not unchanged.confirm(cell, [t for t in compared if t.key in keys], sides, decisive):
+                return None
         baseline, candidate = sides
         ran_as = {item.key: item.path for item in items}
 
-        def form(item: Item) -> Form:
+        def version(item: Item) -> ItemVersion:
             key = task.key if (task := tasks.ready.get(item.key)) else ""
             runs = (
                 (ok[key], ok[key]) if key in ok else (baseline.get(key, []), candidate.get(key, []))
             )
-            return Form(item, *runs, tasks.unready.get(item.key), ran_as[item.key])
+            return ItemVersion(item, *runs, tasks.unready.get(item.key), ran_as[item.key])
 
-        return form
+        return version
 
 
-def _both_sides(
-    trial: Trial, cell: dict[str, str], tasks: list[Task], effect: Effect
-) -> tuple[_Runs, _Runs] | None:
-    """Each task's runs on baseline and candidate, once its suspects have been rerun on both."""
+def _gather_both_sides(
+    context: GateContext, cell: dict[str, str], tasks: list[Task], effect: ChangeEffect
+) -> tuple[RunsByTask, RunsByTask] | None:
+    """Each task's runs on the baseline and the candidate, with suspects rerun on both sides.
+
+    Returns None while any run is pending.
+    """
     if not tasks:
         return {}, {}
-    after = trial.recipe(trial.candidate, cell)
-    candidate = trial.ledger.gather(after, tasks)
-    if trial.baseline is None:
+    after = context.recipe(context.candidate, cell)
+    candidate = context.ledger.gather(after, tasks)
+    if context.baseline is None:
         return None if candidate.pending else ({}, candidate.runs)
-    before = trial.recipe(trial.baseline, cell)
-    baseline = trial.ledger.gather(before, tasks)
+    before = context.recipe(context.baseline, cell)
+    baseline = context.ledger.gather(before, tasks)
     if baseline.pending or candidate.pending:
         return None
     failing = [
@@ -189,10 +300,10 @@ def _both_sides(
         for task in tasks
         if needs_excuse(baseline.runs.get(task.key, []), candidate.runs.get(task.key, []))
     ]
-    if (excuses := trial.ledger.gather(before, failing, excusing(after))).pending:
+    if (excuses := context.ledger.gather(before, failing, goal_for_excuse(after))).pending:
         return None
-    baseline = _confirmed(baseline, excuses, failing)
-    witnesses = effect.witnesses(
+    baseline = _with_reruns(baseline, excuses, failing)
+    differing = effect.tasks_to_rerun(
         (task.key, baseline.runs[task.key][0], candidate.runs[task.key][0])
         for task in tasks
         if baseline.runs.get(task.key) and task.key in candidate.runs
@@ -200,17 +311,26 @@ def _both_sides(
     suspects = [
         task
         for task in tasks
-        if task.key in witnesses
+        if task.key in differing
         or is_suspect(baseline.runs.get(task.key, []), candidate.runs.get(task.key, []))
     ]
-    confirmations = [trial.ledger.gather(recipe, suspects, CONFIRMED) for recipe in (before, after)]
+    confirmations = [
+        context.ledger.gather(recipe, suspects, CONFIRMED) for recipe in (before, after)
+    ]
     if any(confirmation.pending for confirmation in confirmations):
         return None
     first, second = confirmations
-    return _confirmed(baseline, first, suspects).runs, _confirmed(candidate, second, suspects).runs
+    baseline = _with_reruns(baseline, first, suspects)
+    candidate = _with_reruns(candidate, second, suspects)
+    return baseline.runs, candidate.runs
 
 
-def _confirmed(runs: Gathered, confirmation: Gathered, suspects: list[Task]) -> Gathered:
-    """A suspect whose rerun never came in has no result that counts."""
+def _with_reruns(
+    runs: GatheredRuns, confirmation: GatheredRuns, suspects: list[Task]
+) -> GatheredRuns:
+    """Replace each suspect's runs with its confirmed ones.
+
+    A suspect whose rerun never finished is left with no runs, so its first result does not count.
+    """
     again = {t.key: confirmation.runs.get(t.key, []) for t in suspects if runs.runs.get(t.key)}
-    return Gathered(runs.runs | again)
+    return GatheredRuns(runs.runs | again)

@@ -1,55 +1,72 @@
-"""``numerical``: each item's numbers agree with those of the target's reference."""
+"""The ``numerical`` kind: compares each item's numbers with those of the target's reference."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from heapq import nlargest
+from math import inf
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from stackqual.domain.commands import Command, placeholders
-from stackqual.domain.corpora import Item
-from stackqual.domain.fields import Run
-from stackqual.domain.jobs import GateRecipe, Task
-from stackqual.domain.ledger import CONFIRMED
-from stackqual.domain.numbers import Difference, Dtype, Format, Tolerance, UnusableReferenceError
-from stackqual.domain.observations import Observation, Status
-from stackqual.domain.records import digest
-from stackqual.domain.reports import GateReport
-from stackqual.domain.trial import Result, Trial
-from stackqual.gates.bench import Bench
-from stackqual.gates.checks.number_errors import errors_of
-from stackqual.gates.files import intact, regular_size
-from stackqual.gates.items import OTHER_OUTPUT, ItemGate, Tasks
-from stackqual.gates.kind import About
+from stackqual.core.commands import Command, placeholders
+from stackqual.core.corpora import Item
+from stackqual.core.gate_context import GateContext, GateResult
+from stackqual.core.jobs import GateRecipe, Task
+from stackqual.core.observations import Observation, Status
+from stackqual.core.policy_fields import Run
+from stackqual.core.reports import GateReport, ItemReport
+from stackqual.core.text import cell_name
+from stackqual.gates.files import regular_size, verified_blob
+from stackqual.gates.formats.numbers.tolerance import (
+    Difference,
+    Dtype,
+    Format,
+    Tolerance,
+    UnusableReferenceError,
+)
+from stackqual.gates.items import OTHER_OUTPUT, CellTasks, ItemGate
+from stackqual.gates.kind import KindDescription
+from stackqual.gates.reference_runs import check_reference, tasks_with_reference
+from stackqual.gates.task import TaskContext
 
 # numpy.save adds ".npy" to a name that lacks it, and numpy.savez ".npz".
 _SUFFIXES = {"raw": "bin", "npy": "npy", "npz": "npz", "safetensors": "safetensors", "text": "txt"}
 _NARROWER = (
     "the output has a narrower type than its reference, and a pull may not narrow it further"
 )
+_MOST_WORST_SHOWN = 8
 
 
 class NumericalGate(ItemGate):
-    """Passes when each item's numbers agree with a reference at least as well as before."""
+    """A corpus gate that also compares the numbers in each output with those of a reference."""
 
-    about: ClassVar[About] = About(
+    about: ClassVar[KindDescription] = KindDescription(
         "Numbers",
-        "No item agrees less with its reference than on the baseline.",
+        "No item is further from its reference than on the baseline.",
         covers="numbers",
         changed=OTHER_OUTPUT,
     )
 
     reference: Run
-    """Gives the right numbers. It runs in the built target."""
+    """The command that produces the correct numbers. It runs in `{base}`, the built target. If it
+    fails, or produces nothing or only NaN, the item is `unknown`.
+    """
     format: Format = "raw"
-    """How both commands write their numbers."""
+    """How `run` and `reference` write their numbers. `raw`: little-endian elements. `npy`: one or
+    more NumPy arrays. `npz` and `safetensors`: named arrays. `text`: UTF-8 numbers.
+    """
     dtype: Dtype | None = None
-    """The type of each number of the output. `raw` needs it."""
+    """The type of the output's numbers. `raw` always needs it, and `npy` and `npz` need it for
+    narrow floats. `text` is rounded to it, by default to float64. `float4_e2m1fn_x2` is raw FP4,
+    packed with the low half first.
+    """
     reference_dtype: Dtype | None = Field(None, exclude_if=lambda dtype: dtype is None)
     """The type of a raw reference's numbers, if it is wider than `dtype`."""
     tolerance: Tolerance = Tolerance()
-    """How far a number may be from the reference's. By default, not by one bit."""
+    """How far a number may be from the reference's number. By default the comparison is bit-exact.
+    """
 
     @model_validator(mode="after")
     def _comparable(self) -> Self:
@@ -57,9 +74,8 @@ class NumericalGate(ItemGate):
             raise ValueError('reads raw bytes and so needs a dtype, as in dtype = "float32"')
         if self.reference_dtype and self.format != "raw":
             raise ValueError(f"needs no reference_dtype for {self.format}; leave it out")
+        check_reference(self.reference)
         written = placeholders(self.reference)
-        if "tree" in written:
-            raise ValueError("has {tree} in reference, so a pull would judge itself; use {base}")
         if (self.tolerance.scaled is not None) != ("magnitude" in written):
             raise ValueError(
                 "needs both or neither of tolerance.scaled and {magnitude} in reference"
@@ -90,66 +106,51 @@ class NumericalGate(ItemGate):
             for name, cell in errors["cells"].items()
         }
 
-    def tasks(self, trial: Trial, cell: dict[str, str], items: Sequence[Item]) -> Tasks | None:
-        """The reference runs first. A side's task is keyed on the numbers that it is held to."""
-        assert trial.base is not None
-        recipe = trial.recipe(trial.base, cell, role="reference")
-        wanted = {item.key: Task(item.key, item) for item in items}
-        first = trial.ledger.gather(recipe, wanted.values())
-        if first.pending:
-            return None
-        failed = [wanted[key] for key, runs in first.runs.items() if not runs[0].ok]
-        second = trial.ledger.gather(recipe, failed, CONFIRMED)
-        if second.pending:
-            return None
-        tasks = Tasks({})
-        for key, runs in (first.runs | second.runs).items():
-            if (run := runs[-1]).ok:
-                tasks.ready[key] = Task(digest(key, run.blobs), wanted[key].item, run.blobs)
-            else:
-                tasks.unready[key] = run
-        return tasks
+    def tasks(
+        self, context: GateContext, cell: dict[str, str], items: Sequence[Item]
+    ) -> CellTasks | None:
+        return tasks_with_reference(context, cell, items)
 
-    def assess(self, trial: Trial) -> Result:
-        result = super().assess(trial)
-        result.detail |= {"tolerance": self.tolerance.describe(), **errors_of(result.items)}
+    def assess(self, context: GateContext) -> GateResult:
+        result = super().assess(context)
+        result.detail |= {"tolerance": self.tolerance.describe(), **_error_summary(result.items)}
         return result
 
-    def execute(self, recipe: GateRecipe, task: Task, bench: Bench) -> Observation:
+    def execute(self, recipe: GateRecipe, task: Task, context: TaskContext) -> Observation:
         assert task.item is not None
-        source = bench.stage(task.item)
-        output = bench.place("output", self.output_for(source.name))
+        source = context.stage(task.item)
+        output = context.place("output", self.output_for(source.name))
         if recipe.role == "reference":
-            return self._run_reference(bench, source, output)
-        observation = bench.produce(self.run, output, self.fail_on, self.refused, input=source)
+            return self._run_reference(context, source, output)
+        observation = context.produce(self.run, output, self.fail_on, self.refused, input=source)
         if not observation.ok:
             return observation
-        kept = {name: intact(bench.blobs, blob) for name, blob in task.blobs.items()}
-        difference = self._compare(output, kept["reference"], kept.get("magnitude"))
+        stored = {name: verified_blob(context.blobs, blob) for name, blob in task.blobs.items()}
+        difference = self._compare(output, stored["reference"], stored.get("magnitude"))
         if difference.ok:
             message = _NARROWER if difference.narrowed else ""
             observation = replace(observation, message=message, defects=difference.defects)
-            return bench.kept(observation, output)
+            return context.store_output(observation, output)
         return replace(
             observation,
             status=Status.WRONG,
             message=difference.summary,
             defects=difference.defects,
-            blobs={**task.blobs, "output": bench.blobs.put_file(output)},
-            detail={"difference": difference.model_dump(mode="json")},
+            blobs={**task.blobs, "output": context.blobs.put_file(output)},
+            detail={**observation.detail, "difference": difference.model_dump(mode="json")},
         )
 
-    def _run_reference(self, bench: Bench, source: Path, output: Path) -> Observation:
+    def _run_reference(self, context: TaskContext, source: Path, output: Path) -> Observation:
         files = {}
         if self.tolerance.scaled is not None:
             files["magnitude"] = output.with_stem("magnitude")
-        observation = bench.produce(
+        observation = context.produce(
             self.reference,
             output,
             self.fail_on,
             self.refused,
-            empty_from_empty=False,
             input=source,
+            empty_from_empty=False,
             **files,
         )
         if not observation.ok:
@@ -161,10 +162,10 @@ class NumericalGate(ItemGate):
         except UnusableReferenceError as error:
             return Observation(Status.FAILED, str(error))
         files["reference"] = output
-        return replace(observation, blobs={n: bench.blobs.put_file(p) for n, p in files.items()})
+        return replace(observation, blobs={n: context.blobs.put_file(p) for n, p in files.items()})
 
     def _compare(self, actual: Path | None, reference: Path, magnitude: Path | None) -> Difference:
-        from stackqual.gates.checks.numbers import compare  # NumPy is slow to import
+        from stackqual.gates.formats.numbers.comparison import compare  # NumPy is slow to import.
 
         return compare(
             actual,
@@ -175,3 +176,41 @@ class NumericalGate(ItemGate):
             tolerance=self.tolerance,
             magnitude=magnitude,
         )
+
+
+def _error_summary(items: Iterable[ItemReport]) -> dict[str, Any]:
+    """Sum up the errors of all wrong outputs, for the gate's ``detail``.
+
+    Each item counts once, by its last wrong run on the candidate.
+    """
+    wrong: list[tuple[ItemReport, dict[str, Any]]] = []
+    histogram, cells = Counter[str](), dict[str, dict[str, int]]()
+    for item in items:
+        found = [run.detail["difference"] for run in item.candidate if "difference" in run.detail]
+        if found and (difference := found[-1])["worst"]:
+            wrong.append((item, difference))
+            histogram.update(difference["histogram"])
+            cell = cells.setdefault(cell_name(item.cell), {"ulp": 0, "non_finite": 0})
+            cell["ulp"] = max(cell["ulp"], difference["max_mismatch_ulp"])
+            cell["non_finite"] += difference["non_finite"]
+    if not wrong:
+        return {}
+    worst = nlargest(
+        _MOST_WORST_SHOWN, wrong, lambda w: (bool(w[1]["non_finite"]), w[1]["max_mismatch_ulp"])
+    )
+    errors = {
+        "outputs": len(wrong),
+        "mismatches": sum(difference["mismatches"] for _, difference in wrong),
+        "histogram": {bucket: histogram[bucket] for bucket in sorted(histogram, key=_lower_bound)},
+        "cells": cells,
+        "worst": [
+            {"path": item.path, "cell": item.cell, "element": difference["worst"][0]}
+            for item, difference in worst
+        ],
+    }
+    return {"errors": errors}
+
+
+def _lower_bound(bucket: str) -> float:
+    least = bucket.partition("-")[0].removesuffix("+")
+    return int(least) if least.isdecimal() else inf

@@ -1,9 +1,9 @@
-"""Every gate kind, by the name that a policy gives it."""
+"""Every gate kind, under the name that policies use for it. Register a new kind here."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from stackqual.gates.benchmark import BenchmarkGate
+from stackqual.gates.benchmark.gate import BenchmarkGate
 from stackqual.gates.command import CommandGate
 from stackqual.gates.corpus import CorpusGate
 from stackqual.gates.external import ExternalGate
@@ -12,7 +12,7 @@ from stackqual.gates.kind import GateKind
 from stackqual.gates.numerical import NumericalGate
 from stackqual.gates.rewriter import RewriterGate
 from stackqual.gates.source import SourceGate
-from stackqual.gates.tests import TestsGate
+from stackqual.gates.tests.gate import TestsGate
 
 KINDS: dict[str, type[GateKind]] = {
     "command": CommandGate,
@@ -28,4 +28,5 @@ KINDS: dict[str, type[GateKind]] = {
 
 
 def gate_from(settings: Mapping[str, Any]) -> GateKind:
+    """Rebuild a gate from the settings that a job's recipe carries."""
     return KINDS[settings["kind"]].model_validate(settings)

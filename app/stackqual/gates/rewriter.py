@@ -1,4 +1,4 @@
-"""``rewriter``: a corpus gate whose outputs must also hold up as rewritten files."""
+"""The ``rewriter`` kind: runs a tool that rewrites files, and checks each rewritten file."""
 
 import shutil
 from dataclasses import replace
@@ -7,37 +7,41 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from stackqual.domain.commands import Command
-from stackqual.domain.fields import OneOrMore, Run
-from stackqual.domain.jobs import GateRecipe, Task
-from stackqual.domain.observations import Observation, Status
-from stackqual.gates.bench import Bench
+from stackqual.core.commands import Command
+from stackqual.core.jobs import GateRecipe, Task
+from stackqual.core.observations import Observation, Status
+from stackqual.core.policy_fields import OneOrMore, Run
 from stackqual.gates.files import same_bytes
-from stackqual.gates.inspecting import SILENT_ON, InspectingGate
+from stackqual.gates.inspecting import DOES_NOT_SHOW, InspectingGate
 from stackqual.gates.items import OTHER_OUTPUT
-from stackqual.gates.kind import About, Held
+from stackqual.gates.kind import DeferredRun, KindDescription
+from stackqual.gates.task import TaskContext
 
 Check = Literal["elf", "idempotent", "deterministic", "disassembles"]
 
 
 class RewriterGate(InspectingGate):
-    """A corpus gate whose outputs must also hold up as rewritten files."""
+    """A corpus gate for a tool that rewrites binaries. It also runs `checks` on each output."""
 
-    about: ClassVar[About] = About(
+    about: ClassVar[KindDescription] = KindDescription(
         "Rewriting",
         "No rewritten item does worse in its checks than on the baseline.",
-        silent_on=SILENT_ON,
+        does_not_show=DOES_NOT_SHOW,
         changed=OTHER_OUTPUT,
     )
 
     checks: Annotated[tuple[Check, ...], OneOrMore] = ("elf", "idempotent")
-    """What each output is checked for."""
+    """The checks to run on each output. `elf`: the output is as valid as the input. `idempotent`:
+    rewriting the output gives the same bytes. `deterministic`: rewriting the input again gives the
+    same bytes. `disassembles`: the output has no new undecodable instruction.
+    """
     again: Run | None = None
-    """The second pass of the `idempotent` check. By default, `run`."""
+    """The command for the second pass of the `idempotent` check. By default, `run`."""
     own_check: Run | None = Field(
         default=None,
         alias="validate",  # Pydantic has a method of that name.
-        description="A check of your own, given `{input}` and `{output}`. Exit 0 passes.",
+        description="Your own check, a command that is given `{input}` and `{output}`. "
+        "The output passes if it exits 0.",
     )
 
     @model_validator(mode="after")
@@ -59,54 +63,63 @@ class RewriterGate(InspectingGate):
         commands = {**super().commands, "again": self.again, "validate": self.own_check}
         return {key: command for key, command in commands.items() if command}
 
-    def execute(self, recipe: GateRecipe, task: Task, bench: Bench) -> Observation | Held:
+    def execute(
+        self, recipe: GateRecipe, task: Task, context: TaskContext
+    ) -> Observation | DeferredRun:
         assert task.item is not None
-        source = bench.stage(task.item)
-        output = bench.place("output", source.name)
-        first = bench.produce(self.run, output, self.fail_on, self.refused, input=source)
+        source = context.stage(task.item)
+        output = context.place("output", source.name)
+        first = context.produce(self.run, output, self.fail_on, self.refused, input=source)
         if not first.ok:
             return first
-        first = bench.kept(first, output)
-        # Later passes use the very same paths, which tools may write into their outputs.
-        rewritten = output.rename(bench.place("rewritten", source.name))
+        first = context.store_output(first, output)
+        # Tools may write paths into their outputs, so later passes must use the same paths.
+        rewritten = output.rename(context.place("rewritten", source.name))
         problems: dict[str, list[str]] = {}
         defects: dict[str, tuple[float, ...]] = {}
         if "elf" in self.checks:
-            from stackqual.gates.checks.elf import elf_problems, extents  # slow to import
+            # pyelftools is slow to import.
+            from stackqual.gates.formats.elf.comparison import count_by_kind, elf_problems
 
-            problems["elf"] = elf_problems(bench.stage(task.item), rewritten)
-            defects = {f"elf: {kind}": (n,) for kind, n in extents(problems["elf"]).items()}
+            problems["elf"] = elf_problems(context.stage(task.item), rewritten)
+            defects = {f"elf: {kind}": (n,) for kind, n in count_by_kind(problems["elf"]).items()}
         if "deterministic" in self.checks:
-            bench.stage(task.item)
-            problems["deterministic"] = self._repeat(bench, self.run, source, output, rewritten)
+            context.stage(task.item)
+            problems["deterministic"] = self._second_pass(
+                context, self.run, source, output, rewritten
+            )
         if "idempotent" in self.checks:
-            _copy(rewritten, bench.input_place(task.item))
+            _copy(rewritten, context.input_place(task.item))
             command = self.again or self.run
-            problems["idempotent"] = self._repeat(bench, command, source, output, rewritten)
+            problems["idempotent"] = self._second_pass(context, command, source, output, rewritten)
         if self.own_check:
-            _copy(rewritten, bench.place("output", source.name))
-            run = bench.run(self.own_check, input=bench.stage(task.item), output=output)
+            _copy(rewritten, context.place("output", source.name))
+            run = context.run(self.own_check, input=context.stage(task.item), output=output)
             status, message = run.status(self.fail_on, None)
             problems["validate"] = [] if status is Status.OK else [message]
 
         if not any(problems.values()):
-            return self.inspect(first, task, rewritten, bench)
-        problems = {check: list(map(bench.readable, found)) for check, found in problems.items()}
+            return self.inspect(first, task, rewritten, context)
+        problems = {check: list(map(context.readable, found)) for check, found in problems.items()}
         wrong = replace(
             first,
             status=Status.WRONG,
             message="; ".join(f"{check}: {found[0]}" for check, found in problems.items() if found),
             defects={check: (len(found),) for check, found in problems.items() if found} | defects,
-            blobs=first.blobs or {"output": bench.blobs.put_file(rewritten)},
-            detail={"problems": {check: found[:50] for check, found in problems.items() if found}},
+            blobs=first.blobs or {"output": context.blobs.put_file(rewritten)},
+            detail={
+                **first.detail,
+                "problems": {check: found[:50] for check, found in problems.items() if found},
+            },
         )
-        return self.inspect(wrong, task, rewritten, bench)
+        return self.inspect(wrong, task, rewritten, context)
 
-    def _repeat(
-        self, bench: Bench, command: Command, source: Path, output: Path, expected: Path
+    def _second_pass(
+        self, context: TaskContext, command: Command, source: Path, output: Path, expected: Path
     ) -> list[str]:
-        bench.place("output", output.name).unlink(missing_ok=True)
-        second = bench.produce(command, output, self.fail_on, self.refused, input=source)
+        """Run the tool again, and list the problems if it does not write the ``expected`` bytes."""
+        context.place("output", output.name).unlink(missing_ok=True)
+        second = context.produce(command, output, self.fail_on, self.refused, input=source)
         if not second.ok:
             return [f"the second pass ended as {second.status}: {second.message}"]
         return [] if same_bytes(output, expected) else ["the second pass gave other bytes"]

@@ -1,1 +1,1 @@
-"""The one doorway to git: pygit2 for objects and refs, the git program for the rest."""
+"""All access to git: pygit2 for objects and refs, and the git program for the rest."""

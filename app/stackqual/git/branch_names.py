@@ -1,4 +1,8 @@
-"""The names of a clone's branches, which a shell asks for as its user types."""
+"""Lists a clone's branches for shell completion.
+
+The shell asks on every press of Tab, so this module is separate from ``clone``, whose imports are
+slow to load.
+"""
 
 from pathlib import Path
 
@@ -8,6 +12,7 @@ from stackqual.git.program import git, readable
 
 
 def local_branches(path: Path) -> list[str]:
+    """The local branches of the repository that contains ``path``, if there is one."""
     if (found := pygit2.discover_repository(str(path.absolute()), True)) is None:
         return []
     listing = git(Path(found), "for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads")

@@ -1,4 +1,4 @@
-"""The repository that a mirror fetches from."""
+"""The repositories that a mirror fetches from: their URLs, and the git commands that read them."""
 
 import os
 import re
@@ -10,30 +10,66 @@ from pathlib import Path
 
 import pygit2
 
-from stackqual.domain.errors import MachineFaultError, NotFoundError
-from stackqual.git.environment import DIRECT, Connection, Login
-from stackqual.git.program import GitError, git, git_remote, lines, without_credentials
+from stackqual.core.errors import MachineFaultError, NotFoundError
+from stackqual.git.program import (
+    DIRECT,
+    Connection,
+    GitError,
+    Login,
+    git,
+    git_remote,
+    git_with_status,
+    lines,
+    readable,
+    without_credentials,
+)
 
 Logins = Callable[[str, str | None], Login | None]
-"""Given a URL and any token that it has just refused, what to fetch it with."""
+"""Returns the login for a URL. The second argument is a token that the server just refused."""
 
 _NO_REPOSITORY = re.compile(r"does not appear to be a git repository|repository .*not found", re.I)
 _NO_COMMIT = re.compile(r"not our ref|unadvertised object|couldn't find remote ref|bad object")
 _REFUSED = re.compile(r"Authentication failed|could not read Username|returned error: 401")
 _BY_BRANCH_ONLY = re.compile(r"unadvertised object|does not support shallow")
-_QUIETLY = ("--quiet", "--no-tags", "--no-prune", "--no-recurse-submodules")
+_FETCH_OPTIONS = ("--quiet", "--no-tags", "--no-prune", "--no-recurse-submodules")
+_HOSTED_URL = re.compile(
+    r"(?:(?:https?|ssh|git)://[^/]+/|[^/:]+:(?!//)/?)"  # A URL, or "host:" as for scp.
+    r"(?:[^/]+/)*(?P<owner>[\w.-]+)/(?P<name>[\w.-]+?)(?:\.git)?/*"
+)
 
 
-def is_ref(name: str) -> bool:
-    return "\0" not in name and pygit2.reference_is_valid_name(name)
+@dataclass(frozen=True)
+class Address:
+    """A repository's URL, and the access with which it is read."""
 
+    url: str
+    logins: Logins = lambda url, refused: None
+    connection: Connection = DIRECT
 
-def sha256_refusal(place: object) -> str:
-    return f"The repository at {place} uses SHA-256 object ids, and stackqual reads only SHA-1."
+    def __str__(self) -> str:
+        return without_credentials(self.url)
+
+    @property
+    def key(self) -> str:
+        """A cache key. It includes the access, so private content is never reused without it."""
+        return f"{self.connection.anonymous} {self.connection.files} {str(self)!a}"
+
+    @property
+    def folder(self) -> str | None:
+        """The path, if the URL names a folder on this machine that may be read."""
+        path = self.url.removeprefix("file://")
+        allowed = self.connection.files or not self.connection.indirect
+        return path if allowed and os.path.isdir(path) else None
+
+    def remote(self, git_dir: Path) -> "Remote":
+        return Remote(git_dir, self.url, self.logins, self.connection)
 
 
 class Remote:
-    """Fetches into one ``git_dir`` must take turns, since they share FETCH_HEAD."""
+    """Reads one remote repository into ``git_dir``.
+
+    Only one fetch into a ``git_dir`` may run at a time, because fetches share FETCH_HEAD.
+    """
 
     def __init__(
         self, git_dir: Path, url: str, logins: Logins, connection: Connection = DIRECT
@@ -45,29 +81,29 @@ class Remote:
         return without_credentials(self._url)
 
     def default_branch(self) -> str:
-        with self._expecting_repository():
+        with self._explaining_errors():
             listing = self._run("ls-remote", "--symref", "--", self._url, "HEAD")
         if re.search(rb"^\w{64}\t", listing, re.M):
-            raise NotFoundError(sha256_refusal(self))
+            raise NotFoundError(sha256_unsupported(self))
         if found := re.search(rb"^ref: refs/heads/(\S+)\tHEAD$", listing, re.M):
             return found[1].decode(errors="replace")
         raise NotFoundError(f"{self} has no default branch with a commit.")
 
     def tags(self) -> dict[str, str]:
-        """What each tag leads to in the end. Nothing is fetched."""
-        with self._expecting_repository():
+        """The object that each tag finally points to, by the tag's name. Nothing is fetched."""
+        with self._explaining_errors():
             listing = self._run("ls-remote", "--tags", "--", self._url)
-        # An annotated tag's second line has its commit.
+        # An annotated tag is listed twice. The second line has its commit, and replaces the first.
         found = re.findall(rb"^(\w+)\trefs/tags/([^^\n]+)", listing, re.M)
         return {name.decode(errors="replace"): id.decode() for id, name in found}
 
-    def branches(self) -> list[str]:
-        """The commit of each. Nothing is fetched."""
+    def branch_commits(self) -> list[str]:
+        """The commit of every branch. Nothing is fetched."""
         return list(self.refs("refs/heads/").values())
 
     def refs(self, prefix: str) -> dict[str, str]:
         """The commit of each ref under the prefix, by the rest of its name. Nothing is fetched."""
-        with self._expecting_repository():
+        with self._explaining_errors():
             only = ["--heads"] if prefix == "refs/heads/" else []
             listing = self._run("ls-remote", *only, "--", self._url, f"{prefix}*")
         rows = (
@@ -76,11 +112,11 @@ class Remote:
         return {ref.removeprefix(prefix): id for id, ref in rows if ref.startswith(prefix)}
 
     def fetch_ref(self, ref: str) -> str | None:
-        """The commit that it holds now, if there is such a ref."""
+        """Fetch the ref and return its commit, or None if the remote has no such ref."""
         # A colon or a star would turn the name into a refspec that writes refs.
         if not is_ref(ref):
             return None
-        with self._expecting_repository():
+        with self._explaining_errors():
             try:
                 arrived = self._fetch([ref])
             except GitError as error:
@@ -92,7 +128,10 @@ class Remote:
         return arrived[0]
 
     def fetch_ids(self, commits: Collection[str]) -> list[str] | None:
-        """Those that arrived. None if it lacks one, which fails the whole fetch."""
+        """Fetch the commits, and return those that arrived.
+
+        If the remote lacks one of them, the entire fetch fails and the result is None.
+        """
         try:
             return self._fetch(commits) if commits else []
         except GitError as error:
@@ -101,10 +140,10 @@ class Remote:
             raise
 
     def fetch_snapshot(self, commit: str) -> None:
-        """Fetch the commit, if it is there, and no history unless the server insists."""
-        with self._expecting_repository():
+        """Fetch the commit if the remote has it, without history if the server allows that."""
+        with self._explaining_errors():
             try:
-                self._run("fetch", *_QUIETLY, "--depth=1", "--", self._url, commit)
+                self._run("fetch", *_FETCH_OPTIONS, "--depth=1", "--", self._url, commit)
             except GitError as error:
                 if _BY_BRANCH_ONLY.search(error.stderr):
                     self._fetch(["refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*"])
@@ -119,14 +158,14 @@ class Remote:
             "lfs.fetchrecentalways=false",
         ]
         options = [word for setting in settings for word in ("-c", setting)]
-        with self._expecting_repository():
+        with self._explaining_errors():
             git(self._git_dir, "config", "remote.origin.url", self._url)
             if endpoint:
                 git(self._git_dir, "config", "lfs.url", self._url)
             self._run(*options, "lfs", "fetch", "--include=", "--exclude=", "origin", commit)
 
-    def offered(self, commits: Collection[str]) -> tuple[list[str], bool]:
-        """Those of the commits that it surely has, and whether it can have no others."""
+    def known_commits(self, commits: Collection[str]) -> tuple[list[str], bool]:
+        """The commits that the remote certainly has, and whether it certainly lacks the rest."""
         folder = Path(self._url.removeprefix("file://"))
         if is_local := folder.is_dir():
             git_dir = Path(pygit2.discover_repository(str(folder)) or folder)
@@ -138,17 +177,18 @@ class Remote:
         return sorted({commit.decode() for commit in found}.intersection(commits)), is_local
 
     def _fetch(self, sources: Collection[str]) -> list[str]:
-        self._run("fetch", *_QUIETLY, "--stdin", "--", self._url, stdin=lines(sources))
+        self._run("fetch", *_FETCH_OPTIONS, "--stdin", "--", self._url, stdin=lines(sources))
         # FETCH_HEAD leaves out what git refused for lack of history.
         arrived = (self._git_dir / "FETCH_HEAD").read_bytes().splitlines()
         return [line[:40].decode() for line in arrived]
 
     def _run(self, *arguments: str, stdin: bytes = b"") -> bytes:
+        """Run git against the remote. If the token is refused, retry once with a new one."""
         run = partial(
             git_remote, self._git_dir, *arguments, stdin=stdin, connection=self._connection
         )
         login = None
-        # A public repository can be fetched while no token is to be had.
+        # A public repository can still be fetched while no token is available.
         with suppress(MachineFaultError):
             login = self._logins(self._url, None)
         try:
@@ -165,7 +205,8 @@ class Remote:
         return run(login=renewed)
 
     @contextmanager
-    def _expecting_repository(self) -> Iterator[None]:
+    def _explaining_errors(self) -> Iterator[None]:
+        """Raise ``NotFoundError`` if the URL leads to no repository that stackqual can read."""
         missing = NotFoundError(f"There is no git repository at {self}.")
         if not self._url or self._url.startswith("-") or "\0" in self._url:
             raise missing
@@ -175,32 +216,39 @@ class Remote:
             if _NO_REPOSITORY.search(error.stderr):
                 raise missing from error
             if "mismatched algorithms" in error.stderr:
-                raise NotFoundError(sha256_refusal(self)) from error
+                raise NotFoundError(sha256_unsupported(self)) from error
             raise
 
 
-@dataclass(frozen=True)
-class Address:
-    """A repository's URL, and the access with which it is read."""
+def is_ref(name: str) -> bool:
+    """Whether git accepts the name for a ref."""
+    return "\0" not in name and pygit2.reference_is_valid_name(name)
 
-    url: str
-    logins: Logins = lambda url, refused: None
-    connection: Connection = DIRECT
 
-    def __str__(self) -> str:
-        return without_credentials(self.url)
+def sha256_unsupported(place: object) -> str:
+    return f"The repository at {place} uses SHA-256 object ids, and stackqual reads only SHA-1."
 
-    @property
-    def key(self) -> str:
-        """What was read with more access must not count as readable with less."""
-        return f"{self.connection.anonymous} {self.connection.files} {str(self)!a}"
 
-    @property
-    def folder(self) -> str | None:
-        """Its path, if it is a folder of this machine that may be read."""
-        path = self.url.removeprefix("file://")
-        allowed = self.connection.files or not self.connection.indirect
-        return path if allowed and os.path.isdir(path) else None
+def hosted_name(path: Path) -> str | None:
+    """The ``owner/name`` of the origin of the clone at ``path``.
 
-    def remote(self, git_dir: Path) -> Remote:
-        return Remote(git_dir, self.url, self.logins, self.connection)
+    Unlike ``Clone``, this needs no history, which the clones of CI systems often lack.
+    """
+    if (found := pygit2.discover_repository(str(path.absolute()), True)) is None:
+        return None
+    _, url = git_with_status(Path(found), "config", "--get", "remote.origin.url", accept=(0, 1))
+    return repo_name_of_url(readable(url).strip())
+
+
+def host_of_url(url: str) -> str | None:
+    """The host in the URL of a hosted repository."""
+    found = (
+        re.match(r"(?:\w+://)?(?:[^/@]*@)?([\w.-]+)[:/]", url) if repo_name_of_url(url) else None
+    )
+    return found[1].lower() if found else None
+
+
+def repo_name_of_url(url: str) -> str | None:
+    """The ``owner/name`` in the URL of a hosted repository."""
+    hosted = _HOSTED_URL.fullmatch(url)
+    return f"{hosted['owner']}/{hosted['name']}" if hosted else None

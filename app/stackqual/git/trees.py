@@ -1,4 +1,7 @@
-"""Reading trees, cutting them down, and checking them out."""
+"""Reads the mirror's trees, builds new trees from them, and checks them out.
+
+A "row" is a line of ``git ls-tree -r``: the mode, type, id and path of one file.
+"""
 
 import os
 import posixpath
@@ -8,36 +11,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pygit2
+from pygit2.enums import FileMode, ObjectType
 
-from stackqual.git.merges import write_commit
-from stackqual.git.mirror import Mirror
-from stackqual.git.program import git, readable
+from stackqual.git.mirror import Mirror, write_commit
+from stackqual.git.program import git, nul_separated, readable
+
+LINK, SUBMODULE = "120000", "160000"
+"""The file modes of a symbolic link and of a submodule."""
 
 _MOST_LINKS = 8
 
 
 @dataclass(frozen=True)
-class File:
+class TreeFile:
     path: str
-    """Bytes outside UTF-8 are escaped."""
+    """Bytes that are not UTF-8 are escaped."""
     blob: str | None
     """None for a submodule, or a link that leads to no file in the tree."""
-
-
-def _entry(mirror: Mirror, tree: str, path: str) -> pygit2.Object | None:
-    """What is at the path, after links that stay inside the tree."""
-    root = mirror.repository[tree].peel(pygit2.Tree)
-    for _ in range(_MOST_LINKS):
-        if path == ".":
-            return root
-        if path.startswith(("/", "../")) or path == ".." or path not in root:
-            return None
-        entry = root[path]
-        if entry.filemode != pygit2.enums.FileMode.LINK:
-            return entry
-        target = os.fsdecode(entry.peel(pygit2.Blob).data)
-        path = posixpath.normpath(posixpath.join(posixpath.dirname(path), target))
-    return None
 
 
 def read_file(mirror: Mirror, tree: str, path: str) -> bytes | None:
@@ -45,12 +35,12 @@ def read_file(mirror: Mirror, tree: str, path: str) -> bytes | None:
     return entry.data if isinstance(entry, pygit2.Blob) else None
 
 
-def has_path(mirror: Mirror, tree: str, path: str) -> bool:
-    return _entry(mirror, tree, path) is not None
-
-
 def read_blob(mirror: Mirror, blob: str) -> bytes:
     return mirror.repository[blob].peel(pygit2.Blob).data
+
+
+def has_path(mirror: Mirror, tree: str, path: str) -> bool:
+    return _entry(mirror, tree, path) is not None
 
 
 def folder_id(mirror: Mirror, tree: str, path: str) -> str | None:
@@ -58,83 +48,84 @@ def folder_id(mirror: Mirror, tree: str, path: str) -> str | None:
     return str(entry.id) if isinstance(entry, pygit2.Tree) else None
 
 
-def files(mirror: Mirror, tree: str) -> Iterator[File]:
+def files(mirror: Mirror, tree: str) -> Iterator[TreeFile]:
     for row, path in rows_of(mirror, tree):
         mode, kind, blob = row.partition(b"\t")[0].decode().split()
-        if mode == "120000":
+        if mode == LINK:
             entry = _entry(mirror, tree, os.fsdecode(path))
-            yield File(readable(path), str(entry.id) if isinstance(entry, pygit2.Blob) else None)
+            target = str(entry.id) if isinstance(entry, pygit2.Blob) else None
+            yield TreeFile(readable(path), target)
         else:
-            yield File(readable(path), blob if kind == "blob" else None)
+            yield TreeFile(readable(path), blob if kind == "blob" else None)
+
+
+def rows_of(mirror: Mirror, tree: str) -> Iterator[tuple[bytes, bytes]]:
+    """Each row of the tree, together with its path."""
+    for row in git(mirror.path, "ls-tree", "-r", "-z", tree).split(b"\0")[:-1]:
+        yield row, row.partition(b"\t")[2]
 
 
 def cut_down(mirror: Mirror, tree: str, keep: Callable[[str], bool], index: Path) -> str:
-    """The tree with only the files to keep. ``index`` is a path that is free for scratch."""
-    return _written(mirror, [r for r, path in rows_of(mirror, tree) if keep(readable(path))], index)
+    """The tree with only the files that ``keep`` accepts. ``index`` is a temporary path."""
+    return _write_tree(
+        mirror, [r for r, path in rows_of(mirror, tree) if keep(readable(path))], index
+    )
 
 
 def overlay(mirror: Mirror, under: str, over: str, take: Callable[[str], bool], index: Path) -> str:
-    """``under``, with the paths to take as they are in ``over``."""
+    """The tree ``under``, with the paths that ``take`` accepts replaced by those of ``over``."""
     rows = [row for row, path in rows_of(mirror, under) if not take(readable(path))]
     rows += [row for row, path in rows_of(mirror, over) if take(readable(path))]
-    return _written(mirror, rows, index)
+    return _write_tree(mirror, rows, index)
 
 
 def with_rows(mirror: Mirror, tree: str, rows: list[bytes]) -> str:
-    """The tree with these lines of ``git ls-tree -r`` put in. Mode 0 takes a file out."""
+    """The tree with these rows added or replaced. A row with mode 0 removes its file."""
     with tempfile.TemporaryDirectory(prefix="stackqual-") as folder:
         index = Path(folder, "index")
         git(mirror.path, "read-tree", tree, env={"GIT_INDEX_FILE": str(index)})
-        return _written(mirror, rows, index)
+        return _write_tree(mirror, rows, index)
 
 
-def _written(mirror: Mirror, rows: list[bytes], index: Path) -> str:
-    env = {"GIT_INDEX_FILE": str(index)}
-    listing = b"".join(row + b"\0" for row in rows)
-    git(mirror.path, "update-index", "-z", "--index-info", stdin=listing, env=env)
-    return kept(mirror, git(mirror.path, "write-tree", env=env).decode().strip())
-
-
-def kept(mirror: Mirror, tree: str) -> str:
-    """A job may name it weeks later. In a commit, since every fetch would walk a ref to a tree."""
-    if (ref := f"refs/stackqual/trees/{tree}") not in mirror.repository.references:
-        mirror.remember(ref, write_commit(mirror, tree))
-    return tree
+def from_rows(mirror: Mirror, rows: list[bytes]) -> str:
+    """The tree that consists of these rows."""
+    with tempfile.TemporaryDirectory(prefix="stackqual-") as folder:
+        return _write_tree(mirror, rows, Path(folder, "index"))
 
 
 def graft(mirror: Mirror, tree: str | None, path: str, subtree: str) -> str:
-    """The tree with the subtree at that path, in place of whatever was there."""
-    return kept(mirror, with_entry(mirror, tree, path, subtree))
+    """The tree with ``subtree`` at the path, in place of whatever was there."""
+    return pin_tree(mirror, with_entry(mirror, tree, path, subtree))
 
 
 def with_entry(
-    mirror: Mirror,
-    tree: str | None,
-    path: str,
-    id: str,
-    mode: pygit2.enums.FileMode = pygit2.enums.FileMode.TREE,
+    mirror: Mirror, tree: str | None, path: str, id: str, mode: FileMode = FileMode.TREE
 ) -> str:
-    """As ``graft``, for any kind of entry. Nothing keeps the result from garbage collection."""
+    """Like ``graft``, but for any kind of entry, and without pinning the result."""
     name, _, rest = path.partition("/")
     if rest:
         id = with_entry(mirror, tree and folder_id(mirror, tree, name), rest, id, mode)
-        mode = pygit2.enums.FileMode.TREE
-    # libgit2's TreeBuilder is given names as UTF-8, which not every name is.
+        mode = FileMode.TREE
+    # Write the tree by hand: libgit2's TreeBuilder takes only names that are valid UTF-8.
     old = mirror.repository[tree].peel(pygit2.Tree) if tree else ()
     entries = {entry.raw_name or b"": (entry.filemode, entry.id) for entry in old}
     entries[os.fsencode(name)] = mode, pygit2.Oid(hex=id)
     rows = sorted(
-        (raw + b"/" * (kind == pygit2.enums.FileMode.TREE), b"%o %s\0%s" % (kind, raw, oid.raw))
+        (raw + b"/" * (kind == FileMode.TREE), b"%o %s\0%s" % (kind, raw, oid.raw))
         for raw, (kind, oid) in entries.items()
     )
     content = b"".join(row for _, row in rows)
-    return str(mirror.repository.odb.write(pygit2.enums.ObjectType.TREE, content))
+    return str(mirror.repository.odb.write(ObjectType.TREE, content))
 
 
-def of_rows(mirror: Mirror, rows: list[bytes]) -> str:
-    """The tree with these lines of ``git ls-tree -r``."""
-    with tempfile.TemporaryDirectory(prefix="stackqual-") as folder:
-        return _written(mirror, rows, Path(folder, "index"))
+def pin_tree(mirror: Mirror, tree: str) -> str:
+    """Protect a tree from garbage collection, because a job may name it weeks later.
+
+    The ref points at a commit with that tree, because every fetch would walk a ref to a bare tree.
+    """
+    if (ref := f"refs/stackqual/trees/{tree}") not in mirror.repository.references:
+        mirror.remember(ref, write_commit(mirror, tree))
+    return tree
 
 
 def working_in(folder: Path, index: Path) -> dict[str, str]:
@@ -143,17 +134,20 @@ def working_in(folder: Path, index: Path) -> dict[str, str]:
 
 
 def switch(mirror: Mirror, tree: str, folder: Path, index: Path) -> None:
-    """Make the folder's tracked files the tree's, touching only those that differ."""
+    """Check the tree out into the folder, touching only the tracked files that differ."""
     env = working_in(folder, index)
-    anew = converts_anew(mirror, tree, folder, index)
+    attributes_changed = attributes_differ(mirror, tree, folder, index)
     git(mirror.path, "read-tree", "--reset", "-u", tree, env=env)
-    if anew:
+    if attributes_changed:
         index.unlink()
         git(mirror.path, "read-tree", "--reset", "-u", tree, env=env)
 
 
-def converts_anew(mirror: Mirror, tree: str, folder: Path, index: Path) -> bool:
-    """Whether the tree has other attributes, which change the bytes of files that are the same."""
+def attributes_differ(mirror: Mirror, tree: str, folder: Path, index: Path) -> bool:
+    """Whether the tree's attributes differ from the index's.
+
+    Different attributes can change the checked-out bytes of a file whose blob is the same.
+    """
     env = working_in(folder, index)
     attributes = ":(top,glob)**/.gitattributes"
     differing = ("diff-index", "--cached", "--name-only", tree, "--", attributes)
@@ -161,12 +155,28 @@ def converts_anew(mirror: Mirror, tree: str, folder: Path, index: Path) -> bool:
 
 
 def carry_over(mirror: Mirror, old: str, new: str, folder: Path, index: Path) -> None:
-    """As ``switch``, but a file that the trees share stays as it is, even if it was edited."""
+    """Like ``switch``, but leave alone every file that the trees share, even if it was edited."""
     env = working_in(folder, index)
     git(mirror.path, "read-tree", "-m", "-u", old, new, env=env)
 
 
-def rows_of(mirror: Mirror, tree: str) -> Iterator[tuple[bytes, bytes]]:
-    """Each line of ``git ls-tree -r``, and its path."""
-    for row in git(mirror.path, "ls-tree", "-r", "-z", tree).split(b"\0")[:-1]:
-        yield row, row.partition(b"\t")[2]
+def _entry(mirror: Mirror, tree: str, path: str) -> pygit2.Object | None:
+    """The object at the path, following links that stay inside the tree."""
+    root = mirror.repository[tree].peel(pygit2.Tree)
+    for _ in range(_MOST_LINKS):
+        if path == ".":
+            return root
+        if path.startswith(("/", "../")) or path == ".." or path not in root:
+            return None
+        entry = root[path]
+        if entry.filemode != FileMode.LINK:
+            return entry
+        target = os.fsdecode(entry.peel(pygit2.Blob).data)
+        path = posixpath.normpath(posixpath.join(posixpath.dirname(path), target))
+    return None
+
+
+def _write_tree(mirror: Mirror, rows: list[bytes], index: Path) -> str:
+    env = {"GIT_INDEX_FILE": str(index)}
+    git(mirror.path, "update-index", "-z", "--index-info", stdin=nul_separated(rows), env=env)
+    return pin_tree(mirror, git(mirror.path, "write-tree", env=env).decode().strip())

@@ -1,1 +1,1 @@
-"""The webhook route, the REST API and the dashboard."""
+"""The web service: the GitHub webhook, the REST API and the dashboard. Start at ``app``."""

@@ -1,4 +1,4 @@
-"""Read-only git over HTTP: candidates for people to fetch, and trees for workers."""
+"""Serves git over HTTP, read-only: people fetch candidates, and workers fetch trees."""
 
 import os
 import zlib
@@ -12,62 +12,23 @@ from fastapi.responses import PlainTextResponse
 from pydantic import ValidationError
 from starlette.types import Receive, Scope, Send
 
-from stackqual.domain.errors import NotFoundError, StackqualError
-from stackqual.domain.roles import ANONYMOUS
-from stackqual.git.packs import PACK_TYPE, PackRequest, packing
-from stackqual.git.serving import packet
-from stackqual.services.context import Context
-from stackqual.services.security.access import Access
-from stackqual.services.security.tokens import holder_of
-from stackqual.services.stacks.fetching import answering
-from stackqual.store.tables import RepositoryRow
+from stackqual.admin.access import Access, holder_of
+from stackqual.admin.git_serving import answer_fetch
+from stackqual.core.errors import NotFoundError, StackqualError
+from stackqual.core.roles import ANONYMOUS
+from stackqual.db.tables import RepositoryRow
+from stackqual.git.transfer import PACK_TYPE, PackRequest, packet, stream_pack
+from stackqual.github.context import ServiceContext
 from stackqual.web.access import UNKNOWN_TOKEN
 from stackqual.web.parameters import AppContext
 
 router = APIRouter(prefix="/{owner}/{name}.git", include_in_schema=False)
 
-_MOST_UNPACKED = 4 * 2**20
-_STALLED = 120
-"""Seconds for which a client may take nothing."""
-_RESULT = "application/x-git-upload-pack-result"
+_MAX_UNZIPPED_BYTES = 4 * 2**20
+_STALL_SECONDS = 120
+"""A client that reads nothing for this long is dropped."""
+_RESULT_TYPE = "application/x-git-upload-pack-result"
 _READ_ONLY = "stackqual serves git for fetching only, over smart HTTP."
-
-
-class _Piped(Response):
-    """Sends what git writes, as fast as the client takes it, and ends git when the client goes."""
-
-    def __init__(self, git: AbstractContextManager[int], kind: str, first: bytes = b"") -> None:
-        super().__init__(first, media_type=kind)
-        del self.headers["content-length"]
-        self._git = git
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def watch() -> None:
-            while (await receive())["type"] != "http.disconnect":
-                pass
-            group.cancel_scope.cancel()
-
-        output = await anyio.to_thread.run_sync(self._git.__enter__)
-        try:
-            async with anyio.create_task_group() as group:
-                group.start_soon(watch)
-                await self._relay(output, send)
-                group.cancel_scope.cancel()
-        finally:
-            with anyio.CancelScope(shield=True):
-                await anyio.to_thread.run_sync(self._git.__exit__, None, None, None)
-
-    async def _relay(self, output: int, send: Send) -> None:
-        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-        chunk, more = self.body, True
-        while more:
-            with anyio.move_on_after(_STALLED) as sending:
-                await send({"type": "http.response.body", "body": chunk, "more_body": True})
-            if sending.cancelled_caught:
-                return
-            await anyio.wait_readable(output)
-            more = bool(chunk := os.read(output, 2**16))
-        await send({"type": "http.response.body"})
 
 
 async def _body(request: Request) -> bytes:
@@ -85,10 +46,10 @@ def git_refs(
         return _refusal(403, _READ_ONLY)
     if isinstance(found := _repository(request, context, f"{owner}/{name}"), Response):
         return found
-    version = _version(request)
-    first = b"" if version == 2 else packet("# service=git-upload-pack\n") + b"0000"
-    kind = "application/x-git-upload-pack-advertisement"
-    return _Piped(answering(context, found, None, version), kind, first)
+    version = _protocol_version(request)
+    preamble = b"" if version == 2 else packet("# service=git-upload-pack\n") + b"0000"
+    media_type = "application/x-git-upload-pack-advertisement"
+    return _GitOutput(answer_fetch(context, found, None, version), media_type, preamble)
 
 
 @router.post("/git-upload-pack")
@@ -99,10 +60,13 @@ def git_upload_pack(
         return found
     try:
         if request.headers.get("content-encoding") in ("gzip", "x-gzip"):
-            body = _unpacked(body)
-        return _Piped(answering(context, found, body, _version(request)), _RESULT)
+            body = _gunzip(body)
+        return _GitOutput(
+            answer_fetch(context, found, body, _protocol_version(request)), _RESULT_TYPE
+        )
     except NotFoundError as error:
-        return Response(packet(f"ERR {error}"), media_type=_RESULT)  # Git shows only this form.
+        # At this stage, git shows its user an error only if it comes as an ERR packet.
+        return Response(packet(f"ERR {error}"), media_type=_RESULT_TYPE)
     except StackqualError as error:
         return _refusal(400, str(error))
 
@@ -115,18 +79,61 @@ def git_trees(
     if isinstance(found, Response):
         return found
     try:
-        wanted = PackRequest.model_validate_json(body)
-        return _Piped(packing(context.mirror(found.name), wanted), PACK_TYPE)
+        pack_request = PackRequest.model_validate_json(body)
+        return _GitOutput(stream_pack(context.mirror(found.name), pack_request), PACK_TYPE)
     except ValidationError:
         return _refusal(400, "Send `want` and `have` in JSON, each with at most 1,000 tree ids.")
     except NotFoundError as error:
         return _refusal(404, str(error))
 
 
+class _GitOutput(Response):
+    """Streams git's output as fast as the client reads it, and stops git if the client leaves."""
+
+    def __init__(
+        self, git: AbstractContextManager[int], media_type: str, preamble: bytes = b""
+    ) -> None:
+        super().__init__(preamble, media_type=media_type)
+        del self.headers["content-length"]
+        self._git = git
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def cancel_on_disconnect() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+            group.cancel_scope.cancel()
+
+        output = await anyio.to_thread.run_sync(self._git.__enter__)
+        try:
+            async with anyio.create_task_group() as group:
+                group.start_soon(cancel_on_disconnect)
+                await self._relay(output, send)
+                group.cancel_scope.cancel()
+        finally:
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(self._git.__exit__, None, None, None)
+
+    async def _relay(self, output: int, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        chunk, more = self.body, True
+        while more:
+            with anyio.move_on_after(_STALL_SECONDS) as sending:
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+            if sending.cancelled_caught:
+                return
+            await anyio.wait_readable(output)
+            more = bool(chunk := os.read(output, 2**16))
+        await send({"type": "http.response.body"})
+
+
 def _repository(
-    request: Request, context: Context, name: str, *, for_workers: bool = False
+    request: Request, context: ServiceContext, name: str, *, for_workers: bool = False
 ) -> RepositoryRow | Response:
-    """One that is closed, one that only ``check`` knows and one that is unknown answer alike."""
+    """Returns the repository if the caller may fetch from it, and otherwise the refusal to send.
+
+    A repository that is hidden from the caller, or that only ``stackqual check`` knows, gets the
+    same response as one that does not exist.
+    """
     token = _token(request)
     caller = holder_of(context, token) if token else ANONYMOUS
     if caller:
@@ -154,19 +161,19 @@ def _token(request: Request) -> str:
     return given.strip()
 
 
-def _version(request: Request) -> int:
+def _protocol_version(request: Request) -> int:
     return 2 if "version=2" in request.headers.get("git-protocol", "").split(":") else 0
 
 
-def _unpacked(body: bytes) -> bytes:
+def _gunzip(body: bytes) -> bytes:
     unpacker = zlib.decompressobj(zlib.MAX_WBITS | 16)
     with suppress(zlib.error):
-        unpacked = unpacker.decompress(body, _MOST_UNPACKED)
+        unpacked = unpacker.decompress(body, _MAX_UNZIPPED_BYTES)
         if unpacker.eof:
             return unpacked
-    raise StackqualError(f"The body is not gzip of at most {_MOST_UNPACKED // 2**20} MB.")
+    raise StackqualError(f"The body is not gzip of at most {_MAX_UNZIPPED_BYTES // 2**20} MB.")
 
 
 def _refusal(status: int, message: str) -> Response:
-    """Git shows plain text to its user."""
+    """Makes an error response in plain text, which git shows to its user."""
     return PlainTextResponse(f"{message}\n", status)

@@ -1,27 +1,64 @@
-"""What routes take from a request, each within limits that the database can hold."""
+"""The dependencies and parameter types that routes share: context, paging and item filters.
 
+Every value is bounded, so that it fits the database's columns.
+"""
+
+import asyncio
+import time
 from typing import Annotated
+from weakref import WeakKeyDictionary
 
 from fastapi import Depends, Path, Query, Request
+from starlette.concurrency import run_in_threadpool
 
-from stackqual.services.context import Context
-from stackqual.services.views.paging import Window
-from stackqual.web.catching_up import catch_up
+from stackqual.core.errors import MachineFaultError, StackqualError
+from stackqual.core.observations import Transition
+from stackqual.db.paging import Window
+from stackqual.github import intake
+from stackqual.github.context import ServiceContext
+from stackqual.qualifications.evidence import ItemFilter
 
-LARGEST = 2**31 - 1
+MAX_INTEGER = 2**31 - 1
+"""The largest value of an integer column."""
+CATCH_UP_SECONDS = 20.0
+"""How long a request spends on queued webhooks before it fails with 503."""
+_MAX_AXES, _MAX_AXIS_LENGTH = 64, 4096
 
-Number = Annotated[int, Path(ge=1, le=LARGEST)]
+_catch_up_locks: WeakKeyDictionary[ServiceContext, asyncio.Lock] = WeakKeyDictionary()
+"""Only one request at a time waits for the database's write lock.
+
+Otherwise a crowd of requests would use up the threads and connections that new webhooks need.
+"""
+
+Number = Annotated[int, Path(ge=1, le=MAX_INTEGER)]
 WorkerName = Annotated[str, Path(pattern=r"^[A-Za-z0-9_.-]{1,100}$")]
-PageNumber = Annotated[int, Query(ge=1, le=LARGEST)]
-OptionalNumber = Annotated[int | None, Query(ge=1, le=LARGEST)]
+PageNumber = Annotated[int, Query(ge=1, le=MAX_INTEGER)]
+OptionalNumber = Annotated[int | None, Query(ge=1, le=MAX_INTEGER)]
 
 
-async def _context(request: Request) -> Context:
-    context: Context = request.app.state.context
+async def catch_up(context: ServiceContext) -> None:
+    """Processes any queued webhooks, so that no route shows a PASS for an old head.
+
+    SQLite processes a webhook at once, but a restored backup can still bring a backlog.
+    """
+    newest = await run_in_threadpool(intake.newest_in_backlog, context)
+    deadline = time.monotonic() + CATCH_UP_SECONDS
+    while newest:
+        async with _catch_up_locks.setdefault(context, asyncio.Lock()):
+            if await run_in_threadpool(intake.process_batch, context, newest):
+                return
+        if time.monotonic() > deadline:
+            raise MachineFaultError(
+                "Deliveries that could change the answer are still being recorded; try again."
+            )
+
+
+async def _context(request: Request) -> ServiceContext:
+    context: ServiceContext = request.app.state.context
     return context
 
 
-async def _caught_up(request: Request) -> Context:
+async def _caught_up(request: Request) -> ServiceContext:
     context = await _context(request)
     await catch_up(context)
     return context
@@ -33,7 +70,64 @@ async def _window(
     return Window(page, per_page)
 
 
-AppContext = Annotated[Context, Depends(_caught_up)]
-PlainContext = Annotated[Context, Depends(_context)]
-"""For a route that shows no verdict and acts on no pull, or that catches up by itself."""
+AppContext = Annotated[ServiceContext, Depends(_caught_up)]
+"""The service's context, after ``catch_up``. Most routes use this."""
+PlainContext = Annotated[ServiceContext, Depends(_context)]
+"""The context without ``catch_up``, for a route that shows no verdict and acts on no pull.
+
+A route that calls ``catch_up`` itself uses it too.
+"""
 Paging = Annotated[Window, Depends(_window)]
+
+
+CELL_PARAMETER = {
+    "parameters": [
+        {
+            "name": "cell",
+            "in": "query",
+            "description": "Matrix cells, as `cell.AXIS=VALUE` for each of the gate's axes.",
+            "style": "form",
+            "explode": True,
+            "schema": {
+                "type": "object",
+                "propertyNames": {"pattern": r"^cell\."},
+                "additionalProperties": {"type": "string"},
+            },
+        }
+    ]
+}
+"""Declares the ``cell.AXIS`` query parameters in the OpenAPI document."""
+
+
+async def _cell(request: Request) -> dict[str, str]:
+    """Reads the ``cell.AXIS`` parameters by hand, because each gate names its own axes."""
+    given = request.query_params.items()
+    cell = {key.removeprefix("cell."): value for key, value in given if key.startswith("cell.")}
+    if len(cell) > _MAX_AXES or any(len(axis + cell[axis]) > _MAX_AXIS_LENGTH for axis in cell):
+        raise StackqualError(
+            f"A cell has at most {_MAX_AXES} axes of {_MAX_AXIS_LENGTH:,} characters."
+        )
+    return cell
+
+
+Cell = Annotated[dict[str, str], Depends(_cell)]
+ItemPath = Annotated[str, Query(max_length=16384, description="The item's path, or a test's name.")]
+ShortText = Annotated[str, Query(max_length=300)]
+
+
+async def _filter(
+    cell: Cell,
+    transition: Transition | None = None,
+    signature: Annotated[
+        str | None,
+        Query(pattern="^[0-9a-f]{16}$", description="Only items of the group with this `key`."),
+    ] = None,
+    q: Annotated[
+        str,
+        Query(max_length=300, description="Only items whose path contains this, ignoring case."),
+    ] = "",
+) -> ItemFilter:
+    return ItemFilter(transition, signature, cell, q)
+
+
+ItemQuery = Annotated[ItemFilter, Depends(_filter)]

@@ -1,4 +1,4 @@
-"""Signing in, with GitHub or the operator's one-time link, and out."""
+"""Routes for signing in and out. Users sign in with GitHub, and the operator with a link."""
 
 import re
 import secrets
@@ -8,13 +8,20 @@ from urllib.parse import quote, unquote
 from fastapi import APIRouter, HTTPException, Request
 from fastapi.responses import RedirectResponse
 
-from stackqual.domain.errors import StackqualError
-from stackqual.github import oauth
-from stackqual.services.security import sessions
-from stackqual.services.security.exposure import has_sign_in
+from stackqual.admin import access as admin_access
+from stackqual.admin.exposure import has_sign_in
+from stackqual.core.errors import StackqualError
+from stackqual.github import client
 from stackqual.settings import Settings
-from stackqual.web import cookies
-from stackqual.web.access import Asking
+from stackqual.web.access import (
+    SESSION_COOKIE,
+    SIGN_IN_COOKIE,
+    CallerAccess,
+    clear_cookie,
+    read_cookie,
+    secrets_match,
+    set_cookie,
+)
 from stackqual.web.parameters import AppContext
 
 router = APIRouter(include_in_schema=False)
@@ -23,59 +30,67 @@ _CALLBACK = "/-/sign-in/callback"
 _TIME_TO_SIGN_IN = timedelta(minutes=10)
 
 
-def return_address(asked: str) -> str:
-    """A path of this site. Browsers drop tabs, and read a backslash as a slash."""
-    return asked if re.fullmatch(r"/(?!/)[!-\[\]-~]{0,1000}", asked) else "/"
+def return_address(requested: str) -> str:
+    """Returns the requested address if it is a path on this site, and otherwise the root.
+
+    Tabs and backslashes are refused, as browsers drop tabs and read backslashes as slashes.
+    """
+    return requested if re.fullmatch(r"/(?!/)[!-\[\]-~]{0,1000}", requested) else "/"
 
 
 @router.get("/-/sign-in")
 def sign_in(request: Request, context: AppContext, next: str = "/") -> RedirectResponse:
-    """Reached by a link: the content security policy lets no form lead to GitHub."""
+    """Redirects to GitHub. It is a GET because the CSP lets no form redirect to another site."""
     state, verifier = secrets.token_urlsafe(32), secrets.token_urlsafe(32)
-    address = oauth.authorize_url(context.settings, _callback(context.settings), state, verifier)
+    address = client.authorize_url(
+        context.settings, _callback_url(context.settings), state, verifier
+    )
     response = RedirectResponse(address, 303)
-    # Kept by the browser alone, which binds it to that browser and lets no stranger fill a table.
-    begun = f"{state}.{verifier}.{quote(return_address(next), safe='')}"
-    cookies.write(request, response, cookies.SIGN_IN, begun, _TIME_TO_SIGN_IN)
+    # The pending sign-in is stored only in a cookie. That ties it to this browser, and gives
+    # strangers no way to fill a table.
+    pending = f"{state}.{verifier}.{quote(return_address(next), safe='')}"
+    set_cookie(request, response, SIGN_IN_COOKIE, pending, _TIME_TO_SIGN_IN)
     return response
 
 
 @router.get(_CALLBACK)
 def finish_sign_in(
-    request: Request, context: AppContext, _: Asking, state: str = "", code: str = ""
+    request: Request, context: AppContext, _: CallerAccess, state: str = "", code: str = ""
 ) -> RedirectResponse:
-    callback = _callback(context.settings)
-    begun = cookies.read(request, cookies.SIGN_IN).split(".", 2)
-    if len(begun) != 3 or not state or not cookies.same(state, begun[0]):
+    callback = _callback_url(context.settings)
+    pending = read_cookie(request, SIGN_IN_COOKIE).split(".", 2)
+    if len(pending) != 3 or not state or not secrets_match(state, pending[0]):
         raise StackqualError("This sign-in began in another browser, or too long ago; try again.")
     if not code:
         raise HTTPException(403, "GitHub did not sign you in: the request was declined.")
-    login = oauth.login_of(context.settings, callback, code, begun[1])
-    response = _enter(request, context, sessions.sign_in(context, login), unquote(begun[2]))
-    cookies.clear(request, response, cookies.SIGN_IN)
+    login = client.login_of(context.settings, callback, code, pending[1])
+    response = _start_session(
+        request, context, admin_access.sign_in(context, login), unquote(pending[2])
+    )
+    clear_cookie(request, response, SIGN_IN_COOKIE)
     return response
 
 
-@router.get(sessions.LINK_PATH)
+@router.get(admin_access.LINK_PATH)
 def sign_in_operator(
-    request: Request, context: AppContext, _: Asking, code: str = ""
+    request: Request, context: AppContext, _: CallerAccess, code: str = ""
 ) -> RedirectResponse:
-    if secret := sessions.sign_in_operator(context, code):
-        return _enter(request, context, secret, "/")
+    if secret := admin_access.sign_in_operator(context, code):
+        return _start_session(request, context, secret, "/")
     message = "This link has been used, or has expired. `stackqual token link` prints another."
     raise HTTPException(403, message)
 
 
 @router.post("/-/sign-out")
-def sign_out(request: Request, context: AppContext, access: Asking) -> RedirectResponse:
+def sign_out(request: Request, context: AppContext, access: CallerAccess) -> RedirectResponse:
     response = RedirectResponse("/", 303)
     if access.caller.kind in ("person", "operator"):
-        sessions.sign_out(context, cookies.read(request, cookies.SESSION))
-        cookies.clear(request, response, cookies.SESSION)
+        admin_access.sign_out(context, read_cookie(request, SESSION_COOKIE))
+        clear_cookie(request, response, SESSION_COOKIE)
     return response
 
 
-def _callback(settings: Settings) -> str:
+def _callback_url(settings: Settings) -> str:
     if not (settings.public_url and has_sign_in(settings)):
         raise StackqualError(
             "Sign-in with GitHub is not set up here. The operator signs in with the link that "
@@ -84,9 +99,11 @@ def _callback(settings: Settings) -> str:
     return settings.public_url.rstrip("/") + _CALLBACK
 
 
-def _enter(request: Request, context: AppContext, secret: str, next: str) -> RedirectResponse:
-    if earlier := cookies.read(request, cookies.SESSION):
-        sessions.sign_out(context, earlier)
+def _start_session(
+    request: Request, context: AppContext, secret: str, next: str
+) -> RedirectResponse:
+    if earlier := read_cookie(request, SESSION_COOKIE):
+        admin_access.sign_out(context, earlier)
     response = RedirectResponse(return_address(next), 303)
-    cookies.write(request, response, cookies.SESSION, secret, sessions.LASTS)
+    set_cookie(request, response, SESSION_COOKIE, secret, admin_access.SESSION_LIFETIME)
     return response

@@ -1,15 +1,18 @@
-"""GitHub's deliveries."""
+"""The route that receives GitHub's webhooks.
+
+It checks the signature and hands the delivery to ``github.intake``. On PostgreSQL a delivery is
+queued and processed later, so routes that show a verdict first call ``parameters.catch_up``.
+"""
 
 from typing import Annotated
 
 from fastapi import Header, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 
-from stackqual.domain.errors import StackqualError
-from stackqual.domain.records import Record
+from stackqual.core.errors import StackqualError
+from stackqual.core.records import Record
+from stackqual.github.intake import Delivery, accept
 from stackqual.github.payloads import is_signed
-from stackqual.services.events.backlog import accept
-from stackqual.services.events.intake import Delivery
 from stackqual.web.openapi import described_router
 from stackqual.web.parameters import PlainContext
 
@@ -22,9 +25,9 @@ _PAYLOAD = {
 }
 
 
-class Receipt(Record):
+class DeliveryReceipt(Record):
     outcome: str
-    """``recorded``, ``duplicate``, or ``ignored:`` and why. On PostgreSQL it is ``stored``."""
+    """``recorded``, ``duplicate``, or ``ignored:`` and a reason. On PostgreSQL, ``stored``."""
 
 
 @router.post("/webhooks/github", status_code=202, openapi_extra={"requestBody": _PAYLOAD})
@@ -34,8 +37,8 @@ async def deliver(
     x_hub_signature_256: Annotated[str, Header()] = "",
     x_github_event: Annotated[str, Header()] = "",
     x_github_delivery: Annotated[str | None, Header()] = None,
-) -> Receipt:
-    """Record an event that is signed with `STACKQUAL_WEBHOOK_SECRET`."""
+) -> DeliveryReceipt:
+    """Receive a GitHub event. It must be signed with `STACKQUAL_WEBHOOK_SECRET`."""
     secret = context.settings.webhook_secret
     if not secret:
         raise HTTPException(401, "No delivery is accepted until STACKQUAL_WEBHOOK_SECRET is set.")
@@ -46,4 +49,4 @@ async def deliver(
         raise StackqualError("The X-GitHub-Event header is missing.")
     guid = x_github_delivery and x_github_delivery[:_LONGEST_GUID]
     delivery = Delivery(guid, x_github_event, body)
-    return Receipt(outcome=await run_in_threadpool(accept, context, delivery))
+    return DeliveryReceipt(outcome=await run_in_threadpool(accept, context, delivery))

@@ -137,7 +137,7 @@ class CTest(Suite):
 
 
 class Make(Suite):
-    """Programs that print TAP. In `recipe` and `first-failure`, Make itself runs each in turn."""
+    """Programs that print TAP. In `recipe` and `first-failure`, Make runs them one by one."""
 
     family = "make"
     needs = ("make", "cc", "prove")

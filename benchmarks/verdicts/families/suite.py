@@ -111,7 +111,7 @@ class Suite(Project):
     @defect(FAILED, unless="stops green last")
     def trades_one_failure_for_another(self, case: Case) -> str:
         old, new = case.rng.choice(self.failing()), self._break(case.rng)
-        self._mend(old)
+        self._fix(old)
         return f"It fixes {old.name} and breaks {new.name}."
 
     @defect(FAILED, "incomplete", unless="stops fixed last")
@@ -136,7 +136,7 @@ class Suite(Project):
     def trades_failures_inside_a_group(self, case: Case) -> str:
         old = case.rng.choice(self.failing())
         test = self._break(case.rng, [t for t in self.passing() if t.group == old.group])
-        self._mend(old)
+        self._fix(old)
         return f"It fixes {old.name} and breaks {test.name}, so that {old.group} fails as often."
 
     @defect(*GONE, unless="stops grouped fixed")
@@ -201,7 +201,7 @@ class Suite(Project):
         test = self._break(case.rng, [t for t in self.tests if self.code[t.function].flaky])
         return f"{test.name} passed on a retry, and now fails every time."
 
-    def _mend(self, test: Test) -> None:
+    def _fix(self, test: Test) -> None:
         function = self.code[test.function]
         function.offset += test.expected - function(test.argument)
 
@@ -214,7 +214,7 @@ class Suite(Project):
 
     @harmless(unless="green")
     def fixes_an_old_failure(self, case: Case) -> str:
-        self._mend(test := case.rng.choice(self.failing()))
+        self._fix(test := case.rng.choice(self.failing()))
         self.code[case.rng.choice(sorted(self.code))].swapped = True
         return f"It fixes {test.name}."
 

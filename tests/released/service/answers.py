@@ -4,7 +4,7 @@ import html
 import re
 from contextlib import contextmanager
 
-from stackqual.services.context import Context
+from stackqual.github.context import ServiceContext
 from stackqual.web.app import create_app
 from tests.released.service import AS_ADMIN
 from tests.support.project import NAME
@@ -18,7 +18,7 @@ _FILES_OF_A_KIND = 4
 @contextmanager
 def client_of(settings):
     """With no workers and no GitHub, so that nothing changes while it is asked."""
-    with Context(settings) as context, serving(create_app(context)) as client:
+    with ServiceContext(settings) as context, serving(create_app(context)) as client:
         client.headers.update(AS_ADMIN)
         yield client
 

@@ -19,14 +19,14 @@ from unittest import mock
 
 from sqlalchemy import select
 
-from stackqual.domain.placement import Decline
-from stackqual.domain.roles import Role
-from stackqual.services.context import Context
-from stackqual.services.security.tokens import create_token
+from stackqual.admin.access import create_token
+from stackqual.core.jobs import Decline
+from stackqual.core.roles import Role
+from stackqual.db import intake
+from stackqual.db.columns import now
+from stackqual.db.tables import DeclineRow, WorkerRow
+from stackqual.github.context import ServiceContext
 from stackqual.settings import Settings
-from stackqual.store import backlog
-from stackqual.store.columns import now
-from stackqual.store.tables.workers import DeclineRow, WorkerRow
 from tests.released.service import FOLDER, TOKEN, answers, sample
 from tests.released.service.contents import contents
 from tests.released.service.story import Story
@@ -68,7 +68,7 @@ def serve(project):
         lab = run(project, "token", "create", "lab", "--scope", NAME, "--gate", "hardware").strip()
         project.branch("local", {"README": "Checked here\n"})
         run(project, "check", "--name", NAME)
-        with Context(Settings(home=project.home)) as context:
+        with ServiceContext(Settings(home=project.home)) as context:
             with mock.patch("secrets.token_urlsafe", return_value=TOKEN):
                 create_token(context, "operations", Role.ADMIN)
             (service := Service(project)).start()
@@ -86,7 +86,7 @@ def add_a_fleets_rows(context, github):
     github.comment(1, "Thank you.")
     event, why = github.events[-1], Decline(why="cc is not installed on the worker")
     with context.database.write() as session:
-        backlog.add(session, event.guid, event.name, event.body)
+        intake.queue_delivery(session, event.guid, event.name, event.body)
         worker = session.scalars(select(WorkerRow.name)).one()
         session.add(DeclineRow(worker=worker, environment="0" * 64, decline=why, declined_at=now()))
 

@@ -2,9 +2,9 @@
 
 from contextlib import closing, contextmanager
 
+from stackqual.admin.repositories import register
 from stackqual.github.client import GitHub
-from stackqual.services.context import Context
-from stackqual.services.registration import register
+from stackqual.github.context import ServiceContext
 from stackqual.settings import Settings
 from tests.support.github.accounts import APP_ID, BOT, write_app_key
 from tests.support.github.fake import FakeGitHub
@@ -41,8 +41,8 @@ def hosting(project, *, app=True, private=False, **settings):
 
 @contextmanager
 def on_github(project, *, registered=True, **options):
-    """The fake, and a Context whose client shares its clock: ``github.clock.sleep(60)``."""
-    with hosting(project, **options) as github, Context(github.settings) as context:
+    """The fake, and a ServiceContext whose client shares its clock: ``github.clock.sleep(60)``."""
+    with hosting(project, **options) as github, ServiceContext(github.settings) as context:
         context.github.close()
         context.github = GitHub(github.settings, github.clock)
         if registered:

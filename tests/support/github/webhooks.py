@@ -10,9 +10,10 @@ from urllib.parse import urlencode
 
 import httpx
 
-from stackqual.services.events import intake
+from stackqual.github.intake import Delivery
 from tests.support.github.accounts import account
 from tests.support.github.fake import FakeGitHub, verb
+from tests.support.intake import receive
 from tests.support.service import SECRET
 
 
@@ -69,7 +70,7 @@ FakeGitHub.deliver = deliver  # Not a verb: the receiver must be free to call th
 
 
 def _receive(context, event, body):
-    return intake.receive(context, intake.Delivery(event.guid, event.name, body))
+    return receive(context, Delivery(event.guid, event.name, body))
 
 
 def _post(http, event, body):

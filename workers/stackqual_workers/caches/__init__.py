@@ -1,1 +1,1 @@
-"""What builds keep for later builds: compiler caches, downloads and incremental trees."""
+"""What builds save for later builds: compiler caches, downloads and incremental trees."""

@@ -1,7 +1,8 @@
 """Points ccache, sccache, Cargo and pip at their folders, and compilers at a compiler cache.
 
-Scripts with the compilers' names come first on PATH, so no build system needs a setting. Build
-systems remember the scripts' paths, so gates have them too, and there they call the compiler alone.
+Wrapper scripts with the compilers' names come first on PATH, so no build system needs a setting.
+Build systems remember the scripts' paths, so gates get the scripts too, but in a gate they call the
+compiler directly.
 """
 
 import mmap
@@ -14,14 +15,17 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from stackqual.domain.builds import COMPILER_CACHES
-from stackqual_workers.sandbox.layout import ROOT
+from stackqual.core.builds import COMPILER_CACHES
+from stackqual_workers.sandbox.bubblewrap import ROOT
 
 SCRIPTS = ".bin"
-SALTED = "OBJCPLUS_INCLUDE_PATH"
-"""Only ccache's direct mode hashes it, and only an Objective-C++ compiler looks in its folders."""
+SALT_VARIABLE = "OBJCPLUS_INCLUDE_PATH"
+"""The variable that carries the salt of ccache's direct mode.
 
-_FOLDERS = {
+Only the direct mode hashes it, and only an Objective-C++ compiler searches its folders.
+"""
+
+_FOLDER_VARIABLES = {
     "ccache": "CCACHE_DIR",
     "sccache": "SCCACHE_DIR",
     "cargo": "CARGO_HOME",
@@ -29,16 +33,18 @@ _FOLDERS = {
 }
 _COMPILER = re.compile(r"([\w.]+-){0,4}(gcc|g\+\+)(-[\d.]+)?|cc|c\+\+|clang(\+\+)?(-[\d.]+)?")
 _FOR_C, _FOR_RUST, _RUSTC = "_STACKQUAL_C_CACHE", "_STACKQUAL_RUST_CACHE", "cached-rustc"
-_UNCACHED, _MOST_UNCACHED = "_STACKQUAL_UNCACHED", 500
-# A compiler cache does not see the files that assembly includes, imported modules, or some lists.
+_UNCACHED, _MAX_UNCACHED = "_STACKQUAL_UNCACHED", 500
+# These arguments bypass the cache, which does not see the files that assembly includes, imported
+# modules, or the files of options such as -fsanitize-ignorelist.
 _BYPASS = f"""\
 case " $* " in *.[sS]" "* | *.sx" "* | *" -fmodule"* | *" -fprebuilt-"* | *.modmap" "* | \\
     *" -f"*list=*) {_FOR_C}= ;; esac
 for _name in ${_UNCACHED}; do case "$* " in *"$_name "*) {_FOR_C}= ;; esac; done
 """
 _LAUNCH = 'exec ${{{0}:+"${0}"}} {1}"$@"\n'
-# Meson and many CMake projects call a compiler cache by themselves. One must not call another.
-_STAND_IN = """\
+# Meson and many CMake projects call a compiler cache themselves. This script replaces it on PATH,
+# so that one cache never calls another.
+_CACHE_WRAPPER = """\
 case $1 in '' | -* | [a-z]*=*) exec {program} "$@" ;; esac
 ours="${{0%/*}}/${{1##*/}}"
 case $1 in */*) [ "$1" -ef "$ours" ] ;; *) [ -e "$ours" ] ;; esac && exec "$@"
@@ -46,13 +52,14 @@ case $1 in */*) [ "$1" -ef "$ours" ] ;; *) [ -e "$ours" ] ;; esac && exec "$@"
 
 
 def installed(names: Collection[str], path: str) -> dict[str, str]:
-    """The compiler caches among those names that the machine has, each with its program."""
-    search = ":".join(_split(path)[1])
+    """Maps each named compiler cache that is installed to the path of its program."""
+    search = ":".join(_split_path(path)[1])
     found = {name: shutil.which(name, path=search) for name in COMPILER_CACHES if name in names}
     return {name: program for name, program in found.items() if program}
 
 
 def write_scripts(folder: Path, names: Collection[str], path: str) -> None:
+    """Writes a wrapper script for each compiler and each compiler cache on PATH."""
     if not (in_use := installed(names, path)):
         return
     folder.mkdir()
@@ -61,29 +68,39 @@ def write_scripts(folder: Path, names: Collection[str], path: str) -> None:
             launch = _LAUNCH.format(_FOR_C, f"{shlex.quote(program)} ")
             _write(folder / name, _BYPASS + launch, program)
     for name, program in installed(COMPILER_CACHES, path).items():
-        text = _STAND_IN.format(program=shlex.quote(program)) + _BYPASS + _LAUNCH.format(_FOR_C, "")
-        _write(folder / name, text, program)
+        wrapper = _CACHE_WRAPPER.format(program=shlex.quote(program))
+        _write(folder / name, wrapper + _BYPASS + _LAUNCH.format(_FOR_C, ""), program)
     if "sccache" in in_use:
         _write(folder / _RUSTC, _LAUNCH.format(_FOR_RUST, ""), in_use["sccache"])
 
 
-def folder_variables(cache: Path, seen: str) -> dict[str, str]:
-    """For a build and its gates, which see the folder ``cache`` at the path ``seen``."""
-    env = {_FOLDERS[name]: f"{seen}/{name}" for name in os.listdir(cache) if name in _FOLDERS}
+def folder_variables(cache: Path, cache_path: str) -> dict[str, str]:
+    """Returns the variables that point the tools of a build and its gates at their caches.
+
+    ``cache`` is the worker's folder, and ``cache_path`` is the path at which commands see it.
+    """
+    env = {
+        _FOLDER_VARIABLES[name]: f"{cache_path}/{name}"
+        for name in os.listdir(cache)
+        if name in _FOLDER_VARIABLES
+    }
     if (cache / SCRIPTS / _RUSTC).exists():
-        env["RUSTC_WRAPPER"] = f"{seen}/{SCRIPTS}/{_RUSTC}"
+        env["RUSTC_WRAPPER"] = f"{cache_path}/{SCRIPTS}/{_RUSTC}"
     return env
 
 
-def path_with_scripts(cache: Path, seen: str, path: str) -> str:
-    own, machines = _split(path)
-    return ":".join([*own, f"{seen}/{SCRIPTS}", *machines]) if (cache / SCRIPTS).exists() else path
+def path_with_scripts(cache: Path, cache_path: str, path: str) -> str:
+    """Adds the wrapper scripts to PATH, after the tree's folders and before the machine's."""
+    if not (cache / SCRIPTS).exists():
+        return path
+    own, on_machine = _split_path(path)
+    return ":".join([*own, f"{cache_path}/{SCRIPTS}", *on_machine])
 
 
 def build_variables(
     programs: Mapping[str, str], env: Mapping[str, str], size: int, salt: str, tree: Path | None
 ) -> dict[str, str]:
-    """These switch the compiler caches on. ``tree`` is given if there is no sandbox."""
+    """Returns the variables that turn on the compiler caches. ``tree`` is None in a sandbox."""
     found = {_FOR_C: next(iter(programs.values()))} if programs else {}
     kilobytes = max(size // 1024, 1)
     if "ccache" in programs:
@@ -92,9 +109,9 @@ def build_variables(
             "CCACHE_CONFIGPATH": os.devnull,
             "CCACHE_MAXSIZE": f"{kilobytes}Ki",
             "CCACHE_TEMPDIR": env["TMPDIR"],
-            # Or ccache would distrust every header that was checked out a moment ago.
+            # Without this, ccache distrusts every header that was checked out a moment ago.
             "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime",
-            SALTED: ":".join(filter(None, [env.get(SALTED), f"{ROOT}/none/{salt}"])),
+            SALT_VARIABLE: ":".join(filter(None, [env.get(SALT_VARIABLE), f"{ROOT}/none/{salt}"])),
         }
         if tree:  # Each side is built in a folder of its own.
             found |= {"CCACHE_BASEDIR": str(tree), "CCACHE_NOHASHDIR": "1"}
@@ -103,7 +120,8 @@ def build_variables(
             _FOR_RUST: programs["sccache"],
             "SCCACHE_CONF": f"{ROOT}/none/sccache.toml",
             "SCCACHE_CACHE_SIZE": f"{kilobytes}K",
-            "SCCACHE_DIRECT": "false",  # It would miss a new header, as ccache's direct mode does.
+            # Like ccache's direct mode, this mode would miss a new header.
+            "SCCACHE_DIRECT": "false",
             "SCCACHE_IDLE_TIMEOUT": "0",
             # Each build has its own server, since a server writes to one folder.
             "SCCACHE_SERVER_PORT": str(_free_port()),
@@ -113,19 +131,21 @@ def build_variables(
     return found
 
 
-def own_server(path: str) -> dict[str, str]:
-    """For a build with no sandbox. Meson and many CMake projects call sccache by themselves.
+def own_sccache_server(path: str) -> dict[str, str]:
+    """Returns the variables that give a build without a sandbox its own sccache server.
 
-    Two builds would share its server, and the one that ends first would kill it.
+    Meson and many CMake projects call sccache without being asked to. Two builds would then share
+    one server, and the build that ended first would kill it.
     """
     return {"SCCACHE_SERVER_PORT": str(_free_port())} if installed(["sccache"], path) else {}
 
 
-def leaving_out(names: Collection[str]) -> dict[str, str]:
-    """The variables by which the sources with those names go to the compiler alone."""
-    if len(names) > _MOST_UNCACHED:
+def bypass_variables(names: Collection[str]) -> dict[str, str]:
+    """Returns the variables that make the named source files bypass the compiler cache."""
+    if len(names) > _MAX_UNCACHED:
         return {_FOR_C: ""}
-    # The scripts match the end of an argument, so the part that a shell takes as it is will do.
+    # The scripts match the end of an argument, so it is enough to pass the end of each name that
+    # has no character special to a shell.
     endings = {re.split(r"[^\w.+-]", name)[-1] for name in names}
     return {_UNCACHED: " ".join(sorted(endings))} if endings else {}
 
@@ -143,8 +163,8 @@ def opens_port(names: Collection[str], path: str) -> bool:
     return True
 
 
-def _split(path: str) -> tuple[list[str], list[str]]:
-    """PATH up to its last folder in the tree, whose programs still come first, and the rest."""
+def _split_path(path: str) -> tuple[list[str], list[str]]:
+    """Splits PATH after its last folder in the tree, whose programs must stay first."""
     folders = path.split(":")
     own = [at for at, one in enumerate(folders) if one[:1] != "/" or one.startswith(f"{ROOT}/")]
     # A stray colon at the end must not switch the caches off.
@@ -153,7 +173,7 @@ def _split(path: str) -> tuple[list[str], list[str]]:
 
 
 def _compilers(path: str) -> Iterator[tuple[str, str]]:
-    for folder in filter(os.path.isabs, _split(path)[1]):
+    for folder in filter(os.path.isabs, _split_path(path)[1]):
         with suppress(OSError):
             for name in filter(_COMPILER.fullmatch, os.listdir(folder)):
                 real = Path(program := f"{folder}/{name}").resolve()
@@ -162,7 +182,7 @@ def _compilers(path: str) -> Iterator[tuple[str, str]]:
 
 
 def _write(script: Path, text: str, program: str) -> None:
-    """With the program's time, by which build tools tell that a compiler has changed."""
+    """Writes a script with the program's time, by which build tools notice a changed compiler."""
     script.write_bytes(os.fsencode(f"#!/bin/sh\n{text}"))
     script.chmod(0o755)
     status = os.stat(program)

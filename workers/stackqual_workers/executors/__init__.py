@@ -1,1 +1,1 @@
-"""One executor for each kind of recipe. They see a spec and a workspace, never the ORM."""
+"""One executor for each kind of recipe. Each gets a recipe and a workspace, and uses no ORM."""

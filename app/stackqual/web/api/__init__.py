@@ -1,9 +1,9 @@
-"""The REST API. `web.access` says who may use each route."""
+"""The REST API, with one router for each OpenAPI tag. ``web.access`` checks who may call it."""
 
 from fastapi import APIRouter
 from pydantic import ConfigDict
 
-from stackqual.domain.records import Record
+from stackqual.core.records import Record
 from stackqual.web.openapi import described_router
 
 REPO = "/repos/{owner}/{name}"
@@ -11,7 +11,7 @@ PULL = f"{REPO}/pulls/{{number}}"
 
 
 class RequestBody(Record):
-    # A misspelt key must not stand for its default, which may be "rerun everything".
+    # A misspelt key is an error. Otherwise the default would apply, such as "rerun everything".
     model_config = ConfigDict(extra="forbid")
 
 

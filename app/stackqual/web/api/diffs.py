@@ -1,58 +1,62 @@
-"""Own changes, commits and interdiffs."""
+"""API routes for a pull's revisions and diffs. The diff pages share their query parameters."""
 
 from typing import Annotated
 
 from fastapi import Depends, Query
 from pydantic import Field
 
-from stackqual.services.views import diffs, file_diffs
-from stackqual.services.views.diffs import Choice, DiffSummary
-from stackqual.services.views.file_diffs import FileLines, Opening
-from stackqual.services.views.own_changes import Revision
-from stackqual.services.views.paging import Page
+from stackqual.db.paging import Page
+from stackqual.reviews import diffs
+from stackqual.reviews.diffs import DiffChoice, DiffSummary, FileDiffRequest, FileLines, Revision
 from stackqual.web.access import QualificationId, RepoName
 from stackqual.web.api import PULL, api_router
-from stackqual.web.parameters import LARGEST, AppContext, Number, Paging
+from stackqual.web.parameters import MAX_INTEGER, AppContext, Number, Paging
 
 router = api_router("diffs")
 
-_REVISION = "A revision's number or head."
+_REVISION = "A revision's number, or its head commit."
 
-CommitName = Annotated[str, Query(max_length=40, description="One of the own commits.")]
+CommitName = Annotated[str, Query(max_length=40, description="One of the pull's own commits.")]
 FileName = Annotated[str, Query(max_length=4096, description="The `path` of a changed file.")]
-Filter = Annotated[str, Query(max_length=200, description="Only files whose path holds this.")]
-_Place = Annotated[int, Field(ge=1, le=LARGEST)] | None
+PathFilter = Annotated[
+    str, Query(max_length=200, description="Only files whose path contains this.")
+]
+_Position = Annotated[int, Field(ge=1, le=MAX_INTEGER)] | None
 
 
-async def _choice(
+async def _diff_query(
     to: Annotated[str, Query(max_length=40, description=_REVISION)] = "",
     since: Annotated[str, Query(max_length=40, description=_REVISION)] = "",
     commit: CommitName = "",
-) -> Choice:
-    return Choice(to, since, commit)
+) -> DiffChoice:
+    return DiffChoice(to, since, commit)
 
 
-async def _opening(
-    line: Annotated[_Place, Query(description="Give the page with this line of the head.")] = None,
-    at: Annotated[_Place, Query(description="Likewise, of the new side as it is shown.")] = None,
+async def _file_query(
+    line: Annotated[
+        _Position, Query(description="Return the page with this line of the head.")
+    ] = None,
+    at: Annotated[
+        _Position, Query(description="Like `line`, but numbered as in the diff's new side.")
+    ] = None,
     whole: bool = False,
     text: bool = False,
-    page: _Place = None,
+    page: _Position = None,
     per_page: Annotated[int, Query(ge=1, le=2000)] = 1000,
-) -> Opening:
-    return Opening(line, at, whole, text, page, per_page)
+) -> FileDiffRequest:
+    return FileDiffRequest(line, at, whole, text, page, per_page)
 
 
-Chosen = Annotated[Choice, Depends(_choice)]
-Opened = Annotated[Opening, Depends(_opening)]
+DiffQuery = Annotated[DiffChoice, Depends(_diff_query)]
+FileQuery = Annotated[FileDiffRequest, Depends(_file_query)]
 
 
 @router.get(f"{PULL}/revisions")
 def list_revisions(
     context: AppContext, repo: RepoName, number: Number, window: Paging
 ) -> Page[Revision]:
-    """Newest first."""
-    return diffs.revisions(context, repo, number, window)
+    """List a pull's revisions, newest first."""
+    return diffs.list_revisions(context, repo, number, window)
 
 
 @router.get(f"{PULL}/diff")
@@ -60,12 +64,12 @@ def get_diff(
     context: AppContext,
     repo: RepoName,
     number: Number,
-    choice: Chosen,
+    choice: DiffQuery,
     window: Paging,
-    q: Filter = "",
+    q: PathFilter = "",
 ) -> DiffSummary:
-    """The files of the own change, of one own commit, or of the change since another revision."""
-    return diffs.of_pull(context, repo, number, choice).summary(window, q)
+    """List the files changed by the own change, by one own commit, or since another revision."""
+    return diffs.pull_diff(context, repo, number, choice).summary(window, q)
 
 
 @router.get(f"{PULL}/diff/lines")
@@ -73,13 +77,16 @@ def get_diff_lines(
     context: AppContext,
     repo: RepoName,
     number: Number,
-    choice: Chosen,
+    choice: DiffQuery,
     file: FileName,
-    opening: Opened,
+    file_request: FileQuery,
 ) -> FileLines:
-    """One file of that diff. `whole` leaves no gaps, and `text` reads a binary file as text."""
-    diff = diffs.of_pull(context, repo, number, choice)
-    return file_diffs.alone(diff, file, opening, {}).as_record()
+    """Get the lines of one file in a pull's diff.
+
+    `whole` includes all unchanged lines, and `text` reads a binary file as text.
+    """
+    diff = diffs.pull_diff(context, repo, number, choice)
+    return diffs.diff_of_file(diff, file, file_request, {}).as_record()
 
 
 @router.get("/qualifications/{id}/diff")
@@ -88,10 +95,10 @@ def get_qualification_diff(
     id: QualificationId,
     window: Paging,
     commit: CommitName = "",
-    q: Filter = "",
+    q: PathFilter = "",
 ) -> DiffSummary:
-    """The files of the own change that was qualified, or of one of its commits."""
-    return diffs.of_qualification(context, id, commit).summary(window, q)
+    """List the files changed by the own change that was qualified, or by one of its commits."""
+    return diffs.qualification_diff(context, id, commit).summary(window, q)
 
 
 @router.get("/qualifications/{id}/diff/lines")
@@ -99,9 +106,9 @@ def get_qualification_diff_lines(
     context: AppContext,
     id: QualificationId,
     file: FileName,
-    opening: Opened,
+    file_request: FileQuery,
     commit: CommitName = "",
 ) -> FileLines:
-    """One file of that diff."""
-    diff = diffs.of_qualification(context, id, commit)
-    return file_diffs.alone(diff, file, opening, {}).as_record()
+    """Get the lines of one file in a qualification's diff."""
+    diff = diffs.qualification_diff(context, id, commit)
+    return diffs.diff_of_file(diff, file, file_request, {}).as_record()

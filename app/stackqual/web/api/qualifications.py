@@ -1,32 +1,177 @@
-"""Qualifications by id, and the logs and outputs that they name."""
+"""API routes for a qualification: its document, logs, outputs, gates, items and exports."""
 
 from datetime import datetime
 from typing import Annotated
+from urllib.parse import quote
 
-from fastapi import HTTPException, Query
-from fastapi.responses import FileResponse
+from fastapi import HTTPException, Query, Response
+from fastapi.responses import FileResponse, StreamingResponse
 from starlette.datastructures import Headers
 from starlette.types import Message, Receive, Scope, Send
 
-from stackqual.domain.document import Qualification
-from stackqual.services.views import logs, qualifications
+from stackqual.core.document import Qualification
+from stackqual.core.reports import ItemReport
+from stackqual.db.paging import Page
+from stackqual.qualifications import evidence, exports, layers, logs
+from stackqual.qualifications.evidence import items_as_csv
 from stackqual.web.access import QualificationId
 from stackqual.web.api import api_router
-from stackqual.web.parameters import AppContext, OptionalNumber
+from stackqual.web.parameters import (
+    CELL_PARAMETER,
+    AppContext,
+    Cell,
+    ItemPath,
+    ItemQuery,
+    OptionalNumber,
+    Paging,
+)
 
-router = api_router("qualifications")
+qualifications_router = api_router("qualifications")
+items_router = api_router("items")
+exports_router = api_router("exports", "/qualifications/{id}")
 
+_GATE = "/qualifications/{id}/gates/{gate}"
+_MARKDOWN, _XML = "text/markdown", "application/xml"
 _TEXT, _BYTES = "text/plain", "application/octet-stream"
 
 
 class StoredQualification(Qualification):
     superseded: bool
-    """It no longer speaks for the pull, whatever its verdict."""
+    """If true, this qualification no longer applies to the pull, whatever its verdict."""
     created_at: datetime | None
 
 
-class _Blob(FileResponse):
-    """Starlette refuses a bad ``Range`` in plain text, which is not how errors look here."""
+@qualifications_router.get("/qualifications/{id}")
+def get_qualification(context: AppContext, id: QualificationId) -> StoredQualification:
+    """Get any qualification by its id, even a superseded one."""
+    layer = layers.layer_by_id(context, id)
+    return StoredQualification(
+        **dict(layer.document), superseded=layer.superseded, created_at=layer.created_at
+    )
+
+
+@qualifications_router.get("/qualifications/{id}/logs/{digest}")
+def get_log(
+    context: AppContext,
+    id: QualificationId,
+    digest: str,
+    page: OptionalNumber = None,
+    line: OptionalNumber = None,
+) -> logs.LogPart:
+    """Get one part of a log.
+
+    The default is the part with the line that shows what went wrong, or else the last part.
+    """
+    return logs.read_part(context, id, digest, page, line)
+
+
+@qualifications_router.get("/qualifications/{id}/logs/{digest}/matches")
+def search_log(
+    context: AppContext,
+    id: QualificationId,
+    digest: str,
+    q: Annotated[str, Query(min_length=1, max_length=300)],
+    after: OptionalNumber = None,
+) -> logs.LogMatches:
+    """Find the first lines of a log that contain the text, starting after line `after`."""
+    return logs.find_matches(context, id, digest, q, after or 0)
+
+
+@qualifications_router.get(
+    "/qualifications/{id}/blobs/{digest}",
+    response_class=FileResponse,
+    responses={
+        200: {"content": {_TEXT: {}, _BYTES: {}}},
+        206: {"description": "The requested range."},
+    },
+)
+def get_blob(context: AppContext, id: QualificationId, digest: str) -> FileResponse:
+    """Download a log or an output of this qualification. It is never served as HTML."""
+    path = logs.find_blob(context, id, digest)
+    with path.open("rb") as file:
+        is_text = b"\0" not in file.read(8192)
+    # A pull's code wrote this file, so a browser must never run anything in it.
+    headers = {"Content-Security-Policy": "default-src 'none'; sandbox"}
+    return _BlobResponse(path, media_type=_TEXT if is_text else _BYTES, headers=headers)
+
+
+@items_router.get(_GATE)
+def get_gate(context: AppContext, id: QualificationId, gate: str) -> evidence.GateDetail:
+    """Get one gate's report, with its waivers and the number of items that can be listed."""
+    return evidence.gate_detail(context, id, gate)
+
+
+@items_router.get(f"{_GATE}/items", openapi_extra=CELL_PARAMETER)
+def list_items(
+    context: AppContext, id: QualificationId, gate: str, window: Paging, filters: ItemQuery
+) -> Page[ItemReport]:
+    """List a gate's items, the most severe first.
+
+    Items that are `same`, and harmless items beyond a limit, are counted but not listed.
+    """
+    return evidence.list_items(context, id, gate, filters, window)
+
+
+@items_router.get(f"{_GATE}/groups", openapi_extra=CELL_PARAMETER)
+def list_groups(
+    context: AppContext, id: QualificationId, gate: str, window: Paging, filters: ItemQuery
+) -> Page[evidence.ItemGroup]:
+    """Group a gate's listed items by transition and signature, by severity and then by size."""
+    return evidence.list_groups(context, id, gate, filters, window)
+
+
+@items_router.get(
+    f"{_GATE}/items.csv",
+    response_class=StreamingResponse,
+    responses={200: {"content": {"text/csv": {}}}},
+    openapi_extra=CELL_PARAMETER,
+)
+def export_items(
+    context: AppContext, id: QualificationId, gate: str, filters: ItemQuery
+) -> StreamingResponse:
+    """Download all of a gate's listed items as CSV."""
+    report = evidence.gate_detail(context, id, gate)
+    rows = items_as_csv(report, evidence.item_batches(context, id, report, filters))
+    name = quote(f"qualification-{id}-{report.name}.csv", safe="")
+    headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{name}"}
+    return StreamingResponse(rows, media_type="text/csv", headers=headers)
+
+
+@items_router.get(f"{_GATE}/item", openapi_extra=CELL_PARAMETER)
+def get_item(
+    context: AppContext, id: QualificationId, gate: str, path: ItemPath, cell: Cell
+) -> evidence.ItemEvidence:
+    """Get an item's commands, attempts, logs and outputs on both sides.
+
+    `cell.AXIS=VALUE` selects the item's matrix cell.
+    """
+    return evidence.item_view(context, id, gate, path, cell).evidence
+
+
+@exports_router.get(
+    "/report.md", response_class=Response, responses={200: {"content": {_MARKDOWN: {}}}}
+)
+def get_report(context: AppContext, id: QualificationId) -> Response:
+    """Download the Markdown report that is posted to GitHub, without GitHub's size limit."""
+    return _download(exports.markdown_report(context, id), _MARKDOWN, f"qualification-{id}.md")
+
+
+@exports_router.get("/junit.xml", response_class=Response, responses={200: {"content": {_XML: {}}}})
+def get_junit(context: AppContext, id: QualificationId) -> Response:
+    """Download JUnit XML with a test case for the verdict, each gate and each item.
+
+    An unknown result is reported as an error.
+    """
+    return _download(exports.junit_xml(context, id), _XML, f"qualification-{id}.xml")
+
+
+def _download(content: str | bytes, media_type: str, name: str) -> Response:
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    return Response(content, media_type=media_type, headers=headers)
+
+
+class _BlobResponse(FileResponse):
+    """A file response that refuses a bad ``Range`` in JSON, where Starlette uses plain text."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_unless_refused(message: Message) -> None:
@@ -37,50 +182,3 @@ class _Blob(FileResponse):
             await send(message)
 
         await super().__call__(scope, receive, send_unless_refused)
-
-
-@router.get("/qualifications/{id}")
-def get_qualification(context: AppContext, id: QualificationId) -> StoredQualification:
-    """Any qualification, superseded ones too."""
-    layer = qualifications.by_id(context, id)
-    return StoredQualification(
-        **dict(layer.document), superseded=layer.superseded, created_at=layer.created_at
-    )
-
-
-@router.get("/qualifications/{id}/logs/{digest}")
-def get_log(
-    context: AppContext,
-    id: QualificationId,
-    digest: str,
-    page: OptionalNumber = None,
-    line: OptionalNumber = None,
-) -> logs.LogPart:
-    """One part of a log: by default that with the line that says what went wrong, or the last."""
-    return logs.part(context, id, digest, page, line)
-
-
-@router.get("/qualifications/{id}/logs/{digest}/matches")
-def search_log(
-    context: AppContext,
-    id: QualificationId,
-    digest: str,
-    q: Annotated[str, Query(min_length=1, max_length=300)],
-    after: OptionalNumber = None,
-) -> logs.Matches:
-    """The first lines that hold the text, beyond the line `after`."""
-    return logs.matches(context, id, digest, q, after or 0)
-
-
-@router.get(
-    "/qualifications/{id}/blobs/{digest}",
-    response_class=FileResponse,
-    responses={200: {"content": {_TEXT: {}, _BYTES: {}}}, 206: {"description": "A `Range`."}},
-)
-def get_blob(context: AppContext, id: QualificationId, digest: str) -> FileResponse:
-    """A log or an output that this qualification names. It is never served as a page."""
-    path = logs.find_blob(context, id, digest)
-    with path.open("rb") as file:
-        is_text = b"\0" not in file.read(8192)
-    headers = {"Content-Security-Policy": "default-src 'none'; sandbox"}  # A pull's code wrote it.
-    return _Blob(path, media_type=_TEXT if is_text else _BYTES, headers=headers)

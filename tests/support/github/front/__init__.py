@@ -1,1 +1,1 @@
-"""The fake for a person: ``make fake-github REPO=PATH``. docs/github.md describes it."""
+"""The fake for a person: ``make fake-github REPO=PATH``. docs/reference/github.md describes it."""

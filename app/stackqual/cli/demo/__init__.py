@@ -1,0 +1,1 @@
+"""``stackqual demo``, and the sample repository whose pulls show each verdict."""

@@ -1,0 +1,1 @@
+"""``stackqual init``, which recognises a project's tools and writes its first policy."""

@@ -1,1 +1,0 @@
-"""A sample repository whose pulls show each verdict."""

@@ -1,1 +1,0 @@
-"""Checks of one output file. They know nothing of gates, jobs or pulls."""

@@ -1,0 +1,1 @@
+"""Reads files of numbers, and compares them. Start at ``comparison.compare``."""

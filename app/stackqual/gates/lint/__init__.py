@@ -1,1 +1,0 @@
-"""Tells the errors that a pull adds from those that its files already had."""

@@ -1,0 +1,145 @@
+"""Renders a qualification as Markdown, and loads the items that ``junit`` renders as XML.
+
+The same Markdown serves as the exported report, and as the body of GitHub's checks and comments.
+Much of its text comes from other people, so it is escaped with code spans. A backslash would not
+stop GitHub from linking ``@name``, ``#1`` or a URL.
+"""
+
+import re
+import sys
+from collections.abc import Iterable
+from functools import cache, partial
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from stackqual.context import Context
+from stackqual.core.document import Qualification
+from stackqual.core.merge_blockers import MergeBlocker, readiness_sentence
+from stackqual.core.observations import Transition
+from stackqual.core.text import without_escapes
+from stackqual.qualifications.item_results import ItemResultReader
+from stackqual.qualifications.layers import find_qualification, layer_of
+from stackqual.resources import resource
+
+if TYPE_CHECKING:
+    from jinja2 import Template
+
+
+# Each pair limits the entries of a list and the characters of a text. They are tried in order, and
+# with the last pair any document fits in a comment.
+_LIMITS = ((50, 1000), (20, 500), (8, 300), (3, 200), (1, 80))
+_ALL = sys.maxsize
+_PLAIN_WORD = re.compile(r"\(?(?:[A-Za-z]+(?:['-][a-z]+)*'?|\d{1,6}(?:[,.]\d{1,3})*%?)\)?[,.;:]?")
+_COMMIT = re.compile(r"[0-9a-f]{7}", re.I)
+
+
+def markdown_report(context: Context, qualification: int) -> str:
+    with context.database.read() as session:
+        layer = layer_of(session, find_qualification(session, qualification))
+    public = context.settings.public_url
+    url = f"{public.rstrip('/')}/qualifications/{qualification}" if public else None
+    return as_report(layer.document, url, superseded=layer.superseded)
+
+
+def junit_xml(context: Context, qualification: int) -> bytes:
+    from stackqual.qualifications.junit import GateItems, as_junit
+
+    with context.database.read() as session:
+        row = find_qualification(session, qualification)
+        layer, reader, items = layer_of(session, row), ItemResultReader(context, session, row), {}
+        for gate in layer.document.gates:
+            listed = reader.listed(gate)
+            items[gate.name] = GateItems(listed, reader.of(gate, listed) or {})
+    return as_junit(layer.document, items, superseded=layer.superseded)
+
+
+def as_markdown(document: Qualification, url: str | None = None, limit: int | None = None) -> str:
+    """Return the body of a check or comment.
+
+    Lists and texts are shortened to fit in ``limit`` bytes, but no section is left out.
+    """
+    for most, width in _LIMITS:
+        text = _rendered(most, width, found=document, url=url, whole=False, superseded=False)
+        if limit is None or len(text.encode()) <= limit:
+            break
+    return text
+
+
+def as_report(document: Qualification, url: str | None = None, *, superseded: bool = False) -> str:
+    """Return the exported report.
+
+    Nothing is shortened, and it includes the context that GitHub's page gives to a comment.
+    """
+    return _rendered(_ALL, _ALL, found=document, url=url, whole=True, superseded=superseded)
+
+
+def awaited_markdown(blockers: Iterable[MergeBlocker]) -> str:
+    """Return the body of the merge-order check."""
+    items = (f"> - {prose(blocker.message, 300)}\n" for blocker in blockers)
+    return "This cannot merge yet:\n\n" + "".join(items)
+
+
+def one_line(text: str, width: int) -> str:
+    """Return the text as one line of at most ``width`` characters, all of them printable."""
+    line = " ".join(without_escapes(text[: 8 * width]).split())
+    if len(line) > width or len(text) > 8 * width:
+        line = line[: width - 1] + "…"
+    return "".join(char if char.isprintable() else "\ufffd" for char in line)
+
+
+def code(text: str, width: int) -> str:
+    """Return the text as a code span."""
+    line = one_line(text, width) or " "
+    # GitHub ignores a long fence, so shorten the runs of backticks that would need one.
+    line = re.sub("`{4,}", "```…", line)
+    fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
+    return f"{fence} {line} {fence}" if "`" in line else f"`{line}`"
+
+
+def cell(text: str, width: int) -> str:
+    """Return a code span for a table, where a bar would end the cell even inside the span."""
+    return code(text.replace("|", "¦"), width)
+
+
+def prose(text: str, width: int) -> str:
+    """Return the text with everything but plain words in code spans.
+
+    Use it only in the middle of a quoted line. Outside a quotation, stackqual could read the words
+    as declaring a prerequisite.
+    """
+    # Keep each command between backticks in one piece, so that it can be copied.
+    words = re.findall(r"`[^`]+`[,.;:]?(?!\S)|\S+", one_line(text, width))
+    return " ".join(
+        " ".join(run) if plain else _as_code(run, width) for plain, run in groupby(words, _is_plain)
+    )
+
+
+def _rendered(most: int, width: int, **values: object) -> str:
+    escapes = {escape.__name__: partial(escape, width=width) for escape in (code, cell, prose)}
+    return _template().render(escapes, most=most, **values).strip() + "\n"
+
+
+@cache
+def _template() -> "Template":
+    from jinja2 import Environment, FileSystemLoader, StrictUndefined  # slow to import
+
+    environment = Environment(
+        loader=FileSystemLoader(resource("templates")),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(transitions=list(Transition), readiness=readiness_sentence)
+    environment.filters.update(number="{:,}".format, words=lambda name: name.replace("_", " "))
+    return environment.get_template("reports/qualification.md")
+
+
+def _is_plain(word: str) -> bool:
+    return bool(_PLAIN_WORD.fullmatch(word)) and not _COMMIT.search(word)
+
+
+def _as_code(words: Iterable[str], width: int) -> str:
+    text = " ".join(re.sub(r"^`([^`]+)`([,.;:]?)$", r"\1\2", word) for word in words)
+    if re.search(r"\w[,.;:]$", text):  # The punctuation belongs to the sentence.
+        return code(text[:-1], width) + text[-1]
+    return code(text, width)

@@ -1,1 +1,0 @@
-"""Use cases, shared by the command line, the web service and the workers."""

@@ -1,1 +1,0 @@
-"""Backups of the database, the mirrors and the blobs, and restoring them."""

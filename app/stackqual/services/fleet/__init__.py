@@ -1,1 +1,0 @@
-"""Workers and their leases, the sweep, and whether a deployment's parts fit and work."""

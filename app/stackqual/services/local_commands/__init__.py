@@ -1,1 +1,0 @@
-"""``check``, ``repro`` and ``bisect``, which run in the user's own process."""

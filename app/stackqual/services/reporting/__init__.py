@@ -1,1 +1,0 @@
-"""Tells GitHub how pulls stand."""

@@ -1,1 +1,0 @@
-"""Who a caller is, what they may read and do, and whose code may run."""

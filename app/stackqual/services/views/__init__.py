@@ -1,1 +1,0 @@
-"""What the API and the dashboard read. Each view is one snapshot of the database."""

@@ -1,0 +1,1 @@
+"""The dashboard's pages and forms. Their Jinja templates are in ``templates/``."""

@@ -1,0 +1,78 @@
+"""Outputs as an oracle: ``on_change``, ``ignore`` and a text ``reference``."""
+
+import json
+import re
+
+from tests.support.project import CORPUS_GATE, ITEMS, tool
+
+UNCHANGED = CORPUS_GATE + 'on_change = "fail"\n'
+SHOUTS_ALPHA = 'grep -q alpha "$1" && { echo ALPHA > "$2"; exit; }'
+STAMPS = '#!/bin/sh\n{ cat "$1"; date "+made at %s.%N"; } > "$2"\n'
+
+
+def test_a_changed_output_fails_and_can_be_reproduced(project):
+    project.start(UNCHANGED)
+    project.branch("work", {"corpus/new.txt": "new\n"})
+    project.commit({"tool": tool(SHOUTS_ALPHA)})
+    document = project.check()
+    assert (document.codes, document.counts("corpus")) == (
+        ["gate_failed"],
+        {"same": 3, "regressed": 1},
+    )
+    assert "line 1 is `ALPHA` instead of `alpha`" in document.message
+    assert json.loads(project.run("repro", "--json").stdout)["reproduced"]
+
+
+def test_noise_is_inconclusive_until_the_suggested_regex_masks_it(project):
+    project.start(UNCHANGED, tool=STAMPS)
+    project.pull(1, {"README": "x"}, body="Expect: no-change")
+    noisy = project.check(1)
+    assert (noisy.exit, noisy.counts("corpus")) == (3, {"flaky": 3})
+    assert "the output is noisy on both sides: line 2 is `made at " in noisy.message
+    suggested = re.search("`(ignore = .*)`", noisy["reasons"][0]["next_step"])[1]
+    project.git("checkout", "-q", "main")
+    project.commit({"stackqual.toml": UNCHANGED + suggested})
+    masked = project.check(1)
+    assert (masked.exit, masked.notes) == (0, ["expectation_met"])
+
+
+def test_ignore_that_compares_nothing_or_cannot_apply_says_so(project):
+    project.start(UNCHANGED + "ignore = '.+'", **{"corpus/c.txt": "\0binary"})
+    project.branch("work", {"tool": tool(SHOUTS_ALPHA)})
+    document = project.check()
+    assert (document.codes, document["reasons"][0]["files"]) == (
+        ["no_evidence"],
+        ["a.txt", "b.txt"],
+    )
+    assert [note["files"] for note in document["notes"]] == [["c.txt"]]
+
+
+def test_a_text_reference_comes_from_the_target(project):
+    policy = CORPUS_GATE + 'reference = ["./model", "{input}", "{output}"]\nignore = "made at .*"'
+    project.start(policy, tool=STAMPS, model=tool('grep -q gamma "$1" && exit 1'))
+    project.branch("work", dict.fromkeys(["tool", "model"], tool(SHOUTS_ALPHA)))
+    document = project.check()
+    assert document.codes == ["gate_failed", "incomplete"]
+    assert document.counts("corpus") == {"same": 1, "regressed": 1, "unknown": 1}
+    assert "in 1 line: line 1 is `ALPHA` instead of `alpha`" in document.message
+
+
+def test_rules_see_the_outputs_of_a_gate_with_a_reference(project):
+    policy = CORPUS_GATE + 'reference = "cat {input}"\nrules = [{ never = "int3" }]'
+    project.start(policy, **dict.fromkeys(ITEMS, "\tnop\n"))
+    project.branch("work", {"README": "x"})
+    document = project.check()
+    assert (document.exit, document.notes) == (0, [])
+    assert document.gate("corpus")["detail"]["rules"][0]["outputs"] == 1
+
+
+def test_a_named_gate_runs_after_a_focused_gate_failed_and_names_what_changed(project, tmp_path):
+    project.start(CORPUS_GATE + '[gates.unit]\nkind = "command"\nrun = "! grep ALPHA tool"')
+    project.branch("work", {"tool": tool(SHOUTS_ALPHA)})
+    assert "--start corpus" in project.check().gate("corpus")["summary"]
+    document = project.check("--start", "corpus")
+    assert document["verdict"] == "fail"
+    assert document.gate("corpus")["changed_items"] == [{"item": "a.txt", "cell": {}}]
+    printed = project.run("check", "--start", "corpus", "--markdown", tmp_path / "report.md")
+    assert re.search(r"changed +a\.txt", printed.stdout)
+    assert "Changed in `corpus`: `a.txt`." in (tmp_path / "report.md").read_text()
