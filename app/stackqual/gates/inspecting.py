@@ -5,9 +5,7 @@ outputs with one command. ``disassemble`` ensures that one file cannot affect an
 """
 
 import re
-import secrets
-import shutil
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -26,6 +24,7 @@ from stackqual.core.policy_fields import Run, applies, check_cells
 from stackqual.core.reasons import Code
 from stackqual.core.reports import Outcome
 from stackqual.core.text import cell_name, counted, listed
+from stackqual.gates.disassembler import DEFAULT_DISASSEMBLER, disassemble
 from stackqual.gates.files import same_bytes
 from stackqual.gates.formats.assembly import (
     CodeRegion,
@@ -33,7 +32,6 @@ from stackqual.gates.formats.assembly import (
     is_binary,
     is_elf,
     line_blocks,
-    split_listing,
     text_code,
 )
 from stackqual.gates.instruction_rules import CodeFinding, Inspection, Rule, new_undecodable_words
@@ -47,7 +45,6 @@ _ONLY_TO_SHOW = "shown"
 _UNREAD = "unread"
 """The defect of an output whose instructions could not be read."""
 
-_DEFAULT_DISASSEMBLER: Command = ("llvm-objdump", "-d")
 _LISTING_LIMIT = 8 << 20
 
 
@@ -98,7 +95,7 @@ class InspectingGate(ItemGate):
     @property
     def commands(self) -> dict[str, Command]:
         if self.disassembler or self.decodes or (self.rules and self.rewrites):
-            return {"run": self.run, "disassembler": self.disassembler or _DEFAULT_DISASSEMBLER}
+            return {"run": self.run, "disassembler": self.disassembler or DEFAULT_DISASSEMBLER}
         return {"run": self.run}
 
     def rules_in(self, cell: Mapping[str, str]) -> list[Rule]:
@@ -169,7 +166,7 @@ class InspectingGate(ItemGate):
         """Attach listings for reviewers. A missing disassembler does not change the results."""
         outputs = [output for run in deferred for output in run.files.values()]
         try:
-            command = self.disassembler or _DEFAULT_DISASSEMBLER
+            command = self.disassembler or DEFAULT_DISASSEMBLER
             listings = disassemble(command, outputs, context)
         except MachineFaultError:
             return [run.observation for run in deferred]
@@ -205,19 +202,6 @@ class InspectingGate(ItemGate):
             )
             for reading, run, listing in zip(readings, deferred, listings, strict=True)
         ]
-
-
-def disassemble(
-    command: Command, files: Sequence[Path], context: TaskContext
-) -> list[ObjdumpListing | str]:
-    """Return each file's listing, or a string that says why it has none."""
-    targets: dict[bytes, list[Path]] = defaultdict(list)
-    for file in files:
-        targets[_target(file)].append(file)
-    parts: dict[Path, ObjdumpListing | str] = {}
-    for alike in targets.values():
-        parts.update(zip(alike, _disassemble_batch(command, alike, context), strict=True))
-    return [parts[file] for file in files]
 
 
 class _OutputCode:
@@ -395,62 +379,3 @@ def _with_listing(
     return replace(
         run, blobs={**run.blobs, "listing": context.blobs.put(text.strip(b"\n") + b"\n")}
     )
-
-
-def _target(file: Path) -> bytes:
-    """The header bytes that identify a file's processor.
-
-    Only files with the same target share a batch, because llvm-objdump silently decodes all its
-    files for the first file's processor.
-    """
-    with file.open("rb") as opened:
-        header = opened.read(64)
-    if not is_elf(file):
-        return header[:8] if is_binary(file) else b""
-    flags = 48 if header[4:5] == b"\2" else 36
-    return header[:9] + header[18:20] + header[flags : flags + 4]
-
-
-def _disassemble_batch(
-    command: Command, files: Sequence[Path], context: TaskContext
-) -> list[ObjdumpListing | str]:
-    """Run the disassembler once for all the files, and split the batch if that fails."""
-    token = secrets.token_hex(12)
-    copies = [context.place(token, f"{token}-{n}{file.suffix}") for n, file in enumerate(files)]
-    for copy, file in zip(copies, files, strict=True):
-        shutil.copyfile(file, copy)
-        if is_elf(copy):
-            # pyelftools is slow to import.
-            from stackqual.gates.formats.elf.comparison import flatten_names
-
-            flatten_names(copy)
-    listing = context.place(token, "listing")
-    # Run outside the tree, where a relative path could find a script that the pull controls.
-    trees = {**context.trees, "tree": str(listing.parent)}
-    outside_tree = replace(context, trees=trees, changed=tuple(map(str, copies)))
-    run = outside_tree.run(_with_files(command), capture=listing)
-    for copy in copies:
-        copy.unlink(missing_ok=True)
-    status, message = run.status(None, None)
-    if run.ending.unstartable or run.ending.exit in (126, 127):
-        raise MachineFaultError(context.readable(f"the disassembler cannot be run: {message}"))
-
-    parts = split_listing(listing, token) if status is Status.OK else {}
-    # A pipeline hides a crash, so if one file is missing, the one before it may be incomplete.
-    if all(number in parts for number in range(len(files))):
-        return [parts[number] for number in range(len(files))]
-    listing.unlink(missing_ok=True)
-    if len(files) == 1:
-        message = message.replace(str(copies[0]), "{output}").replace(token, "")
-        return [f"the disassembler failed: {message}" if message else "the disassembler is silent"]
-    # After a timeout, try each file alone. Halving would wait for the time limit again in every
-    # half that contains the slow file.
-    size = 1 if status is Status.TIMEOUT else (len(files) + 1) // 2
-    groups = (files[at : at + size] for at in range(0, len(files), size))
-    return [part for group in groups for part in _disassemble_batch(command, group, context)]
-
-
-def _with_files(command: Command) -> Command:
-    if not isinstance(command, str):
-        return (*command, "{changed}")
-    return command if "$@" in command else f'{command.rstrip()} "$@"'
