@@ -106,8 +106,8 @@ class ElfImage:
     """An ELF file's headers, and bounded access to the rest of it."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._descriptor = file.fileno()
-        self.size = os.fstat(self._descriptor).st_size
+        self._file = file
+        self.size = file.seek(0, os.SEEK_END)
         self._budget = 16 * self.size + (1 << 20)
         if self.read(0, 4) != b"\x7fELF":
             raise NotElfError(
@@ -141,7 +141,10 @@ class ElfImage:
         """Read ``size`` bytes at the offset, or as many of them as the file has."""
         size = min(size, self.size - offset)
         self.spend(max(size, 64))
-        return os.pread(self._descriptor, size, offset) if size > 0 else b""
+        if size <= 0:
+            return b""
+        self._file.seek(offset)
+        return self._file.read(size)
 
     def entries(self, offset: int, size: int, layout: str) -> Iterator[tuple[int, ...]]:
         """Unpack a table whose entries have this ``struct`` layout."""
