@@ -76,6 +76,13 @@ class Settings(BaseSettings):
         description="The size limit, in gigabytes, of all build caches on this machine. With 0, "
         "no caches are saved.",
     )
+    outputs_gb: float = Field(
+        default=8,
+        ge=0,
+        description="The size limit, in gigabytes, of the compressed outputs that are stored for "
+        "diffs. One job stores at most a 32nd of it. An output that is not stored is made again "
+        "when it is needed.",
+    )
     work_trees: int = Field(
         default=12,
         ge=1,

@@ -160,12 +160,12 @@ class ScratchRunner:
     def _sandbox_view(self, tree_at: str) -> View:
         """Makes the commands' own tree and its tools' caches writable, and the rest read-only."""
         trees, cache = self.trees, self.caches.get("tree")
-        writable = {tree_at: trees["tree"]} if trees else {}
+        writable = {tree_at: trees["tree"]} if "tree" in trees else {}
         for tool_cache in cache.glob("[!.]*") if cache else ():
             writable[f"{self._cache_mount_point('tree')}/{tool_cache.name}"] = tool_cache
         readable = {self.mount_points[name]: path for name, path in trees.items() if name != "tree"}
         readable |= {self._cache_mount_point(name): path for name, path in self.caches.items()}
-        if trees and is_folder(repository := trees["tree"] / ".git"):
+        if "tree" in trees and is_folder(repository := trees["tree"] / ".git"):
             readable[f"{tree_at}/.git"] = repository
         names = frozenset(name for command in _commands(self.limits) for name in programs(command))
         return View(writable, readable, names, self.limits.network)

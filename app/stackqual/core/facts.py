@@ -236,3 +236,5 @@ class Facts:
     faults: Mapping[str, Fault] = field(default_factory=dict)
     """The jobs that were abandoned, by digest."""
     reviewed: Reviewed = field(default_factory=Reviewed)
+    describes_changes: bool = True
+    """If false, changed outputs are compared only as far as the verdict needs."""

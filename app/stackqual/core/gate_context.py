@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from stackqual.core.builds import Built, Environment
+from stackqual.core.changes import ChangeSummary
 from stackqual.core.commands import placeholders
 from stackqual.core.corpora import Item
 from stackqual.core.errors import PatternError
@@ -71,7 +72,7 @@ class GateContext:
         commands = self.gate.commands
         unused = [key for key in commands if (key == "reference") != (role == "reference")]
         used = {name for key in commands.keys() - unused for name in placeholders(commands[key])}
-        sees_artifacts = self.gate.corpus_name is not None and role == "run"
+        sees_artifacts = self.gate.corpus_name is not None and role != "reference"
         return GateRecipe(
             settings=self.gate.settings(),
             keyed=self.gate.keyed(leave_out=unused),
@@ -104,6 +105,7 @@ class GateResult:
     log: str | None = None
     notes: list[Reason] = field(default_factory=list)
     detail: dict[str, Any] = field(default_factory=dict)
+    changes: ChangeSummary | None = None
     confirmed: set[Expectation] = field(default_factory=set)
     """The pull's claims that the gate confirms."""
     unmet: dict[Expectation, Reason] = field(default_factory=dict)

@@ -26,7 +26,9 @@ from stackqual.core.stack import Layer, Stack
 
 _SHARD_SIZE = 1000
 _MAX_SHARDS = 8
-RunRole = Literal["run", "reference"]
+RunRole = Literal["run", "reference", "remake", "compare"]
+"""What a gate's job does: run the gate, run its reference, make an output again that is not stored,
+or compare the stored outputs of the two sides."""
 
 
 class _KeyedOnAll(Record):

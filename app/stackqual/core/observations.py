@@ -67,6 +67,7 @@ class Transition(StrEnum):
     FLAKY = "flaky"
     UNKNOWN = "unknown"
     STILL_FAILING = "still_failing"
+    NOISY = "noisy"
     FIXED = "fixed"
     CHANGED = "changed"
     SAME = "same"

@@ -97,6 +97,18 @@ class Searcher:
         except TimeoutError:
             self._within_allowance(mark_all, text)
 
+    @property
+    def groups(self) -> int:
+        return self._regex.groups
+
+    def captures(self, text: bytes) -> list[tuple[int, bytes]]:
+        """The offset and the first group of every match."""
+
+        def find_all(text: bytes, **limits: Any) -> list[tuple[int, bytes]]:
+            return [(m.start(), m[1] or b"") for m in self._regex.finditer(text, **limits)]
+
+        return self._within_allowance(find_all, text)
+
     def _within_allowance(self, search: Callable[..., _Found], text: _Text) -> _Found:
         self._left = min(self._left, SPARE_SECONDS) + _seconds_for(text)
         timeout = self._left

@@ -166,8 +166,8 @@ class Code(StrEnum):
     )
     FLAKY = _Declaration(
         "flaky",
-        "A failure did not repeat when it was run again, or an output that must not change "
-        "differs between two runs of one side.",
+        "A failure did not repeat when it was run again, or an output that `on_change` or "
+        "`limits` must compare differs between two runs of one side.",
         cause="some results do not repeat",
     )
     INCOMPLETE = _Declaration(
@@ -326,6 +326,18 @@ class Code(StrEnum):
         "still_failing",
         "The named items, tests, lint errors, generated files or benchmarks fail on both the "
         "baseline and the candidate.",
+        is_note=True,
+    )
+    NOISY = _Declaration(
+        "noisy",
+        "The named items have an output or a metric that differs between two runs of one side, so "
+        "it was not compared with the baseline's.",
+        is_note=True,
+    )
+    COST_GREW = _Declaration(
+        "cost_grew",
+        "The named items have a kernel that starts to spill registers, or that loses occupancy. A "
+        "gate's `limits` can make that a failure.",
         is_note=True,
     )
     NEW_TESTS = _Declaration(

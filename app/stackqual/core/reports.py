@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field, JsonValue
 
+from stackqual.core.changes import ChangedItem, ChangeSummary
 from stackqual.core.observations import Observation, Status, Transition
 from stackqual.core.reasons import Reason
 from stackqual.core.records import Record
@@ -60,6 +61,7 @@ class ItemCounts(Record):
     still_failing: int = 0
     flaky: int = 0
     unknown: int = 0
+    noisy: int = 0
 
 
 class CellReport(Record):
@@ -90,11 +92,6 @@ class ItemCost(Record):
     candidate: RunCost
 
 
-class ChangedItem(Record):
-    item: str
-    cell: dict[str, str]
-
-
 class GateReport(Record):
     name: str
     kind: str
@@ -113,6 +110,8 @@ class GateReport(Record):
     """The most serious and largest groups of failures, at most 50."""
     changed_items: tuple[ChangedItem, ...] = ()
     """The first 20 of the items that ``counts`` has as ``changed``."""
+    changes: ChangeSummary | None = None
+    """What changed in the gate's outputs. Null if nothing did, or if the gate has no corpus."""
     costliest: tuple[ItemCost, ...] = ()
     """The items that took the most time, and the most memory."""
     log: str | None = None

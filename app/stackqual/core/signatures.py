@@ -10,7 +10,7 @@ from stackqual.core.reports import FailureGroup, ItemReport
 
 _MOST_GROUPS = 50
 _EXAMPLES = 3
-_HARMLESS = (Transition.FIXED, Transition.CHANGED, Transition.SAME)
+_HARMLESS = (Transition.NOISY, Transition.FIXED, Transition.CHANGED, Transition.SAME)
 _PART = r"[\w{}.+@~=-]"
 _VARYING = re.compile(
     r"(?P<kept>\(?\bexit \d+\)?$|\bexited 0\b)"

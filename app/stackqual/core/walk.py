@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from stackqual.core import requirements
 from stackqual.core.assessment import Assessment
+from stackqual.core.changes import ChangedItem
 from stackqual.core.facts import Facts
 from stackqual.core.gate_context import GateResult
 from stackqual.core.jobs import NeededJob
@@ -24,7 +25,6 @@ from stackqual.core.preparation import Preparation
 from stackqual.core.probe import Probe
 from stackqual.core.reasons import Code, Reason
 from stackqual.core.reports import (
-    ChangedItem,
     GateReport,
     Judgement,
     Outcome,
@@ -261,6 +261,7 @@ def _gate_reports(
             cells=tuple(result.cells),
             groups=failure_groups(result.items) if result.counts.total else (),
             changed_items=_changed_items(result),
+            changes=result.changes,
             costliest=result.costliest,
             log=result.log,
             runs=runs.get(name, 0),

@@ -19,6 +19,7 @@ from stackqual.core.corpora import LISTING, Item
 from stackqual.core.facts import Inputs, Requests
 from stackqual.core.jobs import WHOLE
 from stackqual.core.observations import Attempts, Blobs, Observation, Status, Transition
+from stackqual.core.packing import unpack
 from stackqual.core.records import digest
 from stackqual.core.reports import ItemReport, Judgement, State
 from stackqual.core.signatures import signature
@@ -124,10 +125,8 @@ class StoredEvidence:
         return _listing(self._blobs.path(listing))
 
     def text(self, blob: str) -> bytes | None:
-        if (path := self._blobs.find(blob)) is None or path.stat().st_size > _MOST_QUOTED_BYTES:
-            return None
-        content = path.read_bytes()
-        return None if b"\0" in content else content
+        content = unpack(path, _MOST_QUOTED_BYTES) if (path := self._blobs.find(blob)) else None
+        return None if content is None or b"\0" in content else content
 
 
 class SeenItems:

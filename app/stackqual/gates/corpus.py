@@ -25,7 +25,7 @@ from stackqual.gates.inspecting import DOES_NOT_SHOW, InspectingGate
 from stackqual.gates.items import OTHER_OUTPUT, CellTasks
 from stackqual.gates.kind import DeferredRun, KindDescription
 from stackqual.gates.reference_runs import check_reference, tasks_with_reference
-from stackqual.gates.task import KeepOutput, TaskContext
+from stackqual.gates.task import TaskContext
 
 
 class CorpusGate(InspectingGate):
@@ -102,10 +102,6 @@ def _compared_with_reference(
     text = context.compared_text(output).write(context.place("compared", output.name))
     if (wrong := wrong_lines(verified_blob(context.blobs, reference), text)) is None:
         return run
-    blobs = {**run.blobs, "reference": reference}
-    if output.stat().st_size <= KeepOutput.RERUN:
-        files = {"output": output, "masked": text} if context.masks else {"output": text}
-        blobs |= {name: context.blobs.put_file(file) for name, file in files.items()}
     lines = counted(wrong.count, "line")
     message = f"the output differs from the reference in {lines}: {wrong.first}"
     context.epilogue = f"{message}\n{wrong.diff}\n"
@@ -114,7 +110,7 @@ def _compared_with_reference(
         status=Status.WRONG,
         message=message,
         defects={"reference": (wrong.count,)},
-        blobs=blobs,
+        blobs={**run.blobs, "reference": reference},
         detail={
             **run.detail,
             "problems": {"reference": ["the output differs"]},

@@ -167,7 +167,7 @@ def describe_item_counts(counts: ItemCounts) -> str:
 
     A flaky item is not ok, even if its last attempt was, and neither is a waived one.
     """
-    ok = counts.fixed + counts.changed + counts.same
+    ok = counts.noisy + counts.fixed + counts.changed + counts.same
     return f"{ok:,} ok, {describe_not_ok(counts)} of {counts.total:,}"
 
 

@@ -62,7 +62,7 @@ def same_bytes(one: Path, other: Path) -> bool:
 
 
 @contextmanager
-def _mapped(path: Path) -> Iterator[bytes | mmap.mmap]:
+def mapped(path: Path) -> Iterator[bytes | mmap.mmap]:
     if not regular_size(path):
         yield b""
         return
@@ -74,7 +74,7 @@ def search_file(path: Path, pattern: str) -> bytes | None:
     """The rest of the line from the pattern's first match, or None if the file has no match."""
     if not regular_size(path):  # Most logs are empty.
         return None
-    with _mapped(path) as content:
+    with mapped(path) as content:
         if match := Searcher(pattern.encode(), MULTILINE).search(content):
             return content[match.start() : match.start() + 500].partition(b"\n")[0]
     return None
@@ -82,7 +82,7 @@ def search_file(path: Path, pattern: str) -> bytes | None:
 
 def read_ends(path: Path, limit: int) -> bytes:
     """The file's content, with the middle left out if it is longer than ``limit`` bytes."""
-    with _mapped(path) as content:
+    with mapped(path) as content:
         if len(content) <= limit:
             return content[:]
         gap = f"\n[{len(content) - limit:,} bytes left out]\n".encode()
@@ -90,24 +90,30 @@ def read_ends(path: Path, limit: int) -> bytes:
 
 
 def portable_digest(path: Path, folders: Mapping[str, str]) -> str:
-    """The file's SHA-256, with each folder's path replaced by the folder's name.
+    """The SHA-256 of ``portable_chunks``."""
+    digest = hashlib.sha256()
+    for chunk in portable_chunks(path, folders):
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
+def portable_chunks(path: Path, folders: Mapping[str, str]) -> Iterator[bytes]:
+    """Yield the file's content, with each folder's path replaced by the folder's name.
 
     Tools write paths into their outputs, and without a sandbox each side runs in a different
     folder.
     """
     names = {os.fsencode(folder): f"{{{name}}}".encode() for name, folder in folders.items()}
-    digest, carried = hashlib.sha256(), b""
-    overlap = max(map(len, names), default=1) - 1
+    carried, overlap = b"", max(map(len, names), default=1) - 1
     with open(path, "rb", buffering=0) as file:
         while chunk := file.read(_CHUNK):
             carried += chunk
             for folder, name in names.items():
                 carried = carried.replace(folder, name)
             settled = max(0, len(carried) - overlap)
-            digest.update(carried[:settled])
+            yield carried[:settled]
             carried = carried[settled:]
-    digest.update(carried)
-    return digest.hexdigest()
+    yield carried
 
 
 def is_folder(path: str | Path) -> bool:

@@ -1,7 +1,7 @@
 """The base class of the ``corpus`` and ``rewriter`` kinds, which check instructions in outputs.
 
 Starting a disassembler is slow, so ``inspect`` defers each run, and ``review`` disassembles many
-outputs with one command. ``disassemble`` ensures that one file cannot affect another's listing.
+outputs with one command.
 """
 
 import re
@@ -9,14 +9,12 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import compress
 from pathlib import Path
 from typing import Self
 
 from pydantic import field_validator, model_validator
 
 from stackqual.core.commands import Command, placeholders
-from stackqual.core.errors import MachineFaultError
 from stackqual.core.gate_context import GateContext, GateResult, outcome_of
 from stackqual.core.jobs import GateRecipe, Task
 from stackqual.core.observations import Observation, Status
@@ -37,11 +35,9 @@ from stackqual.gates.formats.assembly import (
 from stackqual.gates.instruction_rules import CodeFinding, Inspection, Rule, new_undecodable_words
 from stackqual.gates.items import ItemGate
 from stackqual.gates.kind import DeferredRun
-from stackqual.gates.task import KeepOutput, TaskContext
+from stackqual.gates.task import TaskContext
 
 DOES_NOT_SHOW = {"numbers": "That the outputs compute the right numbers"}
-_ONLY_TO_SHOW = "shown"
-"""The name of a deferred output that is disassembled for reviewers, and not to be judged."""
 _UNREAD = "unread"
 """The defect of an output whose instructions could not be read."""
 
@@ -52,8 +48,8 @@ class InspectingGate(ItemGate):
     """An item gate that can check the instructions in each output."""
 
     disassembler: Run | None = None
-    """The command that lists the instructions of an output. The file names are appended to it. For
-    ELF files, the default is `llvm-objdump -d`.
+    """The command that lists the instructions of an output, for checks and for diffs. The file
+    names are appended to it. For ELF files, the default is `llvm-objdump -d`.
     """
     rules: tuple[Rule, ...] = ()
     """Rules that the instructions of each output must follow."""
@@ -72,8 +68,6 @@ class InspectingGate(ItemGate):
 
     @model_validator(mode="after")
     def _rules_can_apply(self) -> Self:
-        if self.disassembler and not (self.rules or self.decodes):
-            raise ValueError('never uses its disassembler; add rules, or the "disassembles" check')
         for rule in self.rules:
             check_cells(rule.when, self.matrix)
         for cell in self.cells() if self.rules else ():
@@ -121,12 +115,12 @@ class InspectingGate(ItemGate):
         """Check assembly text now, or defer the run so that its output is disassembled later."""
         rules = self.rules_in(context.cell)
         if not rules and not self.decodes:
-            return self._defer_for_listing(observation, output, context)
+            return observation
         assert task.item is not None
         source = context.stage(task.item)
         same = same_bytes(source, output)
         if same and self.rewrites and all(rule.scope == "generated" for rule in rules):
-            return self._defer_for_listing(observation, output, context)
+            return observation
         # An error message in place of an object must not be read as assembly.
         binary = is_binary(output) or (self.rewrites and is_elf(source))
         if self.disassembler or self.decodes or (self.rewrites and binary):
@@ -139,43 +133,7 @@ class InspectingGate(ItemGate):
         original = None if is_binary(source) else text_code(source)
         return reading.judge(observation, original, context)
 
-    def _defer_for_listing(
-        self, run: Observation, output: Path, context: TaskContext
-    ) -> Observation | DeferredRun:
-        """Handle an output whose instructions no check needs.
-
-        If it is a suspect that is being rerun, it is still disassembled, for reviewers to read.
-        """
-        if not (context.keep is KeepOutput.RERUN and self.rewrites and run.blobs):
-            return run
-        readable = self.disassembler or is_elf(output)
-        return DeferredRun(run, {_ONLY_TO_SHOW + _suffix(output): output}) if readable else run
-
     def review(
-        self, recipe: GateRecipe, deferred: Sequence[DeferredRun], context: TaskContext
-    ) -> list[Observation]:
-        shown = [next(iter(run.files)).startswith(_ONLY_TO_SHOW) for run in deferred]
-        judged = [run for run, only in zip(deferred, shown, strict=True) if not only]
-        verdicts = iter(self._judge_batch(recipe, judged, context) if judged else ())
-        listed = iter(self._add_listings(list(compress(deferred, shown)), context))
-        return [next(listed if only else verdicts) for only in shown]
-
-    def _add_listings(
-        self, deferred: Sequence[DeferredRun], context: TaskContext
-    ) -> list[Observation]:
-        """Attach listings for reviewers. A missing disassembler does not change the results."""
-        outputs = [output for run in deferred for output in run.files.values()]
-        try:
-            command = self.disassembler or DEFAULT_DISASSEMBLER
-            listings = disassemble(command, outputs, context)
-        except MachineFaultError:
-            return [run.observation for run in deferred]
-        return [
-            _with_listing(run.observation, listing, context)
-            for run, listing in zip(deferred, listings, strict=True)
-        ]
-
-    def _judge_batch(
         self, recipe: GateRecipe, deferred: Sequence[DeferredRun], context: TaskContext
     ) -> list[Observation]:
         """Disassemble the outputs together, and then those inputs that may excuse a violation."""
@@ -195,9 +153,9 @@ class InspectingGate(ItemGate):
         ]
         originals = dict(zip(inputs, disassemble(command, inputs, context), strict=True))
         return [
-            reading.judge(
-                _with_listing(run.observation, listing, context),
-                originals.get(reading.source),
+            _with_listing(
+                reading.judge(run.observation, originals.get(reading.source), context),
+                listing,
                 context,
             )
             for reading, run, listing in zip(readings, deferred, listings, strict=True)
@@ -291,7 +249,6 @@ class _OutputCode:
             status=Status.WRONG,
             message=context.readable("; ".join(filter(None, [run.message, *parts]))),
             defects={**run.defects, **defects},
-            blobs=run.blobs or {"output": context.blobs.put_file(self._output)},
         )
 
 
@@ -366,11 +323,11 @@ def _suffix(file: Path) -> str:
 def _with_listing(
     run: Observation, listing: ObjdumpListing | str, context: TaskContext
 ) -> Observation:
-    """Store the listing with a run whose output is stored.
+    """Store the listing with a wrong run, whose problems refer to its addresses.
 
     The listing's first line is left out, because it names the temporary copy.
     """
-    if not run.blobs or isinstance(listing, str):
+    if run.ok or not run.blobs or isinstance(listing, str):
         return run
     assert listing.end is not None
     if listing.end - listing.start > _LISTING_LIMIT:

@@ -20,6 +20,8 @@ from stackqual.core.reasons import Code, Reason
 from stackqual.core.reports import CellReport, ItemCost, ItemCounts, ItemReport, RunCost
 from stackqual.core.signatures import signature, signature_of
 from stackqual.core.text import cell_name, counted, listed
+from stackqual.gates.changes.comparison import OutputChange, OutputComparison
+from stackqual.gates.changes.noise import OutputPair
 from stackqual.gates.failing import (
     Expected,
     ExpectedFailures,
@@ -27,15 +29,12 @@ from stackqual.gates.failing import (
     mostly_failing,
     still_failing,
 )
-from stackqual.gates.output_changes import OutputChange, UnchangedOutputs
 from stackqual.gates.pull_claims import BreakClaims
 
-_MOST_HARMLESS_LISTED = 1000
-"""How many ``fixed`` items, and how many ``changed`` items, are listed. All are counted."""
 _FEWEST_FAILING_IN_CELL = 10
 """A single cell is reported as ``mostly_failing`` only with at least this many old failures."""
 _MOST_COSTS_SHOWN = 5
-_HARMLESS = (Transition.SAME, Transition.FIXED, Transition.CHANGED)
+_HARMLESS = (Transition.SAME, Transition.FIXED, Transition.CHANGED, Transition.NOISY)
 _Cell = tuple[tuple[str, str], ...]
 _FirstRuns = tuple[str, dict[str, str], Observation | None, Observation]
 """An item's path and cell, with its first run on the baseline and on the candidate."""
@@ -52,10 +51,23 @@ class ItemVersion:
     """The failed run of the reference, if that prevented the item from being judged."""
     ran_as: str
     """The path that messages mention. Items with the same key share one run, under this path."""
+    outputs: OutputPair | None
+    """The runs that have an output, if both sides have one."""
     kind: Transition = Transition.UNKNOWN
     expected: str | None = None
     change: OutputChange | None = None
-    """Set if the item counts as it does because the gate forbids its output to change."""
+    """Set if the item counts as it does because of its outputs."""
+
+    @property
+    def is_held_back(self) -> bool:
+        """Whether its outputs keep the gate from passing."""
+        return bool(self.change and self.change.counts_against)
+
+    @property
+    def is_unsettled(self) -> bool:
+        """Whether it may be worse, although its runs do not show that."""
+        is_noisy = self.kind is Transition.NOISY and self.is_held_back
+        return is_noisy or self.kind in (Transition.FLAKY, Transition.UNKNOWN)
 
     @property
     def ok(self) -> bool:
@@ -83,11 +95,12 @@ class ItemTally:
         context: GateContext,
         must_pass: Sequence[str],
         expected: Sequence[Expected],
-        unchanged: UnchangedOutputs | None,
+        outputs: OutputComparison,
     ) -> None:
         self.context = context
-        self.unchanged = unchanged
+        self.outputs = outputs
         self.noisy: list[ItemReport] = []
+        self.unchecked: list[ItemReport] = []
         self.expected_failures = ExpectedFailures(context.name, expected)
         self.breaks = BreakClaims(context)
         self.costs: list[_FirstRuns] = []
@@ -115,11 +128,12 @@ class ItemTally:
         baseline, candidate = version.baseline, version.candidate
         reference_failure = version.reference_failure
         outdated = old.kind in WORSE and new is not None and new.ok and new.kind in _HARMLESS
+        outdated = outdated and not (new and new.is_held_back)
         if outdated or (old.kind in WORSE and old.item.removed):
             expected = self.breaks.claim_for(old.item)
         waived = self.context.is_waived(path)
         works = ok or bool(outdated and expected)
-        self.ok += ok and not version.change
+        self.ok += ok and not version.is_held_back
         self.works |= works
         self.ok_unwaived += works and not waived
         if candidate:
@@ -129,33 +143,39 @@ class ItemTally:
         for pattern, matches in self.must_pass.items():
             if matches(path):
                 self.matched.add(pattern)
-                self.shows_must_pass &= ok and kind not in WORSE and not version.change
+                self.shows_must_pass &= ok and kind not in WORSE and not version.is_held_back
                 # An item that got worse already has a reason of its own, unless it is excused.
-                if (waived or expected) if kind in WORSE or version.change else not ok:
+                if (waived or expected) if kind in WORSE or version.is_held_back else not ok:
                     self.not_passing[path] = None
 
         harmless = kind in (Transition.FIXED, Transition.CHANGED)
-        if kind is Transition.SAME or (harmless and len(self.items[kind]) >= _MOST_HARMLESS_LISTED):
+        if kind is Transition.SAME:
             return
         message = _message(kind, baseline, candidate, reference_failure)
         failure, ran_as = next((run for run in candidate if not run.ok), None), version.ran_as
-        cause = signature_of(failure, ran_as) if failure else signature(message, ran_as)
         if change := version.change:
             message, cause = change.message, change.cause
+        elif harmless:
+            cause = None
+        else:
+            cause = signature_of(failure, ran_as) if failure else signature(message, ran_as)
         if outdated or version is new:
             message = f"in the {'baseline' if outdated else 'candidate'}'s version, {message}"
-        flaky = kind is Transition.FLAKY and bool(change or not same_outcomes(baseline, candidate))
+        flaky = kind is Transition.FLAKY and not same_outcomes(baseline, candidate)
         item = ItemReport(
             path=path,
             cell=cell,
             transition=kind,
             message=f"{message}; expected: {expected}" if expected else message,
-            signature=None if harmless else cause,
+            signature=cause,
             expected=expected,
             form=None if new is None else "new" if version is new else "old",
-            waived=waived and (flaky or kind in (*WORSE, Transition.UNKNOWN)),
-            baseline=tuple(baseline),
-            candidate=(reference_failure,) if reference_failure else tuple(candidate),
+            waived=waived
+            and (flaky or version.is_held_back or kind in (*WORSE, Transition.UNKNOWN)),
+            baseline=self.outputs.with_stored_blobs(baseline),
+            candidate=self.outputs.with_stored_blobs(
+                [reference_failure] if reference_failure else candidate
+            ),
         )
         self.items[kind].append(item)
         if kind in WORSE and not (waived or expected):
@@ -163,14 +183,16 @@ class ItemTally:
         if reference_failure and not waived:
             self.unjudgeable.append(item)
         if flaky and not waived:
-            (self.noisy if change else self.flaky).append(item)
+            self.flaky.append(item)
+        if change and kind not in WORSE and not waived:
+            (self.noisy if kind is Transition.NOISY else self.unchecked).append(item)
 
     def _judge(self, version: ItemVersion, cell: dict[str, str]) -> ItemVersion:
         kind = transition(version.baseline, version.candidate)
         if self.context.baseline is None and version.ok:
-            kind = Transition.UNKNOWN if self.unchanged else Transition.FIXED
-        if self.unchanged:
-            version.change = self.unchanged.judge(kind, version.baseline, version.candidate)
+            kind = Transition.UNKNOWN if self.outputs.decides else Transition.FIXED
+        if version.outputs:
+            version.change = self.outputs.judge(kind, version.outputs)
             kind = version.change.kind if version.change else kind
         version.kind, version.expected = self.expected_failures.explain(
             version.item, cell, kind, version.candidate
@@ -213,6 +235,7 @@ class ItemTally:
             notes=[
                 *self.expected_failures.notes(),
                 *self.breaks.notes(),
+                *(() if self.outputs.decides else self._noise(Code.NOISY)),
                 *still_failing(self.context.name, "item", old),
             ],
             confirmed=set(self.breaks.broken),
@@ -226,7 +249,7 @@ class ItemTally:
     def _failures(self) -> Iterator[Reason]:
         if failed := sorted(self.failed, key=lambda item: WORSE.index(item.transition)):
             step = "Compare the items' logs on both sides, fix the change and push."
-            if self.unchanged:
+            if self.outputs.decides:
                 step = (
                     "Compare the items' outputs on both sides, fix the change and push. If the "
                     "outputs are meant to change, ask a maintainer to waive these items."
@@ -254,14 +277,11 @@ class ItemTally:
                 what = "failed every time with this change, and not every time on the baseline"
                 step = f"See whether the change breaks them, and fix it if so. Otherwise: {step}"
             yield self._reason_about(self.flaky, Code.FLAKY, what, step)
-        if self.noisy and self.unchanged:
-            step = "Make the outputs repeatable, or mask the text that varies with `ignore`."
-            if regexes := ", ".join(f"'{regex}'" for regex in list(self.unchanged.regexes)[:3]):
-                step = (
-                    "Make the outputs repeatable, or mask the text that varies by adding "
-                    f"`ignore = [{regexes}]` to [gates.{context.name}] on the target."
-                )
-            yield self._reason_about(self.noisy, Code.FLAKY, "could not be compared", step)
+        if self.outputs.decides:
+            yield from self._noise(Code.FLAKY)
+        if self.unchecked:
+            step = "Have the command write code that shows the metric, or remove that limit."
+            yield self._reason_about(self.unchecked, Code.NO_EVIDENCE, "could not be judged", step)
         if self.unjudgeable:
             step = "Fix the reference on the target, or leave those items out with `only`."
             yield self._reason_about(self.unjudgeable, Code.INCOMPLETE, "could not be judged", step)
@@ -269,13 +289,18 @@ class ItemTally:
             yield fault_reason(
                 context.ledger.faults[0], f"Part of gate {context.name}", context.name
             )
-        elif len(unknown) > len(self.unjudgeable):
+        elif len(unknown) > len(self.unjudgeable) + len(self.unchecked):
             what = "failed and cannot be compared, because the baseline does not build"
             step = "Fix the baseline's build in a pull of its own, or make these items pass."
-            if self.unchanged:
+            if self.outputs.decides:
                 what = what.removeprefix("failed and ")
                 step = "Fix the baseline's build. If this pull is that fix, waive the gate."
             yield self._reason_about(unknown, Code.BASELINE_BROKEN, what, step)
+
+    def _noise(self, code: Code) -> Iterator[Reason]:
+        if self.noisy:
+            step = self.outputs.noise_step
+            yield self._reason_about(self.noisy, code, "could not be compared", step)
 
     def _mostly_failing(self) -> list[Reason]:
         """The ``mostly_failing`` reason for the whole gate, or else for the first such cell."""
@@ -343,9 +368,9 @@ def _deciding(old: ItemVersion, new: ItemVersion) -> ItemVersion:
         return old
     if new.kind in (*WORSE, Transition.UNKNOWN):
         return new
-    if old.kind in (Transition.FLAKY, Transition.UNKNOWN):
+    if old.is_unsettled:
         return old
-    if new.kind is Transition.FLAKY or (old.ok and not new.ok):
+    if new.is_unsettled or (old.ok and not new.ok):
         return new
     return new if old.kind is Transition.SAME and new.kind is not Transition.SAME else old
 

@@ -13,7 +13,7 @@ from pydantic import Field, StrictBool, model_validator
 from stackqual.core.commands import PLACEHOLDERS, placeholders
 from stackqual.core.corpora import Item
 from stackqual.core.gate_context import GateContext, GateResult
-from stackqual.core.jobs import CONFIRMED, GatheredRuns, Task, goal_for_excuse
+from stackqual.core.jobs import CONFIRMED, GateRecipe, GatheredRuns, Task, goal_for_excuse
 from stackqual.core.observations import Observation, is_suspect, needs_excuse
 from stackqual.core.patterns import path_matcher
 from stackqual.core.policy_fields import (
@@ -29,15 +29,20 @@ from stackqual.core.policy_fields import (
 )
 from stackqual.core.references import NO_RESULT, ItemResult, ItemResults, Place, place
 from stackqual.core.reports import GateReport, ItemReport, Outcome
-from stackqual.core.text import cell_name
+from stackqual.core.text import cell_name, suggestion
+from stackqual.gates.changes.analysis import Describer, OutputReader, Request, analyse
+from stackqual.gates.changes.comparison import OutputComparison
+from stackqual.gates.changes.metrics import BUILT_IN, Limit, MetricRegex
+from stackqual.gates.changes.noise import MaskingReport, OutputPair
 from stackqual.gates.failing import Expected, describe_item_counts
 from stackqual.gates.item_tally import ItemTally, ItemVersion
-from stackqual.gates.kind import NamedTest, RunningGate, Showed, stored_runs
-from stackqual.gates.output_changes import MaskingReport, RunsByTask, UnchangedOutputs
+from stackqual.gates.kind import DeferredRun, NamedTest, RunningGate, Showed, stored_runs
 from stackqual.gates.pull_claims import ChangeEffect
+from stackqual.gates.task import OutputBudget, TaskContext
 
 _MAX_CELLS = 256
 OTHER_OUTPUT = "ok on both sides, with a different output"
+_RunsByTask = dict[str, list[Observation]]
 
 
 @dataclass
@@ -64,6 +69,7 @@ class ItemGate(RunningGate):
         "must_exercise",
         "expected",
         "on_change",
+        "limits",
     }
     offers: ClassVar[tuple[str, ...]] = (*RunningGate.offers, "input", "output")
     waives_items: ClassVar[bool] = True
@@ -101,6 +107,29 @@ class ItemGate(RunningGate):
     or with a `corpus` gate's `reference`. Each is searched for in one line at a time.
     """
 
+    metrics: dict[Identifier, MetricRegex] = Field(
+        default_factory=dict, exclude_if=lambda some: not some
+    )
+    """Your own metrics, each a name and a regex with one group around a number, as in `{ cycles =
+    'cycles: (\\d+)' }`. A match in a text output counts for the function that it is in or follows,
+    and a match in the log for the whole item. Several matches add up. More is worse.
+    """
+    limits: dict[Identifier, Limit] = Field(default_factory=dict, exclude_if=lambda some: not some)
+    """How much worse a metric of any one function may get, as in `{ vgpr_spills = 0, code_size =
+    "5%" }`. More fails the gate. If a changed output is noisy or does not show the metric, the gate
+    is inconclusive.
+    """
+
+    @model_validator(mode="after")
+    def _check_metrics(self) -> Self:
+        if taken := self.metrics.keys() & BUILT_IN:
+            raise ValueError(f"has a metric named {min(taken)}, which is built in; rename it")
+        known = [*BUILT_IN, *self.metrics]
+        if unknown := self.limits.keys() - known:
+            hint = suggestion(min(unknown), known)
+            raise ValueError(f"has a limit on {min(unknown)}, which is not a metric. {hint}")
+        return self
+
     @model_validator(mode="after")
     def _check_matrix(self) -> Self:
         if prod(map(len, self.matrix.values())) > _MAX_CELLS:
@@ -122,10 +151,6 @@ class ItemGate(RunningGate):
     @property
     def corpus_name(self) -> str:
         return self.corpus
-
-    @property
-    def masks(self) -> tuple[str, ...]:
-        return self.ignore
 
     @classmethod
     def coverage(cls, report: GateReport) -> str:
@@ -194,41 +219,70 @@ class ItemGate(RunningGate):
             recipe = context.recipe(context.candidate, cell)
             yield cell_name(cell), Showed.by(stored_runs(context, recipe, task.key) if task else [])
 
+    def carry_out(
+        self, recipe: GateRecipe, task: Task, context: TaskContext
+    ) -> Observation | DeferredRun:
+        context.masks, context.metrics = self.ignore, self.metrics
+        if recipe.role == "compare":
+            request = Request.model_validate(recipe.given["request"])
+            reader = OutputReader(context, self.commands.get("disassembler"))
+            return analyse(request, reader, self.describer)
+        if recipe.role == "remake":
+            return self._remake(task, context)
+        return self.execute(recipe, task, context)
+
+    @property
+    def describer(self) -> Describer | None:
+        """For a kind whose outputs are numbers, what describes the difference between two."""
+        return None
+
+    def _remake(self, task: Task, context: TaskContext) -> Observation:
+        """Make an item's output again, and store it whatever the budget. No check runs."""
+        assert task.item is not None
+        source = context.stage(task.item)
+        output = context.place("output", self.output_for(source.name))
+        run = context.produce(
+            self.run, output, self.fail_on, self.refused, empty_from_empty=True, input=source
+        )
+        context.budget = OutputBudget()
+        return context.store_output(run, output)
+
     def assess(self, context: GateContext) -> GateResult:
         items = self.selected(context.items)
-        unchanged = UnchangedOutputs(context) if self.on_change == "fail" else None
-        tally, pending = ItemTally(context, self.must_pass, self.expected, unchanged), False
-        masking = MaskingReport()
+        outputs = OutputComparison(context, self.on_change == "fail", self.limits)
         effect = ChangeEffect(context, self.must_exercise)
         edited = [item.edited for item in items if item.edited]
         # Adding a file to a corpus gives all the other items new neighbours, and so new keys. Their
         # own content is untouched.
         untouched = {i.edited.key for i in items if i.edited and i.edited.sha256 == i.sha256}
         untouched -= {i.edited.key for i in items if i.edited and i.edited.sha256 != i.sha256}
-        if unchanged:
+        if outputs.decides:
             untouched = set()  # An output cannot be compared without the baseline's run.
+        versions, pending = [], False
         for cell in self.cells():
-            # The candidate's versions come first. No claim excuses a difference in one of them, so
-            # it saves proving a difference in the versions that they replace.
-            new_version = self._versions(context, cell, edited, effect, unchanged, untouched)
-            old_version = self._versions(
-                context, cell, items, effect, unchanged if new_version else None
-            )
+            new_version = self._versions(context, cell, edited, effect, outputs, untouched)
+            old_version = self._versions(context, cell, items, effect, outputs)
             if old_version is None or new_version is None:
                 pending = True
             elif not pending:
-                for item in items:
-                    old, new = old_version(item), new_version(item.edited) if item.edited else None
-                    for version in filter(None, (old, new)):
-                        effect.add(item.path, version.baseline, version.candidate)
-                    masking.add(item.path, (new or old).candidate)
-                    tally.add(cell, old, new)
-        if pending:
+                versions += [
+                    (cell, old_version(item), new_version(item.edited) if item.edited else None)
+                    for item in items
+                ]
+        if pending or not outputs.compare():
             return GateResult(Outcome.RUNNING, "Running.")
+
+        tally, masking = ItemTally(context, self.must_pass, self.expected, outputs), MaskingReport()
+        for cell, old, new in versions:
+            for version in filter(None, (old, new)):
+                effect.add(old.item.path, version.baseline, version.candidate)
+            masking.add(old.item.path, (new or old).candidate)
+            tally.add(cell, old, new)
         ignores_items = (
             "input" not in placeholders(self.run) and len({item.key for item in items}) > 1
         )
         result = tally.result(ignores_items=ignores_items)
+        outputs.conclude(result)
         masking.judge(context, result)
         effect.judge(result)
         return result
@@ -239,13 +293,13 @@ class ItemGate(RunningGate):
         cell: dict[str, str],
         items: Sequence[Item],
         effect: ChangeEffect,
-        unchanged: UnchangedOutputs | None,
+        outputs: OutputComparison,
         untouched: Set[str] = frozenset(),
     ) -> Callable[[Item], ItemVersion] | None:
         """Return a function that gives an item's runs, or None while any run is pending.
 
-        An ``untouched`` item that is ok on the candidate needs no baseline run, because the
-        baseline's version of it is compared anyway.
+        The function also adds the runs to ``outputs``. An ``untouched`` item that is ok on the
+        candidate needs no baseline run, because the baseline's version of it is compared anyway.
         """
         # Items with the same neighbours run one after another, so that the neighbours are copied
         # only once.
@@ -259,12 +313,6 @@ class ItemGate(RunningGate):
         compared = [task for task in tasks.ready.values() if task.key not in ok]
         if (sides := _gather_both_sides(context, cell, compared, effect)) is None:
             return None
-        if unchanged:
-            judged = [i for i in items if i.key in tasks.ready and not context.is_waived(i.path)]
-            keys = {tasks.ready[item.key].key for item in judged}
-            decisive = {tasks.ready[i.key].key for i in judged if not (i.edited or i.removed)}
-            if not unchanged.confirm(cell, [t for t in compared if t.key in keys], sides, decisive):
-                return None
         baseline, candidate = sides
         ran_as = {item.key: item.path for item in items}
 
@@ -273,14 +321,19 @@ class ItemGate(RunningGate):
             runs = (
                 (ok[key], ok[key]) if key in ok else (baseline.get(key, []), candidate.get(key, []))
             )
-            return ItemVersion(item, *runs, tasks.unready.get(item.key), ran_as[item.key])
+            pair = None
+            if task and key not in ok:
+                pair = OutputPair(item.path, cell, task, *runs, not (item.edited or item.removed))
+                is_replaced = bool(item.edited and item.edited.sha256 != item.sha256)
+                pair = outputs.add(pair, is_replaced=is_replaced)
+            return ItemVersion(item, *runs, tasks.unready.get(item.key), ran_as[item.key], pair)
 
         return version
 
 
 def _gather_both_sides(
     context: GateContext, cell: dict[str, str], tasks: list[Task], effect: ChangeEffect
-) -> tuple[RunsByTask, RunsByTask] | None:
+) -> tuple[_RunsByTask, _RunsByTask] | None:
     """Each task's runs on the baseline and the candidate, with suspects rerun on both sides.
 
     Returns None while any run is pending.

@@ -130,10 +130,11 @@ class GateKind(AssessableGate):
         """Short notes to show in the cells of the gate's matrix, by cell name."""
         return {}
 
-    @property
-    def masks(self) -> tuple[str, ...]:
-        """The regexes whose matches ``TaskContext`` masks in an output before it is compared."""
-        return ()
+    def carry_out(
+        self, recipe: GateRecipe, task: Task, context: TaskContext
+    ) -> Observation | DeferredRun:
+        """What a worker calls for each task. A base class may handle some roles itself."""
+        return self.execute(recipe, task, context)
 
     @abstractmethod
     def execute(

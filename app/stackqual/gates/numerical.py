@@ -125,18 +125,18 @@ class NumericalGate(ItemGate):
         observation = context.produce(self.run, output, self.fail_on, self.refused, input=source)
         if not observation.ok:
             return observation
+        observation = context.store_output(observation, output)
         stored = {name: verified_blob(context.blobs, blob) for name, blob in task.blobs.items()}
         difference = self._compare(output, stored["reference"], stored.get("magnitude"))
         if difference.ok:
             message = _NARROWER if difference.narrowed else ""
-            observation = replace(observation, message=message, defects=difference.defects)
-            return context.store_output(observation, output)
+            return replace(observation, message=message, defects=difference.defects)
         return replace(
             observation,
             status=Status.WRONG,
             message=difference.summary,
             defects=difference.defects,
-            blobs={**task.blobs, "output": context.blobs.put_file(output)},
+            blobs={**task.blobs, **observation.blobs},
             detail={**observation.detail, "difference": difference.model_dump(mode="json")},
         )
 

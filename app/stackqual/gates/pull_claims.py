@@ -42,7 +42,7 @@ class ChangeEffect:
         self._claims = {claim.claim: claim for claim in context.stack.expectations}
         self._must_exercise = must_exercise and "no-change" not in self._claims
         self._differing: dict[str, None] = {}
-        self._exercised = self._improved = False
+        self._exercised = self._improved = self._is_noisy = False
 
     def tasks_to_rerun(self, firsts: Iterable[tuple[str, Observation, Observation]]) -> set[str]:
         """Choose the tasks to run again in order to confirm that the change has an effect.
@@ -69,6 +69,7 @@ class ChangeEffect:
         if before == after:
             return
         self._differing[path] = None
+        self._is_noisy |= len(before) > 1 or len(after) > 1
         if unbuilt or min(len(baseline), len(candidate)) > 1:
             self._exercised |= len(after) == 1 and len(before) <= 1
             fixed = all(run.ok for run in candidate) and not any(run.ok for run in baseline)
@@ -93,6 +94,8 @@ class ChangeEffect:
                 f"{counted(len(differing), 'item')} changed: {listed(differing)}."
             )
             step = "Fix the change, or remove `Expect: no-change` from the pull's text."
+            if self._is_noisy:
+                message += " Some results also differ between two runs of one side."
             reason = context.reason(Code.EXPECTATION_UNMET, message, step)
             result.unmet[claim] = reason.model_copy(update={"files": tuple(differing)[:100]})
         elif claim and result.outcome is Outcome.PASS:

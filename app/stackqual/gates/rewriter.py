@@ -106,7 +106,6 @@ class RewriterGate(InspectingGate):
             status=Status.WRONG,
             message="; ".join(f"{check}: {found[0]}" for check, found in problems.items() if found),
             defects={check: (len(found),) for check, found in problems.items() if found} | defects,
-            blobs=first.blobs or {"output": context.blobs.put_file(rewritten)},
             detail={
                 **first.detail,
                 "problems": {check: found[:50] for check, found in problems.items() if found},

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from enum import IntEnum
+from math import inf
 from pathlib import Path
 from typing import ClassVar
 
@@ -15,11 +15,15 @@ from stackqual.core.commands import Command, expand, placeholders
 from stackqual.core.corpora import File, Item
 from stackqual.core.errors import MachineFaultError
 from stackqual.core.observations import Blobs, Observation, Status
+from stackqual.core.packing import pack
 from stackqual.core.policy_fields import Limits, Match
 from stackqual.core.sources import Sources
+from stackqual.gates.changes.metrics import MetricRegexes
 from stackqual.gates.files import (
     copy_with_digest,
     make_folder,
+    mapped,
+    portable_chunks,
     portable_digest,
     read_ends,
     regular_size,
@@ -41,17 +45,18 @@ from stackqual.gates.runs import (
 
 LOG_LIMIT = 4 << 20
 INPUT = "input"
+_LARGEST_STORED_OUTPUT = 512 << 20
 _CHANGES_FOLDER = re.compile(r"\b(?:cd|pushd|chdir)\b|-C\b")
 """Matches a command that may change its working folder, which would break a relative path."""
 _UNPRINTABLE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x1f\x7f-\x9f]")
 
 
-class KeepOutput(IntEnum):
-    """Why a run's output is stored for reviewers. The value is the largest size that is stored."""
+@dataclass
+class OutputBudget:
+    """How many compressed bytes of outputs a job may store. Its threads share one budget."""
 
-    NOTHING = 0
-    SAMPLE = 256 << 10
-    RERUN = 4 << 20
+    allowance: Callable[[], float] = lambda: inf
+    spent: int = 0
 
 
 @dataclass
@@ -84,9 +89,13 @@ class TaskContext:
     """The other side's context, if both sides run in one task. It has its own runner and folder."""
     sandbox: Sandbox | None = None
     mounts: Mounts = field(default_factory=Mounts)
-    keep: KeepOutput = KeepOutput.NOTHING
+    budget: OutputBudget = field(default_factory=OutputBudget)
     masks: tuple[str, ...] = ()
     """The regexes whose matches are masked in a text output before it is compared."""
+    metrics: Mapping[str, str] = field(default_factory=dict)
+    """The regexes of the metrics to look for in the log of a command that produces an output."""
+    raise_if_cancelled: Callable[[], None] = lambda: None
+    """Long work that runs no command calls this now and then."""
     links: Mapping[str, str] = field(default_factory=dict)
     """The symbolic links among the item's neighbours, by their paths in the input folder."""
     epilogue: str = ""
@@ -202,7 +211,7 @@ class TaskContext:
             return Observation(status, message)
         size = regular_size(output)
         if size:
-            return self._observe_output(output, files.get(INPUT))
+            return self._with_metrics(self._observe_output(output, files.get(INPUT)), run)
         if size == 0 and empty_from_empty and regular_size(files["input"]) == 0:
             return Observation(Status.OK)
         if fault := run.machine_fault(command, self.tools, wrote_output=False):
@@ -210,6 +219,13 @@ class TaskContext:
         strange = size is None and (str(output) in run.swept or output.exists())
         what = "no plain file" if strange else "no output"
         return Observation(Status.FAILED, f"exited 0 but wrote {what}")
+
+    def _with_metrics(self, observation: Observation, run: Run) -> Observation:
+        if not self.metrics:
+            return observation
+        with mapped(run.log) as log:
+            found = MetricRegexes(self.metrics).in_log(log[:])
+        return replace(observation, detail={**observation.detail, "metrics": found})
 
     def _observe_output(self, output: Path, source: Path | None) -> Observation:
         """Digest an output. The detail ``ignore`` records if masking did too much or too little."""
@@ -229,17 +245,18 @@ class TaskContext:
         return MaskedText(output, self.masks, self._named_paths)
 
     def store_output(self, observation: Observation, output: Path) -> Observation:
-        """Store the output with the observation, if a reviewer may want to compare the sides."""
-        if not self.keep or not 0 < (regular_size(output) or 0) <= self.keep:
+        """Store the output of ``produce`` with its observation, if the job's budget allows."""
+        if not observation.output or self.budget.spent >= self.budget.allowance():
             return observation
-        content = output.read_bytes()
+        if output.stat().st_size > _LARGEST_STORED_OUTPUT:
+            return observation
+        is_text = not is_binary(output)
         # Without a sandbox the sides run in different folders, which must not show in a diff.
-        for name, folder in self._folders.items() if b"\0" not in content else ():
-            content = content.replace(os.fsencode(folder), f"{{{name}}}".encode())
-        blobs = {"output": self.blobs.put(content)}
-        if self.masks and not is_binary(output):
-            blobs["masked"] = self.blobs.put(b"".join(self.compared_text(output)))
-        return replace(observation, blobs=blobs)
+        forms = {"output": pack(portable_chunks(output, self._folders if is_text else {}))}
+        if self.masks and is_text:
+            forms["masked"] = pack(self.compared_text(output))
+        self.budget.spent += sum(map(len, forms.values()))
+        return replace(observation, blobs={name: self.blobs.put(b) for name, b in forms.items()})
 
     def finish(self, observation: Observation, *, keep_log: bool = False) -> Observation:
         """Add the first run's cost, and the log of all runs if the task failed or ``keep_log``."""

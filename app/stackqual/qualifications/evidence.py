@@ -36,7 +36,6 @@ from stackqual.db.qualifications import ItemSelection, SignatureGroup, group_sig
 from stackqual.db.tables import QualificationRow
 from stackqual.gates.formats.assembly import ObjdumpListing, is_binary
 from stackqual.gates.registry import KINDS
-from stackqual.gates.task import KeepOutput
 from stackqual.git.diffs import diff_lines
 from stackqual.qualifications import logs
 from stackqual.qualifications.layers import QualifiedPull, find_qualification, layer_of
@@ -525,7 +524,7 @@ def _compare_outputs(
 
 
 def _can_diff_as_text(*files: Path) -> bool:
-    return not any(is_binary(file) or file.stat().st_size > KeepOutput.RERUN for file in files)
+    return not any(is_binary(file) or file.stat().st_size > 4 << 20 for file in files)
 
 
 def _compare_sides(

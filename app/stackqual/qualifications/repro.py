@@ -168,6 +168,7 @@ _SHOWING_OF_TRANSITION = {
     Transition.REGRESSED: Showing.FAILS,
     Transition.WORSENED: Showing.FAILS,
     Transition.FLAKY: Showing.FLAKY,
+    Transition.NOISY: Showing.FLAKY,
     Transition.UNKNOWN: Showing.UNKNOWN,
     Transition.STILL_FAILING: Showing.FAILS_ALREADY,
 }
@@ -252,7 +253,7 @@ def reproduce(
     new_forms: set[str] = set()
 
     def run(request: RunRequest) -> Observation:
-        if isinstance(request.recipe, GateRecipe):
+        if isinstance(request.recipe, GateRecipe) and request.recipe.role in ("run", "reference"):
             place = _make_unused_folder(
                 folder, f"{request.side}-new" if request.is_new_form else request.side
             )
@@ -332,7 +333,9 @@ class Experiment:
         inputs = inputs.model_copy(update={"stack": stack})
         faults: dict[str, Fault] = {}
         while True:
-            facts = Facts(inputs, self._policy, requests, self._evidence, faults)
+            facts = Facts(
+                inputs, self._policy, requests, self._evidence, faults, describes_changes=False
+            )
             needed_jobs, outcome = (
                 self._assess_gate(facts, gate) if gate else self._assess_build(facts)
             )

@@ -9,11 +9,11 @@ import posixpath
 import stat
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from functools import partial
-from itertools import accumulate, islice
+from itertools import accumulate
 from pathlib import Path
 
 from inotify_simple import INotify, flags
@@ -26,7 +26,7 @@ from stackqual.core.records import digest
 from stackqual.gates.files import copy_with_digest, is_folder
 from stackqual.gates.kind import DeferredRun, GateKind
 from stackqual.gates.registry import gate_from
-from stackqual.gates.task import INPUT, KeepOutput, TaskContext
+from stackqual.gates.task import INPUT, OutputBudget, TaskContext
 from stackqual.git.checkout import listing_of
 from stackqual.git.trees import folder_id
 from stackqual_workers import artifacts, folders
@@ -40,8 +40,8 @@ _TIME_SLICE_SECONDS = 0.5
 """How long a thread keeps a slot. Releasing it after each item costs more than a short item."""
 _REVIEW_RUNS, _REVIEW_BYTES, _REVIEW_SECONDS = 200, 32 << 20, 5
 """The runs that wait for a review are reviewed together once they reach one of these limits."""
-_STORED_SAMPLES, _STORED_RERUNS = 32, 250
-"""How many of a job's first runs, and how many of its reruns, have their outputs stored."""
+_JOBS_IN_OUTPUT_BUDGET = 32
+"""One side of a gate has at most 8 jobs in a cell, which then store a quarter of the budget."""
 
 _WATCHED_EVENTS = (
     flags.MODIFY
@@ -120,11 +120,13 @@ def run_gate(
         report = stack.enter_context(workspace.transferring(queue.waiting, report))
         queue.on_received = workspace.prefetch
         trees = _lock_trees(recipe, workspace, stack, gate)
-        keep, built = _outputs_to_store(todo), list[File]()
+        # Workers that share a job also share its budget, in proportion to their tasks.
+        for_each_task = machine.settings.outputs_gb * 1e9 / _JOBS_IN_OUTPUT_BUDGET / len(todo)
+        budget, built = OutputBudget(lambda: for_each_task * queue.received), list[File]()
         if todo and (item := todo[0][0].item) and isinstance(recipe.tree, Checkout):
             built = _built_neighbours(item, recipe.tree, trees["tree"], workspace)
         gate_threads = [
-            _GateThread(gate, recipe, trees, workspace, report, keep, built)
+            _GateThread(gate, recipe, trees, workspace, report, budget, built)
             for _ in range(thread_count)
         ]
         for thread in gate_threads:
@@ -149,11 +151,11 @@ class _GateThread:
         trees: dict[str, Path],
         workspace: Workspace,
         report: Report,
-        keep: Mapping[str, KeepOutput],
+        budget: OutputBudget,
         built: Sequence[File],
     ) -> None:
         self._gate, self._recipe, self._trees = gate, recipe, trees
-        self._workspace, self._report, self._keep = workspace, report, keep
+        self._workspace, self._report, self._budget = workspace, report, budget
         self.unreviewed: list[tuple[Task, int, DeferredRun]] = []
         self.corpus = _CorpusCopy(workspace, built)
         self._folder = workspace.folder
@@ -175,9 +177,9 @@ class _GateThread:
             if item and self.corpus.is_needed_for(item)
             else nullcontext(),
         ):
-            context.keep = self._keep.get(task.key, KeepOutput.NOTHING)
-            context.masks = self._gate.masks
-            result = self._gate.execute(self._recipe, task, context)
+            context.budget = self._budget
+            context.raise_if_cancelled = self._workspace.raise_if_cancelled
+            result = self._gate.carry_out(self._recipe, task, context)
             # A rerun always stores its log, so that a reviewer can compare the two sides.
             keep_log = task.item is None or attempt > 1
             observation = result.observation if isinstance(result, DeferredRun) else result
@@ -384,16 +386,6 @@ class _CorpusCopy:
         return None if overflowed else changed
 
 
-def _outputs_to_store(todo: Sequence[Todo]) -> dict[str, KeepOutput]:
-    """Chooses the tasks whose outputs are stored.
-
-    Both sides list their tasks in the same order, so they choose the same items.
-    """
-    reruns = islice((task.key for task, attempt in todo if attempt > 1), _STORED_RERUNS)
-    sample = {task.key: KeepOutput.SAMPLE for task, _ in todo[:_STORED_SAMPLES]}
-    return sample | dict.fromkeys(reruns, KeepOutput.RERUN)
-
-
 def _lock_trees(
     recipe: GateRecipe, workspace: Workspace, stack: ExitStack, gate: GateKind
 ) -> dict[str, Path]:
@@ -406,17 +398,19 @@ def _lock_trees(
         return {}
     sides = {"tree": recipe.tree, "base": recipe.base, "rival": recipe.rival}
     sandboxed = workspace.machine.confinement.sandboxed
-    if sandboxed and recipe.base and recipe.role == "run":
+    if sandboxed and recipe.base and recipe.role != "reference":
         # The base is built at a path of its own. At the usual path, its programs would load the
         # libraries of the side under test.
         sides["base"] = recipe.base.for_base()
+    if recipe.role == "compare":  # It runs only a disassembler, which may come from the base.
+        sides["tree"] = None
     paths: dict[str, Path] = {}
-    if isinstance(recipe.tree, Artifacts):
+    if sides["tree"] and isinstance(recipe.tree, Artifacts):
         laid_out = artifacts.laid_out(recipe.tree, workspace.folder, workspace.blobs, sandboxed)
         paths[recipe.tree.key] = stack.enter_context(laid_out)
     checkouts = {c.key: c for c in sides.values() if isinstance(c, Checkout)}
     exclusive = gate.corpus_name is None or sandboxed
-    written = {c.key for c in (recipe.tree, recipe.rival) if c and exclusive}
+    written = {c.key for c in (sides["tree"], recipe.rival) if c and exclusive}
     pool = tree_pool_of(recipe.repo, workspace)
     # Every job locks its trees in the same order, so that no two jobs deadlock.
     for index, key in enumerate(sorted(checkouts)):

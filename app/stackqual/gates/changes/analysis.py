@@ -1,0 +1,345 @@
+"""The job that reads a gate's stored outputs, and reports the patterns and costs of the changes.
+
+It reads a few outputs at a time, so its memory does not grow with the size of the outputs. Items
+that have the same pair of outputs are read once.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from pydantic import Field
+
+from stackqual.core.changes import (
+    ChangedItem,
+    ChangeReport,
+    ChangeSummary,
+    Example,
+    Members,
+    Pattern,
+    Unread,
+)
+from stackqual.core.commands import Command
+from stackqual.core.errors import MachineFaultError, OutageError
+from stackqual.core.observations import Observation, Status
+from stackqual.core.packing import pack, unpack
+from stackqual.core.records import Record
+from stackqual.gates.changes.metrics import Cost, Limit, MetricRegexes, MetricTally
+from stackqual.gates.changes.object_reader import add_code_sizes, read_objects
+from stackqual.gates.changes.patterns import Grouping, PatternFinder
+from stackqual.gates.changes.programs import LARGEST_OUTPUT, Part, Program, paired
+from stackqual.gates.changes.text_reader import read_text
+from stackqual.gates.files import verified_blob
+from stackqual.gates.task import TaskContext
+
+VERSION = 1
+"""Part of the job's key. Raise it when the same outputs would give a different report."""
+EMPTY = ""
+"""Stands for the blob of an empty output."""
+_BATCH_OUTPUTS, _BATCH_BYTES = 200, 8 << 20
+_MOST_ASSEMBLED = 2000
+"""Assembling is slow, so more outputs than this are assembled only if a limit needs their size."""
+_SUMMARY_PATTERNS, _MOST_UNREAD_LISTED, _MOST_COSTS_LISTED = 3, 100, 100
+_NOT_STORED = "its outputs are not stored"
+_TOO_LARGE = f"an output is larger than {LARGEST_OUTPUT >> 20} MiB"
+_Outputs = TypeVar("_Outputs", bound=tuple[str | None, ...])
+Describer = Callable[[bytes, bytes], tuple[str, str]]
+"""Gives the title of a pattern and a diff, for two outputs that hold numbers."""
+
+
+class ComparedItem(NamedTuple):
+    """An item whose outputs, or whose metrics from the log, differ between the sides."""
+
+    path: str
+    cell: dict[str, str]
+    outputs: tuple[str | None, str | None] | None
+    """The blobs of the outputs, with None for one that is not stored. None if they are equal."""
+    figures: tuple[dict[str, float], dict[str, float]] | None
+    """The metrics from the two logs."""
+
+
+class Request(Record):
+    """What the job is given. An item's number is its index in ``items``."""
+
+    version: int = VERSION
+    items: list[ComparedItem]
+    unchanged: dict[str, int]
+    """How many unchanged items have each stored output."""
+    unstored: int
+    """How many unchanged items have no stored output."""
+    steady_figures: dict[str, float]
+    """The totals of the metrics from the logs of the items that are not in ``items``."""
+    limits: dict[str, Limit]
+    is_final: bool
+    """If false, the job only lists the outputs that are missing, if there are any."""
+
+
+class Findings(Record):
+    """What the job tells the gate's assessment."""
+
+    missing: Sequence[tuple[int, int]] = ()
+    """The number of each item with an output to make again, and the side: 0 is the baseline."""
+    summary: ChangeSummary = ChangeSummary()
+    examples: Sequence[int] = ()
+    """The items that the report shows most prominently."""
+    over_limit: dict[int, str] = Field(default_factory=dict)
+    unchecked: dict[int, str] = Field(default_factory=dict)
+    """Why the limits could not be checked, for each item where they could not."""
+    unmeasured_limits: Sequence[str] = ()
+    spilling: tuple[int, list[Cost]] = (0, [])
+    """How often a kernel starts to spill, and the first few."""
+    less_occupancy: tuple[int, list[Cost]] = (0, [])
+
+
+@dataclass
+class OutputReader:
+    """Reads stored outputs as programs."""
+
+    context: TaskContext
+    disassembler: Command | None
+    assembles: bool = False
+
+    def content(self, blob: str | None) -> bytes | str:
+        """A stored output, or a string that says why it cannot be read."""
+        if not blob:
+            return _NOT_STORED if blob is None else b""
+        try:
+            content = unpack(verified_blob(self.context.blobs, blob), LARGEST_OUTPUT)
+        except OutageError:
+            raise
+        except MachineFaultError:
+            return _NOT_STORED
+        return _TOO_LARGE if content is None else content
+
+    def programs(self, contents: Sequence[bytes]) -> list[Program]:
+        binaries = [content for content in contents if is_object(content)]
+        objects = iter(read_objects(binaries, self.disassembler, self.context) if binaries else ())
+        programs = [next(objects) if is_object(text) else read_text(text) for text in contents]
+        texts = [pair for pair in zip(contents, programs, strict=True) if not is_object(pair[0])]
+        if self.assembles:
+            add_code_sizes(texts, self.context)
+        if self.context.metrics:
+            regexes = MetricRegexes(self.context.metrics)
+            for text, program in texts:
+                regexes.add_to(program, text)
+        return programs
+
+    def store(self, program: Program) -> str:
+        """Store what was read from an object, since only a worker may run a disassembler."""
+        return self.context.blobs.put(pack([program.to_bytes()]))
+
+
+def is_object(content: bytes) -> bool:
+    return b"\0" in content[:8192]
+
+
+def analyse(request: Request, reader: OutputReader, describe: Describer | None) -> Observation:
+    """Carry out the job. Its ``blobs`` also give the stored program of each changed object."""
+    analysis = _Analysis(request, reader, describe)
+    if not request.is_final and (missing := analysis.missing()):
+        findings = Findings(missing=missing)
+    else:
+        findings = analysis.run()
+    detail = findings.model_dump(mode="json", exclude_defaults=True)
+    return Observation(Status.OK, blobs=analysis.programs, detail=detail)
+
+
+class _Analysis:
+    def __init__(self, request: Request, reader: OutputReader, describe: Describer | None) -> None:
+        self._request, self._reader, self._describe = request, reader, describe
+        self._blobs = reader.context.blobs
+        self._finder, self._tally = PatternFinder(), MetricTally(request.limits)
+        self._copies: dict[tuple[str | None, str | None], list[int]] = defaultdict(list)
+        for number, item in enumerate(request.items):
+            if item.outputs:
+                self._copies[item.outputs].append(number)
+        outputs = 2 * len(self._copies) + len(request.unchanged)
+        reader.assembles = "code_size" in request.limits or outputs <= _MOST_ASSEMBLED
+        self._unread: dict[int, str] = {}
+        self._unchecked: dict[int, str] = {}
+        self._unmeasured = request.unstored
+        self.programs: dict[str, str] = {}
+
+    def missing(self) -> list[tuple[int, int]]:
+        self._blobs.expect(blob for pair in self._copies for blob in pair if blob)
+        return [
+            (number, side)
+            for outputs, numbers in self._copies.items()
+            for side, blob in enumerate(outputs)
+            if not self._is_stored(blob)
+            for number in numbers
+        ]
+
+    def run(self) -> Findings:
+        request, tally = self._request, self._tally
+        self._compare_changed()
+        if self._describe is None:
+            self._measure_unchanged()
+        tally.add_steady(request.steady_figures)
+        for number, item in enumerate(request.items):
+            if item.figures:
+                old, new = (Part("", "metadata", b"", figures) for figures in item.figures)
+                tally.add([number], [(old, new)])
+        grouping = self._finder.finish(self._read_again)
+        report = self._report(grouping)
+        rare_first = sorted(grouping.patterns, key=lambda pattern: not pattern.rare)
+        examples = [cost.item for cost in (*tally.spilling[:1], *tally.less_occupancy[:1])]
+        examples += [grouping.functions[pattern.members[0]][0] for pattern in rare_first[:100]]
+        return Findings(
+            summary=self._store(report, grouping),
+            examples=examples,
+            over_limit=tally.over_limit,
+            unchecked=self._unchecked,
+            unmeasured_limits=tally.unmeasured_limits(),
+            spilling=(len(tally.spilling), tally.spilling[:_MOST_COSTS_LISTED]),
+            less_occupancy=(len(tally.less_occupancy), tally.less_occupancy[:_MOST_COSTS_LISTED]),
+        )
+
+    def _is_stored(self, blob: str | None) -> bool:
+        try:
+            return blob is not None and (blob == EMPTY or bool(self._blobs.path(blob)))
+        except OutageError:
+            raise
+        except MachineFaultError:
+            return False
+
+    def _compare_changed(self) -> None:
+        for batch in self._batches(self._copies, self._give_up):
+            if self._describe:
+                for outputs, (old, new) in batch:
+                    title, diff = self._describe(old, new)
+                    self._finder.add_described(self._copies[outputs], "numbers", title, diff)
+                continue
+            programs = iter(self._reader.programs([one for _, both in batch for one in both]))
+            for outputs, contents in batch:
+                sides = next(programs), next(programs)
+                self._compare(self._copies[outputs], *sides)
+                for blob, content, program in zip(outputs, contents, sides, strict=True):
+                    if blob and is_object(content):
+                        self.programs[blob] = self._reader.store(program)
+
+    def _compare(self, items: Sequence[int], old: Program, new: Program) -> None:
+        pairs = list(paired(old, new))
+        if why := self._tally.why_unchecked(old, new, pairs):
+            self._unchecked |= dict.fromkeys(items, why)
+        if problem := new.problem or old.problem:
+            self._unread |= dict.fromkeys(items, problem)
+        # If only one side's code was read, all of its functions would seem added or removed.
+        if bool(old.problem) != bool(new.problem) or (problem and not pairs):
+            return
+        self._finder.add(items, new.language, pairs)
+        self._tally.add(items, pairs)
+
+    def _give_up(self, outputs: tuple[str | None, str | None], why: str) -> None:
+        self._unread |= dict.fromkeys(self._copies[outputs], why)
+        if self._request.limits:
+            self._unchecked |= dict.fromkeys(self._copies[outputs], why)
+
+    def _measure_unchanged(self) -> None:
+        copies = self._request.unchanged
+
+        def leave_out(outputs: tuple[str], why: str) -> None:
+            self._unmeasured += copies[outputs[0]]
+
+        self._blobs.expect(copies)
+        for batch in self._batches(((blob,) for blob in copies), leave_out):
+            programs = self._reader.programs([content for _, (content,) in batch])
+            for (outputs, _), program in zip(batch, programs, strict=True):
+                if program.problem:
+                    leave_out(outputs, program.problem)
+                else:
+                    self._tally.add_unchanged(program, copies[outputs[0]])
+
+    def _batches(
+        self, groups: Iterable[_Outputs], on_unreadable: Callable[[_Outputs, str], None]
+    ) -> Iterator[list[tuple[_Outputs, list[bytes]]]]:
+        """Yield groups of blobs with their contents, as many at a time as suit a disassembler."""
+        batch, size = [], 0
+        for group in groups:
+            contents = [self._reader.content(blob) for blob in group]
+            if whys := [content for content in contents if isinstance(content, str)]:
+                on_unreadable(group, whys[0])
+                continue
+            batch.append((group, [content for content in contents if isinstance(content, bytes)]))
+            size += sum(map(len, contents))
+            if size >= _BATCH_BYTES or len(batch) * len(group) >= _BATCH_OUTPUTS:
+                self._reader.context.raise_if_cancelled()
+                yield batch
+                batch, size = [], 0
+        if batch:
+            yield batch
+
+    def _read_again(self, item: int) -> tuple[Program, Program]:
+        def read(blob: str | None) -> Program:
+            if blob in self.programs:
+                stored = unpack(self._blobs.path(self.programs[blob]), 1 << 40)
+                return Program.from_bytes(stored or b"")
+            content = self._reader.content(blob)
+            return read_text(content if isinstance(content, bytes) else b"")
+
+        old, new = self._request.items[item].outputs or (None, None)
+        return read(old), read(new)
+
+    def _report(self, grouping: Grouping) -> ChangeReport:
+        items = [ChangedItem(item=item.path, cell=item.cell) for item in self._request.items]
+        # An item that the pull edits may be compared in both of its versions.
+        places = [(item.item, *item.cell.values()) for item in items]
+        patterns = []
+        for found in grouping.patterns:
+            number, function = grouping.functions[found.members[0]]
+            patterns.append(
+                Pattern(
+                    id=found.id,
+                    title=found.title,
+                    kind=found.kind,
+                    items=len({places[grouping.functions[n][0]] for n in found.members}),
+                    functions=len(found.members),
+                    rare=found.rare,
+                    edits=found.edits,
+                    example=Example(**dict(items[number]), function=function, diff=found.diff),
+                )
+            )
+        metrics, rare = self._tally.metrics(items), sum(pattern.rare for pattern in patterns)
+        unread = sorted(self._unread.items())[:_MOST_UNREAD_LISTED]
+        return ChangeReport(
+            changed=len({places[n] for numbers in self._copies.values() for n in numbers}),
+            functions=self._tally.functions,
+            changed_functions=len(grouping.functions),
+            explained=grouping.explained,
+            common_patterns=len(patterns) - rare,
+            rare_patterns=rare,
+            unread=len({places[number] for number in self._unread}),
+            unmeasured=self._unmeasured,
+            patterns=tuple(patterns),
+            metrics=tuple(metric for metric in metrics if metric.moved),
+            steady={metric.name: metric.baseline for metric in metrics if not metric.moved},
+            unread_items=tuple(Unread(**dict(items[n]), why=why) for n, why in unread),
+        )
+
+    def _store(self, report: ChangeReport, grouping: Grouping) -> ChangeSummary:
+        changed = [(n, item) for n, item in enumerate(self._request.items) if item.outputs]
+        listed = {(item.path, *item.cell.values()): (item.path, item.cell) for _, item in changed}
+        position = {place: index for index, place in enumerate(listed)}
+        index = {n: position[item.path, *item.cell.values()] for n, item in changed}
+        members = Members.model_construct(
+            items=list(listed.values()),
+            functions=[(index[number], name) for number, name in grouping.functions],
+            patterns={pattern.id: pattern.members for pattern in grouping.patterns},
+        )
+        first_rare = report.common_patterns
+        patterns = (
+            *report.patterns[: min(_SUMMARY_PATTERNS, first_rare)],
+            *report.patterns[first_rare : first_rare + _SUMMARY_PATTERNS],
+        )
+        brief: Mapping[str, object] = {"best": (), "distribution": ()}
+        fields = dict(report) | {
+            "patterns": tuple(pattern.model_copy(update={"edits": ()}) for pattern in patterns),
+            "metrics": tuple(
+                metric.model_copy(update={**brief, "worst": metric.worst[:1]})
+                for metric in report.metrics
+            ),
+            "report": self._blobs.put(pack([report.model_dump_json().encode()])),
+            "members": self._blobs.put(pack([members.model_dump_json().encode()])),
+        }
+        return ChangeSummary(**fields)
