@@ -1,22 +1,15 @@
-"""Masking outputs, comparing them with a reference, and telling a change from noise."""
+"""Masking outputs, comparing them with a reference, and finding the lines that vary."""
 
 import random
-from dataclasses import replace
 
 import pytest
 
 from stackqual.core import patterns
-from stackqual.core.corpora import Item
 from stackqual.core.errors import PatternError, PolicyError
-from stackqual.core.facts import Reviewed
 from stackqual.core.observations import Observation, Status, packed_places, worse
-from stackqual.core.records import digest
-from stackqual.core.reviews import Waiver
-from stackqual.core.walk import walk
 from stackqual.gates.formats import text
 from stackqual.gates.formats.text import MaskedText, first_difference, varying_lines, wrong_lines
 from stackqual.gates.policy_file import parse_policy
-from tests.support.world import Evidence, World
 
 POLICY = """
 [builds.default]
@@ -144,72 +137,6 @@ def test_a_suggested_regex_masks_only_what_varies(mask, one, other, regexes):
 def test_mistakes_in_the_policy(line, error):
     with pytest.raises(PolicyError, match=error):
         parse_policy(POLICY + line, "p")
-
-
-def settled(output, items=100, waived=(), edit=lambda item: item):
-    """Judge a gate with ``on_change = "fail"``. Returns its judgement and its number of runs."""
-    world = World(0, ("corpus",), (), 1, 0, 0, 0, stacked=False, audited=True, rerun=False)
-    evidence = Evidence([edit(Item(f"{n}", digest(n), key=digest(n))) for n in range(items)])
-    policy = parse_policy(POLICY + 'on_change = "fail"', "p")
-    facts, runs = replace(world.facts(), policy=policy, evidence=evidence), 0
-    if waived:
-        waiver = Waiver(id=1, gate="corpus", items=waived, reason="Meant.", by="maintainer")
-        facts = replace(facts, reviewed=Reviewed(waivers=(waiver,)))
-    while (result := walk(facts)).needed:
-        for job in (needed.job for needed in result.needed):
-            for task in job.tasks:
-                while n := job.goal.next_attempt(evidence.recipes[job.recipe.key][task.key]):
-                    run = world.observe(job, task, n)
-                    if task.item:
-                        runs += 1
-                        made = output(int(task.item.path), job.recipe.tree.tree, n)
-                        status = Status.FAILED if made is None else Status.OK
-                        run = replace(run, status=status, output=str(made))
-                    evidence.add(job.recipe.key, task.key, n, run)
-    return result.judgement, runs
-
-
-def test_a_change_in_every_item_is_proven_on_a_few():
-    judgement, runs = settled(lambda item, side, attempt: side)
-    assert (judgement.verdict, judgement.gates[0].counts.regressed) == ("fail", 100)
-    assert runs == 2 * (100 + 10 + 3)
-
-
-def test_noise_hides_no_change_in_another_item():
-    judgement, _ = settled(lambda item, side, attempt: side if item == 99 else (side, attempt))
-    counts = judgement.gates[0].counts
-    assert (judgement.verdict, counts.regressed, counts.flaky) == ("fail", 1, 99)
-
-
-@pytest.mark.parametrize(("changed", "verdict"), [(10, "pass"), (11, "fail")])
-def test_a_waiver_excuses_only_its_items(changed, verdict):
-    waived = tuple(map(str, range(10)))
-    judgement, _ = settled(lambda item, side, attempt: item < changed and side, 20, waived)
-    assert (judgement.verdict, judgement.gates[0].waived) == (verdict, 10)
-
-
-def test_a_baseline_that_failed_by_chance_hides_no_change():
-    judgement, _ = settled(lambda _, side, n: None if (side, n) == ("base", 1) else side, 1)
-    assert judgement.verdict == "fail"
-
-
-@pytest.mark.parametrize(
-    ("changes", "codes"),
-    [((), []), ((0,), ["unexpected_break"]), ((1,), ["gate_failed"]), ((0, 1), ["gate_failed"])],
-)
-def test_both_versions_of_an_edited_item_are_compared(changes, codes):
-    def with_new_neighbours(item):
-        return replace(item, edited=replace(item, path="1", key=digest("new")))
-
-    judgement, _ = settled(lambda n, side, _: n in changes and side, 1, edit=with_new_neighbours)
-    assert [reason.code for reason in judgement.reasons] == codes
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_outputs_with_two_random_forms_neither_pass_nor_fail(seed):
-    chance = random.Random(seed)
-    judgement, _ = settled(lambda item, side, attempt: chance.choice("ab"))
-    assert [reason.code for reason in judgement.reasons] == ["flaky"]
 
 
 def test_an_output_cannot_print_the_mask(mask):

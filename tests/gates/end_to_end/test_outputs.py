@@ -27,7 +27,7 @@ def test_noise_is_inconclusive_until_the_suggested_regex_masks_it(project):
     project.start(UNCHANGED, tool=STAMPS)
     project.pull(1, {"README": "x"}, body="Expect: no-change")
     noisy = project.check(1)
-    assert (noisy.exit, noisy.counts("corpus")) == (3, {"flaky": 3})
+    assert (noisy.exit, noisy.counts("corpus")) == (3, {"noisy": 3})
     assert "the output is noisy on both sides: line 2 is `made at " in noisy.message
     suggested = re.search("`(ignore = .*)`", noisy["reasons"][0]["next_step"])[1]
     project.git("checkout", "-q", "main")

@@ -1,0 +1,319 @@
+"""Noise, ``on_change``, metrics and ``limits``: the walk and the analysis, on made-up runs."""
+
+import random
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from stackqual.core.changes import ChangeReport
+from stackqual.core.corpora import Item
+from stackqual.core.errors import PolicyError
+from stackqual.core.facts import Fault, Reviewed
+from stackqual.core.observations import Observation, Status
+from stackqual.core.packing import pack, unpack
+from stackqual.core.records import digest
+from stackqual.core.reviews import Waiver
+from stackqual.core.walk import walk
+from stackqual.db.blobs import BlobStore
+from stackqual.gates.changes.metrics import MetricRegexes
+from stackqual.gates.policy_file import parse_policy
+from stackqual.gates.task import TaskContext
+from tests.support.world import Evidence, World
+
+POLICY = """
+[builds.default]
+run = "make"
+[corpora.c]
+path = "c"
+[gates.corpus]
+kind = "corpus"
+corpus = "c"
+run = "tool {input}"
+"""
+UNCHANGED = 'on_change = "fail"'
+CYCLES = "metrics = { cycles = 'cycles: (\\S+)' }\n"
+
+
+class Corpus:
+    """Judges a gate whose output is ``output(item, side, attempt)``, or that and its log."""
+
+    def __init__(self, folder):
+        self.blobs, self.folder = BlobStore(folder), folder
+        self.stores = lambda role, attempt: True
+        self.breaks = lambda role: False
+
+    def settle(self, output, keys="", items=100, waived=(), edit=lambda item: item):
+        world = World(0, ("corpus",), (), 1, 0, 0, 0, stacked=False, audited=True, rerun=False)
+        evidence = Evidence([edit(Item(f"{n}", digest(n), key=digest(n))) for n in range(items)])
+        evidence.text = lambda blob: unpack(self.blobs.path(blob), 1000)
+        policy = parse_policy(POLICY + keys, "p")
+        facts, self.gate = replace(world.facts(), policy=policy), policy.gates["corpus"]
+        waivers = (Waiver(id=1, gate="corpus", items=waived, reason="Meant.", by="maintainer"),)
+        facts = replace(facts, evidence=evidence, reviewed=Reviewed(waivers=waivers * bool(waived)))
+        self.runs = Counter()
+        while (result := walk(facts)).needed:
+            for job in (needed.job for needed in result.needed):
+                if self.breaks(role := getattr(job.recipe, "role", None)):
+                    facts.faults[job.digest] = Fault(message="the worker died")
+                    continue
+                for task in job.tasks:
+                    while n := job.goal.next_attempt(evidence.recipes[job.recipe.key][task.key]):
+                        self.runs[role] += 1
+                        run = world.observe(job, task, n)
+                        if role:
+                            run = replace(self._run(job.recipe, task, n, output), rerun=run.rerun)
+                        evidence.add(job.recipe.key, task.key, n, run)
+        self.judgement, self.report = result.judgement, result.judgement.gates[0]
+        self.codes = [reason.code for reason in self.judgement.reasons]
+        self.notes = {note.code: note for note in self.judgement.notes}
+        return self.judgement.verdict
+
+    def metric(self, name):
+        report = unpack(self.blobs.path(self.report.changes.report), 1 << 20)
+        return next(m for m in ChangeReport.model_validate_json(report).metrics if m.name == name)
+
+    def _run(self, recipe, task, attempt, output):
+        if recipe.role == "compare":
+            context = TaskContext(None, self.blobs, self.gate, {}, self.folder, {}, None)
+            return self.gate.carry_out(recipe, task, context)
+        if (made := output(int(task.item.path), recipe.tree.tree, attempt)) is None:
+            return Observation(Status.FAILED)
+        text, log = made if isinstance(made, list) else (str(made), "")
+        stored = self.stores(recipe.role, attempt)
+        found = MetricRegexes(self.gate.metrics).in_log(log.encode())
+        return Observation(
+            Status.OK,
+            output=digest(text),
+            blobs={"output": self.blobs.put(pack([text.encode()]))} if stored else {},
+            detail={"metrics": found} if self.gate.metrics else {},
+        )
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    return Corpus(tmp_path)
+
+
+def code(length, name="f", comment=""):
+    """An AArch64 function of this many instructions."""
+    body = "\tadd\tx0, x0, x1\n" * (length - 1)
+    return f"\t.text\n\t.type {name},%function\n{name}:\n{body}\tret\n// {comment}\n"
+
+
+def kernel(spills=0, occupancy=8, name="k"):
+    return (
+        f'\t.amdgcn_target "amdgcn-amd-amdhsa--gfx90a"\n\t.text\n\t.type {name},@function\n'
+        f"{name}: ; @{name}\n\tv_mov_b32_e32 v0, 0\n\ts_endpgm\n.Lfunc_end0:\n"
+        f"\t.size {name}, .Lfunc_end0-{name}\n; Kernel info:\n; codeLenInByte = 8\n"
+        f"; Occupancy: {occupancy}\n\t.amdgpu_metadata\n---\namdhsa.kernels:\n"
+        f"  - .name: {name}\n    .sgpr_spill_count: 0\n    .symbol: {name}.kd\n"
+        f"    .vgpr_spill_count: {spills}\n...\n\t.end_amdgpu_metadata\n"
+    )
+
+
+def sides(baseline, candidate, item=0):
+    """Outputs that differ in one item."""
+    return lambda n, side, _: candidate if (n, side) == (item, "candidate") else baseline
+
+
+# Noise
+
+
+def test_a_change_in_every_item_runs_only_a_few_again(corpus):
+    assert corpus.settle(lambda item, side, _: f"{side} {item}") == "pass"
+    assert (corpus.report.counts.changed, corpus.report.changes.changed) == (100, 100)
+    assert corpus.runs["run"] <= 2 * 110
+    assert corpus.runs["compare"] == 1
+
+
+def test_noise_is_not_change(corpus):
+    def output(item, side, attempt):
+        return side if item == 99 else f"made at {attempt}{len(side)}\n"
+
+    assert corpus.settle(output) == "pass"
+    changes, note = corpus.report.changes, corpus.notes["noisy"]
+    assert (changes.noisy, changes.changed, corpus.report.counts.noisy) == (99, 1, 99)
+    assert [pattern.example.item for pattern in changes.patterns] == ["99"]
+    assert "line 1 is `made at " in note.message
+    assert r"ignore = ['at \d+']" in note.next_step
+
+
+def test_one_noisy_item_among_real_changes_is_found_through_its_rare_pattern(corpus):
+    def output(item, side, attempt):
+        return f"{side}\n" + f"process {attempt}{len(side)} took long\n" * (item == 57)
+
+    corpus.settle(output)
+    assert (corpus.report.counts.noisy, corpus.report.changes.rare_patterns) == (1, 0)
+
+
+def test_a_failure_in_a_rerun_counts(corpus):
+    corpus.settle(lambda _, side, n: None if (side, n) == ("candidate", 2) else side, items=1)
+    assert corpus.codes == ["flaky"]
+
+
+# on_change
+
+
+def test_a_forbidden_change_in_every_item_is_proven_on_a_few(corpus):
+    assert corpus.settle(lambda item, side, attempt: side, UNCHANGED) == "fail"
+    assert (corpus.report.counts.regressed, corpus.report.changes.changed) == (100, 100)
+    assert corpus.runs["run"] <= 2 * 120
+
+
+def test_noise_hides_no_forbidden_change_in_another_item(corpus):
+    verdict = corpus.settle(
+        lambda n, side, attempt: side if n == 99 else (side, attempt), UNCHANGED
+    )
+    assert (verdict, corpus.report.counts.regressed, corpus.report.counts.noisy) == ("fail", 1, 99)
+
+
+@pytest.mark.parametrize(("changed", "verdict"), [(10, "pass"), (11, "fail")])
+def test_a_waiver_excuses_only_its_items(corpus, changed, verdict):
+    waived = tuple(map(str, range(10)))
+    assert corpus.settle(lambda n, side, _: n < changed and side, UNCHANGED, 20, waived) == verdict
+    assert corpus.report.waived == 10
+
+
+@pytest.mark.parametrize("keys", [UNCHANGED, "limits = { instructions = 0 }"])
+def test_a_baseline_that_failed_by_chance_hides_no_change(corpus, keys):
+    def output(item, side, attempt):
+        return None if (side, attempt) == ("base", 1) else code(len(side))
+
+    assert corpus.settle(output, keys, 1) == "fail"
+
+
+@pytest.mark.parametrize("keys", [UNCHANGED, "limits = { instructions = 0 }"])
+@pytest.mark.parametrize(
+    ("changes", "codes"),
+    [((), []), ((0,), ["unexpected_break"]), ((1,), ["gate_failed"]), ((0, 1), ["gate_failed"])],
+)
+def test_both_versions_of_an_edited_item_are_compared(corpus, keys, changes, codes):
+    def with_new_neighbours(item):
+        return replace(item, edited=replace(item, path="1", key=digest("new")))
+
+    def output(item, side, attempt):
+        return code(len(side) if item in changes else 1)
+
+    corpus.settle(output, keys, 1, edit=with_new_neighbours)
+    assert corpus.codes == codes
+
+
+@pytest.mark.parametrize("keys", [UNCHANGED, "limits = { instructions = 0 }"])
+@pytest.mark.parametrize("seed", range(3))
+def test_outputs_with_two_random_forms_neither_pass_nor_fail(corpus, keys, seed):
+    chance = random.Random(seed)
+    corpus.settle(lambda item, side, attempt: code(chance.choice([1, 2])), keys, 40)
+    assert corpus.codes == ["flaky"]
+
+
+# Metrics and limits
+
+
+def test_totals_cover_unchanged_items_and_helped_stays_apart_from_hurt(corpus):
+    lengths = {0: 13, 1: 11, 2: 4}
+    corpus.settle(lambda n, side, _: code(lengths.get(n, 10) if side != "base" else 10), items=10)
+    metric = corpus.metric("instructions")
+    assert (metric.baseline, metric.candidate, metric.functions) == (100, 98, 10)
+    assert (metric.affected_baseline, metric.affected_candidate) == (30, 28)
+    assert (metric.helped, metric.helped_by, metric.hurt, metric.hurt_by) == (1, 6, 2, 4)
+    assert [(one.item, one.function, one.candidate) for one in metric.worst] == [
+        ("0", "f", 13),
+        ("1", "f", 11),
+    ]
+    assert [(bin.label, bin.hurt) for bin in metric.distribution if bin.count] == [
+        ("-50% or less", False),
+        ("+5% to +10%", True),
+        ("+20% to +50%", True),
+    ]
+    assert corpus.metric("code_size").candidate == 4 * 98
+
+
+@pytest.mark.parametrize(
+    ("limits", "baseline", "candidate", "codes"),
+    [
+        ('code_size = "5%"', code(20), code(21), []),
+        ('code_size = "5%"', code(20), code(22), ["gate_failed"]),
+        ("instructions = 2", code(20), code(22), []),
+        ("instructions = 0", code(20), code(3), []),
+        ("instructions = 0", code(20), code(20) + code(9, "new"), []),
+        ("instructions = 0", code(20), code(21, "renamed"), ["gate_failed"]),
+        ("instructions = 0", code(20), code(1) + code(40, "g") + code(1, "h"), []),
+        ("instructions = 0", code(20), "The compiler gave up.\n", ["no_evidence"]),
+        ("instructions = 0", "one\n", "two\n", ["no_evidence"]),
+        ("vgpr_spills = 0", code(20), code(21), ["no_evidence"]),
+        ("vgpr_spills = 0", kernel(), kernel(spills=1), ["gate_failed"]),
+        ("vgpr_spills = 0", kernel(), kernel() + kernel(1, name="new"), ["gate_failed"]),
+        ("vgpr_spills = 0", kernel(3), kernel(3, name="renamed"), []),
+        ("vgpr_spills = 0", kernel(), kernel().replace(".vgpr_spill", ".other"), ["no_evidence"]),
+        ("occupancy = 0", kernel(), kernel(occupancy=7), ["gate_failed"]),
+        ("occupancy = 0", kernel(occupancy=7), kernel(), []),
+        (
+            "cycles = 0",
+            code(1, comment="cycles: 9"),
+            code(1, comment="cycles: 10"),
+            ["gate_failed"],
+        ),
+        ("cycles = 0", code(1, comment="cycles: 9"), code(1, comment="cycles: x"), ["no_evidence"]),
+        ("cycles = 0", ["same", ""], ["same", "cycles: 1"], ["gate_failed"]),
+        ("cycles = 0", ["same", "cycles: 1,000"], ["same", "cycles: 999.5"], []),
+        ("cycles = 0", ["same", "cycles: 1"], ["same", "cycles: nan"], ["no_evidence"]),
+        ("cycles = 0", "one\n", "two\n", ["no_evidence"]),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_limits(corpus, limits, baseline, candidate, codes):
+    corpus.settle(sides(baseline, candidate), f"{CYCLES}limits = {{ {limits} }}", items=2)
+    assert corpus.codes == codes
+
+
+def test_new_spills_and_lost_occupancy_get_a_note(corpus):
+    assert corpus.settle(sides(kernel(), kernel(58, 4), item=1), items=3) == "pass"
+    spills, occupancy = sorted(note.message for note in corpus.judgement.notes)[::-1]
+    assert spills.endswith("in 1 kernel, in 1. Cause: vgpr_spills of k went from 0 to 58")
+    assert occupancy.endswith("occupancy of k went from 8 to 4")
+
+
+@pytest.mark.parametrize(("limits", "codes"), [("", []), ("limits = { cycles = 9 }", ["flaky"])])
+def test_a_metric_that_varies_is_not_reported(corpus, limits, codes):
+    corpus.settle(lambda _, side, n: ["same", f"cycles: {n}{len(side)}"], CYCLES + limits, 3)
+    assert (corpus.codes, corpus.report.changes.metrics) == (codes, ())
+    assert ("noisy" in corpus.notes) != bool(limits)
+
+
+@pytest.mark.parametrize(
+    ("keys", "verdict", "unread"), [("", "pass", 60), ("limits = { instructions = 0 }", "fail", 0)]
+)
+def test_outputs_beyond_the_budget_are_made_again_if_a_limit_needs_them(
+    corpus, keys, verdict, unread
+):
+    def output(item, side, attempt):
+        return code(1 + (item == 91 and side != "base"), comment=f"{item} {side}")
+
+    corpus.stores = lambda role, attempt: role == "remake"
+    assert corpus.settle(output, keys, 92) == verdict
+    assert (corpus.report.changes.changed, corpus.report.changes.unread) == (92, unread)
+
+
+@pytest.mark.parametrize(("keys", "verdict"), [("", "pass"), ("limits.lds = 0", "inconclusive")])
+def test_a_comparison_that_cannot_be_made_matters_only_to_a_limit(corpus, keys, verdict):
+    corpus.breaks = lambda role: role == "compare"
+    assert corpus.settle(sides(kernel(), kernel(1)), keys, 1) == verdict
+    assert "infrastructure" in [*corpus.codes, *corpus.notes]
+    assert corpus.report.changes.unread == 1
+
+
+@pytest.mark.parametrize(
+    ("keys", "complaint"),
+    [
+        ("limits = { vgpr_spill = 0 }", "Did you mean vgpr_spills?"),
+        ("limits = { lds = -1 }", "not negative"),
+        ('limits = { lds = "5" }', "percentage"),
+        ("limits = { lds = true }", "not negative"),
+        ("metrics = { cycles = 'cycles' }", "exactly one group"),
+        ("metrics = { lds = 'lds (.+)' }", "built in"),
+    ],
+)
+def test_mistakes_in_the_policy_are_named(keys, complaint):
+    with pytest.raises(PolicyError, match=complaint.replace("?", "")):
+        parse_policy(POLICY + keys, "p")
