@@ -43,8 +43,9 @@ _METRICS = {
 _KERNELS = "amdhsa.kernels"
 _METADATA_NOTE = (b"AMDGPU\0", 32)
 _LONGEST_METADATA = 32 << 20
-_DEEPEST = 16
+_DEEPEST_METADATA, _DEEPEST_EXPRESSION = 16, 100
 _LARGEST_GROUP = 1024
+_DESCRIPTOR_SIZE = 64
 # The offset of COMPUTE_PGM_RSRC1 in a kernel descriptor, and two of its fields.
 _RSRC1, _VGPR_BLOCKS, _WGP_MODE = 48, 0x3F, 1 << 29
 
@@ -146,17 +147,22 @@ def _is_count(value: object) -> bool:
 
 def _descriptor_settings(image: ElfImage) -> Iterator[tuple[str, int]]:
     """Yield the name of each kernel that has a descriptor, with its COMPUTE_PGM_RSRC1."""
-    tables = {section.type: section for section in image.sections}
-    table = tables.get("SHT_DYNSYM") or tables.get("SHT_SYMTAB")
-    if not table or not (names := image.string_table(table.link)):
-        return
-    for symbol in image.symbols(table):
-        if symbol.size == 64 and 0 < symbol.section < len(image.sections):
+    for table in image.sections:
+        names = image.string_table(table.link)
+        if not names or table.type not in ("SHT_SYMTAB", "SHT_DYNSYM"):
+            continue
+        for symbol in image.symbols(table):
+            if symbol.size != _DESCRIPTOR_SIZE or not 0 < symbol.section < len(image.sections):
+                continue
             name, section = image.string(names, symbol.name), image.sections[symbol.section]
             at = symbol.value - (0 if image.header.e_type == "ET_REL" else section.addr)
-            if name.endswith(b".kd") and section.has_bytes and 0 <= at <= section.size - 64:
+            if (
+                name.endswith(b".kd")
+                and section.has_bytes
+                and 0 <= at <= section.size - symbol.size
+            ):
                 for (rsrc1,) in image.entries(section.offset + at + _RSRC1, 4, "I"):
-                    yield _decoded(name[:-3]), rsrc1
+                    yield _decoded(name.removesuffix(b".kd")), rsrc1
 
 
 def _occupancy(
@@ -180,7 +186,7 @@ def _occupancy(
 
 def _lines(fields: _Fields, depth: int = 0) -> Iterator[str]:
     """Yield a map as lines, sorted by key, with one line for each of a kernel's arguments."""
-    if depth > _DEEPEST:
+    if depth > _DEEPEST_METADATA:
         raise ValueError("the AMDGPU metadata is nested too deeply")
     indent = "  " * depth
     for key in sorted(fields, key=str):
@@ -248,7 +254,7 @@ _COMMENTS = {
 _METADATA_START = re.compile(r"\n[ \t]*+\.amdgpu_metadata\b")
 _YAML_LINE = re.compile(r"( *+(?:- ++)?)(?:([\w.]++):(?: ++|$))?(.*+)", re.ASCII)
 _NUMBER = re.compile(r"0x[0-9a-fA-F]{1,16}|0|[1-9][0-9]{0,18}")
-_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\w.$]++|\S')
+_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\w.$]++|//|\S')
 _ESCAPE = re.compile(r"\\(x[0-9A-Fa-f]{2}|.)")
 
 
@@ -297,7 +303,10 @@ class _Listing:
                     function = self.functions[_unquoted(found["function"])] = spills
                     spills, section = {}, None
                 case "definition":
-                    self._definitions[_unquoted(found["symbol"])] = found["definition"]
+                    # The value of a symbol that is set twice depends on where it is used.
+                    name = _unquoted(found["symbol"])
+                    is_first = name not in self._definitions
+                    self._definitions[name] = found["definition"] if is_first else ""
                 case "kernel":
                     descriptor = self._descriptors[_unquoted(found["kernel"].strip())] = {}
                 case "value":
@@ -343,7 +352,7 @@ class _Listing:
             value = self._sum(tokens, depth)
         except _UnknownError:
             return None
-        return value if tokens[-1] in ("", ";") and 0 <= value < 1 << 63 else None
+        return value if tokens[-1] in ("", ";", "//") and 0 <= value < 1 << 63 else None
 
     def _sum(self, tokens: list[str], depth: int) -> int:
         """Take one expression from the end of ``tokens``, which are in reverse order."""
@@ -354,7 +363,7 @@ class _Listing:
         return total
 
     def _term(self, tokens: list[str], depth: int) -> int:
-        if depth > 100 or not tokens[-1]:
+        if depth > _DEEPEST_EXPRESSION or not tokens[-1]:
             raise _UnknownError
         function = "" if tokens[-1] == "(" else tokens.pop()
         if _NUMBER.fullmatch(function):
@@ -410,7 +419,8 @@ def _extra_sgprs(processor: Processor, vcc: int, flat_scratch: int, xnack: int) 
 def _yaml_kernels(metadata: str) -> dict[str, _Fields]:
     """Read the kernels' numbers, lists of numbers and symbols from YAML in block style."""
     entries: list[_Fields] = []
-    listing_kernels, column, last_key = False, 0, ""
+    listing_kernels, column = False, 0
+    last: object = None
     for line in metadata.split("\n"):
         found = _YAML_LINE.match(line)
         assert found
@@ -422,20 +432,24 @@ def _yaml_kernels(metadata: str) -> dict[str, _Fields]:
                 column = len(lead)
                 entries.append({})
             if len(lead) == column and entries:
-                entries[-1][last_key := key] = _yaml_value(value.strip())
-        elif listing_kernels and entries and "-" in lead:
-            if isinstance(items := entries[-1].get(last_key), list):
-                items.append(_yaml_value(value.strip()))
+                last = entries[-1][key] = _yaml_value(value)
+        elif listing_kernels and "-" in lead and isinstance(last, list):
+            last.append(_yaml_value(value))
     symbols = ((entry.get(".symbol"), entry) for entry in entries)
     return {s.removesuffix(".kd"): entry for s, entry in symbols if isinstance(s, str)}
 
 
 def _yaml_value(value: str) -> object:
-    if _NUMBER.fullmatch(value):
-        return int(value, 0)
-    if value.startswith("'"):
+    """A number, a string or a list. An empty value starts a list whose items follow it."""
+    if (value := value.strip()).startswith("'"):
         return value[1:-1].replace("''", "'")
-    return _unquoted(value) if value else []
+    if value.startswith('"'):
+        return _unquoted(value)
+    value = value.partition(" #")[0].rstrip()
+    if value.startswith("["):
+        words = map(str.strip, value[1:-1].split(","))
+        return [int(word, 0) if _NUMBER.fullmatch(word) else word for word in words]
+    return int(value, 0) if _NUMBER.fullmatch(value) else value or []
 
 
 def _unquoted(name: str) -> str:
