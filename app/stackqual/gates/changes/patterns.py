@@ -1,10 +1,33 @@
-"""Groups the changed functions of a corpus by what happened to them."""
+"""Groups the changed functions of a corpus by what happened to them.
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+Each changed function has a set of edits. Edits that always occur together make one pattern. If that
+leaves too many patterns to read, the less common ones are folded into families, such as moves or
+branches. An edit that is an exception is never folded, and the exceptions are ranked by how much
+they look like a mistake.
+"""
 
-from stackqual.core.changes import PatternKind
-from stackqual.gates.changes.programs import Language, PartPair, Program
+import hashlib
+import math
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+
+from stackqual.core.changes import FIRST_PATTERNS, PatternKind
+from stackqual.core.sources import printable
+from stackqual.gates.changes.edits import Edit, EditFinder
+from stackqual.gates.changes.excerpts import excerpt
+from stackqual.gates.changes.programs import Language, PartPair, Program, paired
+
+MOST_DIFFS = 100
+"""How many of the common patterns get a diff, and how many of the rare ones."""
+MOST_RARE = 2000
+"""How many exceptions are kept out of their families."""
+MOST_DISTINCT_EDITS = 100_000
+"""After this many, an edit that was not seen before is counted with its family."""
+_FEWEST_EXACT = 5
+_TITLE_LENGTH = 100
 
 
 @dataclass
@@ -29,22 +52,252 @@ class Grouping:
     """How many of ``functions`` are in none but the first ``FIRST_PATTERNS`` patterns."""
 
 
+@dataclass(slots=True)
+class _Tally:
+    """The changes that have an edit."""
+
+    changes: "array[int]" = field(default_factory=lambda: array("I"))
+    evidence: float = 0.0
+
+
+@dataclass(slots=True)
+class _Group:
+    """The edits of one pattern."""
+
+    edits: list[Edit]
+    changes: Sequence[int]
+    functions: int
+    bodies: int
+    """How many of the functions are not copies of each other."""
+    family: str = ""
+    """The title of the family, if the edits are together only because they belong to it."""
+    surprise: float = 0.0
+
+
 class PatternFinder:
     """Collects the changes of one item after another, without holding on to their code."""
 
     def __init__(self) -> None:
+        self._finder = EditFinder()
         self._functions: list[tuple[int, str]] = []
+        self._tallies: dict[Edit, _Tally] = {}
+        self._doubtful: Counter[Edit] = Counter()
+        self._described: dict[Edit, str] = {}
+        # A change is one changed part of one pair of outputs. These have an entry for each.
+        self._starts = array("I", [0])
+        self._sizes = array("Q")
+        self._identities = array("q")
 
     def add(self, items: Sequence[int], language: Language, pairs: Sequence[PartPair]) -> None:
         """Add a pair of outputs that differ. ``items`` are all the items that have this pair."""
-        self._functions += [(item, "") for item in items]
+        for change in self._finder.changes(language, pairs):
+            for edit, sighting in change.edits.items():
+                self._count(edit, sighting.evidence)
+            if change.doubtful and len(self._doubtful) < MOST_DISTINCT_EDITS:
+                self._doubtful.update(set(change.doubtful))
+            size = sum(len(part.body) for part in change.pair if part)
+            self._add_change(items, change.name, size, change.identity)
 
     def add_described(self, items: Sequence[int], kind: PatternKind, title: str, diff: str) -> None:
         """Add a pair of outputs that have no parts. Those with one title form one pattern."""
-        self._functions += [(item, "") for item in items]
+        edit = Edit(kind, title)
+        self._described.setdefault(edit, diff)
+        self._count(edit, 0.0)
+        self._add_change(items, "", 0, len(self._sizes))
 
-    def finish(self, load: Callable[[int], tuple[Program, Program]]) -> Grouping:
+    def _count(self, edit: Edit, evidence: float) -> None:
+        tally = self._tallies.get(edit)
+        if not tally:
+            if len(self._tallies) >= MOST_DISTINCT_EDITS and edit.family:
+                edit = Edit(edit.kind, edit.family, edit.family)
+            tally = self._tallies.setdefault(edit, _Tally())
+            if tally.changes and tally.changes[-1] == len(self._sizes):
+                return
+        tally.changes.append(len(self._sizes))
+        if evidence > tally.evidence:
+            tally.evidence = evidence
+
+    def _add_change(self, items: Sequence[int], name: str, size: int, identity: int) -> None:
+        self._functions += [(item, name) for item in items]
+        self._starts.append(len(self._functions))
+        self._sizes.append(size)
+        self._identities.append(identity)
+
+    def finish(self, load: Callable[[int], tuple[Program, Program]], fold: bool = True) -> Grouping:
         """``load`` reads both outputs of an item again, for the diff of an example."""
-        members = list(range(len(self._functions)))
-        found = FoundPattern("0", "The text differs", "text", False, ("0",), members, "")
-        return Grouping(self._functions, [found] if members else [], len(members))
+        bodies = len(set(self._identities))
+        few = max(5, bodies // 10_000)
+        groups = self._joined()
+        self._rank(groups, few)
+        if fold:
+            groups = self._folded(groups, few, bodies)
+        groups.sort(key=_commonest_first)
+        most_bodies = max((group.bodies for group in groups), default=0)
+        common, rare = groups[:1], []
+        for group in groups[1:]:
+            outnumbered = most_bodies >= 4 * group.bodies or (
+                groups[0].functions >= 4 * group.functions
+            )
+            is_rare = group.bodies <= few and outnumbered and not group.family
+            (rare if is_rare else common).append(group)
+        rare.sort(key=lambda group: -group.surprise)
+
+        patterns = [self._pattern(group, False) for group in common]
+        patterns += [self._pattern(group, True) for group in rare]
+        listed = list(zip(patterns, common + rare, strict=True))
+        self._add_diffs(
+            listed[: len(common)][:MOST_DIFFS] + listed[len(common) :][:MOST_DIFFS], load
+        )
+        unexplained = {at for pattern in patterns[FIRST_PATTERNS:] for at in pattern.members}
+        return Grouping(self._functions, patterns, len(self._functions) - len(unexplained))
+
+    def _group(self, edits: list[Edit], changes: Sequence[int], family: str = "") -> _Group:
+        starts = self._starts
+        functions = sum(starts[at + 1] - starts[at] for at in changes)
+        bodies = len(set(map(self._identities.__getitem__, changes)))
+        return _Group(edits, changes, functions, bodies, family)
+
+    def _joined(self) -> list[_Group]:
+        """Join the edits that always occur together."""
+        together = defaultdict(list)
+        for edit, tally in self._tallies.items():
+            together[tally.changes.tobytes()].append(edit)
+        return [self._group(edits, self._tallies[edits[0]].changes) for edits in together.values()]
+
+    def _rank(self, groups: list[_Group], few: int) -> None:
+        """Work out how much each uncommon group looks like a mistake, and order its edits by that.
+
+        A mistake is an edit that is rare, and of a rare sort, in code that otherwise matches, in a
+        function to which little else that is uncommon happened.
+        """
+        uncommon = array("I", bytes(4 * len(self._sizes)))
+        usual = max(few, len(self._sizes) // 50)
+        sorts: Counter[tuple[str, str]] = Counter()
+        for group in groups:
+            if group.bodies <= usual:
+                for at in group.changes:
+                    uncommon[at] += len(group.edits)
+                sorts.update((edit.family, edit.label) for edit in group.edits if edit.label)
+        for group in groups:
+            others = min(uncommon[at] for at in group.changes)
+            surprises = {
+                edit: self._tallies[edit].evidence
+                - 1.5 * math.log2(group.bodies + self._doubtful[edit] / 2)
+                - 0.3 * math.log2(max(sorts[edit.family, edit.label], 1))
+                - 0.7 * math.log2(max(others, 1))
+                for edit in group.edits
+            }
+            group.edits.sort(key=lambda edit: (-surprises[edit], -len(edit.title), edit.title))
+            group.surprise = surprises[group.edits[0]]
+
+    def _folded(self, groups: list[_Group], few: int, bodies: int) -> list[_Group]:
+        """Fold as few groups into their families as it takes to fit the rest on one screen."""
+        exceptions, ordinary = [], []
+        for group in groups:
+            exceptional = group.bodies == 1 or (group.bodies <= few and group.edits[0].in_place)
+            (exceptions if exceptional else ordinary).append(group)
+        # If each function has a constant or a callee of its own, then none is an exception.
+        sorts = Counter(sort for group in exceptions for sort in set(map(_sort, group.edits)))
+        norms = {sort for sort, count in sorts.items() if sort[0] and count >= max(8, bodies / 20)}
+        exceptions.sort(key=lambda group: (-group.surprise, group.edits))
+        kept, folded = [], []
+        for group in exceptions:
+            normal = all(_sort(edit) in norms for edit in group.edits)
+            fold = normal or (len(kept) >= MOST_RARE and _has_families(group))
+            (folded if fold else kept).append(group)
+
+        ordinary.sort(key=_commonest_first)
+        kept += [group for group in ordinary if not _has_families(group)]
+        foldable = [group for group in ordinary if _has_families(group)]
+        exact = len(foldable)
+        if len(ordinary) > FIRST_PATTERNS:
+            exact = self._room(foldable, kept, folded)
+        families = defaultdict(list)
+        for group in folded + foldable[exact:]:
+            for edit in group.edits:
+                families[edit.family].append(edit)
+        for family, edits in families.items():
+            changes = set(chain.from_iterable(self._tallies[edit].changes for edit in edits))
+            kept.append(self._group(edits, sorted(changes), family if len(edits) > 1 else ""))
+        return kept + foldable[:exact]
+
+    def _room(self, foldable: list[_Group], kept: list[_Group], folded: list[_Group]) -> int:
+        """How many of the commonest groups fit beside the families of the others."""
+        notable = len(self._functions) / 100
+        fixed = sum(group.functions >= notable and group.bodies > 1 for group in kept)
+        sizes: Counter[str] = Counter()
+        for group in chain(folded, foldable[FIRST_PATTERNS:]):
+            sizes.update(dict.fromkeys((edit.family for edit in group.edits), group.functions))
+        exact = min(len(foldable), FIRST_PATTERNS)
+        while exact > _FEWEST_EXACT:
+            if fixed + exact + sum(size >= notable for size in sizes.values()) <= FIRST_PATTERNS:
+                break
+            exact -= 1
+            group = foldable[exact]
+            sizes.update(dict.fromkeys((edit.family for edit in group.edits), group.functions))
+        return exact
+
+    def _pattern(self, group: _Group, rare: bool) -> FoundPattern:
+        starts = self._starts
+        changes = sorted(group.changes, key=self._sizes.__getitem__)
+        members = [at for change in changes for at in range(starts[change], starts[change + 1])]
+        edits = tuple(sorted(_digest(edit.kind, edit.title) for edit in group.edits))
+        if group.family:
+            labels: Counter[str] = Counter()
+            for edit in sorted(group.edits):
+                labels[edit.label] += len(self._tallies[edit].changes)
+            named = _listed(label for label, _ in labels.most_common() if label)
+            name, title = _digest(group.family), f"{group.family}: {named}".removesuffix(": ")
+        else:
+            name, title = _digest(*edits), _listed((edit.title for edit in group.edits), "; ")
+        return FoundPattern(name, printable(title), group.edits[0].kind, rare, edits, members, "")
+
+    def _add_diffs(
+        self,
+        listed: list[tuple[FoundPattern, _Group]],
+        load: Callable[[int], tuple[Program, Program]],
+    ) -> None:
+        by_item = defaultdict(list)
+        for pattern, group in listed:
+            if group.edits[0] in self._described:
+                pattern.diff = self._described[group.edits[0]]
+            else:
+                item, name = self._functions[pattern.members[0]]
+                by_item[item].append((pattern, group, name))
+        for item, wanted in by_item.items():
+            old, new = load(item)
+            names = {name for _, _, name in wanted}
+            changes = list(self._finder.changes(new.language, list(paired(old, new)), names))
+            for pattern, group, name in wanted:
+                for change in changes:
+                    sightings = [change.edits[edit] for edit in group.edits if edit in change.edits]
+                    if change.name == name and (sightings or not pattern.diff):
+                        syntax = self._finder.syntax(new.language)
+                        pattern.diff = excerpt(change.pair, sightings, syntax)
+
+
+def _commonest_first(group: _Group) -> tuple[int, int, Edit]:
+    return -group.functions, -group.bodies, group.edits[0]
+
+
+def _sort(edit: Edit) -> tuple[str, str]:
+    return edit.family, edit.label
+
+
+def _has_families(group: _Group) -> bool:
+    return all(edit.family for edit in group.edits)
+
+
+def _digest(*words: str) -> str:
+    return hashlib.sha256("\0".join(words).encode(errors="surrogateescape")).hexdigest()[:12]
+
+
+def _listed(titles: Iterable[str], separator: str = ", ") -> str:
+    """As many of the titles as fit on a line."""
+    shown = list(titles)
+    length = 0
+    for count, title in enumerate(shown):
+        length += len(title) + len(separator)
+        if count and (length > _TITLE_LENGTH or count >= 5):
+            return f"{separator.join(shown[:count])} and {len(shown) - count:,} more"
+    return separator.join(shown)

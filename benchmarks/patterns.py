@@ -1,0 +1,257 @@
+"""How well patterns explain real changes of a compiler, and whether they find a planted mistake.
+
+SOURCES has a folder of C files for each project, which must compile with only that folder on the
+include path. KERNELS has AMDGPU kernels as LLVM IR. It needs gcc, clang-19, clang-22, llc-19,
+llc-22, llvm-objdump-22 and the headers of libc6-dev-arm64-cross. Outputs stay in CACHE.
+"""
+
+import argparse
+import multiprocessing
+import random
+import re
+import statistics
+import subprocess
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from measure import print_table
+
+from stackqual.gates.changes.patterns import Grouping, PatternFinder
+from stackqual.gates.changes.programs import Part, Program, paired
+from stackqual.gates.changes.text_reader import read_text
+
+ARM = "--target=aarch64-linux-gnu"
+SETUPS = {
+    "gcc": (".s", "gcc -S"),
+    "gcc-no-scheduling": (".s", "gcc -S -fno-schedule-insns2"),
+    "gcc-frame-pointer": (".s", "gcc -S -fno-omit-frame-pointer"),
+    "gcc-protector": (".s", "gcc -S -fstack-protector-all"),
+    "gcc-znver2": (".s", "gcc -S -mtune=znver2"),
+    "gcc-no-pre": (".s", "gcc -S -fno-tree-pre"),
+    "gcc-cf-protection": (".s", "gcc -S -fcf-protection"),
+    "clang19": (".s", "clang-19 -S"),
+    "clang22": (".s", "clang-22 -S"),
+    "arm19-object": (".o", f"clang-19 {ARM} -c"),
+    "arm22-object": (".o", f"clang-22 {ARM} -c"),
+    "arm22": (".s", f"clang-22 {ARM} -S"),
+    "arm22-neoverse": (".s", f"clang-22 {ARM} -S -mcpu=neoverse-n1"),
+    "ir22": (".ll", "clang-22 -S -emit-llvm"),
+    "ir22-wrapv": (".ll", "clang-22 -S -emit-llvm -fwrapv"),
+    "amdgpu19": (".s", "llc-19 -mtriple=amdgcn-amd-amdhsa -mcpu=gfx90a"),
+    "amdgpu22": (".s", "llc-22 -mtriple=amdgcn-amd-amdhsa -mcpu=gfx90a"),
+}
+CHANGES = [
+    ("gcc", "gcc-no-scheduling"),
+    ("gcc", "gcc-frame-pointer"),
+    ("gcc", "gcc-protector"),
+    ("gcc", "gcc-znver2"),
+    ("gcc", "gcc-no-pre"),
+    ("clang19", "clang22"),
+    ("arm19-object", "arm22-object"),
+    ("arm22", "arm22-neoverse"),
+    ("ir22", "ir22-wrapv"),
+    ("amdgpu19", "amdgpu22"),
+]
+BACKGROUNDS = [
+    ("gcc", "gcc-cf-protection"),
+    ("gcc", "gcc-protector"),
+    ("gcc", "gcc-frame-pointer"),
+    ("clang19", "clang22"),
+]
+CONDITIONS = "e-ne l-ge le-g b-ae be-a b-nb s-ns l-le g-ge b-be a-ae nb-a"
+SIGNEDNESS = "b-l be-le a-g ae-ge nb-ge"
+MISTAKES = {
+    "condition": (("j", "set", "cmov"), CONDITIONS),
+    "signedness": (("j", "set", "cmov"), SIGNEDNESS),
+    "signed opcode": (("",), "sar-shr idiv-div movzb-movsb movzw-movsw"),
+    "opcode": (("",), "add-sub and-or or-xor sal-shr shl-shr inc-dec neg-not imul-add rol-ror"),
+}
+CONSTANT = re.compile(r"(?<=\$)-?\d+(?=,|$)|(?<= )-?\d+(?=\(%(?!rsp|rip))")
+Pair = tuple[Program, Program]
+
+
+class Corpus(NamedTuple):
+    sources: Path
+    kernels: Path
+    cache: Path
+
+    def outputs(self, setup: str, every: int) -> list[Path]:
+        """Compile what is not in the cache. A file that does not compile has an empty output."""
+        suffix, command = SETUPS[setup]
+        folder, pattern = (self.kernels, "*.ll") if "llc" in command else (self.sources, "*/*.c")
+        outputs = []
+        for source in sorted(folder.glob(pattern), key=str)[:: 1 if "llc" in command else every]:
+            output = self.cache / setup / source.relative_to(folder).with_suffix(suffix)
+            if not output.exists():
+                output.parent.mkdir(parents=True, exist_ok=True)
+                flags = [] if "llc" in command else ["-w", "-D_GNU_SOURCE", f"-I{source.parent}"]
+                words = [*command.split(), "-O2", *flags, str(source), "-o", str(output)]
+                if subprocess.run(words, stderr=subprocess.DEVNULL, check=False).returncode:
+                    output.write_bytes(b"")
+            outputs.append(output)
+        return outputs
+
+    def pairs(self, change: tuple[str, str], every: int = 1) -> list[Pair]:
+        sides = ([path.read_bytes() for path in self.outputs(setup, every)] for setup in change)
+        changed = [(old, new) for old, new in zip(*sides, strict=True) if old and new and old != new]
+        old, new = (read(list(contents)) for contents in zip(*changed, strict=True))
+        return list(zip(old, new, strict=True))
+
+
+def read(contents: list[bytes]) -> list[Program]:
+    return [read_text(content) for content in contents]
+
+
+def finder_of(pairs: list[Pair]) -> PatternFinder:
+    finder = PatternFinder()
+    for item, (old, new) in enumerate(pairs):
+        finder.add([item], new.language, list(paired(old, new)))
+    return finder
+
+
+def changed_functions(pairs: list[Pair]) -> Iterator[Pair]:
+    """Each changed function as an item of its own."""
+    for old, new in pairs:
+        for one, other in paired(old, new):
+            if one and other and one.kind == "function" and one.body != other.body:
+                yield Program(old.language, [one]), Program(new.language, [other])
+
+
+def explain(corpus: Corpus, every: int, show: int) -> None:
+    rows = [("Change", "Changed", "Common", "Rare", "Explained", "Not folded", "µs/instruction")]
+    shares = []
+    for change in CHANGES:
+        pairs = corpus.pairs(change, every)
+        start = time.process_time()
+        finder = finder_of(pairs)
+        seconds = time.process_time() - start
+        lines = sum(new.parts[0].body.count(b"\n") for _, new in changed_functions(pairs))
+        folded, plain = (finder.finish(pairs.__getitem__, fold) for fold in (True, False))
+        count, rare = len(folded.functions), sum(pattern.rare for pattern in folded.patterns)
+        shares.append((folded.explained / count, plain.explained / count))
+        counts = (f"{number:,}" for number in (count, len(folded.patterns) - rare, rare))
+        figures = *(f"{share:.1%}" for share in shares[-1]), f"{seconds / max(lines, 1) * 1e6:.1f}"
+        rows.append((" → ".join(change), *counts, *figures))
+        if show:
+            print_patterns(rows[-1][0], folded, show)
+    medians = (f"{statistics.median(column):.1%}" for column in zip(*shares, strict=True))
+    print_table([*rows, ("Median", "", "", "", *medians, "")])
+
+
+def print_patterns(name: str, grouping: Grouping, most: int) -> None:
+    print(name)
+    for rare in (False, True):
+        for pattern in [pattern for pattern in grouping.patterns if pattern.rare == rare][:most]:
+            print(f"{len(pattern.members):7,} {'rare' if rare else '    '} {pattern.title}")
+
+
+def mistakes(line: str, framed: bool) -> dict[str, list[str]]:
+    """The wrong versions of an x86 instruction, by kind. Stack slots and frames are left alone."""
+    opcode, _, operands = line.partition(" ")
+    found: dict[str, list[str]] = {}
+    for kind, (stems, swaps) in MISTAKES.items():
+        for swap in swaps.split():
+            for right, wrong in (swap.split("-"), swap.split("-")[::-1]):
+                for stem in stems:
+                    width = opcode.removeprefix(stem + right)
+                    widths = ("",) if stem in ("j", "set") else ("", "b", "w", "l", "q")
+                    if width != opcode and width in widths:
+                        found.setdefault(kind, []).append(f"{stem}{wrong}{width} {operands}")
+    for number in CONSTANT.finditer(line):
+        rest = line[number.end() :]
+        if rest != ", %rsp" and not (framed and rest.startswith("(%rbp")):
+            step = 8 if rest.startswith("(") else 1
+            for value in (int(number[0]) + step, int(number[0]) - step):
+                found.setdefault("constant", []).append(f"{line[: number.start()]}{value}{rest}")
+    return found
+
+
+def planted(part: Part, chance: random.Random) -> tuple[str, Part] | None:
+    """The function with one mistake, at any instruction that can have one."""
+    lines = part.body.decode().split("\n")
+    wrong = [(at, mistakes(line, "movq %rsp, %rbp" in lines)) for at, line in enumerate(lines)]
+    wrong = [(at, kinds) for at, kinds in wrong if kinds]
+    if not wrong:
+        return None
+    at, kinds = chance.choice(wrong)
+    kind = chance.choice(sorted(kinds))
+    lines[at] = chance.choice(kinds[kind])
+    return kind, replace(part, body="\n".join(lines).encode())
+
+
+def edits_of(pair: Pair) -> set[str]:
+    grouping = finder_of([pair]).finish(lambda _: pair)
+    return {edit for pattern in grouping.patterns for edit in pattern.edits}
+
+
+def rank_of(finder: PatternFinder, pairs: list[Pair], first: int, item: int, wrong: Part) -> int:
+    """Add the pairs from ``first`` on, one with a mistake. Its rank among the rare, or 0."""
+    right = pairs[item]
+    pairs[item] = right[0], Program(right[1].language, [wrong])
+    caused = edits_of(pairs[item]) - edits_of(right)
+    for number, (old, new) in enumerate(pairs[first:], first):
+        finder.add([number], new.language, list(paired(old, new)))
+    grouping = finder.finish(pairs.__getitem__)
+    rare = (pattern for pattern in grouping.patterns if pattern.rare)
+    for rank, pattern in enumerate(rare, 1):
+        items = (grouping.functions[at][0] for at in pattern.members)
+        if caused.intersection(pattern.edits) and item in items:
+            return rank
+    return 0
+
+
+def in_a_copy(*arguments: object) -> int:
+    """Run ``rank_of`` in a forked process, so that all trials share the work on the background."""
+    forking = multiprocessing.get_context("fork")
+    rank = forking.Value("i", -1)
+    process = forking.Process(target=lambda: setattr(rank, "value", rank_of(*arguments)))
+    process.start()
+    process.join()
+    assert rank.value >= 0
+    return rank.value
+
+
+def plant(corpus: Corpus, trials: int, seed: int) -> None:
+    kinds = [*MISTAKES, "constant"]
+    rows = [("Background", "Functions", "In the first ten", "First", *kinds)]
+    for change in BACKGROUNDS:
+        chance = random.Random(seed)
+        pairs = list(changed_functions(corpus.pairs(change)))
+        chance.shuffle(pairs)
+        wrong = {}
+        first = len(pairs)
+        while len(wrong) < trials and first:
+            first -= 1
+            if mistake := planted(pairs[first][1].parts[0], chance):
+                wrong[first] = mistake
+        finder = finder_of(pairs[:first])
+        ranks = [(k, in_a_copy(finder, pairs, first, at, part)) for at, (k, part) in wrong.items()]
+        found = [kind for kind, rank in ranks if 0 < rank <= 10]
+        by_kind = (f"{found.count(kind)}/{sum(k == kind for k, _ in ranks)}" for kind in kinds)
+        counts = f"{len(found)}/{len(ranks)}", str(sum(rank == 1 for _, rank in ranks))
+        rows.append((" → ".join(change), f"{len(pairs):,}", *counts, *by_kind))
+    print_table(rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for folder in Corpus._fields:
+        parser.add_argument(folder, type=Path, metavar=folder.upper())
+    parser.add_argument("--only", choices=["explain", "plant"])
+    parser.add_argument("--every", type=int, default=1, help="explain only every Nth C file")
+    parser.add_argument("--show", type=int, default=0, help="print this many patterns")
+    parser.add_argument("--trials", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    corpus = Corpus(options.sources, options.kernels, options.cache)
+    if options.only != "plant":
+        explain(corpus, options.every, options.show)
+    if options.only != "explain":
+        plant(corpus, options.trials, options.seed)
+
+
+if __name__ == "__main__":
+    main()
