@@ -5,7 +5,7 @@ import pytest
 from stackqual.core.gate_context import GateResult
 from stackqual.core.reasons import Code, Reason
 from stackqual.core.reports import ItemCounts, ItemReport, Outcome
-from stackqual.qualifications.repro import ReproCase, gate_outcome
+from stackqual.qualifications.experiment import ReproCase, gate_outcome
 
 
 def failing(path, **counts):

@@ -24,7 +24,7 @@ from stackqual.gates import files
 from stackqual.gates.runs import Ending, Launch, Mounts, Runner
 from stackqual.gates.task import TaskContext
 from stackqual.github.context import ServiceContext
-from stackqual.qualifications.repro import RunRequest
+from stackqual.qualifications.experiment import RunRequest
 from stackqual.queue.leases import trees_in_use
 from stackqual.stacks.probe_candidates import find_candidates, stored_candidates
 from stackqual_workers import folders

@@ -25,7 +25,8 @@ from stackqual.core.errors import StackqualError
 
 if TYPE_CHECKING:
     from stackqual.github.context import ServiceContext
-    from stackqual.qualifications.repro import ReproCase, ReproSubject
+    from stackqual.qualifications.experiment import ReproCase
+    from stackqual.qualifications.repro import ReproSubject
 
 
 GateName = Annotated[
@@ -138,7 +139,7 @@ def bisect(
     """
     from stackqual.cli.summary import print_bisect_step, print_bisection
     from stackqual.qualifications.bisect import Bisector
-    from stackqual.qualifications.repro import Experiment
+    from stackqual.qualifications.experiment import Experiment
     from stackqual_workers.repro import repro_runner
 
     out = console(stderr=as_json)

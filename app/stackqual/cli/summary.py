@@ -186,7 +186,7 @@ def print_verdicts(console: Console, documents: list[Qualification]) -> None:
 
 
 def print_reproduction(console: Console, result: "Reproduction") -> None:
-    from stackqual.qualifications.repro import Showing
+    from stackqual.qualifications.experiment import Showing
 
     table = Table.grid(padding=(0, 2))
     for justify in ("left", "left", "right", "right"):
@@ -232,7 +232,7 @@ def print_reproduction(console: Console, result: "Reproduction") -> None:
 
 
 def print_bisect_step(console: Console, step: "BisectStep") -> None:
-    from stackqual.qualifications.repro import Showing
+    from stackqual.qualifications.experiment import Showing
 
     word, style = {
         Showing.FAILS: ("fails", "red"),

@@ -19,6 +19,7 @@ task finds its work in the database, and a periodic sweep makes up for lost mess
 process, and prints the result.
 
 Of the other modules, ``requalification``, ``merge_groups`` and ``review_approvals`` help REFRESH,
-``old_tests`` writes a tree for a job, and ``repro`` and ``bisect`` run one failure again without a
-qualification. The rest read qualifications for the pages, the API and the command line.
+``old_tests`` writes a tree for a job, and ``repro`` and ``bisect`` run one failure again in an
+``experiment``, without a qualification. The rest read qualifications for the pages, the API and the
+command line.
 """

@@ -10,15 +10,9 @@ from stackqual.core.records import Record
 from stackqual.core.text import counted, listed
 from stackqual.git.compose import Conflict, own_parents, stack_up_to
 from stackqual.git.history import Commit, commit_summary
+from stackqual.qualifications.experiment import Experiment, ReproCase, ReproOutcome, Showing
 from stackqual.qualifications.inputs import freeze_inputs
-from stackqual.qualifications.repro import (
-    Experiment,
-    ReproCase,
-    ReproOutcome,
-    ReproSubject,
-    Showing,
-    check_known,
-)
+from stackqual.qualifications.repro import ReproSubject, check_known
 
 _CONFIRMATIONS = ("second", "third")
 _FAILS = {Showing.FAILS: True, Showing.WORKS: False, Showing.FAILS_ALREADY: False}
