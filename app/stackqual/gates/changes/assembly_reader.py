@@ -15,6 +15,7 @@ from stackqual.gates.changes.statements import (
     renamed,
     tidied,
     unmasked,
+    with_joined_prefixes,
     with_masked_strings,
     with_unique_names,
 )
@@ -30,7 +31,7 @@ _COMMENTS: dict[Language, tuple[re.Pattern[bytes], ...]] = {
     "aarch64": (_SLASH_COMMENT, _HASH_LINE),
     "amdgpu": (_SEMICOLON_COMMENT, _SLASH_COMMENT, _HASH_LINE),
     # On some targets "#" starts an immediate and "@" a relocation, but then no space follows.
-    "other-code": (re.compile(rb"[#@](?:[#\s].*|APP|NO_APP)(?<!\n)"), _SLASH_COMMENT),
+    "other-code": (re.compile(rb"[#@](?:[# \t].*|(?=\n))"), _HASH_LINE, _SLASH_COMMENT),
 }
 _BLOCK_COMMENT = re.compile(rb"/\*.*?(?:\*/|\Z)", re.DOTALL)
 _APPLE = re.compile(rb"\n[ \t]*+\.(?:section[ \t]++__TEXT|build_version|subsections_via)")
@@ -38,9 +39,9 @@ _APPLE_LOCAL = re.compile(rb"[Ll](?<![\w.$@].)(?=BB\d|CPI|JTI|tmp\d|loh\d|func_|
 _GCC_CONSTANTS = b"CSWTCH.", b"__func__.", b"__FUNCTION__.", b"__PRETTY_FUNCTION__."
 _LABEL_AND_MORE = re.compile(rb"(\n%b:)(?=[^\n:])" % _SYMBOL)
 _ASSIGNMENT = re.compile(rb"\n(%b) ?= ?" % _SYMBOL)
-_X86_PREFIX = re.compile(rb"\n(lock|rep|repn?[ez]|data16|rex64|notrack)\n(?=[a-z])")
 _WITHOUT_EFFECT = re.compile(
-    rb"\n\.(?:cfi_|loc |file \d|size |loh |cv_|addrsig|(?:end_)?data_region|intel_syntax).*"
+    rb"\n\.(?:cfi_|loc |file \d|size |loh |cv_|addrsig|(?:end_)?data_region|intel_syntax"
+    rb"|fill \d++, 4, (?:3212836864|3214868480)\b).*"  # AMDGPU's padding after the last function
 )
 _ALIGNMENT = re.compile(rb"\n\.(?:p2|b)?align[wl]? .*")
 _SYMBOL_DIRECTIVE = re.compile(
@@ -212,7 +213,7 @@ class _Assembly:
     def _take_code(self, section: bytes, statements: bytes) -> None:
         placement = b"" if _PLAIN_TEXT_SECTION.match(section) else b"\n.section " + section[:200]
         start, *pieces = _NAMED_LABEL.split(statements)
-        blocks = [(section.partition(b",")[0], [start])] if _LABEL.sub(b"", start) else []
+        blocks = [(_section_name(section), [start])] if _LABEL.sub(b"", start) else []
         for symbol, block in zip(pieces[::2], pieces[1::2], strict=True):
             # Where functions are declared, any other label comes from inline assembly.
             if blocks and self.typed and symbol not in self.typed and symbol not in self.bindings:
@@ -223,7 +224,7 @@ class _Assembly:
 
     def _take_data(self, section: bytes, statements: bytes) -> None:
         pieces = _LABEL.split(statements)
-        name = section.partition(b",")[0]
+        name = _section_name(section)
         writable = name.startswith((b".data", b".bss", b".tdata", b".tbss", b"__DATA"))
         writable &= not name.startswith(b".data.rel.ro")
         alignment = b""
@@ -316,11 +317,6 @@ class _Assembly:
         return {"instructions": count}
 
 
-def with_joined_prefixes(statements: bytes) -> bytes:
-    """Put an x86 prefix on the line of its instruction, where only some tools print it."""
-    return _X86_PREFIX.sub(lambda prefix: b"\n%b " % prefix[1], statements)
-
-
 def _sections(text: bytes) -> dict[bytes, bytes]:
     """Gather the statements of each section, under the directive that first named it."""
     start, *pieces = _SECTION.split(text)
@@ -337,10 +333,14 @@ def _sections(text: bytes) -> dict[bytes, bytes]:
             if directive == b"pushsection":
                 stack.append(current)
             section = operands if directive.endswith(b"section") else b"." + directive
-            name = section if section.startswith(b"__") else section.partition(b",")[0]
-            current, previous = first.setdefault(name, section), current
+            current, previous = first.setdefault(_section_name(section), section), current
         blocks[current].append(block)
     return {section: b"".join(statements) for section, statements in blocks.items()}
+
+
+def _section_name(section: bytes) -> bytes:
+    """The name without the flags. On Apple's systems it has two parts."""
+    return b",".join(section.split(b",", 2)[: 1 + section.startswith(b"__")])
 
 
 def _values(content: bytes) -> bytes:

@@ -27,6 +27,7 @@ _DEBUG_RECORD = re.compile(
 _DEBUG_ATTACHMENT = re.compile(rb" !(?:dbg|DIAssignID|heapallocsite) !\d++")
 _NODE = re.compile(rb"\n(!\d++) = (?:distinct )?(.*)")
 _NODE_USE = re.compile(rb"(!\d++)")
+_TITLE = re.compile(rb'"[^"]{0,40}+"')
 _GROUP = re.compile(rb"\nattributes (#\d++) = \{ ?(.*)")
 _GROUP_USE = re.compile(rb"(#\d++)")
 _CONSTANT = re.compile(
@@ -102,7 +103,12 @@ def _with_nodes(text: bytes) -> bytes:
 
 
 def _spelt_node(content: bytes) -> bytes:
-    return abbreviated(content.replace(b", !dbg", b"").replace(b",", b""))
+    """A short node is spelt out. A long one, such as a type, gets its first string and a digest."""
+    content = content.replace(b", !dbg", b"").replace(b",", b"")
+    if len(content) <= LONGEST_CONSTANT:
+        return content
+    title = _TITLE.search(content)
+    return b"!%b~%b" % (title[0] if title else b"", digest(content))
 
 
 def _with_attributes(text: bytes) -> tuple[bytes, bytes]:

@@ -1,7 +1,9 @@
 """An output as it is compared: a list of functions and other parts, each with its figures."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from typing import Literal, Self
 
 import msgpack
@@ -10,6 +12,12 @@ Language = Literal["x86-64", "aarch64", "amdgpu", "other-code", "llvm-ir", "text
 PartKind = Literal["function", "data", "metadata", "text"]
 LARGEST_OUTPUT = 64 << 20
 """A larger output is not compared function by function."""
+_SUFFIX = re.compile(
+    r"\.(?:isra|constprop|part|lto_priv|llvm|__uniq|specialized|argprom|argelim|localalias)\b"
+    r"|\.\d++"
+    r"|17h[0-9a-f]{16}(?=E)|Cs[0-9A-Za-z]{8,11}+_"  # Rust's hashes, in its two manglings
+)
+"""What a compiler adds to the name of a function that it copies or makes unique."""
 
 
 @dataclass(slots=True)
@@ -41,7 +49,7 @@ class Program:
     """Why the output's code could not be read, if it has code that ``parts`` lacks."""
 
     def to_bytes(self) -> bytes:
-        parts = [astuple(part) for part in self.parts]
+        parts = [(p.name, p.kind, p.body, p.figures, p.offset) for p in self.parts]
         return bytes(msgpack.packb([self.language, parts, self.problem]))
 
     @classmethod
@@ -55,9 +63,36 @@ PartPair = tuple[Part | None, Part | None]
 
 
 def paired(old: Program, new: Program) -> Iterator[PartPair]:
-    """Match every part of two programs with its counterpart, whether it changed or not."""
+    """Match every part of two programs with its counterpart, whether it changed or not.
+
+    A function that was renamed is matched by its name without the compiler's suffixes, or else by
+    an equal body.
+    """
     before = {(part.kind, part.name): part for part in old.parts}
-    for part in new.parts:
-        yield before.pop((part.kind, part.name), None), part
+    matches = [before.pop((part.kind, part.name), None) for part in new.parts]
+    if before and not all(matches):
+        for key in (_stem_and_body, _stem, _body):
+            waiting: dict[object, list[Part]] = defaultdict(list)
+            for part in reversed(before.values()):
+                if part.kind == "function":
+                    waiting[key(part)].append(part)
+            for at, part in enumerate(new.parts):
+                if not matches[at] and part.kind == "function" and (alike := waiting[key(part)]):
+                    matches[at] = before.pop(("function", alike.pop().name))
+    yield from zip(matches, new.parts, strict=True)
     for part in before.values():
         yield part, None
+
+
+def _stem(function: Part) -> str:
+    return _SUFFIX.sub("", function.name)
+
+
+def _body(function: Part) -> bytes:
+    """The body without the function's own name, which LLVM IR and recursive calls repeat."""
+    own = function.name.encode()
+    return function.body.replace(b"@%b(" % own, b"@(").replace(b" %b\n" % own, b"\n")
+
+
+def _stem_and_body(function: Part) -> tuple[str, bytes]:
+    return _stem(function), _body(function)

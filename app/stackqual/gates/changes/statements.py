@@ -20,6 +20,7 @@ _MASKS = b"\x01\x02\x03\x04\x05\x06\x0e\x0f\x10\x11\x12"
 _MASK, _UNMASK = bytes.maketrans(_SYNTAX, _MASKS), bytes.maketrans(_MASKS, _SYNTAX)
 _BLANKS = bytes.maketrans(b"\t\f\v", b"   ")
 _STRING = re.compile(rb'("(?:[^"\\\n]++|\\.)*+"?)')
+_X86_PREFIX = re.compile(rb"\n(lock|rep|repn?[ez]|data16|rex64|notrack)\n(?=[a-z])")
 _SPACES = re.compile(rb"   *")
 
 
@@ -31,8 +32,12 @@ def with_masked_strings(content: bytes) -> bytes:
     if b'"' not in text:
         return text
     pieces = _STRING.split(text)
-    pieces[1::2] = b"\n".join(pieces[1::2]).translate(_MASK).split(b"\n")
+    pieces[1::2] = masked(b"\n".join(pieces[1::2])).split(b"\n")
     return b"".join(pieces)
+
+
+def masked(text: bytes) -> bytes:
+    return text.translate(_MASK)
 
 
 def unmasked(text: bytes) -> bytes:
@@ -44,6 +49,11 @@ def tidied(text: bytes) -> bytes:
     lines = filter(None, map(bytes.strip, text.translate(_BLANKS).split(b"\n")))
     text = _SPACES.sub(b" ", b"\n".join([b"", *lines]).replace(b",", b", "))
     return text.replace(b" ,", b",").replace(b", \n", b",\n").removesuffix(b" ")
+
+
+def with_joined_prefixes(statements: bytes) -> bytes:
+    """Put an x86 prefix on the line of its instruction, where only some tools print it."""
+    return _X86_PREFIX.sub(lambda prefix: b"\n%b " % prefix[1], statements)
 
 
 def as_body(statements: bytes) -> bytes:

@@ -5,6 +5,7 @@ import re
 
 from stackqual.gates.changes.assembly_reader import read_assembly
 from stackqual.gates.changes.ir_reader import read_ir
+from stackqual.gates.changes.listing_reader import is_listing, read_listing
 from stackqual.gates.changes.programs import Language, Part, Program
 
 _SAMPLE = 1 << 14
@@ -51,9 +52,13 @@ _NOT_X86 = re.compile(rb"\n[ \t]++(?!ret\b|jmp\b|call\b|nop\b|ud2|endbr64)[a-z]"
 def read_text(content: bytes) -> Program:
     sample = content[:_SAMPLE].removeprefix(codecs.BOM_UTF8).replace(b"\r", b"")
     if b"\0" not in content and (first := _STATEMENT.search(sample)):
-        if _IR.match(first[1]):
+        if is_listing(sample):
+            program = read_listing(content)
+            if any(part.kind == "function" for part in program.parts):
+                return program
+        elif _IR.match(first[1]):
             return read_ir(content)
-        if _DIRECTIVE.match(first[1]) or _is_bare_assembly(sample):
+        elif _DIRECTIVE.match(first[1]) or _is_bare_assembly(sample):
             return read_assembly(content, _target(b"\n" + content.removeprefix(codecs.BOM_UTF8)))
     return Program("text", [Part("", "text", content)])
 

@@ -96,6 +96,9 @@ class CodeRegion(ABC):
     def is_empty(self) -> bool:
         return next(self.instructions(), None) is None
 
+    def text(self) -> bytes:
+        return _COLOUR.sub(b"", b"".join(line_blocks(self.path, self.start, self.end)))
+
     def lines(self) -> Iterator[bytes]:
         for block in line_blocks(self.path, self.start, self.end):
             yield from _COLOUR.sub(b"", block).splitlines()

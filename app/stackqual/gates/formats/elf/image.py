@@ -78,6 +78,7 @@ class Section(NamedTuple):
     offset: int
     size: int
     link: int
+    info: int
     addralign: int
     entsize: int
 
