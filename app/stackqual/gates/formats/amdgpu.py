@@ -176,7 +176,7 @@ def _occupancy(
     lanes, vgprs, sgprs, lds, largest = needed
     if lanes not in (32, 64) or not 0 < largest <= _LARGEST_GROUP:
         return {}
-    smallest = 1
+    smallest = 1  # This is LLVM's default. The metadata records no other, except a required size.
     match fields.get(".reqd_workgroup_size"):
         case [int(x), int(y), int(z)] if x * y * z == largest:
             smallest = largest
@@ -281,7 +281,7 @@ class _UnknownError(Exception):
 class _Listing:
     """What the directives and comments of an assembly text say about its functions.
 
-    Since LLVM 20, a figure that depends on a later function is an expression over symbols.
+    In newer LLVM, a figure that depends on a later function is an expression over symbols.
     """
 
     def __init__(self, text: str) -> None:

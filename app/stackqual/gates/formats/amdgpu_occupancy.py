@@ -69,7 +69,7 @@ class Launch(NamedTuple):
 
 
 def occupancy(processor: Processor, launch: Launch) -> int:
-    """The most waves on one SIMD, at the most favourable size that a workgroup may have."""
+    """The number that llc prints after `; Occupancy:`."""
     scale = 64 // launch.lanes
     return min(
         _waves_by_workgroups(processor, launch),
@@ -93,7 +93,11 @@ def waves_by_registers(generation: int, file: int, granule: int, sgprs: int, vgp
 
 
 def _waves_by_workgroups(processor: Processor, launch: Launch) -> int:
-    """The limit that LDS and barriers set. A workgroup's waves must all be resident together."""
+    """The limit that LDS and barriers set. A workgroup's waves must all be resident together.
+
+    Like LLVM, this starts from the smallest and the largest workgroup, and so it can miss a size
+    between them that would allow more waves.
+    """
     paired = processor.has_wgp and launch.wgp_mode
     units = 2 if paired else 1
     simds = 2 * units if processor.has_wgp else 4
