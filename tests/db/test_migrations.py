@@ -58,7 +58,7 @@ def populate(database):
 
 def tables(session):
     found = MetaData()
-    found.reflect(session.connection(), only=list(Base.metadata.tables))
+    found.reflect(session.connection(), only=lambda name, _: name in Base.metadata.tables)
     return found.sorted_tables
 
 

@@ -34,7 +34,7 @@ from stackqual.core.errors import OutageError, StackqualError
 from stackqual.db.postgres import Postgres
 from stackqual.resources import resource
 
-SCHEMA = "0002"
+SCHEMA = "0003"
 """The newest migration. A database that is already at it is opened without importing Alembic."""
 _DISK_FAULTS = ("SQLITE_FULL", "SQLITE_IOERR")
 

@@ -164,6 +164,17 @@ class RevisionRow(Base):
     seen_at: Mapped[datetime] = mapped_column(default=now)
 
 
+class ReadRevisionRow(Base):
+    """Records that a person has opened the page of a gate's changes at one revision."""
+
+    __tablename__ = "read_revisions"
+
+    pull_id: Mapped[int] = mapped_column(ForeignKey("pulls.id"), primary_key=True)
+    reader: Mapped[str] = mapped_column(primary_key=True)
+    gate: Mapped[str] = mapped_column(primary_key=True)
+    head: Mapped[str] = mapped_column(primary_key=True)
+
+
 class LinkRow(Base):
     """Something that a pull's stack depends on, so that a change to it can find the pull."""
 

@@ -5,7 +5,6 @@ changed files. ``diffs_of_files`` then reads the lines of many small files toget
 ``diff_of_file`` reads one file a page at a time.
 """
 
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -19,7 +18,6 @@ from stackqual.context import Context
 from stackqual.core.errors import NotFoundError, StackqualError
 from stackqual.core.pulls import Pull
 from stackqual.core.records import Record
-from stackqual.core.reports import Verdict
 from stackqual.core.stack import Stack
 from stackqual.core.text import split_name
 from stackqual.db import repositories
@@ -48,11 +46,11 @@ from stackqual.git.mirror import Mirror
 from stackqual.git.own_commits import Ownership
 from stackqual.git.program import readable
 from stackqual.qualifications.layers import QualifiedPull, find_qualification, last_layer
+from stackqual.qualifications.revisions import Revision, named_commit, named_revision, revisions_of
 from stackqual.stacks.bases import Bases
 from stackqual.stacks.graph import depends_on
 from stackqual.stacks.stored import StoredStacks
 
-_SHORT_ID = re.compile(r"[0-9a-f]{7,40}")
 Status = Literal["added", "deleted", "renamed", "modified", "unchanged"]
 
 _MOST_BYTES = 256 * 2**20
@@ -64,19 +62,6 @@ _LONG_LINE, _LONG_LINES_TOGETHER = 1000, 2**19
 
 Fold = Literal["binary", "large", "long", "crowded", "too_large"]
 """Why a file's lines are left out. ``crowded`` means that the page has no room left for them."""
-
-
-class Revision(Record):
-    """One head that a pull has had."""
-
-    number: int
-    """Revisions are numbered from 1, in the order in which their heads were seen."""
-    head: str
-    seen_at: datetime
-    current: bool
-    qualification: int | None
-    """The id of the newest qualification of this head."""
-    verdict: Verdict | None
 
 
 @dataclass(frozen=True)
@@ -318,7 +303,7 @@ class FileDiff:
 def list_revisions(context: Context, repo: str, number: int, window: Window) -> Page[Revision]:
     """A pull's revisions, newest first."""
     with context.database.read() as session:
-        found = _revisions_of(session, find_pull(session, repo, number))[::-1]
+        found = revisions_of(session, find_pull(session, repo, number))[::-1]
     return window.page_of(window.part(found), len(found))
 
 
@@ -334,8 +319,8 @@ def pull_diff(context: Context, repo: str, number: int, choice: DiffChoice) -> D
         raise StackqualError("Ask for one commit or for the change since a revision, not both.")
     with context.database.read() as session:
         pull = find_pull(session, repo, number)
-        mirror, all_revisions = context.mirror(pull.repository.name), _revisions_of(session, pull)
-        to = _named_revision(all_revisions, choice.to or pull.pull.head)
+        mirror, all_revisions = context.mirror(pull.repository.name), revisions_of(session, pull)
+        to = named_revision(all_revisions, choice.to or pull.pull.head)
         if choice.commit:
             # Search older revisions too, so that a link to a commit survives the next push.
             others = [] if choice.to else [other for other in all_revisions[::-1] if other != to]
@@ -343,7 +328,7 @@ def pull_diff(context: Context, repo: str, number: int, choice: DiffChoice) -> D
         diff = _own_change_diff(context, session, pull, all_revisions, to)
         if not choice.since:
             return diff
-        since = _named_revision(all_revisions, choice.since)
+        since = named_revision(all_revisions, choice.since)
         earlier, own = _own_change(context, session, pull, since), diff.own
     return replace(
         diff,
@@ -359,7 +344,7 @@ def qualification_diff(context: Context, id: int, commit: str = "") -> Diff:
     with context.database.read() as session:
         row = find_qualification(session, id)
         pull = row.pull
-        to = _named_revision(_revisions_of(session, pull), row.head)
+        to = named_revision(revisions_of(session, pull), row.head)
         to = to.model_copy(update={"qualification": id, "verdict": row.judgement.verdict})
         if commit:
             return _commit_diff(context, session, pull, [to], [to], commit)
@@ -434,48 +419,11 @@ def _commit_diff(
             if len(among) == 1:
                 raise
             continue
-        if commit := _named_commit(diff.own.commits, name):
+        if commit := named_commit(diff.own.commits, name):
             old = compose.diff_start(diff.mirror, commit)
             return replace(diff, commit=diff.own_commit(commit), old=old)
     whose = "this pull" if len(among) > 1 else f"revision {among[0].number}"
     raise NotFoundError(f"{name!r} is not an own commit of {whose}.")
-
-
-def _revisions_of(session: Session, pull: PullRow) -> list[Revision]:
-    row = QualificationRow
-    query = select(row.head, row.id, row.verdict).filter_by(pull_id=pull.id).order_by(row.id)
-    newest = {head: (id, verdict) for head, id, verdict in session.execute(query)}
-    found = []
-    for number, revision in enumerate(pull.revisions, 1):
-        id, verdict = newest.get(revision.head, (None, None))
-        found.append(
-            Revision(
-                number=number,
-                head=revision.head,
-                seen_at=revision.seen_at,
-                current=revision.head == pull.pull.head,
-                qualification=id,
-                verdict=Verdict(verdict) if verdict else None,
-            )
-        )
-    return found
-
-
-def _named_revision(revisions: Sequence[Revision], name: str) -> Revision:
-    by_number = {str(revision.number): revision for revision in revisions}
-    by_head = {revision.head: revision for revision in revisions}
-    if found := by_number.get(name) or by_head.get(_named_commit(list(by_head), name) or ""):
-        return found
-    raise NotFoundError(f"This pull has no revision {name!r}; give its number or its head.")
-
-
-def _named_commit(commits: Sequence[str], name: str) -> str | None:
-    if not _SHORT_ID.fullmatch(name := name.lower()):
-        return None
-    found = [commit for commit in commits if commit.startswith(name)]
-    if len(found) > 1:
-        raise StackqualError(f"More than one commit starts with {name}; give more of its id.")
-    return found[0] if found else None
 
 
 def _own_change(context: Context, session: Session, pull: PullRow, revision: Revision) -> OwnChange:

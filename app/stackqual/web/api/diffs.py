@@ -6,8 +6,9 @@ from fastapi import Depends, Query
 from pydantic import Field
 
 from stackqual.db.paging import Page
+from stackqual.qualifications.revisions import Revision
 from stackqual.reviews import diffs
-from stackqual.reviews.diffs import DiffChoice, DiffSummary, FileDiffRequest, FileLines, Revision
+from stackqual.reviews.diffs import DiffChoice, DiffSummary, FileDiffRequest, FileLines
 from stackqual.web.access import QualificationId, RepoName
 from stackqual.web.api import PULL, api_router
 from stackqual.web.parameters import MAX_INTEGER, AppContext, Number, Paging
