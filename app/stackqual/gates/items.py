@@ -35,6 +35,7 @@ from stackqual.gates.changes.comparison import OutputComparison
 from stackqual.gates.changes.metrics import BUILT_IN, Limit, MetricRegex
 from stackqual.gates.changes.noise import MaskingReport, OutputPair
 from stackqual.gates.failing import Expected, describe_item_counts
+from stackqual.gates.formats.numbers.tolerance import Layout
 from stackqual.gates.item_tally import ItemTally, ItemVersion
 from stackqual.gates.kind import DeferredRun, NamedTest, RunningGate, Showed, stored_runs
 from stackqual.gates.pull_claims import ChangeEffect
@@ -230,6 +231,11 @@ class ItemGate(RunningGate):
         if recipe.role == "remake":
             return self._remake(task, context)
         return self.execute(recipe, task, context)
+
+    @property
+    def number_layout(self) -> Layout | None:
+        """For a kind whose outputs are numbers, how they are written."""
+        return None
 
     @property
     def describer(self) -> Describer | None:

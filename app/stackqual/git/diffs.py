@@ -1,4 +1,4 @@
-"""What differs between two trees, two versions of a file, or two texts.
+"""What differs between two trees, or two versions of a file.
 
 The mirror is bare and has no index, so a pull's ``.gitattributes`` never affects these diffs.
 
@@ -16,8 +16,6 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import pygit2
-from pygit2 import Patch
-from pygit2.enums import DiffOption
 
 from stackqual.core.stack import Change
 from stackqual.git.mirror import Mirror
@@ -41,9 +39,6 @@ _PATCH = ("diff-tree", "-r", "-p", "-U0", "--no-renames", "--no-ext-diff")
 _NEW_FILE = re.compile(r"^diff --git .*/([^/\n]+)\nnew file mode", re.MULTILINE)
 _ADDITION_PREFIXES = ("+", "diff --git ")
 _CONTEXT_LINES = 3
-
-PatchLine = tuple[str, int | None, int | None, bytes]
-"""A marker (one of ``@ +-``), the line's old and new number if it has them, and its content."""
 
 RunKind = Literal["same", "removed", "added", "gap"]
 
@@ -234,13 +229,6 @@ def reversed_edits(edits: Sequence[LineEdit]) -> list[LineEdit]:
     return [LineEdit(edit.new, edit.added, edit.old, edit.removed) for edit in edits]
 
 
-def diff_lines(before: bytes, after: bytes, most: int) -> tuple[list[PatchLine], int, int]:
-    """The first lines of a unified diff of two texts, and the total lines added and removed."""
-    patch = Patch.create_from(before, after, flag=DiffOption.FORCE_TEXT)
-    _, added, removed = patch.line_stats
-    return [line for _, line in zip(range(most), _patch_lines(patch), strict=False)], added, removed
-
-
 def added_text(mirror: Mirror, old: str, new: str) -> str:
     """The lines that a change adds, and the paths that it touches."""
     return _additions(readable(git(mirror.path, *_PATCH, old, new)))
@@ -375,31 +363,3 @@ def _edits(git_dir: Path, old: str, new: str) -> tuple[LineEdit, ...]:
         removed, added = last.old + last.removed - at.old, last.new + last.added - at.new
         found[-1] = LineEdit(at.old, removed, at.new, added)
     return tuple(found)
-
-
-def _patch_lines(patch: Patch) -> Iterator[PatchLine]:
-    for hunk in patch.hunks:
-        yield "@", None, None, b"@@ -%d +%d @@" % (hunk.old_start, hunk.new_start)
-        for line in hunk.lines:
-            if line.origin in " +-":
-                old, new = (n if n > 0 else None for n in (line.old_lineno, line.new_lineno))
-                yield line.origin, old, new, line.raw_content.removesuffix(b"\n")
-            else:
-                yield "@", None, None, b"\\ No newline at end of file"
-
-
-def _additions(patch: str) -> str:
-    return "\n".join(line for line in patch.split("\n") if line.startswith(_ADDITION_PREFIXES))
-
-
-def _unchanged_runs(
-    at: int, stop: int, old_offset: int, shown: list[tuple[int, int]]
-) -> Iterator[LineRun]:
-    for start, end in (*shown, (stop, stop)):
-        start, end = min(max(start, at), stop), min(end, stop)
-        if start - at > 1:  # Hiding a single line would save no row.
-            yield LineRun("gap", at + old_offset, at, start - at)
-            at = start
-        if end > at:
-            yield LineRun("same", at + old_offset, at, end - at)
-            at = end

@@ -1,28 +1,27 @@
 """Reads the evidence of one gate, for the pages and the API.
 
-It provides the gate's listed items, as pages or as CSV, and the details of one item, which include
-a comparison of its outputs. An item is listed only if it is not ``same``; the rest are counted.
+It provides the gate's listed items, as pages or as CSV, and the details of one item. An item is
+listed only if it is not ``same``; the rest are counted.
 """
 
 import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
-from itertools import islice
-from pathlib import Path
+from functools import cached_property
 from posixpath import basename, join
-from typing import Literal, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from sqlalchemy.orm import Session
 
 from stackqual.context import Context
 from stackqual.core.commands import Command, expand
 from stackqual.core.errors import NotFoundError, StackqualError
+from stackqual.core.facts import Inputs
 from stackqual.core.observations import Observation, Transition
-from stackqual.core.policy import Gate
+from stackqual.core.policy import Gate, Policy
 from stackqual.core.records import Record
 from stackqual.core.reports import GateReport, ItemReport, Outcome
 from stackqual.core.reviews import Waiver, waived_items
@@ -30,23 +29,21 @@ from stackqual.core.sources import printable
 from stackqual.core.stack import Stack
 from stackqual.core.text import cell_name, command_line, listed, option_words, suggestion
 from stackqual.db import qualifications
-from stackqual.db.blobs import BlobStore
 from stackqual.db.paging import Page, Window
 from stackqual.db.qualifications import ItemSelection, SignatureGroup, group_signature
 from stackqual.db.tables import QualificationRow
-from stackqual.gates.formats.assembly import ObjdumpListing, is_binary
 from stackqual.gates.registry import KINDS
-from stackqual.git.diffs import diff_lines
 from stackqual.qualifications import logs
 from stackqual.qualifications.layers import QualifiedPull, find_qualification, layer_of
 from stackqual.qualifications.logs import LogExcerpt
+from stackqual.qualifications.outputs import (
+    DiffChoice,
+    OutputComparison,
+    compare_outputs,
+    unified_diff,
+)
 from stackqual.queue import jobs
 from stackqual.stacks.policies import policy_of
-
-_MOST_LINES = 1000
-_WIDTH = 400
-_BYTES_PER_ROW, _BYTE_ROWS = 8, 8
-_CHUNK = 1 << 16
 
 _LOCATION = re.compile(
     r'File "(?P<quoted>[^"\n]{1,1000}+)", line (?P<at>\d{1,9})\b'
@@ -61,58 +58,6 @@ _COLUMNS = (
 )
 # Matches the start of a spreadsheet formula. Some programs trim it, or accept full-width signs.
 _FORMULA = re.compile(r"\t|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
-
-
-class ItemOutput(Record):
-    digest: str
-    """The output's digest, which ignores mentions of the folder that the output was made in."""
-    blob: str | None = None
-    """The blob that contains the output. Null if the output was not stored."""
-    size: int | None = None
-    listing: str | None = None
-    """The blob that contains the output's disassembly."""
-    masked: str | None = None
-    """The blob that contains the output as it was compared, if the gate has ``ignore``."""
-
-
-class OutputLine(Record):
-    mark: str
-    """``+``, ``-``, a space, or ``@`` for a heading."""
-    baseline: int | None
-    candidate: int | None
-    text: str
-
-
-class TextDiff(Record):
-    of: Literal["text", "disassembly"]
-    added: int
-    removed: int
-    lines: list[OutputLine]
-    cut: bool
-
-
-class ByteRow(Record):
-    offset: int
-    baseline: list[str]
-    candidate: list[str]
-
-
-class ByteDiff(Record):
-    first: int
-    """The offset of the first byte that differs."""
-    rows: list[ByteRow]
-
-
-class OutputComparison(Record):
-    baseline: ItemOutput | None
-    """Null if no run on that side produced an output."""
-    candidate: ItemOutput | None
-    identical: bool = False
-    diff: TextDiff | None = None
-    bytes: ByteDiff | None = None
-    """The first bytes that differ, for outputs that are binary or too large for a text diff."""
-    reference_diff: TextDiff | None = None
-    """How the candidate's output differs from the reference, if it is wrong and both are text."""
 
 
 class SourceLocation(NamedTuple):
@@ -255,6 +200,19 @@ class ItemView:
     evidence: ItemEvidence
 
 
+class _FoundItem(NamedTuple):
+    layer: QualifiedPull
+    report: GateDetail
+    inputs: Inputs
+    policy: Policy | None
+    item: ItemReport
+    others: list[ItemReport]
+
+    @property
+    def gate(self) -> Gate | None:
+        return self.policy.gates.get(self.report.name) if self.policy else None
+
+
 def gate_view(
     context: Context, id: int, gate: str, by: ItemFilter, on_items: Window, on_groups: Window
 ) -> GateView:
@@ -319,18 +277,17 @@ def item_batches(
     return read()
 
 
-def item_view(context: Context, id: int, name: str, path: str, cell: Mapping[str, str]) -> ItemView:
+def item_view(
+    context: Context,
+    id: int,
+    name: str,
+    path: str,
+    cell: Mapping[str, str],
+    choice: DiffChoice = DiffChoice(),  # noqa: B008
+) -> ItemView:
     """One item of gate ``name``. If ``cell`` matches several, the most serious one is chosen."""
-    with context.database.read() as session:
-        row = find_qualification(session, id)
-        report, inputs = _gate_detail(session, row, name), row.inputs
-        named = qualifications.items_named(session, ItemSelection(id, name), path)
-        layer = layer_of(session, row)
-    item = next((item for item in named if cell.items() <= item.cell.items()), None)
-    if item is None:
-        raise NotFoundError(_missing_item_message(name, path, cell, named))
-    policy = policy_of(inputs.policy) if inputs.policy.text else None
-    gate = policy.gates.get(name) if policy else None
+    found = _find_item(context, id, name, path, cell)
+    (layer, report, inputs, policy, item, others), gate = found, found.gate
     corpus = gate.corpus_name if gate else None
     folder = policy.corpora[corpus].folder if policy and corpus in inputs.corpora else ""
 
@@ -344,19 +301,34 @@ def item_view(context: Context, id: int, name: str, path: str, cell: Mapping[str
         waiver=report.waiver_of(item),
         baseline=side("baseline", item.baseline),
         candidate=side("candidate", item.candidate),
-        outputs=_compare_outputs(context.blobs, item.baseline, item.candidate)
+        outputs=compare_outputs(context.blobs, item.baseline, item.candidate, gate, choice)
         if has_outputs
         else None,
         others=[
             RelatedItem(cell=other.cell, transition=other.transition, message=other.message)
-            for other in named
-            if other is not item
+            for other in others
         ],
         repro=None
         if layer.is_merge_group or report.attested
         else _repro_command(layer, name, item),
     )
     return ItemView(layer, report, SourceLinker.of(layer), evidence)
+
+
+def item_diff(
+    context: Context,
+    id: int,
+    name: str,
+    path: str,
+    cell: Mapping[str, str],
+    function: str = "",
+    *,
+    shorten: bool = False,
+) -> Iterator[str]:
+    """The comparison of one item's outputs, as the lines of a unified diff."""
+    found = _find_item(context, id, name, path, cell)
+    runs = found.item.baseline, found.item.candidate
+    return unified_diff(context.blobs, *runs, found.gate, path, function, shorten=shorten)
 
 
 def items_as_csv(report: GateDetail, batches: Iterable[list[ItemReport]]) -> Iterator[str]:
@@ -369,6 +341,21 @@ def items_as_csv(report: GateDetail, batches: Iterable[list[ItemReport]]) -> Ite
 def run_to_show(runs: tuple[Observation, ...]) -> Observation | None:
     """The attempt to show for a side: the last one that failed, or else the last one."""
     return max(reversed(runs), key=lambda run: (not run.ok, bool(run.log)), default=None)
+
+
+def _find_item(
+    context: Context, id: int, name: str, path: str, cell: Mapping[str, str]
+) -> _FoundItem:
+    with context.database.read() as session:
+        row = find_qualification(session, id)
+        report, inputs = _gate_detail(session, row, name), row.inputs
+        named = qualifications.items_named(session, ItemSelection(id, name), path)
+        layer = layer_of(session, row)
+    item = next((item for item in named if cell.items() <= item.cell.items()), None)
+    if item is None:
+        raise NotFoundError(_missing_item_message(name, path, cell, named))
+    policy = policy_of(inputs.policy) if inputs.policy.text else None
+    return _FoundItem(layer, report, inputs, policy, item, [o for o in named if o is not item])
 
 
 def _gate_detail(session: Session, row: QualificationRow, gate: str) -> GateDetail:
@@ -508,104 +495,3 @@ def _csv_lines(rows: Iterable[Iterable[object]]) -> str:
     out = io.StringIO()
     csv.writer(out, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
     return out.getvalue()
-
-
-def _compare_outputs(
-    blobs: BlobStore, baseline: Sequence[Observation], candidate: Sequence[Observation]
-) -> OutputComparison:
-    compared = _compare_sides(blobs, _output(blobs, baseline), _output(blobs, candidate))
-    # Only a run that was compared line by line has places.
-    for run in (run for run in reversed(candidate) if "places" in run.detail):
-        text = run.blobs.get("masked") or run.blobs.get("output", "")
-        right, actual = blobs.find(run.blobs["reference"]), blobs.find(text)
-        if right and actual and _can_diff_as_text(right, actual):
-            return compared.model_copy(update={"reference_diff": _text_diff("text", right, actual)})
-    return compared
-
-
-def _can_diff_as_text(*files: Path) -> bool:
-    return not any(is_binary(file) or file.stat().st_size > 4 << 20 for file in files)
-
-
-def _compare_sides(
-    blobs: BlobStore, old: ItemOutput | None, new: ItemOutput | None
-) -> OutputComparison:
-    if old and new and old.digest == new.digest:
-        return OutputComparison(baseline=old, candidate=new, identical=True)
-    if not (old and new and old.blob and new.blob):
-        return OutputComparison(baseline=old, candidate=new)
-    files = blobs.path(old.blob), blobs.path(new.blob)
-    if _can_diff_as_text(*files):
-        if old.masked and new.masked:
-            files = blobs.path(old.masked), blobs.path(new.masked)
-        return OutputComparison(baseline=old, candidate=new, diff=_text_diff("text", *files))
-    diff = None
-    if old.listing and new.listing:
-        diff = _text_diff("disassembly", blobs.path(old.listing), blobs.path(new.listing))
-    return OutputComparison(baseline=old, candidate=new, diff=diff, bytes=_byte_diff(*files))
-
-
-def _output(blobs: BlobStore, runs: Sequence[Observation]) -> ItemOutput | None:
-    """The output to show for a side.
-
-    A failed attempt is preferred, then one whose output was stored, and then the latest.
-    """
-    with_output = [run for run in reversed(runs) if run.output]
-    if not with_output:
-        return None
-    run = max(
-        with_output, key=lambda run: (not run.ok, "output" in run.blobs, "listing" in run.blobs)
-    )
-    assert run.output is not None
-    blob, listing = (run.blobs.get(name) for name in ("output", "listing"))
-    if not (path := blobs.find(blob or "")):
-        return ItemOutput(digest=run.output)
-    listing = listing if blobs.find(listing or "") else None
-    masked = run.blobs["masked"] if blobs.find(run.blobs.get("masked", "")) else None
-    size = path.stat().st_size
-    return ItemOutput(digest=run.output, blob=blob, size=size, listing=listing, masked=masked)
-
-
-@lru_cache(maxsize=16)
-def _text_diff(of: Literal["text", "disassembly"], old: Path, new: Path) -> TextDiff:
-    read = Path.read_bytes if of == "text" else _instructions
-    found, added, removed = diff_lines(read(old), read(new), _MOST_LINES + 1)
-    lines = [
-        OutputLine(
-            mark=mark,
-            baseline=before,
-            candidate=after,
-            text=printable(text[:_WIDTH]) + "…" * (len(text) > _WIDTH),
-        )
-        for mark, before, after, text in islice(found, _MOST_LINES)
-    ]
-    return TextDiff(of=of, added=added, removed=removed, lines=lines, cut=len(found) > _MOST_LINES)
-
-
-def _instructions(listing: Path) -> bytes:
-    """A disassembly without addresses, since one added instruction would shift all the rest."""
-    lines, function = [], None
-    for found in ObjdumpListing(listing).instructions():
-        if found.function != function:
-            function = found.function
-            lines.append(b"%b:\n" % function)
-        encoding = b"  // %b" % found.undecoded if found.undecoded else b""
-        lines.append(b"    %b%b\n" % (found.text, encoding))
-    return b"".join(lines)
-
-
-def _byte_diff(old: Path, new: Path) -> ByteDiff:
-    with old.open("rb") as one, new.open("rb") as other:
-        first = 0
-        while (before := one.read(_CHUNK)) == (after := other.read(_CHUNK)) and before:
-            first += len(before)
-        pairs = enumerate(zip(before, after, strict=False))
-        first += next((n for n, (a, b) in pairs if a != b), min(len(before), len(after)))
-        start, rows = first - first % _BYTES_PER_ROW, []
-        one.seek(start)
-        other.seek(start)
-        for offset in range(start, start + _BYTE_ROWS * _BYTES_PER_ROW, _BYTES_PER_ROW):
-            left, right = (file.read(_BYTES_PER_ROW).hex(" ").split() for file in (one, other))
-            if left or right:
-                rows.append(ByteRow(offset=offset, baseline=left, candidate=right))
-    return ByteDiff(first=first, rows=rows)

@@ -18,14 +18,15 @@ from stackqual.gates.formats.numbers.dtypes import (
     UnreadableNumbersError,
     bits,
     component_dtype,
+    in_hex,
     is_extended,
     is_integer,
     missing_bits,
     numpy_dtype,
     out_of_range,
+    printed,
     rounded,
     ulp_distance,
-    width,
 )
 from stackqual.gates.formats.numbers.files import read_numbers
 from stackqual.gates.formats.numbers.tolerance import (
@@ -458,20 +459,8 @@ def _element(mismatch: _Mismatch, shape: tuple[int, ...] | None) -> Element:
     index = np.unravel_index(mismatch.position, shape) if shape else (mismatch.position,)
     return Element(
         index=tuple(map(int, index)),
-        actual=_printed(mismatch.actual),
-        expected=_printed(mismatch.expected),
-        actual_bits=_in_hex(mismatch.actual),
-        expected_bits=_in_hex(mismatch.nearest),
+        actual=printed(mismatch.actual),
+        expected=printed(mismatch.expected),
+        actual_bits=in_hex(mismatch.actual),
+        expected_bits=in_hex(mismatch.nearest),
     )
-
-
-def _printed(value: Array) -> str:
-    # ml_dtypes prints only six digits, which may not be the exact value.
-    return str(
-        (value.astype(np.float64) if value.dtype.type.__module__ == "ml_dtypes" else value)[0]
-    )
-
-
-def _in_hex(value: Array) -> str:
-    parts = value.view(component_dtype(value.dtype))
-    return " ".join(f"0x{word:0{-(-width(parts.dtype) // 4)}x}" for word in bits(parts).tolist())

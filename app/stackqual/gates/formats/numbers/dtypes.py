@@ -123,3 +123,15 @@ def _ordinals(values: Array) -> Array:
     sign = 1 << (width(values.dtype) - 1)
     magnitude = (bits(values) & (sign - 1)).view(f"i{values.itemsize}")
     return np.where(bits(values) >= sign, -magnitude, magnitude)
+
+
+def printed(value: Array) -> str:
+    # ml_dtypes prints only six digits, which may not be the exact value.
+    return str(
+        (value.astype(np.float64) if value.dtype.type.__module__ == "ml_dtypes" else value)[0]
+    )
+
+
+def in_hex(value: Array) -> str:
+    parts = value.view(component_dtype(value.dtype))
+    return " ".join(f"0x{word:0{-(-width(parts.dtype) // 4)}x}" for word in bits(parts).tolist())

@@ -4,7 +4,8 @@ Reading a policy loads this module, so it must not import NumPy.
 """
 
 import sys
-from typing import Annotated, Literal, Self
+from collections.abc import Iterator
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import ConfigDict, Field, FiniteFloat, model_validator
 
@@ -42,7 +43,25 @@ Dtype = Literal[
     "float4_e2m1fn",
     "float4_e2m1fn_x2",  # packed: two to a byte, the first in the low half
 ]
+_ULP_BANDS = (1, 4, 64, 4096)
 _Limit = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
+
+
+class Layout(NamedTuple):
+    """How an output holds its numbers."""
+
+    format: Format
+    dtype: Dtype | None
+
+
+def layout_by_content(content: bytes) -> Layout | None:
+    """The layout of a file that starts like NumPy arrays or safetensors."""
+    if content.startswith(b"\x93NUMPY"):
+        return Layout("npy", None)
+    if content.startswith(b"PK\3\4"):  # The name of the first member is in a header of 30 bytes.
+        name = content[30 : 30 + int.from_bytes(content[26:28], "little")]
+        return Layout("npz", None) if name.endswith(b".npy") else None
+    return Layout("safetensors", None) if content[4:10] == b'\0\0\0\0{"' else None
 
 
 class UnusableReferenceError(StackqualError):
@@ -218,3 +237,74 @@ class Difference(Record):
         if self.problem is not None:
             return (1.0, *(sys.float_info.max for _ in measures))
         return (0.0, *map(float, measures))
+
+
+class ChangedElement(Record):
+    """One element that differs between the baseline and the candidate."""
+
+    array: str
+    """The name of the element's array. Empty if the file has one array with no name."""
+    index: tuple[int, ...]
+    baseline: str
+    candidate: str
+    baseline_bits: str
+    candidate_bits: str
+    ulp: int | None
+    """The distance between the two values. Null if either is a NaN or an infinity."""
+    abs: FiniteFloat | None
+
+
+class NumberDiff(Record):
+    """How the candidate's numbers differ from the baseline's."""
+
+    elements: int
+    """How many elements were compared."""
+    differing: int
+    """How many elements have other bits."""
+    not_finite: int
+    """How many of those are a NaN or an infinity on either side. The maximums leave them out."""
+    newly_not_finite: int
+    """How many elements were finite, and are now a NaN or an infinity."""
+    max_ulp: int
+    max_abs: FiniteFloat
+    max_rel: FiniteFloat
+    """The largest difference as a share of the baseline's value, where that value is not zero."""
+    worst: tuple[ChangedElement, ...]
+    """Up to ten elements: those that are not finite, and then the furthest apart in ULP."""
+    problem: str | None
+    """Why some or all of the elements could not be compared, such as a changed shape."""
+
+    @property
+    def title(self) -> str:
+        """The title of the pattern that outputs with this sort of difference share."""
+        if self.newly_not_finite:
+            return "Numbers became NaN or infinite"
+        if self.problem:
+            return "The type, shape or format of the numbers changed"
+        if self.not_finite:
+            return "A NaN or an infinity changed"
+        if not self.max_ulp:
+            return "Only the sign of zero changed" if self.differing else "The numbers are the same"
+        for band in _ULP_BANDS:
+            if self.max_ulp <= band:
+                return f"Numbers differ by at most {band:,} ULP"
+        return f"Numbers differ by more than {_ULP_BANDS[-1]:,} ULP"
+
+    @property
+    def summary(self) -> str:
+        verb = "differs" if self.differing == 1 else "differ"
+        said = f"{self.differing:,} of {counted(self.elements, 'element')} {verb}"
+        if self.max_ulp:
+            said += f", by at most {self.max_ulp:,} ULP, {self.max_abs:.3g} absolute"
+            said += f" and {self.max_rel:.3g} relative" * bool(self.max_rel)
+        if self.newly_not_finite:
+            said += f"; {self.newly_not_finite:,} became NaN or infinite"
+        return "; ".join(filter(None, [self.elements and said, self.problem])) or said
+
+    def unified(self, most: int | None = None) -> Iterator[str]:
+        """The worst elements, as the hunks of a diff."""
+        for element in self.worst[:most]:
+            distance = "" if element.ulp is None else f" {element.ulp:,} ULP"
+            yield f"@@ {element.array}{list(element.index)} @@{distance}\n"
+            yield f"-{element.baseline} ({element.baseline_bits})\n"
+            yield f"+{element.candidate} ({element.candidate_bits})\n"

@@ -1,0 +1,135 @@
+"""Finds the words that changed between the removed and the added lines of a diff."""
+
+import re
+from collections.abc import Iterator, Sequence
+from math import isfinite
+from typing import NamedTuple
+
+_NUMBER = r"(?:(?<![\w.)\]])-)?\d{1,40}+(?:\.\d{1,40}+)?(?:[eE][-+]?\d{1,4}+)?"
+_WORD = re.compile(rf"{_NUMBER}(?!\w)|\w{{1,40}}|[^\S\r]{{1,40}}|.", re.DOTALL)
+_WHOLE_NUMBER = re.compile(rf"{_NUMBER}|0x[0-9a-fA-F]{{1,32}}")
+_FIRST_WORD = re.compile(r"\s*+([^\W\d]*+)")
+_WINDOW, _LEAD, _BLOCK = 600, 40, 1 << 14
+"""A long line is aligned one window at a time, starting a little before the next difference."""
+_MOST_CHANGES = 12
+"""After this many changes in a long line, the rest of the line counts as one change."""
+
+Span = tuple[int, int]
+"""The start and the end of some characters of a line."""
+
+
+class Rewrite(NamedTuple):
+    """A removed line and the added line that replaced it."""
+
+    old: int
+    new: int
+    """The indexes of the lines."""
+    old_spans: list[Span]
+    new_spans: list[Span]
+    """Each change on both sides. A span is empty on the side that has nothing in its place."""
+
+
+def first_word(line: str) -> str:
+    """What a rewritten line most likely kept: its opcode, keyword or label."""
+    found = _FIRST_WORD.match(line[:_WINDOW])
+    return found[1] if found else ""
+
+
+def rewrites(removed: Sequence[str], added: Sequence[str]) -> Iterator[Rewrite]:
+    """Pair up the lines of one edit, leaving out pairs that have too little in common."""
+    from rapidfuzz.distance import Levenshtein  # It is slow to import.
+
+    keys = (list(map(first_word, lines)) for lines in (removed, added))
+    for step in Levenshtein.opcodes(*keys):
+        olds, news = range(step.src_start, step.src_end), range(step.dest_start, step.dest_end)
+        for a, b in zip(olds, news, strict=False):
+            changes = list(_changes(removed[a], added[b]))
+            found = Rewrite(a, b, [old for old, _ in changes], [new for _, new in changes])
+            if changes and _is_recognisable(found, removed[a], added[b]):
+                yield found
+
+
+def number_change(rewrite: Rewrite, old: str, new: str) -> str | None:
+    """How much a number changed, as in `+3 (+1.5%)`, if it is the line's only change."""
+    if len(rewrite.old_spans) != 1:
+        return None
+    words = old[slice(*rewrite.old_spans[0])], new[slice(*rewrite.new_spans[0])]
+    if not all(map(_WHOLE_NUMBER.fullmatch, words)):
+        return None
+    before, after = map(_value, words)
+    if not isfinite(step := after - before) or not step:
+        return None
+    size = f"{step:+,}" if isinstance(step, int) else f"{step:+.3g}"
+    return f"{size} ({100 * step / abs(before):+.3g}%)" if before else size
+
+
+def _value(word: str) -> float:
+    if word.startswith("0x"):
+        return int(word, 16)
+    return int(word) if word.lstrip("-").isdecimal() else float(word)
+
+
+def _is_recognisable(rewrite: Rewrite, old: str, new: str) -> bool:
+    """Whether marks would help a reader. In a long line they decide which part is shown."""
+    if max(len(old), len(new)) > _WINDOW // 2 or number_change(rewrite, old, new):
+        return True
+    kept = _ink(old) - sum(_ink(old[start:end]) for start, end in rewrite.old_spans)
+    return 4 * kept >= min(_ink(old), _ink(new))
+
+
+def _ink(text: str) -> int:
+    return len("".join(text.split()))
+
+
+def _changes(old: str, new: str) -> Iterator[tuple[Span, Span]]:
+    """Yield the changed words of two lines, in time that grows only with their length."""
+    a = b = count = 0
+    while (same := _common_length(old, a, new, b)) < max(len(old) - a, len(new) - b):
+        skipped = max(same - _LEAD, 0)
+        start = a + skipped, b + skipped
+        found = _in_window(old, new, *start) if count < _MOST_CHANGES else []
+        if len(old) <= start[0] + _WINDOW and len(new) <= start[1] + _WINDOW and found:
+            yield from found
+            return
+        # Near the end of a window, words differ only because their counterparts are cut off.
+        ends = [start[0] + _WINDOW, start[1] + _WINDOW]
+        found = [
+            (one, other)
+            for one, other in found[: _MOST_CHANGES - count]
+            if one[1] + _LEAD < ends[0] and other[1] + _LEAD < ends[1]
+        ]
+        if not found:
+            tail = _common_length(old[a + same :][::-1], 0, new[b + same :][::-1], 0)
+            yield (a + same, len(old) - tail), (b + same, len(new) - tail)
+            return
+        yield from found
+        a, b, count = found[-1][0][1], found[-1][1][1], count + len(found)
+
+
+def _in_window(old: str, new: str, a: int, b: int) -> list[tuple[Span, Span]]:
+    from rapidfuzz.distance import Levenshtein  # It is slow to import.
+
+    one, other = _WORD.findall(old, a, a + _WINDOW), _WORD.findall(new, b, b + _WINDOW)
+    found: list[tuple[Span, Span]] = []
+    for step in Levenshtein.opcodes(one, other):
+        start = a, b
+        a += sum(map(len, one[step.src_start : step.src_end]))
+        b += sum(map(len, other[step.dest_start : step.dest_end]))
+        if step.tag != "equal":
+            if found and (found[-1][0][1], found[-1][1][1]) == start:
+                before = found.pop()
+                start = before[0][0], before[1][0]
+            found.append(((start[0], a), (start[1], b)))
+    return found
+
+
+def _common_length(old: str, a: int, new: str, b: int) -> int:
+    """How many characters are equal, from these positions on."""
+    from rapidfuzz.distance import Prefix  # It is slow to import.
+
+    length = 0
+    while True:
+        blocks = old[a + length : a + length + _BLOCK], new[b + length : b + length + _BLOCK]
+        length += (same := Prefix.similarity(*blocks))
+        if same < _BLOCK:
+            return length
