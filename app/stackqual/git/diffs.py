@@ -363,3 +363,20 @@ def _edits(git_dir: Path, old: str, new: str) -> tuple[LineEdit, ...]:
         removed, added = last.old + last.removed - at.old, last.new + last.added - at.new
         found[-1] = LineEdit(at.old, removed, at.new, added)
     return tuple(found)
+
+
+def _additions(patch: str) -> str:
+    return "\n".join(line for line in patch.split("\n") if line.startswith(_ADDITION_PREFIXES))
+
+
+def _unchanged_runs(
+    at: int, stop: int, old_offset: int, shown: list[tuple[int, int]]
+) -> Iterator[LineRun]:
+    for start, end in (*shown, (stop, stop)):
+        start, end = min(max(start, at), stop), min(end, stop)
+        if start - at > 1:  # Hiding a single line would save no row.
+            yield LineRun("gap", at + old_offset, at, start - at)
+            at = start
+        if end > at:
+            yield LineRun("same", at + old_offset, at, end - at)
+            at = end
