@@ -39,7 +39,7 @@ TABLE = {
     (VIEWER, 200): """
         list_pulls get_pull_qualification list_pull_qualifications get_edits get_pull_stack
         get_qualification get_live get_report get_junit get_blob get_log search_log
-        get_gate list_items list_groups export_items get_item
+        get_gate list_items list_groups export_items get_item get_item_diff
         list_revisions get_diff get_diff_lines get_qualification_diff get_qualification_diff_lines
         list_findings get_finding list_finding_history list_reviews list_decisions
         list_references get_reference compare_with_reference list_snapshots
@@ -108,6 +108,7 @@ def sent(name, place):
     query |= {"file": "a.c"} if name.endswith("_lines") else {}
     query |= {
         "get_item": {"path": "a"},
+        "get_item_diff": {"path": "a"},
         "item_page": {"path": "a"},
         "search_log": {"q": "log"},
         "git_refs": {"service": "git-upload-pack"},

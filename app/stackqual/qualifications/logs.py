@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from pydantic import Field
 from sqlalchemy import Text, select, type_coerce
@@ -15,6 +14,7 @@ from sqlalchemy.orm import Session
 from stackqual.context import Context
 from stackqual.core.errors import NotFoundError
 from stackqual.core.observations import Status
+from stackqual.core.packing import unpacked_chunks
 from stackqual.core.records import Record
 from stackqual.core.reports import Outcome
 from stackqual.core.text import without_escapes
@@ -22,6 +22,7 @@ from stackqual.db.tables import ItemRow
 from stackqual.gates.causes import cause_in_file
 from stackqual.gates.formats.assembly import line_blocks
 from stackqual.qualifications.layers import find_qualification
+from stackqual.qualifications.outputs import program_listing
 
 PART_BYTES = 128 << 10
 """The approximate size of one page of a log, in bytes."""
@@ -79,17 +80,24 @@ class LogMatches(Record):
     """Whether more lines match. To get them, set ``after`` to the number of the last line here."""
 
 
-@dataclass(frozen=True)
-class _Blob:
-    path: Path
+class _Use(NamedTuple):
+    """How a qualification refers to a blob."""
+
     failure_message: str | None
     """The message of the run that produced the blob, or None if that run was ok."""
-    of_candidate: bool
+    side: str
+    is_program: bool = False
 
 
-def find_blob(context: Context, id: int, digest: str) -> Path:
-    """The path of a log or output that belongs to qualification ``id``."""
-    return _blob(context, id, digest).path
+class _Blob(NamedTuple):
+    path: Path
+    use: _Use
+
+
+def blob_content(context: Context, id: int, digest: str) -> Iterator[bytes]:
+    """The content of a log or output that belongs to qualification ``id``. A program is text."""
+    blob = _blob(context, id, digest)
+    return program_listing(blob.path) if blob.use.is_program else unpacked_chunks(blob.path)
 
 
 def read_part(
@@ -101,8 +109,8 @@ def read_part(
     offset = None
     if line and (offset := _offset_of(path, line)) >= size:
         raise NotFoundError(f"The log has no line {line:,}.")
-    if not line and blob.failure_message is not None:
-        offset = _error_offset(path, blob.failure_message)
+    if not line and blob.use.failure_message is not None:
+        offset = _error_offset(path, blob.use.failure_message)
     pages = max(1, -(-size // PART_BYTES))
     with path.open("rb") as file:
 
@@ -128,12 +136,12 @@ def read_part(
         size=size,
         page=page,
         pages=pages,
-        of_candidate=blob.of_candidate,
+        of_candidate=blob.use.side == "candidate",
     )
 
 
 def find_matches(context: Context, id: int, digest: str, text: str, after: int = 0) -> LogMatches:
-    found = _search(find_blob(context, id, digest), text, after, _MOST_MATCHES + 1)
+    found = _search(_blob(context, id, digest).path, text, after, _MOST_MATCHES + 1)
     return LogMatches(lines=found[:_MOST_MATCHES], more=len(found) > _MOST_MATCHES)
 
 
@@ -185,24 +193,26 @@ def _blob(context: Context, id: int, digest: str) -> _Blob:
     """
     if path := context.blobs.find(digest):
         with context.database.read() as session:
-            for failure_message, side in _references_to(session, id, digest):
-                return _Blob(path, failure_message, side == "candidate")
+            for use in _references_to(session, id, digest):
+                return _Blob(path, use)
     raise NotFoundError(f"Qualification {id} has no log or output with that digest.")
 
 
-def _references_to(session: Session, id: int, digest: str) -> list[tuple[str | None, str]]:
-    """The failure message and the side of the runs in the qualification that produced a blob.
+def _references_to(session: Session, id: int, digest: str) -> list[_Use]:
+    """The runs in the qualification that produced a blob.
 
     Only fields that stackqual fills in count, because a pull's code can put any digest in a
     message.
     """
     judged = find_qualification(session, id).judgement
-    found: list[tuple[str | None, str]] = [
-        (None if build.status is Status.OK else build.message, build.side)
+    found = [
+        _Use(None if build.status is Status.OK else build.message, build.side)
         for build in reversed(judged.builds)
         if build.log == digest
     ]
-    found += [(None if p.works else p.message, "probe") for p in judged.probe if p.log == digest]
+    found += [
+        _Use(None if p.works else p.message, "probe") for p in judged.probe if p.log == digest
+    ]
     if found:
         return found
     mentions = type_coerce(ItemRow.report, Text).contains(digest)
@@ -213,9 +223,10 @@ def _references_to(session: Session, id: int, digest: str) -> list[tuple[str | N
             for side, runs in (("candidate", item.candidate), ("baseline", item.baseline)):
                 for run in runs:
                     if digest in (run.log, run.output, *run.blobs.values()):
-                        return [(None if run.ok else run.message, side)]
+                        is_program = digest == run.blobs.get("program")
+                        return [_Use(None if run.ok else run.message, side, is_program)]
     gates = (gate for gate in judged.gates if gate.log == digest)
-    return [(None if g.outcome is Outcome.PASS else g.summary, "candidate") for g in gates]
+    return [_Use(None if g.outcome is Outcome.PASS else g.summary, "candidate") for g in gates]
 
 
 @lru_cache(maxsize=512)

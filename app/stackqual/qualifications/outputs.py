@@ -88,6 +88,11 @@ class OutputComparison(OutputDiff):
     output, or an object's disassembly, is not stored.
     """
 
+    @property
+    def shows_difference(self) -> bool:
+        differ = self.baseline and self.candidate and not self.identical
+        return bool(differ or self.noise or self.reference_diff)
+
 
 class DiffChoice(NamedTuple):
     """Which part of the diff between the sides to show."""
@@ -146,7 +151,7 @@ def unified_diff(
     lines down to their changes.
     """
     item, name = _Item(blobs, baseline, candidate, gate), printable(name)
-    sections = []
+    sections: list[Iterator[str]] = []
     if reference := item.reference_diff():
         heading = f"--- reference/{name}\n", f"+++ candidate/{name}\n"
         sections.append(chain(heading, reference.unified(shorten=shorten)))
@@ -180,7 +185,7 @@ def program_listing(blob: Path) -> Iterator[bytes]:
 
 
 @lru_cache(maxsize=512)
-def content_size(blob: Path) -> int:
+def _content_size(blob: Path) -> int:
     return sum(map(len, unpacked_chunks(blob)))
 
 
@@ -218,7 +223,7 @@ class _Output:
         return ItemOutput(
             digest=self.digest,
             blob=self.blobs["output"],
-            size=content_size(path),
+            size=_content_size(path),
             listing=self.blobs.get("listing") or self.blobs.get("program"),
             masked=self.blobs.get("masked"),
         )
@@ -245,7 +250,7 @@ class _Pair:
         holds_binary_numbers = layout and layout.format != "text"
         if not holds_binary_numbers and old.text is not None and new.text is not None:
             self._texts = old.text, new.text
-            metrics = gate.metrics if isinstance(gate, _ReadsOutputs) else {}
+            metrics = gate.metrics if isinstance(gate, _ReadsOutputs) else None
             self._lines = LineDiff.of_texts(*self._texts, function, metrics)
             return
         self._bytes = _byte_diff(one, other)

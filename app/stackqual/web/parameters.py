@@ -112,6 +112,10 @@ async def _cell(request: Request) -> dict[str, str]:
 
 Cell = Annotated[dict[str, str], Depends(_cell)]
 ItemPath = Annotated[str, Query(max_length=16384, description="The item's path, or a test's name.")]
+FunctionName = Annotated[
+    str,
+    Query(max_length=16384, description="Compare only this function or section of the outputs."),
+]
 ShortText = Annotated[str, Query(max_length=300)]
 
 

@@ -312,6 +312,18 @@ class LineDiff:
         return (row for passages in self._passages for row in passages.rows())
 
 
+def marked_hunks(diff: str) -> list[OutputLine]:
+    """The lines of a short unified diff, with their changed words marked."""
+    rows = (
+        _Row("@", None, None, line)
+        if line[:1] not in " +-"
+        else _Row(line[0], None, None, line[1:])
+        for line in diff.split("\n")
+        if line
+    )
+    return list(_marked(list(rows)))
+
+
 def _chosen(old: Program, new: Program, function: str) -> list[PartPair]:
     if not function:
         return list(paired(old, new))

@@ -1,10 +1,13 @@
 """API routes for a qualification: its document, logs, outputs, gates, items and exports."""
 
+from collections.abc import Iterable
 from datetime import datetime
+from itertools import chain, islice
+from tempfile import NamedTemporaryFile
 from typing import Annotated
 from urllib.parse import quote
 
-from fastapi import HTTPException, Query, Response
+from fastapi import HTTPException, Query, Request, Response
 from fastapi.responses import FileResponse, StreamingResponse
 from starlette.datastructures import Headers
 from starlette.types import Message, Receive, Scope, Send
@@ -14,15 +17,18 @@ from stackqual.core.reports import ItemReport
 from stackqual.db.paging import Page
 from stackqual.qualifications import evidence, exports, layers, logs
 from stackqual.qualifications.evidence import items_as_csv
+from stackqual.qualifications.outputs import DiffChoice
 from stackqual.web.access import QualificationId
 from stackqual.web.api import api_router
 from stackqual.web.parameters import (
     CELL_PARAMETER,
     AppContext,
     Cell,
+    FunctionName,
     ItemPath,
     ItemQuery,
     OptionalNumber,
+    PageNumber,
     Paging,
 )
 
@@ -33,6 +39,9 @@ exports_router = api_router("exports", "/qualifications/{id}")
 _GATE = "/qualifications/{id}/gates/{gate}"
 _MARKDOWN, _XML = "text/markdown", "application/xml"
 _TEXT, _BYTES = "text/plain", "application/octet-stream"
+_SNIFFED_BYTES = 8192
+_UNTRUSTED = {"Content-Security-Policy": "default-src 'none'; sandbox"}
+"""A pull's code wrote the content, so a browser must never run anything in it."""
 
 
 class StoredQualification(Qualification):
@@ -85,14 +94,19 @@ def search_log(
         206: {"description": "The requested range."},
     },
 )
-def get_blob(context: AppContext, id: QualificationId, digest: str) -> FileResponse:
-    """Download a log or an output of this qualification. It is never served as HTML."""
-    path = logs.find_blob(context, id, digest)
-    with path.open("rb") as file:
-        is_text = b"\0" not in file.read(8192)
-    # A pull's code wrote this file, so a browser must never run anything in it.
-    headers = {"Content-Security-Policy": "default-src 'none'; sandbox"}
-    return _BlobResponse(path, media_type=_TEXT if is_text else _BYTES, headers=headers)
+def get_blob(request: Request, context: AppContext, id: QualificationId, digest: str) -> Response:
+    """Download a log, an output or a disassembly of this qualification.
+
+    It is never served as HTML.
+    """
+    chunks = logs.blob_content(context, id, digest)
+    first = next(chunks, b"")
+    while len(first) < _SNIFFED_BYTES and (more := next(chunks, None)) is not None:
+        first += more
+    kind = _BYTES if b"\0" in first[:_SNIFFED_BYTES] else _TEXT
+    if "range" in request.headers:
+        return _RangeResponse(chain([first], chunks), kind, digest)
+    return StreamingResponse(chain([first], chunks), media_type=kind, headers=_blob_headers(digest))
 
 
 @items_router.get(_GATE)
@@ -139,13 +153,42 @@ def export_items(
 
 @items_router.get(f"{_GATE}/item", openapi_extra=CELL_PARAMETER)
 def get_item(
-    context: AppContext, id: QualificationId, gate: str, path: ItemPath, cell: Cell
+    context: AppContext,
+    id: QualificationId,
+    gate: str,
+    path: ItemPath,
+    cell: Cell,
+    function: FunctionName = "",
+    page: PageNumber = 1,
 ) -> evidence.ItemEvidence:
-    """Get an item's commands, attempts, logs and outputs on both sides.
+    """Get an item's commands, attempts, logs and outputs on both sides, and how the outputs differ.
 
-    `cell.AXIS=VALUE` selects the item's matrix cell.
+    `cell.AXIS=VALUE` selects the item's matrix cell. `page` selects 1,000 lines of the diff.
     """
-    return evidence.item_view(context, id, gate, path, cell).evidence
+    return evidence.item_view(context, id, gate, path, cell, DiffChoice(function, page)).evidence
+
+
+@items_router.get(
+    f"{_GATE}/item.diff",
+    response_class=StreamingResponse,
+    responses={200: {"content": {_TEXT: {}}}},
+    openapi_extra=CELL_PARAMETER,
+)
+def get_item_diff(
+    context: AppContext,
+    id: QualificationId,
+    gate: str,
+    path: ItemPath,
+    cell: Cell,
+    function: FunctionName = "",
+) -> StreamingResponse:
+    """Get the whole comparison of an item's outputs, as a unified diff.
+
+    Control characters are escaped. Remarks, such as the metrics that moved, start with `#`.
+    """
+    lines = evidence.item_diff(context, id, gate, path, cell, function)
+    batches = iter(lambda: "".join(islice(lines, 1000)), "")
+    return StreamingResponse(batches, media_type=_TEXT, headers=_UNTRUSTED)
 
 
 @exports_router.get(
@@ -170,8 +213,21 @@ def _download(content: str | bytes, media_type: str, name: str) -> Response:
     return Response(content, media_type=media_type, headers=headers)
 
 
-class _BlobResponse(FileResponse):
-    """A file response that refuses a bad ``Range`` in JSON, where Starlette uses plain text."""
+def _blob_headers(digest: str) -> dict[str, str]:
+    return {**_UNTRUSTED, "Accept-Ranges": "bytes", "ETag": f'"{digest}"'}
+
+
+class _RangeResponse(FileResponse):
+    """Serves ranges of a blob's content from a temporary file, since a blob may be compressed.
+
+    It refuses a bad ``Range`` in JSON, where Starlette uses plain text.
+    """
+
+    def __init__(self, content: Iterable[bytes], media_type: str, digest: str) -> None:
+        self._file = NamedTemporaryFile()  # noqa: SIM115
+        self._file.writelines(content)
+        self._file.flush()
+        super().__init__(self._file.name, media_type=media_type, headers=_blob_headers(digest))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_unless_refused(message: Message) -> None:
@@ -181,4 +237,5 @@ class _BlobResponse(FileResponse):
                 raise HTTPException(message["status"], "The blob has no such Range.", headers)
             await send(message)
 
-        await super().__call__(scope, receive, send_unless_refused)
+        with self._file:
+            await super().__call__(scope, receive, send_unless_refused)

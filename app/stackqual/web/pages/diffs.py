@@ -4,15 +4,13 @@ Invisible characters are always shown by name, so that a change cannot hide from
 """
 
 import json
-import re
 import subprocess
 import sys
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from html import escape
-from itertools import groupby, takewhile
+from itertools import groupby
 from typing import Annotated
 from urllib.parse import urlencode
 
@@ -23,6 +21,7 @@ from markupsafe import Markup
 from stackqual.core.errors import NotFoundError
 from stackqual.core.roles import Role
 from stackqual.db.paging import Window
+from stackqual.gates.changes.words import Span, rewrites
 from stackqual.git.diffs import Lines
 from stackqual.github.context import ServiceContext
 from stackqual.qualifications import layers
@@ -32,6 +31,7 @@ from stackqual.reviews.diffs import Diff, DiffRow, FileDiff, FileDiffRequest
 from stackqual.reviews.findings import LocatedFinding, candidate_line_in_head
 from stackqual.web.access import CallerAccess, QualificationId, Readable
 from stackqual.web.api.diffs import CommitName, DiffQuery, FileName, FileQuery, PathFilter
+from stackqual.web.pages.code import boxed, escape_visibly
 from stackqual.web.pages.rendering import check_page, render
 from stackqual.web.parameters import MAX_INTEGER, AppContext, Number
 
@@ -44,16 +44,6 @@ HIGHLIGHT_SECONDS = 2.5
 _CONTEXT_BYTES_PER_PAGE = 200_000
 """The budget, shared by a page's files, for lexing each file from its first line."""
 _MAX_CHUNK_BYTES = 2**17
-_UNUSUAL = re.compile(r"[^\t -~]")
-# Python counts these as printable, but they are invisible: fillers, joiners, variation selectors.
-_BLANK = re.compile(
-    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
-    r"\U000e0100-\U000e01ef]"
-)
-_WORDS = re.compile(r"\w+|\s+|.", re.S)
-_MAX_MARKED_LENGTH = 1000
-_MAX_BOXED = 50
-"""How many invisible characters of a text get a box. A binary file would be mostly boxes."""
 
 _Candidate = Annotated[int | None, Query(ge=1, le=MAX_INTEGER)]
 """The qualification whose candidate the ``file`` and ``line`` parameters refer to."""
@@ -192,12 +182,12 @@ def _render_diff(
 
 def _visible(text: str) -> Markup:
     """Escapes a message of several lines, and shows its invisible characters."""
-    return Markup("\n".join(map(_escape_visibly, text.split("\n"))))
+    return Markup("\n".join(map(escape_visibly, text.split("\n"))))
 
 
 def _visible_name(name: str) -> Markup:
     """Escapes a name, and shows its invisible characters, including tabs and newlines."""
-    return Markup(_escape_visibly(name).replace("\t", _boxed("U+0009")))
+    return Markup(escape_visibly(name).replace("\t", boxed("U+0009")))
 
 
 def _render_rows(files: Sequence[FileDiff]) -> list[list[Markup]]:
@@ -207,81 +197,40 @@ def _render_rows(files: Sequence[FileDiff]) -> list[list[Markup]]:
         texts = [row.text.decode(errors="surrogateescape") for row in file.rows]
         marks = dict(_changed_words(file.rows, texts))
         found.append(
-            [_render_line(t, spans.get(at, []), marks.get(at)) for at, t in enumerate(texts)]
+            [_render_line(t, spans.get(at, []), marks.get(at, [])) for at, t in enumerate(texts)]
         )
     return found
 
 
-def _render_line(text: str, spans: _Spans, mark: tuple[int, int] | None) -> Markup:
-    if mark is None or mark[0] == mark[1]:
-        return Markup(_coloured(text, spans, 0, len(text)))
-    before, within, after = (
-        _coloured(text, spans, *part) for part in ((0, mark[0]), mark, (mark[1], len(text)))
-    )
-    return Markup(f"{before}<mark>{within}</mark>{after}")
+def _render_line(text: str, spans: _Spans, marks: Sequence[Span]) -> Markup:
+    pieces, done = [], 0
+    for start, end in (mark for mark in marks if mark[0] < mark[1]):
+        within = _coloured(text, spans, start, end)
+        pieces += [_coloured(text, spans, done, start), f"<mark>{within}</mark>"]
+        done = end
+    return Markup("".join(pieces) + _coloured(text, spans, done, len(text)))
 
 
 def _coloured(text: str, spans: _Spans, at: int, stop: int) -> str:
     pieces = []
     for end, name in (*spans, (stop, "")):
         if (end := min(end, stop)) > at:
-            piece = _escape_visibly(text[at:end])
+            piece = escape_visibly(text[at:end])
             pieces.append(f'<span class="{name}">{piece}</span>' if name else piece)
             at = end
     return "".join(pieces)
 
 
-def _escape_visibly(text: str) -> str:
-    boxed = 0
-
-    def replace(found: re.Match[str]) -> str:
-        nonlocal boxed
-        character, code = found[0], ord(found[0])
-        if character.isprintable() and not _BLANK.match(character):
-            return character
-        if character == "\r":
-            return '<span class="return" title="Carriage return">CR</span>'
-        name = f"\\x{code - 0xDC00:02x}" if 0xDC80 <= code <= 0xDCFF else f"U+{code:04X}"
-        boxed += 1
-        return _boxed(name) if boxed <= _MAX_BOXED else f"[{name}]"
-
-    return _UNUSUAL.sub(replace, escape(text, quote=False))
-
-
-def _boxed(name: str) -> str:
-    return f'<span class="odd">{name}</span>'
-
-
-def _changed_words(
-    rows: Sequence[DiffRow], texts: list[str]
-) -> Iterator[tuple[int, tuple[int, int]]]:
-    """Where lines were replaced one for one, yields each row's index and its changed range."""
+def _changed_words(rows: Sequence[DiffRow], texts: list[str]) -> Iterator[tuple[int, list[Span]]]:
+    """Yields the index of each row that was rewritten, and its changed words."""
     removed: list[int] = []
     for kind, group in groupby(range(len(rows)), lambda at: rows[at].kind):
         indices = list(group)
-        if kind == "added" and len(indices) == len(removed):
-            for old, new in zip(removed, indices, strict=True):
-                if ends := _common_ends(texts[old], texts[new]):
-                    yield old, (ends[0], len(texts[old]) - ends[1])
-                    yield new, (ends[0], len(texts[new]) - ends[1])
+        if kind == "added" and removed:
+            for found in rewrites([texts[at] for at in removed], [texts[at] for at in indices]):
+                yield removed[found.old], found.old_spans
+                yield indices[found.new], found.new_spans
         removed = indices if kind == "removed" else []
-
-
-def _common_ends(old: str, new: str) -> tuple[int, int] | None:
-    """Returns the lengths of the prefix and the suffix that two similar lines share."""
-    if max(len(old), len(new)) > _MAX_MARKED_LENGTH:
-        return None
-    one, other = _WORDS.findall(old), _WORDS.findall(new)
-    start = _common_prefix(one, other)
-    end = _common_prefix(one[len(start) :][::-1], other[len(start) :][::-1])
-    if len("".join([*start, *end]).strip()) * 4 < min(len(old.strip()), len(new.strip())):
-        return None  # The lines have too little in common for a mark to help.
-    return len("".join(start)), len("".join(end))
-
-
-def _common_prefix(one: list[str], other: list[str]) -> list[str]:
-    alike = takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))
-    return [word for word, _ in alike]
 
 
 def _highlight(files: Sequence[FileDiff]) -> list[dict[int, _Spans]]:

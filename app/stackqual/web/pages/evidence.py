@@ -20,6 +20,7 @@ from stackqual.qualifications import evidence, layers, logs
 from stackqual.qualifications.evidence import SourceLinker
 from stackqual.qualifications.layers import QualifiedPull
 from stackqual.qualifications.logs import LogPart
+from stackqual.qualifications.outputs import DiffChoice
 from stackqual.reviews.findings import candidate_line_in_head
 from stackqual.web.access import CallerAccess, QualificationId
 from stackqual.web.pages import links
@@ -28,6 +29,7 @@ from stackqual.web.pages.text import printable
 from stackqual.web.parameters import (
     AppContext,
     Cell,
+    FunctionName,
     ItemPath,
     ItemQuery,
     OptionalNumber,
@@ -101,8 +103,10 @@ def item_page(
     gate: str,
     path: ItemPath,
     cell: Cell,
+    function: FunctionName = "",
+    page: PageNumber = 1,
 ) -> HTMLResponse:
-    view = evidence.item_view(context, id, gate, path, cell)
+    view = evidence.item_view(context, id, gate, path, cell, DiffChoice(function, page))
     may_review, about = _may_act(access, Role.REVIEWER, id, view.layer), None
     if may_review and (place := view.places.named(path)):
         about = candidate_line_in_head(context, view.layer, id, view.layer.document.head, *place)

@@ -13,10 +13,11 @@ from stackqual.admin.exposure import has_sign_in
 from stackqual.core.errors import NotFoundError
 from stackqual.core.observations import Transition
 from stackqual.core.text import cell_name, counted, listed
+from stackqual.gates.changes.line_diffs import marked_hunks
 from stackqual.gates.formats.numbers.tolerance import Difference
 from stackqual.resources import resource
 from stackqual.web.access import SESSION_COOKIE, csrf_token, read_cookie
-from stackqual.web.pages import headlines, links, text
+from stackqual.web.pages import code, headlines, links, text
 
 
 @dataclass(frozen=True)
@@ -77,8 +78,10 @@ def template_environment() -> Environment:
         cell_name=cell_name,
         counted=counted,
         listed=listed,
+        marked_hunks=marked_hunks,
         moment=text.moment,
         number="{:,}".format,
+        output_line=code.output_line,
         prose=text.prose,
         short_name=text.short_name,
         size=text.size,

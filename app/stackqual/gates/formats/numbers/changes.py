@@ -111,7 +111,7 @@ class _Tally:
         one, other = one[where], other[where]
         before, after = one.astype(np.float64), other.astype(np.float64)
         was_finite, is_finite = np.isfinite(before).all(axis=1), np.isfinite(after).all(axis=1)
-        finite, newly = was_finite & is_finite, was_finite & ~is_finite
+        finite, newly = np.asarray(was_finite & is_finite), was_finite & ~is_finite
         ulp = np.where(finite, ulp_distance(one, other).max(axis=1), np.uint64(0))
         error = ulp.astype(np.float64) if is_integer(old.dtype) else _size(after - before)
         error = np.where(finite, np.fmin(error, sys.float_info.max), 0)

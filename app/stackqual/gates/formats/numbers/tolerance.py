@@ -299,7 +299,7 @@ class NumberDiff(Record):
             said += f" and {self.max_rel:.3g} relative" * bool(self.max_rel)
         if self.newly_not_finite:
             said += f"; {self.newly_not_finite:,} became NaN or infinite"
-        return "; ".join(filter(None, [self.elements and said, self.problem])) or said
+        return "; ".join(filter(None, [said if self.elements else "", self.problem])) or said
 
     def unified(self, most: int | None = None) -> Iterator[str]:
         """The worst elements, as the hunks of a diff."""
