@@ -21,6 +21,7 @@ from stackqual.github.context import ServiceContext
 from stackqual.github.intake import process_backlog
 from stackqual.qualifications.advance import advance_dirty, dirty_qualifications
 from stackqual.qualifications.refresh import refresh, repositories_to_refresh
+from stackqual.qualifications.remake import advance_requests, due_requests
 from stackqual.queue import jobs, leases, workers
 from stackqual.queue.leases import LEASE_TOKENS
 from stackqual_workers.task_threads import Handler
@@ -51,11 +52,16 @@ def control_tasks(context: ServiceContext) -> dict[TaskName, Handler]:
     tasks: dict[TaskName, Handler] = {
         TaskName.INTAKE: partial(process_backlog, context),
         TaskName.REFRESH: partial(refresh, context),
-        TaskName.ADVANCE: partial(advance_dirty, context, SERVICE),
+        TaskName.ADVANCE: partial(_advance, context),
     }
     for name, task in _GITHUB_TASKS.items() if context.github else ():
         tasks[name] = partial(task.run, context)
     return tasks
+
+
+def _advance(context: ServiceContext) -> None:
+    advance_dirty(context, SERVICE)
+    advance_requests(context)
 
 
 def resume_service(context: ServiceContext) -> None:
@@ -95,7 +101,8 @@ def sweep(context: ServiceContext, run: str) -> None:
         pending: dict[TaskName, object] = {
             TaskName.INTAKE: run == SERVICE and intake.newest_delivery(session),
             TaskName.REFRESH: run == SERVICE and repositories_to_refresh(session),
-            TaskName.ADVANCE: dirty_qualifications(session, run),
+            TaskName.ADVANCE: dirty_qualifications(session, run)
+            or (run == SERVICE and due_requests(session)),
             TaskName.WORK: jobs.next_candidates(
                 session, run, database_now(session), available.serves
             ),

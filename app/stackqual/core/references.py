@@ -10,6 +10,7 @@ from pydantic import field_validator
 from stackqual.core.document import Qualification
 from stackqual.core.errors import StackqualError
 from stackqual.core.merge_blockers import FROZEN
+from stackqual.core.observations import Observation, Status
 from stackqual.core.records import Record
 
 MAX_NOTE_LENGTH = 1000
@@ -28,6 +29,18 @@ class ItemResult(NamedTuple):
     status: str
     output: str | None = None
     input: str | None = None
+    blobs: Mapping[str, str] | None = None
+    """The blobs of the output. A reference that 0.1.0 froze names none."""
+    metrics: Mapping[str, float | None] | None = None
+    """The policy's metrics from the log."""
+
+    @property
+    def runs(self) -> tuple[Observation, ...]:
+        """A run that stands for the result when outputs are compared, if it has an output."""
+        if self.output is None and self.status != Status.OK:
+            return ()
+        detail = {"metrics": self.metrics} if self.metrics else {}
+        return (Observation(Status.OK, output=self.output, blobs=self.blobs or {}, detail=detail),)
 
 
 ItemResults = Mapping[Place, ItemResult]

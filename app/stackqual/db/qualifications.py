@@ -6,7 +6,7 @@ Only the exceptional items are stored, which are those whose transition is not `
 import json
 import secrets
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -83,6 +83,20 @@ def observations(
     for item, attempt, content in session.execute(query):
         found[item][attempt] = _OBSERVATION.validate_json(content)
     return dict(found)
+
+
+def runs_under(
+    session: Session, recipes: Collection[str], among: Collection[str] = ()
+) -> Iterator[tuple[str, Observation]]:
+    """Each run of these recipes with its task's key. ``among`` selects tasks."""
+    row = ObservationRow
+    query = select(row.item, row.observation).where(row.recipe.in_(recipes))
+    for item, content in session.execute(query.where(row.item.in_(among)) if among else query):
+        yield item, _OBSERVATION.validate_json(content)
+
+
+def remove_runs(session: Session, recipes: Collection[str]) -> None:
+    session.execute(delete(ObservationRow).where(ObservationRow.recipe.in_(recipes)))
 
 
 def append_observations(session: Session, recipe: str, results: Sequence[TaskResult]) -> None:

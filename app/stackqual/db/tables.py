@@ -25,6 +25,7 @@ from stackqual.core.document import Qualification
 from stackqual.core.facts import Fault, Inputs, Requests, Rerun
 from stackqual.core.jobs import Decline, JobSpec, WorkerNeeds
 from stackqual.core.pulls import Comment, Pull
+from stackqual.core.remake import RemakeOutcome, Subject
 from stackqual.core.reports import ItemReport, Judgement
 from stackqual.core.reviews import (
     AttestationRequest,
@@ -333,6 +334,28 @@ class NeededJobRow(Base):
     purpose: Mapped[str]
     priority: Mapped[int] = mapped_column(index=True)
     """A job with a lower number starts first."""
+    request: Mapped[str | None]
+    """The request for outputs that needs the job, or null if the verdict needs it."""
+
+
+class OutputRequestRow(Base):
+    """A request to make outputs again that are not stored, and to compare them."""
+
+    __tablename__ = "output_requests"
+    __table_args__ = (UniqueConstraint("qualification_id", "key"),)
+
+    token: Mapped[str] = mapped_column(primary_key=True)
+    qualification_id: Mapped[int] = mapped_column(ForeignKey("qualifications.id"))
+    key: Mapped[str]
+    """The digest of the subject."""
+    subject: Mapped[Subject] = mapped_column(Json(Subject))
+    jobs: Mapped[list[str]] = mapped_column(JSON, default=list)
+    """The digests of the jobs of its latest step."""
+    recipes: Mapped[list[str]] = mapped_column(JSON, default=list)
+    """The recipes that belong to this request alone."""
+    outcome: Mapped[RemakeOutcome | None] = mapped_column(Json(RemakeOutcome))
+    """Null until it has finished."""
+    requested_at: Mapped[datetime] = mapped_column(default=now)
 
 
 class FaultRow(Base):

@@ -199,7 +199,10 @@ class ItemGate(RunningGate):
                 if runs:
                     is_flaky = any(run.status is not runs[0].status for run in runs)
                     status = "flaky" if is_flaky else runs[0].status.value
-                    results[at] = ItemResult(status, runs[0].output, item.sha256)
+                    first, metrics = runs[0], runs[0].detail.get("metrics")
+                    results[at] = ItemResult(
+                        status, first.output, item.sha256, first.blobs, metrics
+                    )
                 else:
                     results[at] = ItemResult(NO_RESULT, None, item.sha256)
         return results

@@ -21,6 +21,7 @@ from stackqual.qualifications.layers import find_qualification
 from stackqual.qualifications.status import pull_document, qualification_document
 from stackqual.queue import estimates, jobs
 from stackqual.queue.estimates import Basis, FinishedJob, UnfinishedJob
+from stackqual.queue.jobs import FOR_VERDICT
 
 _MOST_TAILS = 2
 _STATE_ORDER = ("running", "waiting", "upcoming")
@@ -132,7 +133,7 @@ def _live(context: Context, session: Session, row: QualificationRow) -> LiveProg
     needed = (
         select(NeededJobRow.purpose, JobRow)
         .join(JobRow)
-        .where(NeededJobRow.qualification_id == row.id)
+        .where(NeededJobRow.qualification_id == row.id, FOR_VERDICT)
     )
     jobs = defaultdict(list)
     for purpose, job in session.execute(needed.order_by(NeededJobRow.purpose, JobRow.digest)):

@@ -7,7 +7,7 @@ lower layers come first. Claims and the queue's page both take the order from ``
 
 import json
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cache
@@ -18,6 +18,8 @@ from sqlalchemy.orm import Session, aliased
 
 from stackqual.core.facts import Fault
 from stackqual.core.jobs import NeededJob, WorkerNeeds
+from stackqual.core.records import digest
+from stackqual.core.stack import Stack
 from stackqual.db.columns import database_now
 from stackqual.db.tables import (
     ClaimCountRow,
@@ -35,6 +37,8 @@ _FULL_STAGE = 10_000
 _OVERDUE = timedelta(minutes=10)
 _OLDEST_EVERY = 10
 """One in this many of a repository's claims goes to its oldest job, if that job is overdue."""
+FOR_VERDICT = NeededJobRow.request.is_(None)
+"""Selects the jobs that a verdict waits for, and not those of a request for outputs."""
 Share = tuple[int, tuple[str, ...]]
 """A repository and a set of labels. Fairness is counted for each, so that a repository with many
 jobs on common machines still gets its share of a scarce machine."""
@@ -80,44 +84,39 @@ def set_needed_jobs(
 ) -> None:
     """Make these, and no others, the jobs that the qualification needs."""
     needed = {entry.job.digest: entry for entry in jobs}
-    mine = NeededJobRow.qualification_id == qualification.id
-    before = set(session.scalars(select(NeededJobRow.job).where(mine)))
+    mine = NeededJobRow.qualification_id == qualification.id, FOR_VERDICT
+    before = set(session.scalars(select(NeededJobRow.job).where(*mine)))
     if dropped := before - needed.keys():
-        session.execute(delete(NeededJobRow).where(mine, NeededJobRow.job.in_(dropped)))
-        # A running job stays until its workers learn, at their next heartbeat, that nobody needs
-        # it.
-        idle = JobRow.digest.in_(dropped), JobRow.running == 0
-        session.execute(delete(JobRow).where(*idle, ~_is_needed()))
-    if not (new := needed.keys() - before):
-        return
-    stack, moment = qualification.inputs.stack, database_now(session)
+        _drop(session, dropped, *mine)
+    stack = qualification.inputs.stack
     layer = sum(not p.merged for p in stack.prerequisites)
-    for digest in new:
-        entry, job = needed[digest], needed[digest].job
-        if session.get(JobRow, digest) is None:
-            needs = needs_of(job, stack, entry.pinned)
-            session.add(
-                JobRow(
-                    digest=digest,
-                    lane=job.lane,
-                    spec=job,
-                    labels=json.dumps(needs.labels),
-                    needs=needs,
-                    alone=entry.alone,
-                    size=len(job.tasks),
-                    not_before=moment,
-                )
-            )
-            session.flush()
-        session.add(
-            NeededJobRow(
-                qualification_id=qualification.id,
-                job=digest,
-                run=qualification.run,
-                purpose=entry.purpose,
-                priority=entry.full * _FULL_STAGE + layer,
-            )
-        )
+    new = {key: needed[key] for key in needed.keys() - before}
+    _add(session, qualification, new, stack, lambda entry: entry.full * _FULL_STAGE + layer)
+
+
+def add_requested_jobs(
+    session: Session,
+    qualification: QualificationRow,
+    request: str,
+    jobs: Iterable[NeededJob],
+    stack: Stack,
+    *,
+    goes_first: bool,
+) -> list[str]:
+    """Queue the jobs of a request for outputs, and return their digests.
+
+    The digests include the request, so no verdict ever waits for these jobs or sees their faults.
+    """
+    needed = {digest(entry.job.digest, request): entry for entry in jobs}
+    _add(
+        session, qualification, needed, stack, lambda _: -1 if goes_first else _FULL_STAGE, request
+    )
+    return list(needed)
+
+
+def drop_requested_jobs(session: Session, request: str) -> None:
+    mine = NeededJobRow.request == request
+    _drop(session, session.scalars(select(NeededJobRow.job).where(mine)).all(), mine)
 
 
 def is_needed(session: Session, job: JobRow) -> bool:
@@ -130,15 +129,16 @@ def finish(session: Session, job: JobRow, fault: Fault | None = None) -> None:
     A qualification that still waits for another shard of the same recipe is not marked, because its
     walk would read all the results and learn nothing.
     """
-    qualifications = list(
-        session.scalars(select(NeededJobRow.qualification_id).where(NeededJobRow.job == job.digest))
-    )
+    needing = select(NeededJobRow.qualification_id).where(NeededJobRow.job == job.digest)
     if fault:
-        for qualification in qualifications:
+        for qualification in session.scalars(needing).all():
             session.merge(FaultRow(qualification_id=qualification, job=job.digest, fault=fault))
     sibling = JobRow.lane.startswith(job.lane.partition("/")[0]), JobRow.lane != job.lane
     awaiting = select(NeededJobRow.qualification_id).join(JobRow).where(*sibling)
-    to_walk = QualificationRow.id.in_(qualifications), QualificationRow.id.not_in(awaiting)
+    to_walk = (
+        QualificationRow.id.in_(needing.where(FOR_VERDICT)),
+        QualificationRow.id.not_in(awaiting),
+    )
     session.execute(update(QualificationRow).where(*to_walk).values(dirty=True))
     session.execute(delete(NeededJobRow).where(NeededJobRow.job == job.digest))
     if job.running:
@@ -163,7 +163,7 @@ def remaining_runs(session: Session, qualification: int) -> dict[str, int]:
     query = (
         select(NeededJobRow.purpose, func.sum(JobRow.size - JobRow.done))
         .join(JobRow)
-        .where(NeededJobRow.qualification_id == qualification)
+        .where(NeededJobRow.qualification_id == qualification, FOR_VERDICT)
         .group_by(NeededJobRow.purpose)
     )
     return {purpose: int(left) for purpose, left in session.execute(query)}
@@ -259,6 +259,52 @@ def count_claim(session: Session, repository: int, labels: str) -> None:
         row.last, row.count = last, row.count + 1
     else:
         session.add(ClaimCountRow(repository_id=repository, labels=labels, last=last, count=1))
+
+
+def _add(
+    session: Session,
+    qualification: QualificationRow,
+    jobs: Mapping[str, NeededJob],
+    stack: Stack,
+    priority: Callable[[NeededJob], int],
+    request: str | None = None,
+) -> None:
+    if not jobs:
+        return
+    moment = database_now(session)
+    for key, entry in jobs.items():
+        if session.get(JobRow, key) is None:
+            job, needs = entry.job, needs_of(entry.job, stack, entry.pinned)
+            session.add(
+                JobRow(
+                    digest=key,
+                    lane=job.lane,
+                    spec=job,
+                    labels=json.dumps(needs.labels),
+                    needs=needs,
+                    alone=entry.alone,
+                    size=len(job.tasks),
+                    not_before=moment,
+                )
+            )
+            session.flush()
+        session.add(
+            NeededJobRow(
+                qualification_id=qualification.id,
+                job=key,
+                run=qualification.run,
+                purpose=entry.purpose,
+                priority=priority(entry),
+                request=request,
+            )
+        )
+
+
+def _drop(session: Session, jobs: Collection[str], *mine: ColumnElement[bool]) -> None:
+    session.execute(delete(NeededJobRow).where(*mine, NeededJobRow.job.in_(jobs)))
+    # A running job stays until its workers learn, at their next heartbeat, that nobody needs it.
+    idle = JobRow.digest.in_(jobs), JobRow.running == 0
+    session.execute(delete(JobRow).where(*idle, ~_is_needed()))
 
 
 def _is_needed() -> ColumnElement[bool]:

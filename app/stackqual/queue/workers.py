@@ -200,6 +200,9 @@ def _abandon(session: Session, available: AvailableWorkers, job: JobRow, token: 
         .join(NeededJobRow)
         .where(NeededJobRow.job == job.digest, NeededJobRow.run == available.run)
     )
+    if session.scalar(needing.where(~jobs.FOR_VERDICT)):
+        jobs.finish(session, job, fault)  # The request for outputs fails, and can be repeated.
+        return
     for row in session.scalars(needing).all():
         row.dirty = True
         if not _fingerprint_again(session, available, job.needs, row, token):

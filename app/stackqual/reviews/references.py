@@ -4,8 +4,6 @@ A reference is a qualification that is frozen under a name, with every item's re
 qualifications can be compared with it. A snapshot is a pull that is marked as not meant to merge.
 """
 
-import json
-import zlib
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from itertools import islice
@@ -26,7 +24,6 @@ from stackqual.core.references import (
     check_reference_name,
     checked_note,
     differing_items,
-    is_reference_name,
 )
 from stackqual.core.reports import GateReport, ItemCounts, Outcome, State, Verdict
 from stackqual.core.stack import Stack
@@ -35,6 +32,7 @@ from stackqual.db import audit, pulls, qualifications
 from stackqual.db.columns import now
 from stackqual.db.lookup import find_repository, lock_open_pull
 from stackqual.db.paging import Page, Window, count
+from stackqual.db.references import find_reference, frozen_results, pack_item_results
 from stackqual.db.tables import (
     PullRow,
     QualificationRow,
@@ -127,7 +125,7 @@ def freeze_reference(
         if obstacle := why_not_frozen(found.state, row.inputs.stack):
             raise StackqualError(f"Qualification {row.id} cannot be frozen: {obstacle}.")
         reader = ItemResultReader(context, session, row)
-        results = {g.name: _pack_item_results(s) for g in found.gates if (s := reader.of(g))}
+        results = {g.name: pack_item_results(s) for g in found.gates if (s := reader.of(g))}
     mirror = context.mirror(repository.name)
     sides = (side.commit for side in (found.baseline, found.candidate) if side)
     mirror.pin(*(str(mirror.commit(c).id) for c in (found.head, found.base, *sides) if c))
@@ -205,9 +203,7 @@ def compare(
         gates, shown, total = list[GateComparison](), list[ItemDifference](), 0
         for gate_name in reference_gates | current_gates:
             numbers = {}
-            before_results = (
-                _stored_item_results(session, frozen.id, gate_name) if is_visible else None
-            )
+            before_results = frozen_results(session, frozen.id, gate_name) if is_visible else None
             if (
                 before_results
                 and gate_name in current_gates
@@ -278,11 +274,6 @@ def snapshot_at(context: Context, qualification: int) -> Snapshot | None:
     with context.database.read() as session:
         row = session.get(SnapshotRow, find_qualification(session, qualification).pull_id)
         return _snapshot_of(session, row) if row else None
-
-
-def find_reference(session: Session, repository_id: int, name: str) -> ReferenceRow | None:
-    query = select(ReferenceRow).filter_by(repository_id=repository_id, key=name.lower())
-    return session.scalar(query) if is_reference_name(name) else None
 
 
 def _check_name_is_free(session: Session, repository: RepositoryRow, name: str) -> None:
@@ -366,18 +357,3 @@ def _add_reference(
         ReferenceResultsRow(reference_id=row.id, gate=gate, sheet=packed)
         for gate, packed in results.items()
     )
-
-
-def _pack_item_results(results: ItemResults) -> bytes:
-    """A gate's item results as compressed JSON."""
-    return zlib.compress(json.dumps([(*at, *result) for at, result in results.items()]).encode(), 1)
-
-
-def _stored_item_results(session: Session, reference_id: int, gate: str) -> ItemResults | None:
-    """The item results that a reference has stored for a gate."""
-    if (row := session.get(ReferenceResultsRow, (reference_id, gate))) is None:
-        return None
-    return {
-        (path, tuple(map(tuple, cell))): ItemResult(*result)
-        for path, cell, *result in json.loads(zlib.decompress(row.sheet))
-    }

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from stackqual.core.changes import ChangeSummary
 from stackqual.core.gate_context import GateContext, GateResult, fault_reason, outcome_of
-from stackqual.core.jobs import Goal
+from stackqual.core.jobs import GateRecipe, Goal
 from stackqual.core.observations import WORSE, Observation, Runs, Transition
 from stackqual.core.reasons import Code, Reason
 from stackqual.core.text import counted, listed
@@ -27,6 +27,8 @@ _MOST_QUOTED = 10
 _MOST_FILES_NAMED = 100
 _DIFFERS = "the output differs from the baseline's"
 _NOISY = "the output is noisy"
+RemadeBlobs = Mapping[str, Mapping[str, str]]
+"""The blobs that were stored later than the runs, by the output's digest."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,6 @@ class OutputComparison:
         self._findings = Findings()
         self._changes: dict[OutputPair, OutputChange] = {}
         self._blobs: dict[str, dict[str, str]] = {}
-        """The blobs that were stored later than the runs, by the output's digest."""
         self._quoted = Counter[Transition]()
         self._regexes: dict[str, None] = {}
 
@@ -174,7 +175,7 @@ class OutputComparison:
         self._findings = found = Findings.model_validate(run.detail)
         for pair in self._compared if run.blobs else ():
             for runs in (pair.baseline, pair.candidate):
-                if program := run.blobs.get(self._stored(runs) or ""):
+                if program := run.blobs.get(stored_blob(runs, self._blobs) or ""):
                     self._blobs.setdefault(runs[0].output or "", {})["program"] = program
         unchecked = found.unchecked | dict(self._unreadable_metrics())
         for number, why in unchecked.items():
@@ -195,32 +196,12 @@ class OutputComparison:
         """
         compared = set(self._compared)
         steady = [p for p in self._pairs if not (p in compared or p in self._replaced)]
-        outputs = Counter(
-            self._stored(pair.candidate)
-            for pair in (*steady, *(pair for pair in self._compared if not pair.outputs_differ))
+        recipe = analysis_recipe(
+            self._context, self._compared, steady, self._blobs, self._limits, is_final, after
         )
-        figures = Counter[str]()
-        for pair in steady:
-            figures.update(_log_metrics(pair, pair.candidate))
-        request = Request.model_construct(
-            items=[self._compared_item(pair) for pair in self._compared],
-            unstored=outputs.pop(None, 0),
-            unchanged={blob: copies for blob, copies in outputs.items() if blob},
-            steady_figures=dict(figures),
-            limits=dict(self._limits),
-            is_final=is_final,
-        )
-        given = {"request": dict(request), "after": after}
-        recipe = self._context.recipe(self._context.candidate, role="compare", given=given)
         gathered = self._ledger.gather(recipe)
         token = "" if gathered.pending else f"{recipe.key[:16]}-{len(gathered.whole)}"
         return token, gathered.whole[-1] if gathered.whole else None
-
-    def _compared_item(self, pair: OutputPair) -> ComparedItem:
-        old, new = pair.baseline, pair.candidate
-        figures = _log_metrics(pair, old), _log_metrics(pair, new)
-        outputs = (self._stored(old), self._stored(new)) if pair.outputs_differ else None
-        return ComparedItem(pair.path, pair.cell, outputs, figures if any(figures) else None)
 
     def _remake(self, missing: Sequence[tuple[int, int]], token: str) -> bool:
         context, pending = self._context, False
@@ -243,15 +224,6 @@ class OutputComparison:
                 if run.output and run.blobs:
                     self._blobs[run.output] = dict(run.blobs)
         return not pending
-
-    def _stored(self, runs: Runs) -> str | None:
-        """The blob of the first run's output as it is compared, or None if it is not stored."""
-        if (digest := runs[0].output) is None:
-            return EMPTY
-        for blobs in (self._blobs.get(digest, {}), *(r.blobs for r in runs if r.output == digest)):
-            if blob := blobs.get("masked") or blobs.get("output"):
-                return blob
-        return None
 
     def _unreadable_metrics(self) -> Iterator[tuple[int, str]]:
         for number, pair in enumerate(self._compared) if self._limits else ():
@@ -281,7 +253,7 @@ class OutputComparison:
 
     def _texts(self, kind: Transition, runs: Runs) -> tuple[bytes, bytes] | None:
         """The outputs of two of the runs as they were compared, if they are stored and are text."""
-        blobs = [blob for run in runs if (blob := self._stored([run]))]
+        blobs = [blob for run in runs if (blob := stored_blob([run], self._blobs))]
         if len(blobs) < 2 or self._quoted[kind] >= _MOST_QUOTED:
             return None
         self._quoted[kind] += 1
@@ -317,6 +289,52 @@ class OutputComparison:
             step = "Measure a figure that varies with a `benchmark` gate."
             note = self._context.reason(Code.NOISY, message, step)
             yield note.model_copy(update={"files": tuple(varying)[:_MOST_FILES_NAMED]})
+
+
+def analysis_recipe(
+    context: GateContext,
+    compared: Sequence[OutputPair],
+    steady: Sequence[OutputPair],
+    remade: RemadeBlobs,
+    limits: Mapping[str, Limit],
+    is_final: bool,
+    after: str,
+) -> GateRecipe:
+    """The recipe that compares the outputs. ``steady`` items only count in the totals."""
+    outputs = Counter(
+        stored_blob(pair.candidate, remade)
+        for pair in (*steady, *(pair for pair in compared if not pair.outputs_differ))
+    )
+    figures = Counter[str]()
+    for pair in steady:
+        figures.update(_log_metrics(pair, pair.candidate))
+    request = Request.model_construct(
+        items=[_compared_item(pair, remade) for pair in compared],
+        unstored=outputs.pop(None, 0),
+        unchanged={blob: copies for blob, copies in outputs.items() if blob},
+        steady_figures=dict(figures),
+        limits=dict(limits),
+        is_final=is_final,
+    )
+    given = {"request": dict(request), "after": after}
+    return context.recipe(context.candidate, role="compare", given=given)
+
+
+def stored_blob(runs: Runs, remade: RemadeBlobs) -> str | None:
+    """The blob of the first run's output as it is compared, or None if it is not stored."""
+    if (digest := runs[0].output) is None:
+        return EMPTY
+    for blobs in (remade.get(digest, {}), *(run.blobs for run in runs if run.output == digest)):
+        if blob := blobs.get("masked") or blobs.get("output"):
+            return blob
+    return None
+
+
+def _compared_item(pair: OutputPair, remade: RemadeBlobs) -> ComparedItem:
+    old, new = pair.baseline, pair.candidate
+    figures = _log_metrics(pair, old), _log_metrics(pair, new)
+    outputs = (stored_blob(old, remade), stored_blob(new, remade)) if pair.outputs_differ else None
+    return ComparedItem(pair.path, pair.cell, outputs, figures if any(figures) else None)
 
 
 def _log_metrics(pair: OutputPair, runs: Runs) -> dict[str, float]:
