@@ -111,4 +111,5 @@ def test_a_job_keeps_its_name_while_its_results_arrive():
     world = replace(HEALTHY, gates=("corpus",), items=2100)
     seen = set()
     world.settle(Random(0), lambda facts: seen.update(w.job.digest for w in walk(facts).needed))
-    assert len(seen) == 1 + 1 + 2 + 2 * 3  # survey, listing, builds, three shards a side
+    # Survey, listing, builds, three shards and a sample of reruns on each side, and the comparison.
+    assert len(seen) == 1 + 1 + 2 + 2 * (3 + 1) + 1

@@ -91,7 +91,7 @@ def test_only_needed_listings_are_made_and_by_the_targets_script(project):
     project.start(MOCKED, dis=DISASSEMBLER)
     project.branch("harmless", {"tool": appends("nop")})
     assert project.check().counts("corpus") == {"changed": 3}
-    assert sum(map(int, project.marked("calls"))) == 3  # No input, and nothing of the baseline.
+    assert sum(map(int, project.marked("calls"))) == 3 + 3  # No input, and no baseline's output.
 
     project.branch("harmful", {"tool": appends(".long 1"), "dis": "#!/bin/sh\n"})
     document = project.check()

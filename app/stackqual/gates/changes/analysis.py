@@ -25,6 +25,7 @@ from stackqual.core.errors import MachineFaultError, OutageError
 from stackqual.core.observations import Observation, Status
 from stackqual.core.packing import pack, unpack
 from stackqual.core.records import Record
+from stackqual.core.remake import NOT_STORED
 from stackqual.gates.changes.metrics import Cost, Limit, MetricRegexes, MetricTally
 from stackqual.gates.changes.object_reader import add_code_sizes, read_objects
 from stackqual.gates.changes.patterns import Grouping, PatternFinder
@@ -41,7 +42,7 @@ _BATCH_OUTPUTS, _BATCH_BYTES = 200, 8 << 20
 _MOST_ASSEMBLED = 2000
 """Assembling is slow, so more outputs than this are assembled only if a limit needs their size."""
 _SUMMARY_PATTERNS, _MOST_UNREAD_LISTED, _MOST_COSTS_LISTED = 3, 100, 100
-_NOT_STORED = "its outputs are not stored"
+
 _TOO_LARGE = f"an output is larger than {LARGEST_OUTPUT >> 20} MiB"
 _Outputs = TypeVar("_Outputs", bound=tuple[str | None, ...])
 Describer = Callable[[bytes, bytes], tuple[str, str]]
@@ -103,13 +104,13 @@ class OutputReader:
     def content(self, blob: str | None) -> bytes | str:
         """A stored output, or a string that says why it cannot be read."""
         if not blob:
-            return _NOT_STORED if blob is None else b""
+            return NOT_STORED if blob is None else b""
         try:
             content = unpack(verified_blob(self.context.blobs, blob), LARGEST_OUTPUT)
         except OutageError:
             raise
         except MachineFaultError:
-            return _NOT_STORED
+            return NOT_STORED
         return _TOO_LARGE if content is None else content
 
     def programs(self, contents: Sequence[bytes]) -> list[Program]:
