@@ -80,8 +80,8 @@ class Settings(BaseSettings):
         default=8,
         ge=0,
         description="The size limit, in gigabytes, of the compressed outputs that are stored for "
-        "diffs. One job stores at most a 32nd of it. An output that is not stored is made again "
-        "when it is needed.",
+        "diffs. One job stores at most a 32nd of it, and retention removes the oldest outputs "
+        "beyond it. An output that is not stored is made again on request.",
     )
     work_trees: int = Field(
         default=12,

@@ -1,4 +1,4 @@
-// Keeps a page up to date, for as long as its <main> has data-refresh.
+// Keeps a page up to date, for as long as its <main>, or a part of it, has data-refresh.
 
 import { link, morph, onPage } from "./morph.js";
 import { followTails, isInUse, note, rescue, undisturbed } from "./reader.js";
@@ -78,10 +78,15 @@ function pause(seconds) {
   });
 }
 
+// A part that waits for work asks for a shorter pause than the page's own.
+function interval() {
+  return (main.querySelector("[data-refresh]") ?? main).dataset.refresh;
+}
+
 async function refreshPeriodically() {
   link((served = main.cloneNode(true)), main);
-  while (main.dataset.refresh) {
-    await pause(main.dataset.refresh);
+  while (interval()) {
+    await pause(interval());
     if (!document.hidden) await refresh();
   }
 }
@@ -90,4 +95,4 @@ localiseTimes(document);
 followTails(main);
 // A page with a refused form is the response to a POST. An update would lose its text and error.
 const isRefusal = main.querySelector(".form-error");
-if (main.dataset.refresh && !isRefusal) refreshPeriodically();
+if (interval() && !isRefusal) refreshPeriodically();

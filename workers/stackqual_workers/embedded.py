@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from stackqual.admin.retention import RETENTION_SECONDS, retain
+from stackqual.admin.retention import RETENTION_SECONDS, retain, trim_after_check
 from stackqual.context import TaskName
 from stackqual.github.context import ServiceContext
 from stackqual.qualifications.advance import advance_dirty
@@ -60,3 +60,5 @@ def embedded_workers(
         if retaining:
             threads.repeat(partial(retain, context), RETENTION_SECONDS)
         yield run
+    if check is not None:
+        trim_after_check(context)

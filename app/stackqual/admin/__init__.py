@@ -5,5 +5,6 @@
 - ``repositories`` registers repositories, and ``git_serving`` lets readers fetch from them.
 - ``deployment`` checks that a process fits its fleet and that each part works, and ``doctor``
   checks the whole set-up. ``monitoring`` has the metrics, workers, queue and audit log.
-- ``backup`` saves and restores everything, and ``retention`` removes what is old.
+- ``backup`` saves and restores everything, and ``retention`` removes what is old, after
+  ``blob_uses`` has found the blobs that can go.
 """

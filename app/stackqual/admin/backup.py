@@ -42,9 +42,11 @@ from sqlalchemy.orm import Session
 from sqlalchemy.types import TypeEngine
 
 from stackqual.admin.access import suspend_all
+from stackqual.admin.blob_uses import split_outputs
 from stackqual.admin.retention import maintenance_lock
 from stackqual.context import Context
 from stackqual.core.errors import MachineFaultError, StackqualError
+from stackqual.core.jobs import WHOLE
 from stackqual.core.records import Record
 from stackqual.core.text import listed
 from stackqual.db import database, pulls
@@ -255,8 +257,13 @@ def _mirrors_in(home: Path) -> tuple[str, ...]:
 
 
 def _sample_referenced_blobs(session: Session) -> set[str]:
-    contents = session.scalars(select(ObservationRow.observation).limit(_SAMPLED_OBSERVATIONS))
-    return {blob for one in contents for blob in json.loads(one).get("blobs", {}).values()}
+    """Returns some blobs that must exist. Outputs need not, since retention trims them."""
+    whole = select(ObservationRow.observation).where(ObservationRow.item == WHOLE.key)
+    named = (
+        (set(json.loads(one).get("blobs", {}).values()), split_outputs(one.decode())[0])
+        for one in session.scalars(whole.limit(_SAMPLED_OBSERVATIONS))
+    )
+    return {blob for blobs, outputs in named for blob in blobs.difference(outputs)}
 
 
 def _copy_blobs(context: Context, folder: Path) -> list[Path]:

@@ -2,12 +2,13 @@
 
 Old qualifications go first, then the observations that no remaining qualification reads, and last
 the blobs that no remaining record refers to. An interruption at any point leaves consistent data.
+
+Stored outputs are the exception: a worker can make them again, so the oldest go whenever they
+take more than their budget.
 """
 
 import fcntl
-import json
 import logging
-import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -23,6 +24,7 @@ from sqlalchemy import ColumnElement, Text, delete, exists, func, select, type_c
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import InstrumentedAttribute, Session, aliased
 
+from stackqual.admin.blob_uses import IgnoredRecords, frozen_outputs, spare_blobs
 from stackqual.admin.deployment import check_blobs_were_moved
 from stackqual.context import Context
 from stackqual.core.corpora import Item
@@ -34,20 +36,20 @@ from stackqual.core.reasons import Code
 from stackqual.core.stack import Stack
 from stackqual.core.walk import judge, walk
 from stackqual.db import qualifications
+from stackqual.db.blobs import StoredBlob
 from stackqual.db.columns import database_now
 from stackqual.db.database import Database
 from stackqual.db.qualifications import SEEN, UNSETTLED
 from stackqual.db.saved_folders import trim_caches
 from stackqual.db.tables import (
-    Base,
     DecisionRow,
     DeliveryRow,
     FindingRow,
-    ItemRow,
     JobRow,
     NeededJobRow,
     ObservationRow,
     OperatorLinkRow,
+    OutputRequestRow,
     PullRow,
     QualificationRow,
     ReferenceRow,
@@ -58,6 +60,7 @@ from stackqual.db.tables import (
 )
 from stackqual.qualifications.advance import facts_of
 from stackqual.qualifications.item_results import gate_contexts
+from stackqual.qualifications.remake import remove_request
 
 log = logging.getLogger(__name__)
 RETENTION_SECONDS = 6 * 3600
@@ -65,18 +68,14 @@ RETENTION_SECONDS = 6 * 3600
 BLOB_GRACE = timedelta(hours=1)
 """An unreferenced blob is kept this long, since its record comes later and clocks can differ."""
 _QUALIFICATIONS_AT_ONCE, _ROWS_AT_ONCE, _BLOBS_AT_ONCE = 20, 1000, 8
+_TRIM_SECONDS = 600
+"""How often ``check`` compares the stored outputs with their budget."""
 _FOR_EVER_DAYS = 100_000
 _T = TypeVar("_T")
 _ROW, _NEWER = QualificationRow, aliased(QualificationRow)
 _FOLLOWS = _NEWER.pull_id == _ROW.pull_id, _NEWER.id > _ROW.id
 _IS_NEWEST = ~exists().where(*_FOLLOWS)
 _IS_LAST_OF_HEAD = ~exists().where(*_FOLLOWS, _NEWER.head == _ROW.head)
-_DIGEST = re.compile(r"[0-9a-f]{64}")
-_INDEXES = ("items", "artifacts")
-"""The blobs that refer to other blobs: a corpus's listing and a build's manifest."""
-_NEIGHBOURS = re.compile(r'"around":\[[^\]]*')
-"""Matches the part of a listing that names the blobs which list an item's neighbours."""
-_STREAMED = {"yield_per": 1000}
 
 
 @dataclass
@@ -90,6 +89,10 @@ class Collected:
     sessions: int = 0
     blobs: int = 0
     blob_bytes: int = 0
+    outputs: int = 0
+    """The blobs of outputs that were over the budget. `blobs` does not count them."""
+    output_bytes: int = 0
+    output_requests: int = 0
     cache_bytes: int = 0
     """The bytes of this machine's build caches and saved incremental builds."""
     recent_blobs: int = 0
@@ -112,17 +115,41 @@ def collect(
 
 
 def retain(context: Context) -> None:
-    """Runs the periodic retention, which scans the evidence only if it removed a qualification."""
+    """Runs the periodic retention, which looks for unneeded evidence if it removed history."""
     with maintenance_lock(context):
         collection = _Collection(context, dry_run=False)
         collection.remove_history()
-        if collection.found.qualifications:
+        if collection.found.qualifications or collection.found.output_requests:
             collection.remove_evidence()
+        else:
+            collection.trim_outputs()
         collection.remove_caches()
     counts = asdict(collection.found)
     del counts["recent_blobs"], counts["postponed"]
     if removed := [f"{name.replace('_', ' ')} {n:,}" for name, n in counts.items() if n]:
         log.info("Retention removed: %s", ", ".join(removed), extra=counts)
+
+
+def trim_after_check(context: Context) -> None:
+    """Keeps the outputs within their budget in a home where no service runs retention.
+
+    It never waits for other maintenance, and never fails the check.
+    """
+    stamp = context.settings.home / "outputs.trimmed"
+    if stamp.exists() and 0 <= time.time() - stamp.stat().st_mtime < _TRIM_SECONDS:
+        return
+
+    def give_up() -> None:
+        raise BlockingIOError
+
+    try:
+        with maintenance_lock(context, give_up):
+            stamp.touch()
+            _Collection(context, dry_run=False).trim_outputs()
+    except BlockingIOError:
+        pass
+    except (MachineFaultError, OSError) as error:
+        log.warning("Old outputs could not be removed: %s", error)
 
 
 @contextmanager
@@ -178,11 +205,7 @@ class OldQualifications:
         self._keep(session, revived & self.removable)
         self._catch_up(session)
         removable = self.removable.intersection(ids)
-        for table in reversed(Base.metadata.sorted_tables):
-            for key in table.foreign_keys:
-                if key.column.table is _ROW.__table__:
-                    session.execute(delete(table).where(key.parent.in_(removable)))
-        session.execute(delete(_ROW).where(_ROW.id.in_(removable)))
+        qualifications.remove(session, removable)
         self.removable -= removable
         return len(removable)
 
@@ -236,6 +259,7 @@ def _has_expired(cutoff: datetime) -> tuple[ColumnElement[bool], ...]:
         replaced | closed | RepositoryRow.local,
         ~UNSETTLED,
         ~exists().where(NeededJobRow.qualification_id == _ROW.id),
+        ~exists().where(OutputRequestRow.qualification_id == _ROW.id, ~_is_old_request(cutoff)),
         ~exists().where(VerdictRow.qualification_id == _ROW.id, VerdictRow.reached_at >= cutoff),
         # The fix for a finding may be verified against any revision of the pull.
         ~exists().where(FindingRow.pull_id == _ROW.pull_id),
@@ -243,6 +267,10 @@ def _has_expired(cutoff: datetime) -> tuple[ColumnElement[bool], ...]:
         # The newest row stays, because SQLite would reuse its id and old links would then mislead.
         _ROW.id < select(func.max(_NEWER.id)).correlate(None).scalar_subquery(),
     )
+
+
+def _is_old_request(cutoff: datetime) -> ColumnElement[bool]:
+    return (OutputRequestRow.requested_at < cutoff) & OutputRequestRow.outcome.is_not(None)
 
 
 class NeededRecipes:
@@ -274,6 +302,7 @@ class NeededRecipes:
                 self._running[id] = mark
                 found.add(id)
         self.recipes.update(lane.partition("/")[0] for lane in session.scalars(select(JobRow.lane)))
+        self.recipes.update(*session.scalars(select(OutputRequestRow.recipes)))
         return sorted(found.difference(self._ignored))
 
     def add(self, session: Session, qualification: int) -> None:
@@ -346,9 +375,9 @@ class _Collection:
         with self._database.read() as session:
             self._now = database_now(session)
         self._cutoff = self._now - timedelta(min(context.settings.retention_days, _FOR_EVER_DAYS))
+        self._output_budget = context.settings.outputs_gb * 1e9
         # A dry run removes nothing, and notes here what a real run would have removed.
-        self._removed: set[int] = set()
-        self._removed_items: dict[str, set[str]] = {}
+        self._removed = IgnoredRecords()
 
     def remove_history(self) -> None:
         found, cutoff = self.found, self._cutoff
@@ -357,10 +386,12 @@ class _Collection:
         found.timings = self._delete_rows(TimingRow.id, is_over & (TimingRow.ended_at < cutoff))
         for row in (SessionRow, OperatorLinkRow):
             found.sessions += self._delete_rows(row.sha256, row.expires_at <= self._now)
+        self._remove_requests()
         with self._database.read(patient=True) as session:
             history = OldQualifications(session, cutoff)
         if self._dry_run:
-            self._removed, found.qualifications = history.removable, len(history.removable)
+            self._removed.qualifications = history.removable
+            found.qualifications = len(history.removable)
             return
         # The oldest go first, so that an earlier verdict never becomes a pull's last one.
         for batch in self._batches(sorted(history.removable), _QUALIFICATIONS_AT_ONCE):
@@ -375,6 +406,13 @@ class _Collection:
         if not self._context.stopping.is_set():
             self._collect_blobs()
 
+    def trim_outputs(self) -> None:
+        """Removes only the outputs that are over the budget. A small store needs no scan for it."""
+        horizon, stored = self._stored_blobs()
+        if sum(blob.size for blob in stored.values()) > self._output_budget:
+            outputs = spare_blobs(self._context, stored, self._removed).outputs
+            self._trim([stored[digest] for digest in outputs], horizon)
+
     def remove_caches(self) -> None:
         since = time.time() - (self._now - self._cutoff).total_seconds()
         self.found.cache_bytes = trim_caches(self._context.settings, since, dry_run=self._dry_run)
@@ -387,8 +425,21 @@ class _Collection:
                 session.execute(delete(key.class_).where(key.in_(batch), is_old))
         return len(keys)
 
+    def _remove_requests(self) -> None:
+        old = select(OutputRequestRow).where(_is_old_request(self._cutoff))
+        with self._database.read() as session:
+            requests = session.scalars(old).all()
+        self.found.output_requests = len(requests)
+        if self._dry_run:
+            self._removed.recipes.update(*(request.recipes for request in requests))
+            return
+        for (request,) in self._batches(requests, 1):
+            with self._database.write() as session:
+                if row := session.get(OutputRequestRow, request.token):
+                    remove_request(session, row)
+
     def _collect_observations(self) -> None:
-        needed = NeededRecipes(self._context, self._removed)
+        needed = NeededRecipes(self._context, self._removed.qualifications)
         self._catch_up(needed)
         if needed.is_partial:
             self.found.postponed = True
@@ -401,7 +452,7 @@ class _Collection:
             with self._database.read() as session:
                 items = _removable_items(session, recipe)
             if self._dry_run:
-                self._removed_items[recipe] = set(items)
+                self._removed.items[recipe] = set(items)
                 self.found.observations += len(items)
             elif items:
                 self._remove_unless_needed(needed, recipe, items)
@@ -427,23 +478,49 @@ class _Collection:
             with self._database.read(patient=True) as session:
                 needed.add(session, batch[0])
 
-    def _collect_blobs(self) -> None:
-        """Removes the unreferenced blobs that are older than every running job.
+    def _stored_blobs(self) -> tuple[datetime, dict[str, StoredBlob]]:
+        """Returns the time before which a blob must have been put to be removed, and every blob.
 
         A job can store a blob when it starts, and record the reference only when it ends.
         """
         with self._database.read() as session:
             began = session.scalar(select(func.min(JobRow.started_at)))
             horizon = min(filter(None, [began, database_now(session)])) - BLOB_GRACE
-        blobs = self._context.blobs
-        stored = {blob.digest: blob for blob in blobs.listing()}
-        unused = _unreferenced_blobs(self._context, set(stored), self._removed, self._removed_items)
-        old = [digest for digest in unused if stored[digest].put_at < horizon]
+        return horizon, {blob.digest: blob for blob in self._context.blobs.listing()}
+
+    def _collect_blobs(self) -> None:
+        horizon, stored = self._stored_blobs()
+        spare = spare_blobs(self._context, stored, self._removed)
+        old = [digest for digest in spare.unused if stored[digest].put_at < horizon]
         if not self._dry_run:
-            blobs.clear_partial(horizon)
+            self._context.blobs.clear_partial(horizon)
             old = list(self._delete_blobs(old, horizon))
-        self.found.blobs, self.found.recent_blobs = len(old), len(unused) - len(old)
+        self.found.blobs, self.found.recent_blobs = len(old), len(spare.unused) - len(old)
         self.found.blob_bytes = sum(stored[digest].size for digest in old)
+        self._trim([stored[digest] for digest in spare.outputs], horizon)
+
+    def _trim(self, outputs: list[StoredBlob], horizon: datetime) -> None:
+        """Removes the outputs that were put longest ago, and those of references last.
+
+        Recent ones stay even over the budget, because a gate may be about to compare them.
+        """
+        if (excess := sum(blob.size for blob in outputs) - self._output_budget) <= 0:
+            return
+        with self._database.read(patient=True) as session:
+            frozen = frozen_outputs(session)
+        sizes: dict[str, int] = {}
+        for blob in sorted(outputs, key=lambda one: (one.digest in frozen, one.put_at, one.digest)):
+            if excess <= 0:
+                break
+            # A recent output counts as gone, so that a burst of work costs a reference nothing.
+            excess -= blob.size
+            if blob.put_at < horizon:
+                sizes[blob.digest] = blob.size
+        removed = list(sizes if self._dry_run else self._delete_blobs(list(sizes), horizon))
+        self.found.outputs, self.found.output_bytes = (
+            len(removed),
+            sum(map(sizes.__getitem__, removed)),
+        )
 
     def _delete_blobs(self, digests: list[str], horizon: datetime) -> Iterator[str]:
         delete_one = partial(self._context.blobs.delete, unless_put_since=horizon)
@@ -488,59 +565,15 @@ def _remove_observations(session: Session, recipe: str, items: list[str]) -> int
 def _is_removable(attempts: Attempts) -> bool:
     """Whether an item's observations can go once no qualification needs them.
 
-    Failures stay, and so does any item that was run twice, because the same inputs may be judged
-    again and a new run of a flaky item might pass. The record of a corpus's past items also stays,
-    so that their loss is still noticed.
+    Failures stay, and so does an item that was run twice unless it always gave the same output.
+    The same inputs may be judged again, and a new run of a flaky or noisy item might pass. The
+    record of a corpus's past items also stays, so that their loss is still noticed.
     """
-    if list(attempts) != [1] or SEEN in attempts[1].blobs:
+    if (first := attempts.get(1)) is None or SEEN in first.blobs:
         return False
-    return attempts[1].status in (Status.OK, Status.REFUSED)
-
-
-def _unreferenced_blobs(
-    context: Context,
-    digests: set[str],
-    qualifications: Collection[int],
-    items: Mapping[str, Collection[str]],
-) -> set[str]:
-    """Returns those of ``digests`` that appear in no field of any record.
-
-    The records of ``qualifications`` and ``items`` are ignored, so that a dry run can treat them as
-    removed.
-    """
-    left, indexes = set(digests), set[str]()
-    with context.database.read(patient=True) as session:
-        for text in _record_texts(session, qualifications):
-            left.difference_update(_DIGEST.findall(text))
-        row = ObservationRow
-        query = select(row.recipe, row.item, row.observation).execution_options(**_STREAMED)
-        for recipe, item, content in session.execute(query):
-            if item not in items.get(recipe, ()):
-                left.difference_update(_DIGEST.findall(text := content.decode()))
-                if any(f'"{name}"' in text for name in _INDEXES):
-                    blobs = json.loads(text).get("blobs", {})
-                    indexes.update(blobs[name] for name in _INDEXES if name in blobs)
-    neighbours = set[str]()
-    for text in _blob_texts(context, indexes if left else ()):
-        left.difference_update(_DIGEST.findall(text))
-        neighbours.update(_DIGEST.findall("".join(_NEIGHBOURS.findall(text))))
-    for text in _blob_texts(context, neighbours if left else ()):
-        left.difference_update(_DIGEST.findall(text))
-    return left
-
-
-def _blob_texts(context: Context, blobs: Collection[str]) -> Iterator[str]:
-    for path in filter(None, map(context.blobs.find, blobs)):
-        yield path.read_text("utf-8", "replace")
-
-
-def _record_texts(session: Session, ignored: Collection[int]) -> Iterator[str]:
-    for owner, record in (
-        (QualificationRow.id, QualificationRow.judgement),
-        (VerdictRow.qualification_id, VerdictRow.judgement),
-        (ItemRow.qualification_id, ItemRow.report),
-    ):
-        query = select(owner, type_coerce(record, Text)).execution_options(**_STREAMED)
-        yield from (text for id, text in session.execute(query) if id not in ignored)
-    for other in (ReferenceRow.document, JobRow.spec):
-        yield from session.scalars(select(type_coerce(other, Text)).execution_options(yield_per=20))
+    if len(attempts) == 1:
+        return first.status in (Status.OK, Status.REFUSED)
+    return first.output is not None and all(
+        run.ok and not run.defects and (run.output, run.detail) == (first.output, first.detail)
+        for run in attempts.values()
+    )

@@ -339,8 +339,8 @@ def gc(
 ) -> None:
     """Remove old history, old caches and unneeded evidence.
 
-    STACKQUAL_RETENTION_DAYS sets how long history is kept. You can run this while the service is
-    running.
+    STACKQUAL_RETENTION_DAYS sets how long history is kept, and STACKQUAL_OUTPUTS_GB how much space
+    stored outputs may take. You can run this while the service is running.
 
     Examples:
       stackqual gc --dry-run
@@ -360,10 +360,17 @@ def gc(
         counted(found.timings, "timing"): found.timings,
         counted(found.sessions, "expired sign-in"): found.sessions,
         f"{counted(found.blobs, 'blob')} ({decimal(found.blob_bytes)})": found.blobs,
+        counted(found.output_requests, "request") + " for outputs": found.output_requests,
         f"{decimal(found.cache_bytes)} of build caches": found.cache_bytes,
     }
-    removed = listed(filter(counts.get, counts)) or "nothing"
-    print_lines(f"{'Would remove' if dry_run else 'Removed'} {removed}.")
+    if (removed := listed(filter(counts.get, counts))) or not found.outputs:
+        print_lines(f"{'Would remove' if dry_run else 'Removed'} {removed or 'nothing'}.")
+    if found.outputs:
+        print_lines(
+            f"{'Would remove' if dry_run else 'Removed'} {counted(found.outputs, 'stored output')} "
+            f"({decimal(found.output_bytes)}), to stay within {context.settings.outputs_gb:g} GB "
+            "(STACKQUAL_OUTPUTS_GB). A worker makes them again on request."
+        )
     if found.recent_blobs:
         print_lines(
             f"Left for a later run: {counted(found.recent_blobs, 'unused blob')}, stored in the "

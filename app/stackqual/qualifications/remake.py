@@ -104,7 +104,8 @@ def is_remade(session: Session, id: int, blob: str) -> bool:
     return any(blob in run.blobs.values() for _, run in qualifications.runs_under(session, recipes))
 
 
-def _availability(context: Context, id: int, subject: Subject) -> Availability:
+def availability(context: Context, id: int, subject: Subject) -> Availability:
+    """Whether the subject's outputs can be compared now."""
     if subject.item is not None:
         return item_outputs(context, id, subject)[1]
     with context.database.read() as session:
@@ -212,7 +213,7 @@ def _unavailable(
 
 def request_outputs(context: Context, id: int, subject: Subject, by: str) -> Availability:
     """Have the service's workers make the outputs, unless they are stored or are being made."""
-    found = _availability(context, id, subject)
+    found = availability(context, id, subject)
     if not found.can_ask:
         if found.state in ("stored", "making"):
             return found
@@ -229,7 +230,7 @@ def request_outputs(context: Context, id: int, subject: Subject, by: str) -> Ava
             pull = find_qualification(session, id).inputs.stack.pull
             audit.record(session, by, "request_outputs", pull, detail)
     context.send(TaskName.ADVANCE)
-    return _availability(context, id, subject)
+    return availability(context, id, subject)
 
 
 def due_requests(session: Session) -> list[str]:

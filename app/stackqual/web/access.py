@@ -115,22 +115,31 @@ def _optional_qualification(
     return qualification and _queried_qualification(access, repository, qualification)
 
 
+def _actor_with(role: Role, access: Access, repository: RepositoryRow) -> str:
+    caller = _authenticated(access)
+    try:
+        # Only a caller whose cached role is enough is checked with GitHub again. A refusal may
+        # therefore be a minute old, but strangers cannot use up GitHub's rate limit.
+        if (current := access.role_in(repository)) and current.includes(role):
+            current = access.role_in(repository, fresh=True)
+    except MachineFaultError as error:
+        raise HTTPException(503, "GitHub cannot be asked for your role; try again.") from error
+    if current is None or not current.includes(role):
+        has = f"{caller.actor} has {current or 'none'}"
+        raise HTTPException(403, f"This needs the role {role} in {repository.name}; {has}.")
+    return caller.actor
+
+
 def _requires(role: Role) -> params.Depends:
     def check(access: CallerAccess, repository: Readable) -> str:
-        caller = _authenticated(access)
-        try:
-            # Only a caller whose cached role is enough is checked with GitHub again. A refusal may
-            # therefore be a minute old, but strangers cannot use up GitHub's rate limit.
-            if (current := access.role_in(repository)) and current.includes(role):
-                current = access.role_in(repository, fresh=True)
-        except MachineFaultError as error:
-            raise HTTPException(503, "GitHub cannot be asked for your role; try again.") from error
-        if current is None or not current.includes(role):
-            has = f"{caller.actor} has {current or 'none'}"
-            raise HTTPException(403, f"This needs the role {role} in {repository.name}; {has}.")
-        return caller.actor
+        return _actor_with(role, access, repository)
 
     return params.Depends(check)
+
+
+def _reviewer_of_qualification(access: CallerAccess, id: Number) -> str:
+    _authenticated(access)
+    return _actor_with(Role.REVIEWER, access, access.repository_of(id))
 
 
 async def _operator(access: CallerAccess) -> str:
@@ -163,8 +172,9 @@ RepoName = Annotated[str, Depends(_repo_name)]
 QualificationId = Annotated[int, Depends(_qualification_id)]
 QueriedQualification = Annotated[int, Depends(_queried_qualification)]
 OptionalQualification = Annotated[int | None, Depends(_optional_qualification)]
-# These three require a role. Each gives the route the caller's name, for the audit log.
+# These four require a role. Each gives the route the caller's name, for the audit log.
 Reviewer = Annotated[str, _requires(Role.REVIEWER)]
+QualificationReviewer = Annotated[str, Depends(_reviewer_of_qualification)]
 Maintainer = Annotated[str, _requires(Role.MAINTAINER)]
 Operator = Annotated[str, Depends(_operator)]
 

@@ -13,6 +13,7 @@ from starlette.concurrency import run_in_threadpool
 
 from stackqual.core.errors import MachineFaultError, StackqualError
 from stackqual.core.observations import Transition
+from stackqual.core.remake import Subject
 from stackqual.db.paging import Window
 from stackqual.github import intake
 from stackqual.github.context import ServiceContext
@@ -135,3 +136,21 @@ async def _filter(
 
 
 ItemQuery = Annotated[ItemFilter, Depends(_filter)]
+
+
+async def _subject(
+    gate: str,
+    cell: Cell,
+    path: Annotated[
+        str | None,
+        Query(max_length=16384, description="The item's path. By default, every changed item."),
+    ] = None,
+    reference: Annotated[
+        str | None,
+        Query(max_length=64, description="Compare with this frozen reference, not the baseline."),
+    ] = None,
+) -> Subject:
+    return Subject(gate=gate, item=path, cell=cell if path else {}, reference=reference or None)
+
+
+SubjectQuery = Annotated[Subject, Depends(_subject)]

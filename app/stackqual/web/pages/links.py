@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from urllib.parse import quote, urlencode
 
+from stackqual.core.remake import Subject
 from stackqual.core.text import split_name
 from stackqual.qualifications.layers import QualifiedPull
 
@@ -95,6 +96,24 @@ def new_finding(name: str, head: str, path: str | None = None, line: int | None 
 def item(id: int, gate_name: str, path: str, cell: dict[str, str] | None = None) -> str:
     axes = {f"cell.{axis}": value for axis, value in (cell or {}).items()}
     return f"{gate(id, gate_name)}/item?" + urlencode({"path": path, **axes})
+
+
+def remake(id: int, subject: Subject) -> str:
+    """Where a form asks for the subject's outputs."""
+    return f"{gate(id, subject.gate)}/outputs?{_about(subject, reference=subject.reference)}"
+
+
+def beside_reference(repo: str, id: int, subject: Subject, page: str = "", **more: object) -> str:
+    """Links to how a gate or one item differs from a reference, or to a ``page`` below that."""
+    reference, name = (quote(one or "", safe="") for one in (subject.reference, subject.gate))
+    below = ("" if subject.item is None else "/item") + page
+    query = _about(subject, qualification=id, **more)
+    return f"{references(repo)}/{reference}/gates/{name}{below}?{query}"
+
+
+def _about(subject: Subject, **more: object) -> str:
+    axes = {f"cell.{axis}": value for axis, value in subject.cell.items()}
+    return "&".join(filter(None, [_query(**more, path=subject.item), urlencode(axes)]))
 
 
 def _query(**values: object) -> str:
