@@ -17,6 +17,8 @@ import httpx
 from measure import git, print_table
 from pages import timed
 
+from stackqual.admin.access import create_token
+from stackqual.core.roles import Role
 from stackqual.github.context import ServiceContext
 from stackqual.settings import Settings
 from stackqual.web.app import listen, serving
@@ -117,6 +119,7 @@ def cost(project: Project, asked: argparse.Namespace) -> bool:
         serving(context, listener) as url,
         httpx.Client(base_url=url, trust_env=False, timeout=120) as client,
     ):
+        client.headers["Authorization"] = f"Bearer {create_token(context, 'reader', Role.ADMIN)}"
         _, page = timed(client, "/qualifications/1/gates/asm")
     changes, share = gate["changes"], seconds / ran - 1
     stored = sum(path.stat().st_size for path in project.home.glob("blobs/*/*"))
@@ -145,7 +148,7 @@ def itself(project: Project, asked: argparse.Namespace) -> bool:
         changes = project.check()[0]["changes"] or {}
         reported += bool(changes.get("patterns") or changes.get("metrics"))
         noisy += changes.get("noisy", 0)
-    print(f"{reported} of {asked.runs} runs over {project.items} items reported a pattern or metric")
+    print(f"{reported} of {asked.runs} runs over {project.items} items show a pattern or a metric")
     print(f"{noisy} outputs were noisy, in all the runs together")
     return not reported
 

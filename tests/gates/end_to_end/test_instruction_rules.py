@@ -91,7 +91,8 @@ def test_only_needed_listings_are_made_and_by_the_targets_script(project):
     project.start(MOCKED, dis=DISASSEMBLER)
     project.branch("harmless", {"tool": appends("nop")})
     assert project.check().counts("corpus") == {"changed": 3}
-    assert sum(map(int, project.marked("calls"))) == 3 + 3  # No input, and no baseline's output.
+    # Only the candidate's outputs are listed: once, and again when they are checked for noise.
+    assert sum(map(int, project.marked("calls"))) == 3 + 3
 
     project.branch("harmful", {"tool": appends(".long 1"), "dis": "#!/bin/sh\n"})
     document = project.check()
