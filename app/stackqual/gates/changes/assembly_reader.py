@@ -11,7 +11,9 @@ from stackqual.gates.changes.statements import (
     abbreviated,
     as_body,
     as_name,
+    check_growth,
     digest,
+    line_offsets,
     renamed,
     tidied,
     unmasked,
@@ -41,6 +43,7 @@ _LABEL_AND_MORE = re.compile(rb"(\n%b:)(?=[^\n:])" % _SYMBOL)
 _ASSIGNMENT = re.compile(rb"\n(%b) ?= ?" % _SYMBOL)
 _WITHOUT_EFFECT = re.compile(
     rb"\n\.(?:cfi_|loc |file \d|size |loh |cv_|addrsig|(?:end_)?data_region|intel_syntax"
+    rb"|def |scl |type \d|endef|seh_"
     rb"|fill \d++, 4, (?:3212836864|3214868480)\b).*"  # AMDGPU's padding after the last function
 )
 _ALIGNMENT = re.compile(rb"\n\.(?:p2|b)?align[wl]? .*")
@@ -59,6 +62,7 @@ _NOTE = re.compile(
     rb"|subsections_via_symbols|symver|weakref)\b.*"
 )
 _LABEL = re.compile(rb"\n(%b):" % _SYMBOL)
+_INSTRUCTION = re.compile(rb"\n[A-Za-z{]")
 _NAMED_LABEL = re.compile(rb"\n(?!\.L|\d)(%b):" % _SYMBOL)
 _WRITTEN_LABEL = re.compile(rb"\n[ \t]*+(?!\.L)(%b):" % _SYMBOL)
 _LOCAL = re.compile(rb"(\.L(?<![\w.]\.L)[\w.$]++)")
@@ -68,7 +72,7 @@ _TABLE_NUMBER = re.compile(rb"(\.L[A-Za-z_]{4,}+|GCC_except_table)\d++")
 _UNUSED = b"\0"
 _UNUSED_LINE = b"\n\0:"
 _AMDGPU_METADATA = re.compile(
-    rb"\n[ \t]*+\.amdgpu_(?:pal_)?metadata\b(.*?)(?:\.end_amdgpu_(?:pal_)?metadata|\Z)", re.DOTALL
+    rb"\n[ \t]*+\.amdgpu_(?:pal_)?metadata\b(.*(?:\n(?![ \t]*+\.end_amdgpu_).*)*+)(?:\n.*)?"
 )
 _KERNEL_ENTRY = re.compile(rb"(\n  - \..*(?:\n    .*)*+)")
 _KERNEL_NAME = re.compile(rb"\n    \.name: ++(.*)")
@@ -107,9 +111,7 @@ class _Assembly:
             self._take_section(section, statements)
         self._rename_local_labels()
 
-        written = _WRITTEN_LABEL.finditer(b"\n" + self.content.removeprefix(b"\xef\xbb\xbf"))
-        shift = 3 * self.content.startswith(b"\xef\xbb\xbf")
-        offsets = {found[1]: found.start() and found.start() + shift for found in written}
+        offsets = line_offsets(_WRITTEN_LABEL, self.content)
         end = len(self.content)
 
         def part(symbol: bytes, kind: PartKind, statements: bytes, missing: int) -> Part:
@@ -213,7 +215,12 @@ class _Assembly:
     def _take_code(self, section: bytes, statements: bytes) -> None:
         placement = b"" if _PLAIN_TEXT_SECTION.match(section) else b"\n.section " + section[:200]
         start, *pieces = _NAMED_LABEL.split(statements)
-        blocks = [(_section_name(section), [start])] if _LABEL.sub(b"", start) else []
+        blocks = []
+        if _INSTRUCTION.search(start):
+            blocks.append((_section_name(section), [start]))
+        elif start:
+            self.metadata[b"directives"].append(_LABEL.sub(b"", start))
+            start = b"".join([b"\n%b:" % label for label in _LABEL.findall(start)])
         for symbol, block in zip(pieces[::2], pieces[1::2], strict=True):
             # Where functions are declared, any other label comes from inline assembly.
             if blocks and self.typed and symbol not in self.typed and symbol not in self.bindings:
@@ -271,12 +278,14 @@ class _Assembly:
         constants = ContentNames(self.constants, _LOCAL, _spelt_constant, names)
         for label in self.constants:
             constants.add(label)
+        grown = 0
         for at, ((symbol, statements), own) in enumerate(
             zip(self.functions, own_names, strict=True)
         ):
             pieces = _LOCAL.split(statements)
             found = pieces[1::2]
-            pieces[1::2] = map(own.get, found, map(names.get, found, found))
+            pieces[1::2] = found = list(map(own.get, found, map(names.get, found, found)))
+            check_growth(grown := grown + sum(map(len, found)))
             self.functions[at] = symbol, b"".join(pieces).replace(_UNUSED_LINE, b"")
         self.variables = [(s, renamed(_LOCAL, data, names)) for s, data in self.variables]
         if tables:
@@ -323,7 +332,7 @@ def _sections(text: bytes) -> dict[bytes, bytes]:
     first = {b".text": b".text"}
     blocks: dict[bytes, list[bytes]] = defaultdict(list, {b".text": [start]})
     current = previous = b".text"
-    stack = []
+    stack: list[bytes] = []
     for directive, operands, block in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True):
         if directive == b"previous":
             current, previous = previous, current

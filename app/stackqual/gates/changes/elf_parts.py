@@ -164,7 +164,7 @@ class ElfParts(Layout):
 
     def parts(self) -> list[Part]:
         digested: dict[str, list[bytes]] = defaultdict(list)
-        parts = []
+        parts: list[Part] = []
         for index, (section, name) in enumerate(zip(self.sections, self.names, strict=True)):
             if _TABLES.match(str(section.type)) or name in _DERIVED:
                 continue
@@ -288,7 +288,7 @@ class ElfParts(Layout):
                 elif not symbol and not self.relocatable and addend:
                     place = 0, 0
                 name = symbol.name if symbol else b""
-                self.image.spend(len(name) // 16)
+                self.image.spend(len(name) // 2)
                 kind = types.get(number) or b"%d" % number
                 found[space].append(Relocation(address, kind, name, sum(addend), place))
         for relocations in found.values():
@@ -314,7 +314,7 @@ class ElfParts(Layout):
     def _relocated_entries(
         self, space: Space, start: int, end: int
     ) -> Iterator[tuple[int, Target]]:
-        """The size and target of each entry in a run of pointers, or of distances from its start."""
+        """The size and target of each entry in a table of pointers or of distances from it."""
         at = start
         for relocation in self._relocations_in(space, start, end):
             if relocation.address != at or relocation.place is None:
@@ -328,6 +328,7 @@ class ElfParts(Layout):
         at = bisect_left(self._symbols, (space, address + 1)) - 1
         if at < 0 or (symbol := self._symbols[at]).space != space:
             return None
+        self.image.spend(len(symbol.name) // 8)
         if not (offset := address - symbol.address):
             return symbol.name
         return b"%b+%d" % (symbol.name, offset) if offset < symbol.size else None
@@ -441,19 +442,21 @@ class ElfParts(Layout):
         for other, text, zeros in zip(
             pieces[::3], [*pieces[1::3], None], [*pieces[2::3], None], strict=True
         ):
-            if other:
-                lines.append(b".hex " + other.hex(" ", -4).replace(" ", "\n.hex ").encode())
+            spare = -len(other) % 4 if zeros else 0  # These zeros complete the last word.
+            if words := other + bytes(spare):
+                lines.append(b".hex " + words.hex(" ", -4).replace(" ", "\n.hex ").encode())
             if text:
                 lines.append(b".string " + _quoted(text))
             elif zeros:
-                lines.append(b".zero %d" % len(zeros))
+                lines.append(b".zero %d" % (len(zeros) - spare))
         return lines
 
     def _header(self) -> Iterator[bytes]:
         header = self.image.header
         for field in ("EI_CLASS", "EI_DATA", "EI_OSABI", "EI_ABIVERSION"):
             yield f"{field} {header.e_ident[field]}".encode()
-        yield f"type {header.e_type}\nmachine {header.e_machine}\nflags {header.e_flags:#x}".encode()
+        yield f"type {header.e_type}\nmachine {header.e_machine}".encode()
+        yield b"flags %#x" % header.e_flags
         if header.e_entry:
             yield b"entry " + self._pointer(Relocation(0, b"", b"", header.e_entry, (0, 0)))
         for segment in self.image.segments:

@@ -11,6 +11,7 @@ from stackqual.gates.changes.statements import (
     as_body,
     as_name,
     digest,
+    line_offsets,
     renamed,
     tidied,
     unmasked,
@@ -50,7 +51,7 @@ def read_ir(content: bytes) -> Program:
     text, debug_info = _without_debug_info(with_masked_strings(content))
     text, groups = _with_attributes(_with_nodes(_CONTINUATION.sub(b" ", text)))
     text, constants = _with_constants(text)
-    offsets = {found[1]: found.start() + 1 for found in _WRITTEN.finditer(content)}
+    offsets = line_offsets(_WRITTEN, content)
 
     parts = []
     pieces = _FUNCTION.split(text)

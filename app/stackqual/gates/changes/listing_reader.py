@@ -1,5 +1,6 @@
 """Reads a disassembly as functions that stay the same when their code only moves."""
 
+import codecs
 import re
 from bisect import bisect_left, bisect_right
 from collections import Counter
@@ -52,11 +53,11 @@ _COMMENT = re.compile(rb"[#;/](?:(?<=#)\s|(?<=;) |(?<=/)/).*")
 _REFERS = re.compile(rb"<|rip|^(?:call|j\w++|bl?|adrp?)\s++0x")
 _AMDGPU_REFERS = re.compile(rb"s_(?:c?branch|call_|getpc)")
 _NOP = re.compile(rb"(?:(?:data16|cs)\s++)*+nop|xchg\s++%?ax, ?%?ax")
-_PADDING = re.compile(_NOP.pattern + rb"|int3|s_nop 0|s_code_end|udf\s++#0$")
+_PADDING = re.compile(_NOP.pattern + rb"|int3|s_nop 0|s_code_end")
 _NO_FALL_THROUGH = re.compile(rb"(?:notrack\s)?(?:jmp|ret|ud2|br?\s)")
 _ADRP = re.compile(rb"adrp\s++(x\d++),")
 _PAGE_OFFSET = re.compile(rb"(?:\[|^add\s++\w++, )(x\d++)(?:, #(\w++)(?=\]|$)|(?=\]))")
-_FIRST_OPERAND = re.compile(rb"(?!st|cm|tb|cb)\w++\s++[xw](\d++),")
+_RESULTS = re.compile(rb"(?:ldp\w*+\s++[xw](\d++),|(?!st|cm|tb|cb|tst)\w++)\s++[xw](\d++),")
 _LITERAL_ADDED = re.compile(rb"(s_add(?:_co)?_u32 (s\d++), \2, )(0x[0-9a-f]++|-?\d{1,10}+)\s*+$")
 _CARRY_ADDED = re.compile(rb"(s_add(?:c|_co_ci)_u32 (s\d++), \2, )\S++")
 _PLAIN_RELOCATIONS = (b"PC32", b"PLT32", b"CALL26", b"JUMP26")
@@ -150,7 +151,7 @@ class _Listing:
     def read(self, content: bytes) -> None:
         text = _SECOND_COMMENT.sub(b" #", content.replace(b"\r\n", b"\n"))
         start, *pieces = _HEADING.split(text)
-        self._keep(b"\n" + start)
+        self._keep(b"\n" + start.removeprefix(codecs.BOM_UTF8))
         section, space, offset = b"", 0, 0
         sections: Counter[bytes] = Counter()
         spaces = count(1)
@@ -210,7 +211,7 @@ class _Listing:
                 stop = after = max(bisect_left(addresses, self._ends[space], first), first + 1)
             else:
                 stop = after = len(addresses)
-                while stop > first and _PADDING.match(lines[stop - 1]):
+                while stop > first and _is_padding(lines[stop - 1], encodings[stop - 1]):
                     stop -= 1
                 if stop > first and ends[stop - 1] > addresses[stop - 1]:
                     size = ends[stop - 1] - start
@@ -221,7 +222,7 @@ class _Listing:
                 )
                 self._find_operands(function, ends[own], relocations)
                 self._add(function, continues=continues)
-            while after < len(lines) and _PADDING.match(lines[after]):
+            while after < len(lines) and _is_padding(lines[after], encodings[after]):
                 after += 1
             first, name = after, b"after " + symbol
 
@@ -349,6 +350,10 @@ def with_offset(symbol: bytes, addend: int) -> bytes:
     return b"%b%+d" % (symbol, addend) if addend else symbol
 
 
+def _is_padding(line: bytes, encoding: bytes | None) -> bool:
+    return bool(_PADDING.match(line) or (encoding and not encoding.strip(b" 0")))
+
+
 def _printed(target: re.Match[bytes]) -> bytes:
     return (target[2] or b"").removesuffix(b">")
 
@@ -397,7 +402,8 @@ def _page_operands(
             if not named:
                 yield at, (before, target, b"")
                 named = True
-        if (result := _FIRST_OPERAND.match(line)) and result[1] == register[1:]:
+        results = _RESULTS.match(line)
+        if (results and register[1:] in results.groups()) or _NO_FALL_THROUGH.match(line):
             return
 
 

@@ -31,8 +31,9 @@ class Part:
     """One statement on each line, with a newline after it.
 
     In code, comments, addresses and encodings are left out, and a single space follows the opcode
-    and each comma. A label inside a function is a line that ends with a colon. Plain text is as it
-    was written.
+    and each comma. A label inside a function is a line that ends with a colon, and any other line
+    that starts with a dot is a directive. A constant that has no symbol is named by its content,
+    as in ``<long 7>`` or ``<"text">``. Plain text is as it was written.
     """
     figures: dict[str, float] = field(default_factory=dict)
     """The built-in metrics that are known for this part, by name."""

@@ -10,7 +10,7 @@ import hashlib
 import re
 from collections.abc import Callable, Mapping
 
-from stackqual.gates.changes.programs import Part
+from stackqual.gates.changes.programs import LARGEST_OUTPUT, Part
 
 LONGEST_CONSTANT = 72
 """A longer constant is named by its start and a digest."""
@@ -20,8 +20,17 @@ _MASKS = b"\x01\x02\x03\x04\x05\x06\x0e\x0f\x10\x11\x12"
 _MASK, _UNMASK = bytes.maketrans(_SYNTAX, _MASKS), bytes.maketrans(_MASKS, _SYNTAX)
 _BLANKS = bytes.maketrans(b"\t\f\v", b"   ")
 _STRING = re.compile(rb'("(?:[^"\\\n]++|\\.)*+"?)')
-_X86_PREFIX = re.compile(rb"\n(lock|rep|repn?[ez]|data16|rex64|notrack)\n(?=[a-z])")
+_X86_PREFIX = re.compile(rb"\n((?:(?:lock|rep|repn?[ez]|data16|rex64|notrack)\n){1,4})(?=[a-z])")
 _SPACES = re.compile(rb"   *")
+
+
+class TooLargeError(Exception):
+    """A text would grow far too large if its short references were replaced with names."""
+
+
+def can_be_masked(content: bytes) -> bool:
+    """Whether a text is free of the control characters that the readers use as marks."""
+    return not any(map(content.__contains__, b"\0" + _MASKS))
 
 
 def with_masked_strings(content: bytes) -> bytes:
@@ -47,13 +56,23 @@ def unmasked(text: bytes) -> bytes:
 def tidied(text: bytes) -> bytes:
     """Drop indentation and empty lines, and leave one space between words and after a comma."""
     lines = filter(None, map(bytes.strip, text.translate(_BLANKS).split(b"\n")))
-    text = _SPACES.sub(b" ", b"\n".join([b"", *lines]).replace(b",", b", "))
-    return text.replace(b" ,", b",").replace(b", \n", b",\n").removesuffix(b" ")
+    text = b"\n".join([b"", *lines])
+    if b"  " in text:
+        text = _SPACES.sub(b" ", text)
+    text = text.replace(b", ", b",").replace(b" ,", b",").replace(b",", b", ")
+    return text.replace(b", \n", b",\n").removesuffix(b" ")
 
 
 def with_joined_prefixes(statements: bytes) -> bytes:
     """Put an x86 prefix on the line of its instruction, where only some tools print it."""
-    return _X86_PREFIX.sub(lambda prefix: b"\n%b " % prefix[1], statements)
+    return _X86_PREFIX.sub(lambda prefix: b"\n" + prefix[1].replace(b"\n", b" "), statements)
+
+
+def line_offsets(line: re.Pattern[bytes], content: bytes) -> dict[bytes, int]:
+    """Where each line that matches starts in the text as it was written, by the regex's group."""
+    text = content.removeprefix(codecs.BOM_UTF8)
+    shift = len(content) - len(text)
+    return {found[1]: found.start() + shift for found in line.finditer(b"\n" + text)}
 
 
 def as_body(statements: bytes) -> bytes:
@@ -75,11 +94,17 @@ def abbreviated(content: bytes) -> bytes:
     return b"%b%b~%b" % (start, b'"' * (start.count(b'"') % 2), digest(content))
 
 
+def check_growth(size: int) -> None:
+    if size > 2 * LARGEST_OUTPUT:
+        raise TooLargeError
+
+
 def renamed(reference: re.Pattern[bytes], text: bytes, names: Mapping[bytes, bytes]) -> bytes:
     """Replace each match of the regex, whose one group is the whole match, if it has a new name."""
     pieces = reference.split(text)
     found = pieces[1::2]
-    pieces[1::2] = map(names.get, found, found)
+    pieces[1::2] = found = list(map(names.get, found, found))
+    check_growth(sum(map(len, found)))
     return b"".join(pieces)
 
 

@@ -2,11 +2,13 @@
 
 import codecs
 import re
+from contextlib import suppress
 
 from stackqual.gates.changes.assembly_reader import read_assembly
 from stackqual.gates.changes.ir_reader import read_ir
 from stackqual.gates.changes.listing_reader import is_listing, read_listing
 from stackqual.gates.changes.programs import Language, Part, Program
+from stackqual.gates.changes.statements import TooLargeError, can_be_masked
 
 _SAMPLE = 1 << 14
 """The start of a text decides what it is."""
@@ -25,7 +27,8 @@ _INSTRUCTION = re.compile(
     rb"(?:[\w.$]++:\s*+)?(?:(?:ret[ql]?|nop|leaveq?|ud2|syscall|s_endpgm)\s*+(?:$|[#;/])"
     rb"|(?:callq?|jmpq?|jn?[abeglsz]e?|bl?|b\.\w\w)\s++[\w.$@*]++\s*+(?:$|[#;/])"
     rb"|[sv]_[a-z]\w*+[ \t]++[\w.-]"
-    rb"|[a-z][\w.]*+[ \t]++(?:[^%]*+%(?:[re]?(?:[a-d]x|[sd]il?|[sb]p|ip)|[a-d]l|r\d++[dwb]?|[xyz]mm\d++)\b"
+    rb"|[a-z][\w.]*+[ \t]++(?:"
+    rb"[^%]*+%(?:[re]?(?:[a-d]x|[sd]il?|[sb]p|ip)|[a-d]l|r\d++[dwb]?|[xyz]mm\d++)\b"
     rb"|(?:[xwvsdqrat]\d++(?:\.\w++)?|[re]?(?:[a-d]x|[sd]i|[sb]p)|[a-d]l|[xyz]mm\d++)\s*+(?:,|$)"
     rb"|[vs]\[\d|\w++ (?:ptr|PTR) ))"
 )
@@ -50,17 +53,25 @@ _NOT_X86 = re.compile(rb"\n[ \t]++(?!ret\b|jmp\b|call\b|nop\b|ud2|endbr64)[a-z]"
 
 
 def read_text(content: bytes) -> Program:
-    sample = content[:_SAMPLE].removeprefix(codecs.BOM_UTF8).replace(b"\r", b"")
-    if b"\0" not in content and (first := _STATEMENT.search(sample)):
-        if is_listing(sample):
-            program = read_listing(content)
-            if any(part.kind == "function" for part in program.parts):
-                return program
-        elif _IR.match(first[1]):
-            return read_ir(content)
-        elif _DIRECTIVE.match(first[1]) or _is_bare_assembly(sample):
-            return read_assembly(content, _target(b"\n" + content.removeprefix(codecs.BOM_UTF8)))
+    with suppress(TooLargeError):
+        if program := _read_code(content):
+            return program
     return Program("text", [Part("", "text", content)])
+
+
+def _read_code(content: bytes) -> Program | None:
+    text = content.removeprefix(codecs.BOM_UTF8)
+    sample = text[:_SAMPLE].replace(b"\r\n", b"\n").removesuffix(b"\r")
+    if b"\r" in sample or not can_be_masked(content) or not (first := _STATEMENT.search(sample)):
+        return None
+    if is_listing(sample):
+        program = read_listing(content)
+        return program if any(part.kind == "function" for part in program.parts) else None
+    if _IR.match(first[1]):
+        return read_ir(content)
+    if _DIRECTIVE.match(first[1]) or _is_bare_assembly(sample):
+        return read_assembly(content, _target(b"\n" + text))
+    return None
 
 
 def _is_bare_assembly(sample: bytes) -> bool:
