@@ -85,7 +85,10 @@ def test_a_broken_pull_among_those_carried_does_not_hide_the_needed_one(project)
     project.pull(9, {"uses/new": "symbol_2"}, start="pr2")
     document = project.check(9)
     assert document.codes == ["missing_prerequisites", "undeclared_commits"]
-    assert document["reasons"][0]["pulls"] == named(2)
+    missing, undeclared = document["reasons"]
+    assert (missing["pulls"], undeclared["pulls"]) == (named(2), named(1, 2))
+    assert "`Depends on #2`" in missing["next_step"]
+    assert undeclared["next_step"].endswith(f"leave out the commits of {named(1)[0]}.")
 
 
 def test_a_change_that_does_not_apply_finds_the_pull_that_adds_its_file(project):

@@ -253,6 +253,25 @@ class Probe:
         return f"Build the branch on top of {'it' if len(keys) == 1 else 'them'}: `{command}`."
 
 
+def with_one_remedy(reasons: Sequence[Reason]) -> list[Reason]:
+    """Make the audit's next step agree with what the probe found.
+
+    The audit suggests declaring every pull that the branch contains, but the probe may have shown
+    that only some of them are needed.
+    """
+    needed = {pull for r in reasons if r.code is Code.MISSING_PREREQUISITES for pull in r.pulls}
+
+    def agreeing(reason: Reason) -> Reason:
+        if not (needed and reason.code is Code.UNDECLARED_COMMITS and reason.pulls):
+            return reason
+        step = "Add only the missing prerequisites"
+        if others := [pull for pull in reason.pulls if pull not in needed]:
+            step += f", and leave out the commits of {listed(others)}"
+        return reason.model_copy(update={"next_step": f"{step}."})
+
+    return list(map(agreeing, reasons))
+
+
 def shrink(enough: Sequence[T], works: Callable[[list[T]], bool]) -> list[T]:
     """A minimal subset of ``enough`` that works, found with log n attempts for each member.
 

@@ -22,7 +22,7 @@ from stackqual.core.jobs import NeededJob
 from stackqual.core.observations import Transition
 from stackqual.core.policy import Policy
 from stackqual.core.preparation import Preparation
-from stackqual.core.probe import Probe
+from stackqual.core.probe import Probe, with_one_remedy
 from stackqual.core.reasons import Code, Reason
 from stackqual.core.reports import (
     GateReport,
@@ -98,7 +98,7 @@ def _conclude(assessment: Assessment) -> WalkResult:
     reasons += facts.reviewed.reasons(stack)
     reasons += requirements.unmet_claims(stack, results, has_other_reasons=bool(reasons))
     notes += requirements.claim_notes(stack, results)
-    probed = _probe(assessment, reasons, notes) if policy.probe.builds else []
+    probed = _probe(assessment, reasons, notes) if _may_probe(facts, policy) else []
 
     finished = not assessment.needed_jobs
     if finished and not reasons and not _has_earned_pass(policy, results):
@@ -106,7 +106,7 @@ def _conclude(assessment: Assessment) -> WalkResult:
     judgement = Judgement(
         state=State.FINISHED if finished else State.RUNNING,
         verdict=_verdict(reasons) if finished else None,
-        reasons=_ranked(reasons),
+        reasons=_ranked(with_one_remedy(reasons)),
         notes=_ranked(note for note in notes if note not in reasons),
         builds=tuple(assessment.build_reports()),
         gates=_gate_reports(policy, results, assessment.runs),
@@ -138,6 +138,10 @@ def _has_earned_pass(policy: Policy, results: Mapping[str, GateResult]) -> bool:
 def _ranked(reasons: Iterable[Reason]) -> tuple[Reason, ...]:
     """Put failures first, and drop duplicates: gates that share a broken build share its reason."""
     return tuple(sorted(dict.fromkeys(reasons), key=lambda reason: not reason.code.fails))
+
+
+def _may_probe(facts: Facts, policy: Policy) -> bool:
+    return bool(policy.probe.builds) and not facts.requests.only
 
 
 def _probe(assessment: Assessment, reasons: list[Reason], notes: list[Reason]) -> list[ProbeReport]:
@@ -184,14 +188,15 @@ def _without_candidate(facts: Facts, policy: Policy) -> WalkResult:
     undeclared prerequisite that would make it apply.
     """
     judgement = _without_gates(facts, policy, [], "No candidate could be composed.")
-    if facts.inputs.stack.baseline is None or not policy.probe.builds:
+    if facts.inputs.stack.baseline is None or not _may_probe(facts, policy):
         return WalkResult([], judgement)
     gates = {name: gate for name, gate in policy.gates.items() if gate.required}
     prepare = Preparation(facts, policy, gates, {})
     probe = Probe(prepare, policy.main_build(gates.values()))
     found = probe.missing(None)
+    reasons = (found, *judgement.reasons) if found else judgement.reasons
     update: dict[str, object] = {
-        "reasons": (found, *judgement.reasons) if found else judgement.reasons,
+        "reasons": tuple(with_one_remedy(reasons)),
         "probe": tuple(probe.tried.values()),
         "sandboxed": prepare.sandboxed,
         "environments": prepare.environments,

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 from pathlib import Path
 
 from sqlalchemy import func, select
@@ -22,7 +23,7 @@ from tests.support.project import STACKQUAL, environment
 from tests.support.sandbox import sandboxed_if_possible
 
 ROOT = Path(__file__).parents[3]
-PASSING = dict.fromkeys(range(1, 11), "PASS")
+PASSING = dict.fromkeys(range(1, 13), "PASS")
 REPO = "acme/hotswap"
 VERDICTS = PASSING | dict.fromkeys([6, 8, 9, 10], "INCONCLUSIVE") | {7: "FAIL"}
 RECORDS = ["qualifications", "revisions", "findings", "finding_steps", "decisions"]
@@ -50,6 +51,26 @@ def check_the_case(context, reviewed):
     assert [(reason.code, reason.finding) for reason in reviewed.reasons] == [("finding_open", 1)]
 
 
+def check_the_costs(below, packed):
+    """Only its patterns and metrics show what is wrong with the last pull."""
+    assert {gate.outcome for gate in packed.gates} == {Outcome.PASS, Outcome.NOT_APPLICABLE}
+    assert {(note.code, note.gate) for note in packed.notes} == {("cost_grew", "corpus")}
+    assert not below.notes
+    shorter, changes = (
+        next(gate.changes for gate in pull.gates if gate.name == "corpus")
+        for pull in (below, packed)
+    )
+    assert [metric.name for metric in shorter.metrics] == ["instructions", "code_size"]
+    assert ["s_nop" in pattern.title for pattern in shorter.patterns] == [True]
+    assert (changes.unread, changes.functions) == (0, 81)
+    assert "v_pk_mul_f32" in changes.patterns[0].title
+    suspect = next(pattern for pattern in changes.patterns if pattern.rare)
+    assert (suspect.functions, suspect.example.function) == (1, "nll_loss_f32x4")
+    assert "-v_xor_b32_e32 v6, 0x80000000, v6\n" in suspect.example.diff
+    hurt = {metric.name: metric.hurt for metric in changes.metrics}
+    assert (hurt["vgpr_spills"], hurt["occupancy"], hurt["instructions"]) == (2, 2, 0)
+
+
 def test_the_demo_reaches_every_verdict_and_none_is_canned(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
@@ -66,16 +87,21 @@ def test_the_demo_reaches_every_verdict_and_none_is_canned(tmp_path):
             text=True,
         )
         assert done.returncode == 0, done.stderr
-        return {int(n): verdict for n, verdict in re.findall(r"^#(\d+) +(\w+)", done.stdout, re.M)}
+        verdicts = re.findall(r"^#(\d+) +([A-Z]+) ", done.stdout, re.M)
+        return {int(number): verdict for number, verdict in verdicts}, done.stdout
 
-    assert demo() == VERDICTS
+    verdicts, printed = demo()
+    assert verdicts == VERDICTS
+    assert re.search(r"^#12 passes, but .*\n  rare pattern: .*v_xor_b32.*nll_loss", printed, re.M)
     with ServiceContext(Settings(home=home)) as context:
         pulls = pulls_progress(context, REPO, [1, 6, 7, 8, 9, 10])
         approved, reviewed, bug, draft, claims, snapshot = (pull.document for pull in pulls)
         check_the_case(context, reviewed)
+        below, packed = (pull.document for pull in pulls_progress(context, REPO, [11, 12]))
         compared = references.compare(context, REPO, "m32-integration", bug.id, None, Window())
         reviews_findings.resolve(context, (REPO, 6, 1), "visitor")
         stored = counts(context)
+    check_the_costs(below, packed)
     assert approved.approvals.by == ("reviewer",)
     assert [reason.code for reason in snapshot.reasons] == ["reference_only"]
     assert compared.reference.qualification.id == snapshot.id
@@ -93,20 +119,21 @@ def test_the_demo_reaches_every_verdict_and_none_is_canned(tmp_path):
     assert wrong == {"0": 0, "1": 1, "2": 1, "3": 1}
     assert (draft.declared, len(draft.carried)) == (("acme/hotswap#1",), 3)
     assert draft.reasons[0].pulls == ("acme/hotswap#2", "acme/hotswap#3")
+    assert draft.reasons[1].next_step.endswith("leave out the commits of acme/hotswap#4.")
     assert {gate.outcome for gate in draft.gates} == {Outcome.NOT_RUN, Outcome.NOT_APPLICABLE}
     [cycles] = (gate for gate in claims.gates if gate.kind == "benchmark")
     standings = {claim["name"]: claim["standing"] for claim in cycles.detail["claims"]}
     assert standings == {"gemm_m16": "confirmed", "copy": "refuted"}
     assert [reason.code for reason in claims.reasons] == ["expectation_unmet"]
 
-    assert demo() == VERDICTS | {6: "PASS"}
-    with ServiceContext(Settings(home=home)) as context:
-        assert counts(context) == stored
-
+    # A second run keeps the visitor's decision, and repeats only what was edited: one pull's code
+    # and another's description.
     sample = shutil.copytree(installed / "stackqual/cli/demo/sample", tmp_path / "edited")
     shortcut, sequence = sample / "changes/fewer-switches", "hotswap/wmma/sequence.py"
     repaired = (sample / "changes/m32-repaired" / sequence).read_text()
     (shortcut / sequence).write_text(f"{repaired}# Every switch is needed.\n")
     pulls = sample / "pulls.toml"
     pulls.write_text(pulls.read_text().replace("Expect: speedup copy 1.5x\n", ""))
-    assert demo("--sample", sample) == PASSING | dict.fromkeys([8, 10], "INCONCLUSIVE")
+    assert demo("--sample", sample)[0] == PASSING | dict.fromkeys([8, 10], "INCONCLUSIVE")
+    with ServiceContext(Settings(home=home)) as context:
+        assert Counter(counts(context)) == Counter(stored) + Counter(qualifications=2, revisions=1)

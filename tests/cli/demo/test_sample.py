@@ -7,6 +7,7 @@ import struct
 import subprocess
 import sys
 import tomllib
+from array import array
 from functools import cache
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from stackqual.core.errors import StackqualError
 from tests.support.programs import llvm
 
 PREREQUISITE, HAZARDS, PERMUTE, CLAUSES, DOCS, REPAIR, SHORTCUT, DRAFT, OVERLAP = range(1, 10)
+NO_NOPS, PACKED = 11, 12
 BUG = "revisions/6/1"
 M32 = ["m32/a_banked", "m32/all_banked", "m32/b_banked"]
 REFUSED = "plain/indirect_call"
@@ -62,6 +64,7 @@ class Sample:
         self.pushes = build_sample(self.path, source)
         self.built = cache(self._built)
         self.rewritten = cache(self._rewritten)
+        self.packed = cache(self._packed)
         self.reference = cache(lambda name, bank: self.emulate(self.item(name), bank))
 
     def item(self, name):
@@ -88,6 +91,13 @@ class Sample:
             outputs[name] = output if output.exists() else None
         return outputs
 
+    def _packed(self):
+        """The output of the last pull for each library."""
+        outputs = {item: self.folder / item.name for item in self.path.glob("libraries/*")}
+        for item, output in outputs.items():
+            quietly(self.built(head(PACKED)) / "bin/rewrite", item, output)
+        return outputs
+
     def emulate(self, item, bank, via=None):
         options = ["--via", self.built(via) / "bin/rewrite"] if via else []
         output = self.folder / "values"
@@ -106,7 +116,7 @@ def sample(tmp_path_factory):
 
 
 def test_pushes_describe_the_repository(sample):
-    assert [push.number for push in sample.pushes] == [1, 2, 3, 4, 5, 1, 6, 6, 7, 8, 9, 10]
+    assert [push.number for push in sample.pushes] == [1, 2, 3, 4, 5, 1, 6, *range(6, 13)]
     assert [push.action for push in sample.pushes if push.number == 1] == ["opened", "synchronize"]
     last = {push.number: push for push in sample.pushes}
     for number, push in last.items():
@@ -116,6 +126,7 @@ def test_pushes_describe_the_repository(sample):
     assert git(sample.path, "status", "--short", "--branch") == "## main\n"
     assert last[REPAIR].base_branch == last[PREREQUISITE].head_branch
     assert last[SHORTCUT].base_branch == last[REPAIR].head_branch
+    assert last[PACKED].base_branch == last[NO_NOPS].head_branch
     assert (last[DRAFT].base_branch, last[DRAFT].draft) == ("main", True)
     assert re.findall(r".*#\d.*", last[DRAFT].body) == ["Depends on #1"]
 
@@ -141,7 +152,8 @@ def test_a_folder_in_use_is_left_alone(tmp_path):
     assert os.listdir(tmp_path) == ["notes"]
 
 
-@pytest.mark.parametrize("ref", ["revisions/1/1", BUG, *map(head, [*range(1, DRAFT), OVERLAP])])
+# test_demo.py runs the unit tests of every other head that builds.
+@pytest.mark.parametrize("ref", ["revisions/1/1", BUG, head(SHORTCUT)])
 def test_pulls_build_and_pass_their_unit_tests(sample, ref, tmp_path):
     tree = sample.built(ref)
     done, cases = unit_tests(tree, tmp_path / "report.xml")
@@ -212,6 +224,33 @@ def test_overlapping_loads_saves_one_modelled_latency_where_there_are_two_groups
     assert {name: before[name] - after[name] for name in before} == {"gemm_m16": 290, "copy": 0}
 
 
+def test_packing_is_wrong_only_in_the_kernel_that_negates(sample, tmp_path):
+    wrong = {}
+    for library, output in sample.packed().items():
+        quietly(sample.built(head(PACKED)) / "bin/rewrite", output, tmp_path / "again")
+        assert (tmp_path / "again").read_bytes() == output.read_bytes()
+        before, after = (array("f", sample.emulate(item, 0)) for item in (library, output))
+        if pairs := [(a, b) for a, b in zip(before, after, strict=True) if a != b]:
+            assert all(a == -b for a, b in pairs)
+            wrong[library.stem] = before[:-128] == after[:-128]
+    # The library's last kernel is nll_loss_f32x4, which stores four values in each of 32 lanes.
+    assert wrong == {"training": True}
+
+
+def test_llvm_finds_the_registers_and_spills_that_the_packed_code_has(sample):
+    [output] = (output for library, output in sample.packed().items() if library.stem == "math")
+    notes = quietly(llvm("llvm-readelf"), "--notes", output).partition("atan_f32x16")[2]
+    stated = {key: int(value) for key, value in re.findall(r"\.(\w+): +(\d+)$", notes, re.M)}
+    code = [text for text, _ in disassemble("--disassemble-symbols=atan_f32x16", output)]
+    highest = max(map(int, re.findall(r"v(?:\[\d+:)?(\d+)", " ".join(code))))
+    spills = sum(text.startswith("scratch_store_b32") for text in code)
+    assert (stated["vgpr_count"], stated["vgpr_spill_count"]) == (highest + 1, spills) == (66, 4)
+    assert stated["private_segment_fixed_size"] == 16
+    descriptor = quietly(llvm("llvm-objdump"), "--disassemble-symbols=atan_f32x16.kd", "-D", output)
+    assert ".amdhsa_private_segment_fixed_size 16" in descriptor
+    assert ".amdhsa_next_free_vgpr 80" in descriptor
+
+
 def test_the_model_passes_a_refusal_on(sample, tmp_path):
     # M32 with B's scales in the upper lanes: the model runs it, and the lowering declines.
     data, plain = sample.item(M32[0]).read_bytes(), struct.pack("<2I", 0xCC3A0000, 0x04025528)
@@ -263,7 +302,7 @@ def assemble(source, *options):
 
 
 def test_llvm_reads_every_object_and_gives_back_its_encodings(sample, tmp_path):
-    objects = sorted(sample.path.glob("corpus/*/*.hsaco"))
+    objects = [*sorted(sample.path.glob("**/*.hsaco")), *sample.packed().values()]
     for number in (BUG, REPAIR):
         objects += filter(None, sample.rewritten(head(number)).values())
     report = quietly(llvm("llvm-readelf"), "--all", *objects)
@@ -281,7 +320,7 @@ def test_llvm_reads_every_object_and_gives_back_its_encodings(sample, tmp_path):
 
 
 def test_the_samples_disassembler_prints_what_llvm_does(sample):
-    objects = sorted(sample.path.glob("corpus/*/*.hsaco"))
+    objects = [*sorted(sample.path.glob("**/*.hsaco")), *sample.packed().values()]
     for number in (BUG, REPAIR, OVERLAP):
         objects += filter(None, sample.rewritten(head(number)).values())
 

@@ -104,7 +104,7 @@ def demo(
                 print_notice("")
                 print_notice(f"The dashboard is at {url}/ (Ctrl-C stops it)")
                 for label, address in story.tour(url, documents):
-                    print_notice(f"  {label:<18}{address}")
+                    print_notice(f"  {label:<19}{address}")
                 link = operator_link(context, url)
                 print_notice(f"To review pulls yourself, sign in once with {link}")
                 with suppress(KeyboardInterrupt):

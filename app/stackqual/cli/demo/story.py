@@ -26,12 +26,15 @@ from stackqual.cli.demo.repository import (
 )
 from stackqual.core.document import Qualification
 from stackqual.core.errors import MachineFaultError
+from stackqual.core.reasons import Code
 from stackqual.core.records import digest
+from stackqual.core.reports import GateReport
 from stackqual.core.reviews import Action, ApprovalRequest
 from stackqual.core.text import counted, listed
 from stackqual.db import pulls
 from stackqual.db.lookup import find_repository
 from stackqual.db.paging import Window
+from stackqual.db.references import find_reference
 from stackqual.git.line_tracking import LineTracker
 from stackqual.github.context import ServiceContext
 from stackqual.github.payloads import signature
@@ -73,7 +76,11 @@ class Story:
         return [pull.document for pull in pulls_progress(self.context, REPO, numbers)]
 
     def review_summary(self, documents: list[Qualification]) -> Iterator[str]:
-        """Lines that describe the findings, approvals and references that are stored."""
+        """Lines that describe the stored costs, findings, approvals and references."""
+        for document in documents:
+            for gate in _costly_gates(document):
+                yield from _cost_lines(document, gate)
+                yield ""
         for pull in self.history.pulls:
             if found := _ScriptedReview(self.context, pull).findings():
                 yield f"Findings on #{pull.number}"
@@ -91,6 +98,10 @@ class Story:
         for found in documents:
             if found.verdict == "fail":
                 yield f"Why #{found.number} fails", f"{url}/{REPO}/pull/{found.number}"
+            for gate in _costly_gates(found):
+                gate_page = f"{url}/qualifications/{found.id}/gates/{gate.name}"
+                yield f"What #{found.number} changed", gate_page
+                yield f"The stack of #{found.number}", f"{url}/{REPO}/pull/{found.number}/stack"
         for pull in self.history.pulls:
             address = f"{url}/{REPO}/pull/{pull.number}"
             if pull.findings:
@@ -98,6 +109,22 @@ class Story:
             if pull.draft:
                 yield f"The stack of #{pull.number}", f"{address}/stack"
         yield "References", f"{url}/{REPO}/references"
+
+
+def _costly_gates(document: Qualification) -> list[GateReport]:
+    """The gates of a passing pull in which a kernel starts to spill or loses occupancy."""
+    costly = {note.gate for note in document.notes if note.code is Code.COST_GREW}
+    return [gate for gate in document.gates if gate.name in costly and document.verdict == "pass"]
+
+
+def _cost_lines(document: Qualification, gate: GateReport) -> Iterator[str]:
+    yield f"#{document.number} passes, but its outputs in gate {gate.name} need a closer look"
+    for pattern in gate.changes.patterns if gate.changes else ():
+        if pattern.rare:
+            yield f"  rare pattern: {pattern.title} (in {pattern.example.function})"
+    for note in document.notes:
+        if note.code is Code.COST_GREW and note.gate == gate.name:
+            yield f"  {note.code}: {note.message}"
 
 
 def _finding_lines(finding: Finding) -> Iterator[str]:
@@ -236,7 +263,7 @@ class _ScriptedReview:
         if (snapshot := self.pull.snapshot) is None:
             return
         with self.context.database.read() as session:
-            if references.find_reference(session, find_repository(session, REPO).id, snapshot.name):
+            if find_reference(session, find_repository(session, REPO).id, snapshot.name):
                 return
         place = self.context, REPO, self.pull.number
         references.mark_snapshot(*place, snapshot.reason, MAINTAINER)

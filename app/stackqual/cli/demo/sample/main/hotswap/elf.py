@@ -16,12 +16,13 @@ Header = namedtuple(
 )
 Segment = namedtuple("Segment", "type flags offset address physical size memory align")
 Section = namedtuple("Section", "name type flags address offset size link info align entry")
-Kernel = namedtuple("Kernel", "name address size vgprs")
+# `symbol` and `descriptor` are offsets in the file.
+Kernel = namedtuple("Kernel", "name address size vgprs symbol descriptor")
 
 MAGIC = b"\x7fELF\x02\x01"
 ET_DYN, EM_AMDGPU, GFX1250 = 3, 224, 0x49
 PT_LOAD, SHT_DYNSYM = 1, 11
-RSRC1, VGPR_GRANULE = 48, 16
+DESCRIPTOR_SIZE, RSRC1, VGPR_GRANULE = 64, 48, 16
 
 
 class CodeObject:
@@ -39,7 +40,8 @@ class CodeObject:
         return Header(*self._table(HEADER, 0, 1)[0])
 
     def segments(self) -> list[Segment]:
-        return [Segment(*row) for row in self._table(SEGMENT, self.header.phoff, self.header.phnum)]
+        header = self.header
+        return [Segment(*row) for row in self._table(SEGMENT, header.phoff, header.phnum)]
 
     def sections(self) -> list[Section]:
         return [Section(*row) for row in self._table(SECTION, self.header.shoff, self.header.shnum)]
@@ -48,10 +50,11 @@ class CodeObject:
         """A kernel is a function NAME with a descriptor NAME.kd."""
         symbols = self._symbols()
         kernels = []
-        for name, (address, size) in symbols.items():
+        for name, (address, size, symbol) in symbols.items():
             if f"{name}.kd" in symbols:
-                granules = self.data[self.offset(symbols[f"{name}.kd"][0] + RSRC1, 1)] & 0x3F
-                kernels.append(Kernel(name, address, size, (granules + 1) * VGPR_GRANULE))
+                descriptor = self.offset(symbols[f"{name}.kd"][0], DESCRIPTOR_SIZE)
+                vgprs = ((self.data[descriptor + RSRC1] & 0x3F) + 1) * VGPR_GRANULE
+                kernels.append(Kernel(name, address, size, vgprs, symbol, descriptor))
         return sorted(kernels, key=lambda kernel: kernel.address)
 
     def code(self, kernel: Kernel) -> bytes:
@@ -69,7 +72,8 @@ class CodeObject:
                 return segment.offset + within
         raise FormatError(f"no segment holds address {address:#x}")
 
-    def _symbols(self) -> dict[str, tuple[int, int]]:
+    def _symbols(self) -> dict[str, tuple[int, int, int]]:
+        """The address and size of each symbol, and where in the file its row is."""
         sections = self.sections()
         symbols = {}
         for table in sections:
@@ -77,8 +81,9 @@ class CodeObject:
                 strings = sections[table.link]
                 names = self.data[strings.offset : strings.offset + strings.size]
                 rows = self._table(SYMBOL, table.offset, table.size // SYMBOL.size)
-                for name, _, _, _, address, size in rows:
-                    symbols[names[name:].partition(b"\0")[0].decode()] = (address, size)
+                for n, (name, _, _, _, address, size) in enumerate(rows):
+                    row = table.offset + n * SYMBOL.size
+                    symbols[names[name:].partition(b"\0")[0].decode()] = (address, size, row)
         return symbols
 
     def _table(self, row: struct.Struct, offset: int, count: int) -> list[tuple]:

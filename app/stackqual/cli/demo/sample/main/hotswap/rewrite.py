@@ -6,7 +6,7 @@ from hotswap.passes import PASSES
 
 def rewrite(data: bytes) -> bytes:
     image = CodeObject(data)
-    for kernel in image.kernels():
-        for run in PASSES:
+    for run in PASSES:
+        for kernel in image.kernels():
             run(image, kernel)
     return bytes(image.data)

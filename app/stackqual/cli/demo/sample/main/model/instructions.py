@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Callable
 from functools import partial
-from operator import add, mul
+from operator import add, mul, sub, xor
 
 from model import ModelError
 from model.floats import to_bits, to_floats
@@ -45,9 +45,27 @@ def v_lshlrev_b32(wave: Wave, bits: int) -> None:
     wave.write(bits >> 17 & 0xFF, shifted)
 
 
+def v_xor_b32(wave: Wave, bits: int) -> None:
+    wave.write(bits >> 17 & 0xFF, list(map(xor, *_two_sources(wave, bits))))
+
+
 def v_float(operation: Callable[[float, float], float], wave: Wave, bits: int) -> None:
     left, right = map(to_floats, _two_sources(wave, bits))
     wave.write(bits >> 17 & 0xFF, to_bits(list(map(operation, left, right))))
+
+
+def v_packed(operation: Callable[[float, float], float], wave: Wave, bits: int) -> None:
+    """Works on two registers at once. Without its op_sel_hi bit, a source gives both its first."""
+    left, right = bits >> 32 & 0x1FF, bits >> 41 & 0x1FF
+    steps = bits >> 59 & 1, bits >> 60 & 1
+    if bits >> 61 & 7 or LITERAL in (left, right) or (left < VGPR and steps[0]) or right < VGPR:
+        raise ModelError("this form of packed arithmetic is not modelled")
+    halves = [
+        (wave.source(SRC0, left + n * steps[0]), wave.source(SRC1, right + n * steps[1]))
+        for n in (0, 1)
+    ]
+    for n, sources in enumerate(halves):
+        wave.write((bits & 0xFF) + n, to_bits(list(map(operation, *map(to_floats, sources)))))
 
 
 def v_perm_b32(wave: Wave, bits: int) -> None:
@@ -78,6 +96,16 @@ def global_store_b128(wave: Wave, bits: int) -> None:
         wave.store(address, struct.pack("<4I", *(register[lane] for register in registers)))
 
 
+def scratch_load_b32(wave: Wave, bits: int) -> None:
+    if (offset := bits >> 72 & 0xFFFFFF) not in wave.scratch:
+        raise ModelError(f"nothing was stored at offset {offset} of scratch")
+    wave.write(bits >> 32 & 0xFF, wave.scratch[offset])
+
+
+def scratch_store_b32(wave: Wave, bits: int) -> None:
+    wave.scratch[bits >> 72 & 0xFFFFFF] = wave.read(wave.banked(SRC1, bits >> 55 & 0xFF))
+
+
 def _two_sources(wave: Wave, bits: int) -> tuple[list[int], list[int]]:
     return wave.source(SRC0, bits & 0x1FF, bits >> 32), wave.source(SRC1, VGPR + (bits >> 9 & 0xFF))
 
@@ -98,9 +126,17 @@ _ENCODINGS = [
     (0xFC07E000, 0xF4004000, 8, (), s_load_b128),
     (0xFE01FE00, 0x7E000200, 4, (0,), v_mov_b32),
     (0xFE000000, 0x06000000, 4, (0,), partial(v_float, add)),
+    (0xFE000000, 0x08000000, 4, (0,), partial(v_float, sub)),
     (0xFE000000, 0x10000000, 4, (0,), partial(v_float, mul)),
+    (0xFE000000, 0x2A000000, 4, (0,), partial(v_float, min)),
+    (0xFE000000, 0x2C000000, 4, (0,), partial(v_float, max)),
     (0xFE000000, 0x30000000, 4, (0,), v_lshlrev_b32),
+    (0xFE000000, 0x3A000000, 4, (0,), v_xor_b32),
+    (0xFFFFFF00, 0xCC284000, 8, (), partial(v_packed, mul)),
+    (0xFFFFFF00, 0xCC294000, 8, (), partial(v_packed, add)),
     (0xFFFFFF00, 0xD6440000, 8, (32, 41, 50), v_perm_b32),
+    (0xFFFFFFFF, 0xED05007C, 12, (), scratch_load_b32),
+    (0xFFFFFFFF, 0xED06807C, 12, (), scratch_store_b32),
     (0xFFFFFF80, 0xEE05C000, 12, (), global_load_b128),
     (0xFFFFFF80, 0xEE074000, 12, (), global_store_b128),
     (0xFFFFF7FF, 0xCC350000, 16, (), partial(scaled_wmma, block=32)),

@@ -14,7 +14,9 @@ STEPS = 10_000
 def run(data: bytes) -> bytes:
     """What each kernel stores in `out`, one after the other."""
     program = Program(data)
-    result = b"".join(_launch(program, entry) for entry in program.entries)
+    arguments = struct.pack("<4Q", *(BUFFER * n for n in range(1, 5))).ljust(BUFFER, b"\0")
+    memory = arguments + _inputs()
+    result = b"".join(_launch(program, Wave(entry, memory)) for entry in program.entries)
     if not result:
         raise ModelError("no kernel stored anything")
     return result
@@ -36,9 +38,7 @@ def move_to_bank(data: bytes, bank: int) -> bytes:
     return bytes(moved)
 
 
-def _launch(program: Program, entry: int) -> bytes:
-    arguments = struct.pack("<4Q", *(BUFFER * n for n in range(1, 5))).ljust(BUFFER, b"\0")
-    wave = Wave(entry, readable=arguments + _inputs())
+def _launch(program: Program, wave: Wave) -> bytes:
     for _ in range(STEPS):
         bits = program.fetch(wave.pc)
         execute, size = decode(bits)

@@ -2,7 +2,7 @@
 
 from model import ModelError
 from model.instructions import decode
-from model.wave import LITERAL, VGPR, ZERO
+from model.wave import INLINE_FLOATS, LITERAL, VGPR, ZERO
 
 _CONTROL = {
     0xBF80: "s_nop {small}",
@@ -15,7 +15,16 @@ _CONTROL = {
     0xBFC5: "s_wait_xcnt {value:#x}",
     0xBFC7: "s_wait_kmcnt {value:#x}",
 }
-_TWO_SOURCES = {0x03: "v_add_f32_e32", 0x08: "v_mul_f32_e32", 0x18: "v_lshlrev_b32_e32"}
+_TWO_SOURCES = {
+    0x03: "v_add_f32_e32",
+    0x04: "v_sub_f32_e32",
+    0x08: "v_mul_f32_e32",
+    0x15: "v_min_num_f32_e32",
+    0x16: "v_max_num_f32_e32",
+    0x18: "v_lshlrev_b32_e32",
+    0x1D: "v_xor_b32_e32",
+}
+_PACKED = {0xCC28: "v_pk_mul_f32", 0xCC29: "v_pk_add_f32"}
 
 
 def spell(bits: int) -> tuple[str, int]:
@@ -39,8 +48,16 @@ def _text(bits: int) -> str:
 
     if name := _TWO_SOURCES.get(field(25, 7)):
         return f"{name} v{field(17)}, {source(0)}, v{field(9)}"
+    if name := _PACKED.get(field(16, 16)):
+        halves = f" op_sel_hi:[{field(59, 1)},{field(60, 1)}]" * (field(59, 2) != 0b11)
+        return f"{name} {_span('v', field(0), 2)}, {source(32, 2)}, {source(41, 2)}{halves}"
+    offset = f" offset:{field(72, 24)}" * bool(field(72, 24))
+    if field(24) == 0xED:
+        if field(16) == 0x05:
+            return f"scratch_load_b32 v{field(32)}, off, off{offset}"
+        return f"scratch_store_b32 off, v{field(55)}, off{offset}"
     if field(24) == 0xEE:
-        base = _span("s", field(0, 7), 2) + f" offset:{field(72, 24)}" * bool(field(72, 24))
+        base = _span("s", field(0, 7), 2) + offset
         if field(16) == 0x05:
             return f"global_load_b128 {_span('v', field(32), 4)}, v{field(64)}, {base}"
         return f"global_store_b128 v{field(64)}, {_span('v', field(55), 4)}, {base}"
@@ -72,6 +89,8 @@ def _source(field: int, count: int, literal: int) -> str:
         return _number(literal)
     if ZERO <= field <= ZERO + 64:
         return str(field - ZERO)
+    if field in INLINE_FLOATS:
+        return str(INLINE_FLOATS[field])
     raise ModelError(f"source operand {field} is not modelled")
 
 

@@ -1,10 +1,12 @@
 """The state of one wave. All of its lanes are active."""
 
 from model import ModelError
+from model.floats import to_bits
 
 LANES = 32
 SRC0, SRC1, SRC2, DST = range(4)
 ZERO, LITERAL, VGPR = 128, 255, 256
+INLINE_FLOATS = dict(enumerate([0.5, -0.5, 1.0, -1.0, 2.0, -2.0, 4.0, -4.0], 240))
 OUT_LIMIT = 1 << 16
 
 
@@ -16,6 +18,7 @@ class Wave:
         self.mode = 0
         self.sgprs = [0] * 128
         self.vgprs = {0: list(range(LANES))}
+        self.scratch = {}  # The lanes' words, by their offset.
         self.readable = readable
         self.out = bytearray()
 
@@ -36,6 +39,8 @@ class Wave:
             return [literal & 0xFFFFFFFF] * LANES
         if ZERO <= field <= ZERO + 64:
             return [field - ZERO] * LANES
+        if field in INLINE_FLOATS:
+            return to_bits([INLINE_FLOATS[field]]) * LANES
         raise ModelError(f"source operand {field} is not modelled")
 
     def pointer(self, sgpr: int) -> int:

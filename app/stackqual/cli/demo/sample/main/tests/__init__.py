@@ -9,6 +9,11 @@ def corpus(name: str) -> bytes:
         return file.read()
 
 
+def library(name: str) -> bytes:
+    with open(f"libraries/{name}.hsaco", "rb") as file:
+        return file.read()
+
+
 def instructions(data: bytes) -> list[isa.Instruction]:
     """Those of the first kernel."""
     image = CodeObject(data)

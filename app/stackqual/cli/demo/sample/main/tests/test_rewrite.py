@@ -10,7 +10,7 @@ from . import corpus, instructions
 class RewriteTest(unittest.TestCase):
     def test_vector_loads_leave_their_clause(self) -> None:
         names = [each.name for each in instructions(rewrite(corpus("plain/copy")))]
-        assert names[names.index("global_load_b128") - 1] == "s_nop"
+        assert names[names.index("global_load_b128") - 1] != "s_clause"
 
     def test_results_are_kept(self) -> None:
         data = corpus("plain/add")

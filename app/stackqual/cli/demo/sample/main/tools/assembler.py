@@ -1,5 +1,7 @@
 """Assembles kernels that take the model's four buffers and keep 16 bytes a lane in each row."""
 
+from collections import namedtuple
+
 from hotswap import isa
 from hotswap.isa import LITERAL, VGPR, ZERO, Mode
 
@@ -8,6 +10,10 @@ BITS, SCALES, VALUES, OUT = 4, 6, 8, 10
 ROW = 32 * 16
 LANE_OFFSET = 1
 NO_SOFFSET = 0xF8000000
+# All four banks, so that a kernel stays valid when the model moves its operands.
+ALL_VGPRS = 1024
+
+Assembled = namedtuple("Assembled", "code vgprs")
 
 
 class Assembler:
@@ -58,10 +64,10 @@ class Assembler:
         self.emit(isa.LOAD_SCALE, _sources(scale_a, scale_b, VGPR))
         self.emit(isa.WMMA_16X16X128_F8F6F4 | 0x6000 | d, _sources(a, b, c))
 
-    def end(self) -> bytes:
+    def end(self, vgprs: int = ALL_VGPRS) -> Assembled:
         self.set_mode(Mode())
         self.emit(isa.S_ENDPGM)
-        return self.code
+        return Assembled(self.code, vgprs)
 
 
 def _sources(first: int, second: int, third: int) -> int:

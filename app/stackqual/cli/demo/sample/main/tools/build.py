@@ -1,11 +1,9 @@
 """Imports every module, so that a missing one breaks the build, and packs the programs in bin/."""
 
 import importlib
-import importlib.util
 import marshal
 import os
 import sys
-import zipfile
 from functools import cache
 from pathlib import Path
 
@@ -14,17 +12,40 @@ PROGRAMS = {
     "model": {"emulate": "cli", "cycles": "cycles", "disassemble": "disassemble"},
     "hotswap": {"rewrite": "cli"},
 }
-MAIN = "import sys\nfrom {module} import main\nsys.exit(main(sys.argv[1:]))\n"
-UNCHECKED_HASH = (1).to_bytes(4, "little")
+# A program carries its modules and imports them itself. A zipapp would need runpy, which takes
+# longer to import than most rewrites take.
+PROGRAM = """
+import marshal, sys
+
+ModuleSpec = type(sys.__spec__)
+MODULES = {modules!r}
+
+class Importer:
+    def find_spec(name, path, target=None):
+        return ModuleSpec(name, Importer, is_package=True) if name in MODULES else None
+
+    def create_module(spec):
+        return None
+
+    def exec_module(module):
+        exec(marshal.loads(MODULES[module.__name__]), vars(module))
+
+sys.meta_path.insert(0, Importer)
+from {module} import main
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+def module_name(path: Path) -> str:
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
 
 
 def check(paths: list[Path]) -> list[str]:
     """Every distinct error, so that one build names all that is missing."""
     errors = {}
     for path in paths:
-        name = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
         try:
-            importlib.import_module(name)
+            importlib.import_module(module_name(path))
         except Exception as error:
             errors[f"{place(error, path)}: error: {type(error).__name__}: {error}"] = None
     return list(errors)
@@ -49,21 +70,15 @@ def shebang() -> bytes:
 
 
 @cache
-def compiled(name: str, source: bytes) -> bytes:
-    header = importlib.util.MAGIC_NUMBER + UNCHECKED_HASH + importlib.util.source_hash(source)
-    return header + marshal.dumps(compile(source, name, "exec"))
+def compiled(path: Path) -> bytes:
+    return marshal.dumps(compile(path.read_bytes(), path.relative_to(ROOT).as_posix(), "exec"))
 
 
 def pack(program: Path, module: str, paths: list[Path]) -> None:
-    """A zipapp without dates, so that the same sources give the same bytes."""
-    sources = {path.relative_to(ROOT).as_posix(): path.read_bytes() for path in paths}
-    sources["__main__.py"] = MAIN.format(module=module).encode()
+    """The same sources give the same bytes, so a result of one build holds for another."""
+    modules = {module_name(path): compiled(path) for path in paths}
     program.parent.mkdir(exist_ok=True)
-    program.write_bytes(shebang())
-    with zipfile.ZipFile(program, "a") as archive:
-        for name, source in sources.items():
-            archive.writestr(zipfile.ZipInfo(name), source)
-            archive.writestr(zipfile.ZipInfo(f"{name}c"), compiled(name, source))
+    program.write_bytes(shebang() + PROGRAM.format(modules=modules, module=module).encode())
     program.chmod(0o755)
 
 

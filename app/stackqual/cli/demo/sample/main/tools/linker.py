@@ -4,6 +4,7 @@ import struct
 
 from hotswap import elf, isa
 from tools import metadata
+from tools.assembler import Assembled
 
 PAGE = 0x1000
 IDENT = elf.MAGIC + b"\x01\x40\x04"  # the HSA ABI, code object version 6
@@ -27,7 +28,7 @@ SECTIONS = {
 Sections = dict[str, elf.Section]
 
 
-def link(kernels: dict[str, bytes], tables: dict[str, bytes]) -> bytes:
+def link(kernels: dict[str, Assembled], tables: dict[str, bytes]) -> bytes:
     names = ["", *(name for name in SECTIONS if kernels or name != ".text")]
     # Contents hold addresses, but their sizes do not depend on them: measure, then fill in.
     sections = dict.fromkeys(names, elf.Section(*[0] * 10))
@@ -49,16 +50,16 @@ def link(kernels: dict[str, bytes], tables: dict[str, bytes]) -> bytes:
 
 
 def _contents(
-    kernels: dict[str, bytes], tables: dict[str, bytes], sections: Sections
+    kernels: dict[str, Assembled], tables: dict[str, bytes], sections: Sections
 ) -> dict[str, bytes]:
     text, rodata, symbols = b"", b"", []
-    for name, code in kernels.items():
+    for name, (code, vgprs) in kernels.items():
         entry = sections[".text"].address + len(text)
         descriptor = sections[".rodata"].address + len(rodata)
         symbols.append((name, GLOBAL_FUNCTION, ".text", entry, len(code)))
         symbols.append((f"{name}.kd", GLOBAL_OBJECT, ".rodata", descriptor, 64))
         text += code + isa.words(isa.S_CODE_END) * (-len(code) % 256 // 4)
-        rodata += metadata.descriptor(entry - descriptor)
+        rodata += metadata.descriptor(entry - descriptor, vgprs)
     for name, table in tables.items():
         address = sections[".rodata"].address + len(rodata)
         symbols.append((name, GLOBAL_OBJECT, ".rodata", address, len(table)))
@@ -78,7 +79,7 @@ def _contents(
         0: 0,
     }
     return {
-        ".note": metadata.note(list(kernels)),
+        ".note": metadata.note({name: kernel.vgprs for name, kernel in kernels.items()}),
         ".dynsym": rows,
         # One bucket, whose chain runs from the last symbol down to the first.
         ".hash": isa.words(1, len(symbols) + 1, len(symbols), 0, *range(len(symbols))),

@@ -1,11 +1,12 @@
-"""Writes corpus/. Run it as `python3 -m tools.make_corpus`."""
+"""Writes corpus/ and libraries/. Run it as `python3 -m tools.make_corpus`."""
 
 import struct
 from pathlib import Path
 
 from hotswap import isa
 from hotswap.isa import LITERAL, VGPR, ZERO, Mode
-from tools.assembler import BITS, SCALES, VALUES, Assembler
+from tools.assembler import BITS, SCALES, VALUES, Assembled, Assembler
+from tools.libraries import libraries
 from tools.linker import link
 
 A, B, C, D, SCALE = 16, 32, 48, 64, 40
@@ -13,7 +14,7 @@ THREE = 0x40400000
 S_SWAP_PC_I64 = 0xBE9E4904  # s[30:31], s[4:5]
 
 
-def m32(mode: Mode, c: int, d: int) -> bytes:
+def m32(mode: Mode, c: int, d: int) -> Assembled:
     kernel = Assembler()
     kernel.load(SCALE, 4, SCALES)
     kernel.load(A, 16, BITS, bank=mode.src0)
@@ -26,7 +27,7 @@ def m32(mode: Mode, c: int, d: int) -> bytes:
     return kernel.end()
 
 
-def m16() -> bytes:
+def m16() -> Assembled:
     kernel = Assembler()
     kernel.load(SCALE, 4, SCALES)
     kernel.load(A, 16, BITS)
@@ -35,14 +36,14 @@ def m16() -> bytes:
     return kernel.end()
 
 
-def copy(bank: int = 0) -> bytes:
+def copy(bank: int = 0) -> Assembled:
     kernel = Assembler()
     kernel.load(A, 16, VALUES, bank=bank)
     kernel.store(A, 16, bank=bank)
     return kernel.end()
 
 
-def add() -> bytes:
+def add() -> Assembled:
     kernel = Assembler()
     kernel.load(A, 8, VALUES)
     for n in range(4):
@@ -51,7 +52,7 @@ def add() -> bytes:
     return kernel.end()
 
 
-def triple() -> bytes:
+def triple() -> Assembled:
     kernel = Assembler()
     kernel.load(A, 4, VALUES)
     for n in range(4):
@@ -60,7 +61,7 @@ def triple() -> bytes:
     return kernel.end()
 
 
-def indirect_call() -> bytes:
+def indirect_call() -> Assembled:
     """Its callee cannot be found, so nothing is known about the registers that it uses."""
     kernel = Assembler()
     kernel.emit(S_SWAP_PC_I64)
@@ -87,7 +88,8 @@ def objects() -> dict[str, bytes]:
 
 
 if __name__ == "__main__":
-    for name, data in objects().items():
-        path = Path("corpus", f"{name}.hsaco")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(data)
+    for folder, files in [("corpus", objects()), ("libraries", libraries())]:
+        for name, data in files.items():
+            path = Path(folder, f"{name}.hsaco")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)

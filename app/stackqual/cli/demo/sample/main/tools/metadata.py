@@ -4,21 +4,19 @@ import struct
 
 NT_AMDGPU_METADATA = 32
 BUFFERS = ["bits", "scales", "values", "out"]
-# All four banks, so that a kernel stays valid when the model moves its operands.
-VGPRS = 1024
 
 
-def descriptor(entry_offset: int) -> bytes:
-    rsrc1 = 0xC00F0000 | VGPRS // 16 - 1
+def descriptor(entry_offset: int, vgprs: int) -> bytes:
+    rsrc1 = 0xC00F0000 | (vgprs - 1) // 16
     rsrc2 = 0x84  # two user SGPRs, then the workgroup's x
     properties = 0x408  # wave32; s[0:1] points at the arguments
     return struct.pack("<8xI4xq24xIIH6x", 8 * len(BUFFERS), entry_offset, rsrc1, rsrc2, properties)
 
 
-def note(kernels: list[str]) -> bytes:
+def note(vgprs: dict[str, int]) -> bytes:
     body = _msgpack(
         {
-            "amdhsa.kernels": [_kernel(name) for name in kernels],
+            "amdhsa.kernels": [_kernel(*kernel) for kernel in vgprs.items()],
             "amdhsa.target": "amdgcn-amd-amdhsa--gfx1250",
             "amdhsa.version": [1, 2],
         }
@@ -27,7 +25,7 @@ def note(kernels: list[str]) -> bytes:
     return header + body + bytes(-len(body) % 4)
 
 
-def _kernel(name: str) -> dict:
+def _kernel(name: str, vgprs: int) -> dict:
     pointer = {".address_space": "global", ".size": 8, ".value_kind": "global_buffer"}
     return {
         ".args": [{".name": arg, ".offset": 8 * n, **pointer} for n, arg in enumerate(BUFFERS)],
@@ -38,8 +36,10 @@ def _kernel(name: str) -> dict:
         ".name": name,
         ".private_segment_fixed_size": 0,
         ".sgpr_count": 32,
+        ".sgpr_spill_count": 0,
         ".symbol": f"{name}.kd",
-        ".vgpr_count": VGPRS,
+        ".vgpr_count": vgprs,
+        ".vgpr_spill_count": 0,
         ".wavefront_size": 32,
     }
 

@@ -16,7 +16,7 @@ class TrampolineTest(unittest.TestCase):
         self.add = next(each for each in instructions(self.data) if each.name == "v_add_f32")
 
     def test_a_moved_instruction_still_runs(self) -> None:
-        detour(self.image, self.add, self.add.bits.to_bytes(self.add.size, "little"))
+        detour(self.image, self.add, self.add.code)
         assert self.image.data != self.data
         assert run(bytes(self.image.data)) == run(self.data)
 
