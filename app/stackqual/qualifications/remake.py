@@ -12,6 +12,7 @@ import logging
 import sys
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from sqlalchemy import delete, exists, select
 from sqlalchemy.orm import Session
@@ -55,6 +56,34 @@ Sides = tuple[tuple[Observation, ...], tuple[Observation, ...]]
 # What can be shown now
 
 
+class ItemOutputs(NamedTuple):
+    """The runs of one item, with the outputs that were made again."""
+
+    sides: Sides
+    gate: Gate | None
+    availability: Availability
+
+
+def availability(context: Context, id: int, subject: Subject) -> Availability:
+    """Whether the subject's outputs can be compared now."""
+    return (gate_outputs if subject.item is None else item_outputs)(context, id, subject)[-1]
+
+
+def item_outputs(context: Context, id: int, subject: Subject) -> ItemOutputs:
+    with context.database.read() as session:
+        subject, sides = _Comparison(context, session, id, subject).item()
+        gate = _gate(find_qualification(session, id), subject.gate)
+    sides, found = _with_remade(context, id, subject, sides)
+    return ItemOutputs(sides, gate, found)
+
+
+def gate_outputs(context: Context, id: int, subject: Subject) -> tuple[GateReport, Availability]:
+    """The gate's report, whose ``changes`` compare the two sides that the subject names."""
+    with context.database.read() as session:
+        comparison = _Comparison(context, session, id, subject)
+    return _with_analysis(context, id, comparison.report, comparison.subject)
+
+
 def with_outputs(
     context: Context, id: int, gate: str, item: ItemReport
 ) -> tuple[ItemReport, Availability]:
@@ -64,22 +93,18 @@ def with_outputs(
     return item.model_copy(update={"baseline": old, "candidate": new}), found
 
 
-def item_outputs(context: Context, id: int, subject: Subject) -> tuple[Sides, Availability]:
-    """The runs of one item on both sides, with the outputs that were made again."""
-    with context.database.read() as session:
-        subject, sides = _Comparison(context, session, id, subject).item()
-    return _with_remade(context, id, subject, sides)
-
-
-def with_analysis(
-    context: Context, id: int, report: GateReport, reference: str | None = None
-) -> tuple[GateReport, Availability]:
+def with_analysis(context: Context, id: int, report: GateReport) -> tuple[GateReport, Availability]:
     """A gate's report, with the ``changes`` that a request found in place of its own."""
-    subject = Subject(gate=report.name, reference=reference)
-    own = None if reference else report.changes
+    return _with_analysis(context, id, report, Subject(gate=report.name))
+
+
+def _with_analysis(
+    context: Context, id: int, report: GateReport, subject: Subject
+) -> tuple[GateReport, Availability]:
+    own = None if subject.reference else report.changes
     with context.database.read() as session:
         request = _find_request(session, id, subject)
-        if request is None and not (reference or _is_incomplete(context, report)):
+        if request is None and not (subject.reference or _is_incomplete(context, report)):
             return report, Availability(subject=subject)
         row = find_qualification(session, id)
     outcome = request and request.outcome
@@ -102,15 +127,6 @@ def is_remade(session: Session, id: int, blob: str) -> bool:
     rows = session.scalars(select(OutputRequestRow).filter_by(qualification_id=id))
     recipes = [recipe for row in rows if not row.subject.reference for recipe in row.recipes]
     return any(blob in run.blobs.values() for _, run in qualifications.runs_under(session, recipes))
-
-
-def availability(context: Context, id: int, subject: Subject) -> Availability:
-    """Whether the subject's outputs can be compared now."""
-    if subject.item is not None:
-        return item_outputs(context, id, subject)[1]
-    with context.database.read() as session:
-        comparison = _Comparison(context, session, id, subject)
-    return with_analysis(context, id, comparison.report, comparison.subject.reference)[1]
 
 
 def _is_incomplete(context: Context, report: GateReport) -> bool:

@@ -25,6 +25,7 @@ from stackqual.core.references import (
     checked_note,
     differing_items,
 )
+from stackqual.core.remake import Availability, Subject
 from stackqual.core.reports import GateReport, ItemCounts, Outcome, State, Verdict
 from stackqual.core.stack import Stack
 from stackqual.core.text import suggestion
@@ -41,9 +42,17 @@ from stackqual.db.tables import (
     RepositoryRow,
     SnapshotRow,
 )
+from stackqual.qualifications import remake
 from stackqual.qualifications.advance import rejudge, rejudging
+from stackqual.qualifications.changes import GateChanges, gate_changes
 from stackqual.qualifications.item_results import ItemResultReader
 from stackqual.qualifications.layers import find_qualification, layer_of
+from stackqual.qualifications.outputs import (
+    DiffChoice,
+    OutputComparison,
+    compare_outputs,
+    unified_diff,
+)
 from stackqual.qualifications.status import qualification_document, without_private_output
 
 _MOST_CHOICES = 100
@@ -76,6 +85,11 @@ class GateComparison(Record):
     items: int | None = None
     """The number of distinct items on the two sides. Null unless both have per-item results."""
     differing: int | None = None
+    changed: int | None = None
+    """How many of the differing items have an output on both sides, and not the same one."""
+
+    def subject(self, reference: str) -> Subject:
+        return Subject(gate=self.name, reference=reference)
 
 
 class ComparedItem(Record):
@@ -91,6 +105,29 @@ class ItemDifference(Record):
     reference: ComparedItem | None
     """Null if that side has no such item."""
     qualification: ComparedItem | None
+    outputs_differ: bool
+    """Whether both sides have an output, and not the same one."""
+    diff: str | None = None
+    """If the outputs differ, the address in the API of their comparison."""
+
+    def subject(self, reference: str) -> Subject:
+        return Subject(gate=self.gate, item=self.path, cell=self.cell, reference=reference)
+
+
+class ItemBesideReference(Record):
+    """One item's output, compared with its output in a reference."""
+
+    outputs: OutputComparison
+    """The reference stands in the place of the baseline."""
+    availability: Availability
+
+
+class GateBesideReference(Record):
+    """The outputs of a gate, compared with those of a reference."""
+
+    changes: GateChanges | None
+    """Null until the comparison has been asked for and has finished."""
+    availability: Availability
 
 
 class ReferenceComparison(Record):
@@ -213,6 +250,10 @@ def compare(
                 numbers = {
                     "items": len(before_results.keys() | after_results.keys()),
                     "differing": len(places),
+                    "changed": sum(
+                        _outputs_differ(before_results.get(at), after_results.get(at))
+                        for at in places
+                    ),
                 }
                 if gate in (gate_name, None):
                     rest = _differences(
@@ -237,6 +278,29 @@ def compare(
             gates=gates,
             differences=window.page_of(shown, total),
         )
+
+
+def compare_item(
+    context: Context, qualification: int, subject: Subject, choice: DiffChoice
+) -> ItemBesideReference:
+    found = remake.item_outputs(context, qualification, subject)
+    outputs = compare_outputs(context.blobs, *found.sides, found.gate, choice)
+    return ItemBesideReference(outputs=outputs, availability=found.availability)
+
+
+def item_diff(
+    context: Context, qualification: int, subject: Subject, function: str
+) -> Iterator[str]:
+    found = remake.item_outputs(context, qualification, subject)
+    return unified_diff(context.blobs, *found.sides, found.gate, subject.item or "", function)
+
+
+def compare_gate(
+    context: Context, qualification: int, subject: Subject, *, with_items: bool = True
+) -> GateBesideReference:
+    report, availability = remake.gate_outputs(context, qualification, subject)
+    changes = gate_changes(context, report, with_items=with_items) if report.changes else None
+    return GateBesideReference(changes=changes, availability=availability)
 
 
 def mark_snapshot(context: Context, repo: str, number: int, reason: str, by: str) -> Snapshot:
@@ -329,7 +393,12 @@ def _differences(
             cell=dict(at[1]),
             reference=side(before_results.get(at)),
             qualification=side(after_results.get(at)),
+            outputs_differ=_outputs_differ(before_results.get(at), after_results.get(at)),
         )
+
+
+def _outputs_differ(old: ItemResult | None, new: ItemResult | None) -> bool:
+    return bool(old and new and old.runs and new.runs and old.output != new.output)
 
 
 def _snapshot_of(session: Session, row: SnapshotRow) -> Snapshot:

@@ -154,3 +154,10 @@ async def _subject(
 
 
 SubjectQuery = Annotated[Subject, Depends(_subject)]
+
+
+async def _reference_item(reference: str, gate: str, path: ItemPath, cell: Cell) -> Subject:
+    return Subject(gate=gate, item=path, cell=cell, reference=reference)
+
+
+ReferenceItem = Annotated[Subject, Depends(_reference_item)]

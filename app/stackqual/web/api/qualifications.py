@@ -1,6 +1,6 @@
 """API routes for a qualification: its document, logs, outputs, gates, items and exports."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import chain, islice
 from tempfile import NamedTemporaryFile
@@ -186,7 +186,10 @@ def get_item_diff(
 
     Control characters are escaped. Remarks, such as the metrics that moved, start with `#`.
     """
-    lines = evidence.item_diff(context, id, gate, path, cell, function)
+    return diff_response(evidence.item_diff(context, id, gate, path, cell, function))
+
+
+def diff_response(lines: Iterator[str]) -> StreamingResponse:
     batches = iter(lambda: "".join(islice(lines, 1000)), "")
     return StreamingResponse(batches, media_type=_TEXT, headers=_UNTRUSTED)
 

@@ -3,9 +3,11 @@
 from typing import Annotated, Any
 
 from fastapi import Depends, HTTPException, Query, Response
+from fastapi.responses import StreamingResponse
 from pydantic import Field
 
 from stackqual.core.references import MAX_NOTE_LENGTH, Reference, Snapshot
+from stackqual.core.remake import Subject
 from stackqual.core.reviews import (
     LONGEST_TITLE,
     ApprovalRequest,
@@ -22,6 +24,7 @@ from stackqual.core.roles import Caller, Role
 from stackqual.core.text import listed
 from stackqual.db.paging import Page
 from stackqual.github.context import ServiceContext
+from stackqual.qualifications.outputs import DiffChoice
 from stackqual.reviews import attestations, decisions, findings, references
 from stackqual.reviews.findings import LONGEST_BODY, LONGEST_NAME, Finding, FindingStep
 from stackqual.web.access import (
@@ -35,7 +38,18 @@ from stackqual.web.access import (
     SignedIn,
 )
 from stackqual.web.api import PULL, REPO, RequestBody, api_router
-from stackqual.web.parameters import MAX_INTEGER, AppContext, Number, Paging
+from stackqual.web.api.qualifications import diff_response
+from stackqual.web.pages import links
+from stackqual.web.parameters import (
+    CELL_PARAMETER,
+    MAX_INTEGER,
+    AppContext,
+    FunctionName,
+    Number,
+    PageNumber,
+    Paging,
+    ReferenceItem,
+)
 
 findings_router = api_router("findings", PULL)
 decisions_router = api_router("decisions", PULL)
@@ -375,7 +389,57 @@ def compare_with_reference(
     gate: Annotated[str | None, Query(max_length=64)] = None,
 ) -> references.ReferenceComparison:
     """Compare any qualification of the repository with a reference. This changes no verdict."""
-    return references.compare(context, repo, reference, qualification, gate, window)
+    found = references.compare(context, repo, reference, qualification, gate, window)
+
+    def with_address(one: references.ItemDifference) -> references.ItemDifference:
+        page = links.beside_reference(repo, qualification, one.subject(found.reference.name))
+        return (
+            one.model_copy(update={"diff": f"/api/v1/repos{page}"}) if one.outputs_differ else one
+        )
+
+    differences = window.page_of(
+        list(map(with_address, found.differences.items)), found.differences.total
+    )
+    return found.model_copy(update={"differences": differences})
+
+
+@references_router.get("/references/{reference}/gates/{gate}")
+def compare_gate_with_reference(
+    context: AppContext, reference: str, gate: str, qualification: QueriedQualification
+) -> references.GateBesideReference:
+    """Get the patterns and metrics of the outputs that differ from those of a reference.
+
+    They exist once they have been asked for, by a POST to the gate's `outputs` with `reference`.
+    """
+    return references.compare_gate(context, qualification, Subject(gate=gate, reference=reference))
+
+
+@references_router.get("/references/{reference}/gates/{gate}/item", openapi_extra=CELL_PARAMETER)
+def compare_item_with_reference(
+    context: AppContext,
+    subject: ReferenceItem,
+    qualification: QueriedQualification,
+    function: FunctionName = "",
+    page: PageNumber = 1,
+) -> references.ItemBesideReference:
+    """Compare one item's output with its output in a reference."""
+    return references.compare_item(context, qualification, subject, DiffChoice(function, page))
+
+
+@references_router.get(
+    "/references/{reference}/gates/{gate}/item.diff",
+    response_class=StreamingResponse,
+    responses={200: {"content": {"text/plain": {}}}},
+    openapi_extra=CELL_PARAMETER,
+)
+def get_item_diff_with_reference(
+    context: AppContext,
+    subject: ReferenceItem,
+    qualification: QueriedQualification,
+    function: FunctionName = "",
+) -> StreamingResponse:
+    """Get the whole comparison of an item's output with a reference's, as a unified diff."""
+    return diff_response(references.item_diff(context, qualification, subject, function))
 
 
 @references_router.get("/snapshots")

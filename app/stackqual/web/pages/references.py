@@ -11,6 +11,7 @@ from stackqual.core.roles import Role
 from stackqual.db.paging import Window
 from stackqual.db.tables import RepositoryRow
 from stackqual.qualifications import layers
+from stackqual.qualifications.outputs import DiffChoice
 from stackqual.reviews import references
 from stackqual.web.access import (
     CallerAccess,
@@ -23,7 +24,7 @@ from stackqual.web.access import (
 )
 from stackqual.web.pages import links
 from stackqual.web.pages.rendering import check_page, render
-from stackqual.web.parameters import AppContext, Number, PageNumber
+from stackqual.web.parameters import AppContext, FunctionName, Number, PageNumber, ReferenceItem
 
 router = APIRouter(prefix="/{owner}/{name}", include_in_schema=False)
 
@@ -110,6 +111,21 @@ def reference_page(
     return render(
         request, "references/compare.html", repo=repo, compared=compared, gate=gate, choices=choices
     )
+
+
+@router.get("/references/{reference}/gates/{gate}/item")
+def item_beside_reference_page(
+    request: Request,
+    context: AppContext,
+    repo: RepoName,
+    subject: ReferenceItem,
+    qualification: QueriedQualification,
+    function: FunctionName = "",
+    page: PageNumber = 1,
+) -> HTMLResponse:
+    found = references.compare_item(context, qualification, subject, DiffChoice(function, page))
+    layer = layers.layer_by_id(context, qualification)
+    return render(request, "references/item.html", repo=repo, layer=layer, found=found)
 
 
 @router.post("/pull/{number}/snapshot")
