@@ -306,6 +306,29 @@ def test_linked_code_that_only_moved_is_unchanged(build, llc, context, source, f
         assert changed(old, new, ["function", "data"]) == {"first"}
 
 
+@pytest.mark.parametrize("output", ["asm", "obj"])
+def test_a_kernels_metadata_does_not_repeat_its_figures(llc, context, output):
+    def read(content):
+        return read_text(content) if output == "asm" else read_objects([content], None, context)[0]
+
+    hungry = 'call void asm sideeffect "", "~{v90},~{s70}"()\n  ret void'
+    sources = KERNEL, KERNEL.replace("ret void", hungry)
+    old, new = (read(llc(source, *AMDGPU, f"-filetype={output}")) for source in sources)
+    assert functions(old)["kernel"].figures["vgprs"] < functions(new)["kernel"].figures["vgprs"]
+    assert "kernel" not in changed(old, new, ["metadata"])
+    assert changed(old, new, ["data"]) == set()
+
+
+def test_a_descriptor_that_reserves_too_few_registers_is_a_change(build, llc, context):
+    hungry = KERNEL.replace("ret void", 'call void asm sideeffect "", "~{v90}"()\n  ret void')
+    text = llc(hungry, *AMDGPU)
+    wrong = re.sub(rb"(next_free_vgpr|accum_offset) .*", rb"\1 40", text)
+    assembler = llvm("llvm-mc"), "-triple=amdgcn-amd-amdhsa", "-mcpu=gfx90a", "-filetype=obj"
+    objects = read_objects([build(each, *assembler) for each in (text, wrong)], None, context)
+    for old, new in (objects, map(read_text, (text, wrong))):
+        assert changed(old, new) == {"kernel"}
+
+
 def test_a_call_of_another_symbol_changes_an_object(gcc, context):
     content = gcc(C, "-c")
     old, new = read_objects([content, content.replace(b"\0die\0", b"\0end\0")], None, context)

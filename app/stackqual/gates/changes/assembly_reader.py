@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from operator import attrgetter
 
+from stackqual.gates.changes.kernel_settings import drop_repeated_figures
 from stackqual.gates.changes.programs import Language, Part, PartKind, Program
 from stackqual.gates.changes.statements import (
     LONGEST_CONSTANT,
@@ -23,7 +24,7 @@ from stackqual.gates.changes.statements import (
 )
 from stackqual.gates.formats.amdgpu import assembly_figures
 
-_SYMBOL = rb'(?:[\w.$@?\x80-\xff]++|"[^"\n]*+")'
+_SYMBOL = rb'(?:[\w.$@?\x80-\xff]++|"(?:[^"\\\n]++|\\.)*+")'
 _HASH_COMMENT = re.compile(rb"#.*")
 _SLASH_COMMENT = re.compile(rb"//.*")
 _SEMICOLON_COMMENT = re.compile(rb";.*")
@@ -75,7 +76,7 @@ _AMDGPU_METADATA = re.compile(
     rb"\n[ \t]*+\.amdgpu_(?:pal_)?metadata\b(.*(?:\n(?![ \t]*+\.end_amdgpu_).*)*+)(?:\n.*)?"
 )
 _KERNEL_ENTRY = re.compile(rb"(\n  - \..*(?:\n    .*)*+)")
-_KERNEL_NAME = re.compile(rb"\n    \.name: ++(.*)")
+_KERNEL_NAME = re.compile(rb"\n    \.symbol: ++'?(.*)\.kd")
 _DESCRIPTOR = re.compile(rb"\n\.amdhsa_kernel (.*)((?:\n\.amdhsa_.*)*+)(?:\n\.end_amdhsa_kernel)?")
 
 
@@ -86,6 +87,7 @@ def read_assembly(content: bytes, language: Language) -> Program:
         for part in parts:
             if part.kind == "function":
                 part.figures.update(figures.get(part.name, ()))
+        drop_repeated_figures(parts)
     return Program(language, parts)
 
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from elftools.elf import enums
 from elftools.elf.constants import SH_FLAGS
 
+from stackqual.gates.changes.kernel_settings import descriptor_fields
 from stackqual.gates.changes.listing_reader import Layout, Relocation, Space, Target, with_offset
 from stackqual.gates.changes.programs import Part, PartKind
 from stackqual.gates.changes.statements import abbreviated, as_name, digest
@@ -59,8 +60,6 @@ _VALUE_TAGS = ("DT_FLAGS", "DT_FLAGS_1", "DT_PLTREL")
 _TEXT = rb"[\t\n\r -~]"
 _STRING = re.compile(rb"%b++(?=\0)" % _TEXT)
 _STRING_OR_ZEROS = re.compile(rb"(?<!%b)(%b{4,}+)\0|(\0{16,}+)" % (_TEXT, _TEXT))
-_KERNEL_ENTRY = slice(16, 24)
-"""Where an AMDGPU kernel descriptor holds the distance to its code."""
 
 
 class _Symbol(NamedTuple):
@@ -379,9 +378,7 @@ class ElfParts(Layout):
                 return [b".zero %d" % (last - first)] if name else []
             data = content[first - start : last - start]
             relocations = self._relocations_in(space, first, last)
-            if name.endswith(b".kd") and self.image.header.e_machine == "EM_AMDGPU":
-                data = data[: _KERNEL_ENTRY.start] + bytes(8) + data[_KERNEL_ENTRY.stop :]
-            elif self.names[index] == b".got.plt":
+            if self.names[index] == b".got.plt":
                 data = b""  # It holds only addresses, until the loader replaces them.
             elif not name and not relocations and len(data) < 64 and not any(data):
                 return []  # It only aligns the next variable.
@@ -400,10 +397,19 @@ class ElfParts(Layout):
         for symbol, limit in zip(symbols, limits[1:], strict=True):
             last = min(symbol.address + symbol.size, limit)
             placement = b".section " + self.names[index].removesuffix(b"." + symbol.name)
-            yield _part(symbol.name, "data", [placement, *lines(symbol.address, last, symbol.name)])
+            if fields := self._descriptor(symbol, content[symbol.address - start : last - start]):
+                yield Part(as_name(symbol.name.removesuffix(b".kd")), "metadata", fields)
+            else:
+                spelt = lines(symbol.address, last, symbol.name)
+                yield _part(symbol.name, "data", [placement, *spelt])
             rest += unnamed(last, limit)
         merged = section.flags & SH_FLAGS.SHF_MERGE and self.relocatable
         yield _part(self.names[index], "data", sorted(rest) if merged else rest)
+
+    def _descriptor(self, symbol: _Symbol, data: bytes) -> bytes | None:
+        header = self.image.header
+        is_kernel = header.e_machine == "EM_AMDGPU" and symbol.name.endswith(b".kd")
+        return descriptor_fields(data, header.e_flags) if is_kernel else None
 
     def _data_lines(
         self, section: Section, data: bytes, start: int, relocations: list[Relocation]

@@ -12,6 +12,7 @@ from tempfile import mkdtemp
 from stackqual.core.commands import Command
 from stackqual.core.errors import MachineFaultError
 from stackqual.gates.changes.elf_parts import ElfParts
+from stackqual.gates.changes.kernel_settings import drop_repeated_figures
 from stackqual.gates.changes.listing_reader import read_listing
 from stackqual.gates.changes.programs import LARGEST_OUTPUT, Language, Part, Program
 from stackqual.gates.changes.statements import with_unique_names
@@ -190,4 +191,10 @@ def _add_kernels(content: bytes, program: Program) -> None:
     for part in program.parts:
         if part.kind == "function":
             part.figures.update(figures.get(part.name, ()))
-    program.parts += [Part(name or "code object", "metadata", t) for name, t in metadata.items()]
+    descriptors = {part.name: part for part in program.parts if part.kind == "metadata"}
+    for name, text in metadata.items():
+        if name in descriptors:
+            descriptors[name].body = text + descriptors[name].body
+        else:
+            program.parts.append(Part(name or "code object", "metadata", text))
+    drop_repeated_figures(program.parts)

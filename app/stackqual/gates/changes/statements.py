@@ -21,6 +21,7 @@ _MASK, _UNMASK = bytes.maketrans(_SYNTAX, _MASKS), bytes.maketrans(_MASKS, _SYNT
 _BLANKS = bytes.maketrans(b"\t\f\v", b"   ")
 _STRING = re.compile(rb'("(?:[^"\\\n]++|\\.)*+"?)')
 _X86_PREFIX = re.compile(rb"\n((?:(?:lock|rep|repn?[ez]|data16|rex64|notrack)\n){1,4})(?=[a-z])")
+_MODIFIER = re.compile(rb":\[[\d, ]++")  # as in AMDGPU's op_sel:[0,1]
 _SPACES = re.compile(rb"   *")
 
 
@@ -60,6 +61,8 @@ def tidied(text: bytes) -> bytes:
     if b"  " in text:
         text = _SPACES.sub(b" ", text)
     text = text.replace(b", ", b",").replace(b" ,", b",").replace(b",", b", ")
+    if b":[" in text:
+        text = _MODIFIER.sub(lambda values: values[0].replace(b" ", b""), text)
     return text.replace(b", \n", b",\n").removesuffix(b" ")
 
 
@@ -80,7 +83,9 @@ def as_body(statements: bytes) -> bytes:
 
 
 def as_name(symbol: bytes) -> str:
-    return unmasked(symbol).strip(b'"').decode(errors="backslashreplace")
+    if symbol.startswith(b'"'):
+        symbol = symbol[1:].removesuffix(b'"').replace(b'\\"', b'"')
+    return unmasked(symbol).decode(errors="backslashreplace")
 
 
 def digest(content: bytes) -> bytes:
