@@ -30,8 +30,8 @@ from stackqual.core.policy_fields import (
 from stackqual.core.references import NO_RESULT, ItemResult, ItemResults, Place, place
 from stackqual.core.reports import GateReport, ItemReport, Outcome
 from stackqual.core.text import cell_name, suggestion
-from stackqual.gates.changes.analysis import Describer, OutputReader, Request, analyse
 from stackqual.gates.changes.comparison import OutputComparison
+from stackqual.gates.changes.job import Request
 from stackqual.gates.changes.metrics import BUILT_IN, Limit, MetricRegex
 from stackqual.gates.changes.noise import MaskingReport, OutputPair
 from stackqual.gates.failing import Expected, describe_item_counts
@@ -228,9 +228,12 @@ class ItemGate(RunningGate):
     ) -> Observation | DeferredRun:
         context.masks, context.metrics = self.ignore, self.metrics
         if recipe.role == "compare":
+            # The readers are slow to import.
+            from stackqual.gates.changes.analysis import OutputReader, analyse
+
             request = Request.model_validate(recipe.given["request"])
             reader = OutputReader(context, self.commands.get("disassembler"))
-            return analyse(request, reader, self.describer)
+            return analyse(request, reader, self.number_layout)
         if recipe.role == "remake":
             return self._remake(task, context)
         return self.execute(recipe, task, context)
@@ -238,11 +241,6 @@ class ItemGate(RunningGate):
     @property
     def number_layout(self) -> Layout | None:
         """For a kind whose outputs are numbers, how they are written."""
-        return None
-
-    @property
-    def describer(self) -> Describer | None:
-        """For a kind whose outputs are numbers, what describes the difference between two."""
         return None
 
     def _remake(self, task: Task, context: TaskContext) -> Observation:

@@ -7,9 +7,7 @@ that have the same pair of outputs are read once.
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
-
-from pydantic import Field
+from typing import TypeVar
 
 from stackqual.core.changes import (
     ChangedItem,
@@ -24,20 +22,17 @@ from stackqual.core.commands import Command
 from stackqual.core.errors import MachineFaultError, OutageError
 from stackqual.core.observations import Observation, Status
 from stackqual.core.packing import pack, unpack
-from stackqual.core.records import Record
 from stackqual.core.remake import NOT_STORED
-from stackqual.gates.changes.metrics import Cost, Limit, MetricRegexes, MetricTally
+from stackqual.gates.changes.job import EMPTY, Findings, Request
+from stackqual.gates.changes.metrics import BUILT_IN, MetricRegexes, MetricTally
 from stackqual.gates.changes.object_reader import add_code_sizes, read_objects
 from stackqual.gates.changes.patterns import Grouping, PatternFinder
-from stackqual.gates.changes.programs import LARGEST_OUTPUT, Part, Program, paired
+from stackqual.gates.changes.programs import LARGEST_OUTPUT, Part, Program, is_object, paired
 from stackqual.gates.changes.text_reader import read_text
 from stackqual.gates.files import verified_blob
+from stackqual.gates.formats.numbers.tolerance import Layout, layout_by_content
 from stackqual.gates.task import TaskContext
 
-VERSION = 1
-"""Part of the job's key. Raise it when the same outputs would give a different report."""
-EMPTY = ""
-"""Stands for the blob of an empty output."""
 _BATCH_OUTPUTS, _BATCH_BYTES = 200, 8 << 20
 _MOST_ASSEMBLED = 2000
 """Assembling is slow, so more outputs than this are assembled only if a limit needs their size."""
@@ -45,52 +40,6 @@ _SUMMARY_PATTERNS, _MOST_UNREAD_LISTED, _MOST_COSTS_LISTED = 3, 100, 100
 
 _TOO_LARGE = f"an output is larger than {LARGEST_OUTPUT >> 20} MiB"
 _Outputs = TypeVar("_Outputs", bound=tuple[str | None, ...])
-Describer = Callable[[bytes, bytes], tuple[str, str]]
-"""Gives the title of a pattern and a diff, for two outputs that hold numbers."""
-
-
-class ComparedItem(NamedTuple):
-    """An item whose outputs, or whose metrics from the log, differ between the sides."""
-
-    path: str
-    cell: dict[str, str]
-    outputs: tuple[str | None, str | None] | None
-    """The blobs of the outputs, with None for one that is not stored. None if they are equal."""
-    figures: tuple[dict[str, float], dict[str, float]] | None
-    """The metrics from the two logs."""
-
-
-class Request(Record):
-    """What the job is given. An item's number is its index in ``items``."""
-
-    version: int = VERSION
-    items: list[ComparedItem]
-    unchanged: dict[str, int]
-    """How many unchanged items have each stored output."""
-    unstored: int
-    """How many unchanged items have no stored output."""
-    steady_figures: dict[str, float]
-    """The totals of the metrics from the logs of the items that are not in ``items``."""
-    limits: dict[str, Limit]
-    is_final: bool
-    """If false, the job only lists the outputs that are missing, if there are any."""
-
-
-class Findings(Record):
-    """What the job tells the gate's assessment."""
-
-    missing: Sequence[tuple[int, int]] = ()
-    """The number of each item with an output to make again, and the side: 0 is the baseline."""
-    summary: ChangeSummary = ChangeSummary()
-    examples: Sequence[int] = ()
-    """The items that the report shows most prominently."""
-    over_limit: dict[int, str] = Field(default_factory=dict)
-    unchecked: dict[int, str] = Field(default_factory=dict)
-    """Why the limits could not be checked, for each item where they could not."""
-    unmeasured_limits: Sequence[str] = ()
-    spilling: tuple[int, list[Cost]] = (0, [])
-    """How often a kernel starts to spill, and the first few."""
-    less_occupancy: tuple[int, list[Cost]] = (0, [])
 
 
 @dataclass
@@ -131,13 +80,12 @@ class OutputReader:
         return self.context.blobs.put(pack([program.to_bytes()]))
 
 
-def is_object(content: bytes) -> bool:
-    return b"\0" in content[:8192]
+def analyse(request: Request, reader: OutputReader, layout: Layout | None) -> Observation:
+    """Carry out the job. Its ``blobs`` also give the stored program of each changed object.
 
-
-def analyse(request: Request, reader: OutputReader, describe: Describer | None) -> Observation:
-    """Carry out the job. Its ``blobs`` also give the stored program of each changed object."""
-    analysis = _Analysis(request, reader, describe)
+    ``layout`` is given if the gate's outputs are numbers.
+    """
+    analysis = _Analysis(request, reader, layout)
     if not request.is_final and (missing := analysis.missing()):
         findings = Findings(missing=missing)
     else:
@@ -147,8 +95,8 @@ def analyse(request: Request, reader: OutputReader, describe: Describer | None) 
 
 
 class _Analysis:
-    def __init__(self, request: Request, reader: OutputReader, describe: Describer | None) -> None:
-        self._request, self._reader, self._describe = request, reader, describe
+    def __init__(self, request: Request, reader: OutputReader, layout: Layout | None) -> None:
+        self._request, self._reader, self._layout = request, reader, layout
         self._blobs = reader.context.blobs
         self._finder, self._tally = PatternFinder(), MetricTally(request.limits)
         self._copies: dict[tuple[str | None, str | None], list[int]] = defaultdict(list)
@@ -175,7 +123,7 @@ class _Analysis:
     def run(self) -> Findings:
         request, tally = self._request, self._tally
         self._compare_changed()
-        if self._describe is None:
+        if self._layout is None:
             self._measure_unchanged()
         tally.add_steady(request.steady_figures)
         for number, item in enumerate(request.items):
@@ -207,18 +155,27 @@ class _Analysis:
 
     def _compare_changed(self) -> None:
         for batch in self._batches(self._copies, self._give_up):
-            if self._describe:
-                for outputs, (old, new) in batch:
-                    title, diff = self._describe(old, new)
-                    self._finder.add_described(self._copies[outputs], "numbers", title, diff)
-                continue
-            programs = iter(self._reader.programs([one for _, both in batch for one in both]))
-            for outputs, contents in batch:
+            others = [pair for pair in batch if not self._compare_numbers(*pair)]
+            programs = iter(self._reader.programs([one for _, both in others for one in both]))
+            for outputs, contents in others:
                 sides = next(programs), next(programs)
                 self._compare(self._copies[outputs], *sides)
                 for blob, content, program in zip(outputs, contents, sides, strict=True):
                     if blob and is_object(content):
                         self.programs[blob] = self._reader.store(program)
+
+    def _compare_numbers(self, outputs: tuple[str | None, str | None], both: list[bytes]) -> bool:
+        """Compare two outputs as numbers, and return false if they are something else."""
+        old, new = both
+        if not (layout := self._layout or (layout_by_content(old) and layout_by_content(new))):
+            return False
+        from stackqual.gates.formats.numbers.changes import changed_numbers  # NumPy is slow.
+
+        found, items = changed_numbers(old, new, layout), self._copies[outputs]
+        self._finder.add_described(items, "numbers", found.title, found.example)
+        if self._request.limits.keys() & BUILT_IN:
+            self._unchecked |= dict.fromkeys(items, "the output holds numbers, and no code")
+        return True
 
     def _compare(self, items: Sequence[int], old: Program, new: Program) -> None:
         pairs = list(paired(old, new))

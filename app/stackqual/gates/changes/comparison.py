@@ -15,7 +15,7 @@ from stackqual.core.jobs import GateRecipe, Goal
 from stackqual.core.observations import WORSE, Observation, Runs, Transition
 from stackqual.core.reasons import Code, Reason
 from stackqual.core.text import counted, listed
-from stackqual.gates.changes.analysis import EMPTY, ComparedItem, Findings, Request
+from stackqual.gates.changes.job import EMPTY, ComparedItem, Findings, Request
 from stackqual.gates.changes.metrics import Limit
 from stackqual.gates.changes.noise import OutputPair, Reruns
 from stackqual.gates.formats.text import first_difference, varying_lines

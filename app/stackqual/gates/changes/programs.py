@@ -97,3 +97,8 @@ def _body(function: Part) -> bytes:
 
 def _stem_and_body(function: Part) -> tuple[str, bytes]:
     return _stem(function), _body(function)
+
+
+def is_object(content: bytes) -> bool:
+    """Whether an output is binary, so that only a worker can read it."""
+    return b"\0" in content[:8192]
