@@ -91,7 +91,6 @@ def check(
     from stackqual.cli import summary
     from stackqual.cli.summary import EvidenceSource, follow_progress, print_check
     from stackqual.core.facts import Rerun
-    from stackqual.core.text import option_words
     from stackqual.qualifications.local_check import (
         chain_inputs,
         forks_in,
@@ -121,17 +120,15 @@ def check(
             )
             raise
         if markdown or junit:
-            _write_reports(context, ids[-1], markdown, junit)
+            _write_reports(context, ids[-1], markdown, junit, selection.options(home))
         if as_json:
             print_json(documents[-1])
         else:
-            given = {"--repo": None if repo == Path() else repo, "--name": name, "--base": base}
-            given |= {"--policy": policy, "--pulls": pulls, "--home": home}
             source = EvidenceSource(
                 items=partial(worst_items, context),
                 log=lambda _, blob: context.blobs.path(blob),
                 excerpt=partial(summary.blob_excerpt, context.blobs),
-                repro_options=option_words(given),
+                pull_options=selection.options(home),
             )
             print_check(console(), source, documents)
     raise typer.Exit(exit_code(documents))
@@ -150,12 +147,16 @@ def exit_code(documents: "list[Qualification]") -> int:
 
 
 def _write_reports(
-    context: "ServiceContext", id: int, markdown: Path | None, junit: Path | None
+    context: "ServiceContext",
+    id: int,
+    markdown: Path | None,
+    junit: Path | None,
+    options: list[str],
 ) -> None:
     from stackqual.qualifications import exports
 
     if markdown:
-        markdown.write_bytes(exports.markdown_report(context, id).encode(errors="replace"))
+        markdown.write_bytes(exports.markdown_report(context, id, options).encode(errors="replace"))
     if junit:
         junit.write_bytes(exports.junit_xml(context, id))
 

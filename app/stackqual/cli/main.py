@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stackqual import logs
-from stackqual.cli import admin, check, help, repro, serve, status
+from stackqual.cli import admin, check, diff, help, repro, serve, status
 from stackqual.cli.demo.command import demo
 from stackqual.cli.help import PROGRAM, HelpCommand, HelpGroup, Sections
 from stackqual.cli.init.command import init, schema
@@ -41,6 +41,7 @@ SECTIONS: dict[str, dict[str, Callable[..., None]]] = {
     },
     "For a pull's author": {
         "stack": check.stack,
+        "diff": diff.diff,
         "repro": repro.repro,
         "bisect": repro.bisect,
         "restack": check.restack,

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stackqual.core.errors import MachineFaultError, NotFoundError, StackqualError
+from stackqual.core.text import option_words
 from stackqual.logs import set_up_logging
 
 if TYPE_CHECKING:
@@ -193,6 +194,12 @@ class PullSelection:
             pull_list=self._pull_list,
             policy=self.policy,
         )
+
+    def options(self, home: Path | None) -> list[str]:
+        """The options with which another command selects the same pull."""
+        given = {"--repo": None if self.repo == Path() else self.repo, "--name": self.name}
+        given |= {"--base": self.base, "--policy": self.policy, "--pulls": self.pulls}
+        return option_words(given | {"--home": home})
 
     def service_pull(self, context: "ServiceContext") -> tuple[str, str] | None:
         """The repository's name and the pull's number, if the service's records are to be used."""

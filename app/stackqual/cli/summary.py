@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,7 @@ from rich.table import Table
 from rich.text import Text
 
 from stackqual.cli.terminal import Trimmed, console, plain, short_name
+from stackqual.core.change_phrases import summary_lines
 from stackqual.core.document import Qualification
 from stackqual.core.errors import MachineFaultError, StackqualError
 from stackqual.core.observations import Observation, Transition
@@ -29,6 +31,7 @@ from stackqual.core.reports import WHOLE_RUN, FailureGroup, GateReport, ItemRepo
 from stackqual.core.signatures import signature
 from stackqual.core.stack import Stack
 from stackqual.core.text import cell_name, command_line, counted, cut, listed, option_words
+from stackqual.qualifications.item_results import without_harmless
 from stackqual.qualifications.logs import LogExcerpt, excerpt, excerpt_of_part
 from stackqual.qualifications.progress import Progress
 
@@ -44,6 +47,9 @@ _NOTES_FOR_REVIEWERS = (Code.EXPECTED_BREAK, Code.CHANGED_EXPECTATIONS)
 _GENERIC_MESSAGE = re.compile(r"exit(?:ed)? \d|\d|failed$|still running")
 _CONTEXT_WIDTH = 200
 """The most characters of a log line near the cause. A compiler's command can fill the screen."""
+_NAME_WIDTH = 100
+"""The most characters of a name or title that comes from an output."""
+_NOT_PASSING = (Outcome.FAIL, Outcome.INCONCLUSIVE)
 _UNREPORTED_OUTCOMES = (Outcome.NOT_APPLICABLE, Outcome.NOT_RUN)
 _VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
 _REPRO_HEADLINES = {
@@ -71,8 +77,8 @@ class EvidenceSource:
     """Returns an excerpt of a log, given its blob and the message of the run that wrote it."""
     gate: Callable[[int, str], str] | None = None
     """Returns the address of a gate's page. It is None if there is no service."""
-    repro_options: Sequence[str] = ()
-    """The options to append to a suggested ``repro`` command, if there is no service."""
+    pull_options: Sequence[str] = ()
+    """The options to append to a suggested command, if there is no service."""
 
 
 @dataclass(frozen=True)
@@ -326,8 +332,7 @@ def _print_layer(console: Console, logs: _LogQuoter, document: Qualification) ->
     console.print(_indented(plain(commits, "dim")))
     rows = list(_build_rows(logs, document))
     for gate in document.gates:
-        headline, *failures = _gate_rows(logs, document, gate)
-        rows += [headline, *_changed_rows(gate), *failures]
+        rows += _gate_rows(logs, document, gate)
     for index, tried in enumerate(document.probe):
         change = (
             f"with {listed(map(short_name, tried.added))}"
@@ -370,14 +375,25 @@ def _build_rows(logs: _LogQuoter, document: Qualification) -> Iterator[_Row]:
 
 
 def _gate_rows(logs: _LogQuoter, document: Qualification, gate: GateReport) -> Iterator[_Row]:
-    source, did_not_pass = logs.source, gate.outcome in (Outcome.FAIL, Outcome.INCONCLUSIVE)
+    source = logs.source
     marks = ["optional"] * (not gate.required) + ["attested"] * gate.attested
     name = plain(f"{gate.name} ({', '.join(marks)})" if marks else gate.name)
     yield name, _badge(gate.outcome), plain(gate.summary)
-    if not did_not_pass and not gate.counts.still_failing:
-        return
+    has_failures = gate.outcome in _NOT_PASSING or gate.counts.still_failing
+    if has_failures:
+        yield from _failure_rows(logs, document, gate)
+    for label, entries in summary_lines(gate, partial(cut, most=_NAME_WIDTH), _ITEMS_SHOWN):
+        yield from ((Text(), Text(label, "dim"), plain(entry)) for entry in entries)
+    if source.gate and (has_failures or gate.changes):
+        yield plain(f"see: {source.gate(logs.id, gate.name)}", "dim")
+    elif gate.changes:
+        yield [*_command("diff", document, gate), *source.pull_options]
+
+
+def _failure_rows(logs: _LogQuoter, document: Qualification, gate: GateReport) -> Iterator[_Row]:
+    source, did_not_pass = logs.source, gate.outcome in _NOT_PASSING
     worst = source.items(logs.id, gate.name, _ITEMS_SHOWN + 1)
-    items = _items_to_list(worst) if did_not_pass else []
+    items = _items_to_list(without_harmless(document, gate.name, worst)) if did_not_pass else []
     entries = _entries(gate, items)
     yield from _entry_rows(logs, entries[:_ITEMS_SHOWN], _EXCERPTS_SHOWN)
     if len(entries) > _ITEMS_SHOWN:
@@ -390,19 +406,8 @@ def _gate_rows(logs: _LogQuoter, document: Qualification, gate: GateReport) -> I
         location = [logs.location(gate.log, "gate's log")]
         yield from location if own_logs else logs.rows(gate.log, gate.summary)
     repeatable = gate.outcome is Outcome.FAIL or (items and items[0].transition == "flaky")
-    if source.gate:
-        yield plain(f"see: {source.gate(logs.id, gate.name)}", "dim")
-    elif repeatable and not gate.attested:
-        yield [*_repro_command(document, gate, items), *source.repro_options]
-
-
-def _changed_rows(gate: GateReport) -> Iterator[_Row]:
-    shown = gate.changed_items[:_ITEMS_SHOWN]
-    names = [f"{one.item} ({cell_name(one.cell)})" if one.cell else one.item for one in shown]
-    if names:
-        rest = gate.counts.changed - len(names)
-        names += [f"{rest:,} more"] * (rest > 0)
-        yield Text(), plain(Transition.CHANGED, "dim"), plain(listed(names, len(names)))
+    if repeatable and not (source.gate or gate.attested):
+        yield [*_repro_command(document, gate, items), *source.pull_options]
 
 
 def _entry_rows(logs: _LogQuoter, entries: Sequence[_Entry], most_logs: int) -> Iterator[_Row]:
@@ -463,19 +468,19 @@ def _decisions(document: Qualification) -> Iterator[tuple[str, str]]:
         yield "approved", f"by {listed(approvals.by)}"
 
 
-def _items_to_list(items: list[ItemReport]) -> list[ItemReport]:
+def _items_to_list(failing: list[ItemReport]) -> list[ItemReport]:
     """The new failures, or the old ones if there are no new ones. Waived items come last."""
-    failing = [i for i in items if i.transition not in (Transition.FIXED, Transition.CHANGED)]
     new = [i for i in failing if i.transition is not Transition.STILL_FAILING]
     return sorted(new or failing, key=lambda item: item.waived)
 
 
 def _entries(gate: GateReport, items: Sequence[ItemReport]) -> list[_Entry]:
     """One entry for each item if there are few, and otherwise one for each cause."""
-    if len(items) > _ITEMS_SHOWN and gate.groups:
+    if len(items) > _ITEMS_SHOWN:
         old = Transition.STILL_FAILING
         groups = [g for g in gate.groups if (g.transition is old) == (items[0].transition is old)]
-        return [_group_entry(group, items) for group in groups]
+        if groups:
+            return [_group_entry(group, items) for group in groups]
     return [
         _Entry(item.transition, item.path, item)
         if item.path == WHOLE_RUN and item.message in gate.summary
@@ -484,11 +489,15 @@ def _entries(gate: GateReport, items: Sequence[ItemReport]) -> list[_Entry]:
     ]
 
 
+def _command(name: str, document: Qualification, gate: GateReport) -> list[str]:
+    pull = str(document.number or short_name(document.pull))
+    return ["stackqual", name, pull, *option_words({"--gate": gate.name})]
+
+
 def _repro_command(
     document: Qualification, gate: GateReport, items: Sequence[ItemReport]
 ) -> list[str]:
-    pull = str(document.number or short_name(document.pull))
-    words = ["stackqual", "repro", pull, *option_words({"--gate": gate.name})]
+    words = _command("repro", document, gate)
     if items and gate.counts.total:
         words += option_words({"--item": items[0].path})
         for axis, value in items[0].cell.items():

@@ -57,11 +57,14 @@ class Assessment:
         }
         self._waived = {waiver.gate for waiver in facts.reviewed.waivers if not waiver.items}
 
-        for name, gate in self.gates.items():
+        only = facts.requests.only
+        to_run = {name: gate for name, gate in self.gates.items() if name in only or not only}
+        self.results |= {name: _left_out(name) for name in self.gates if name not in to_run}
+        for name, gate in to_run.items():
             if gate.stage == "focused":
                 self.results[name] = self._result(name, gate)
         focused = {name: got for name, got in self.results.items() if self.gates[name].required}
-        for name, gate in self.gates.items():
+        for name, gate in to_run.items():
             if gate.stage == "full":
                 stage_blocker = self._full_stage_blocker(name, focused)
                 # Gates are blocked to save work. A lab's gate costs none, so it is never blocked.
@@ -258,6 +261,16 @@ class Assessment:
         else:
             return None
         return inconclusive_result(Reason(code=code, message=message, next_step=step, gate=name))
+
+
+def _left_out(name: str) -> GateResult:
+    reason = Reason(
+        code=Code.INCOMPLETE,
+        message=f"Gate {name} was not among the gates that were asked for.",
+        next_step="Run `stackqual check`.",
+        gate=name,
+    )
+    return GateResult(Outcome.NOT_RUN, "The gate was not asked for.", [reason])
 
 
 def _build_failed(name: str | None, failure: Observation) -> Reason:

@@ -5,14 +5,13 @@ Titles and names come from a pull's outputs. Each function that uses one passes 
 """
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from posixpath import basename
+from typing import NamedTuple, Protocol
 
 from stackqual.core.changes import (
     ChangeCounts,
     ChangedItem,
     ChangeSummary,
-    Example,
-    FunctionChange,
     Metric,
     Pattern,
 )
@@ -22,6 +21,17 @@ from stackqual.core.text import cell_name, counted, listed
 Quote = Callable[[str], str]
 _MOST_METRICS = 4
 _NOT_CODE = ("data", "text", "numbers")
+
+
+class InFunction(Protocol):
+    """A record about one function of one item."""
+
+    @property
+    def item(self) -> str: ...
+    @property
+    def cell(self) -> dict[str, str]: ...
+    @property
+    def function(self) -> str: ...
 
 
 class Line(NamedTuple):
@@ -42,15 +52,25 @@ def summary_lines(gate: GateReport, quote: Quote = str, most_items: int = 10) ->
     return [line for line in lines if line.entries]
 
 
-def item_name(one: ChangedItem, quote: Quote = str) -> str:
+def headline(counts: ChangeCounts) -> str:
+    """``300 outputs changed, in 5,012 functions``."""
+    if not counts.changed:
+        return "no steady output changed" if counts.noisy else "no output changed"
+    outputs = f"{counted(counts.changed, 'output')} changed"
+    if not (counts.functions and counts.changed_functions):
+        return outputs
+    return f"{outputs}, in {counted(counts.changed_functions, 'function')}"
+
+
+def item_name(one: ChangedItem | InFunction, quote: Quote = str) -> str:
     """``k.ll``, or ``k.ll (cpu=gfx90a)``."""
     return f"{quote(one.item)} ({quote(cell_name(one.cell))})" if one.cell else quote(one.item)
 
 
-def function_name(one: Example | FunctionChange, quote: Quote = str) -> str:
-    """``gemm in k.ll``, or only the item if the output has no functions."""
-    item = item_name(one, quote)
-    return f"{quote(one.function)} in {item}" if one.function else item
+def function_name(one: InFunction, quote: Quote = str) -> str:
+    """``gemm in k.ll``, or only the item if it has no functions or is named after this one."""
+    item, stem = item_name(one, quote), basename(one.item).partition(".")[0]
+    return item if one.function in ("", stem) else f"{quote(one.function)} in {item}"
 
 
 def extent(pattern: Pattern) -> str:
@@ -104,12 +124,8 @@ def not_compared(counts: ChangeCounts) -> list[str]:
 
 
 def _change_lines(changes: ChangeSummary, quote: Quote) -> Iterator[Line]:
-    common = [
-        f"{quote(one.title)}: {whereabouts(one, quote) if one.functions == 1 else extent(one)}"
-        for one in changes.patterns
-        if not one.rare
-    ]
-    rare = [f"{quote(p.title)}: {whereabouts(p, quote)}" for p in changes.patterns if p.rare]
+    common = [_pattern_entry(one, quote) for one in changes.patterns if not one.rare]
+    rare = [_pattern_entry(one, quote) for one in changes.patterns if one.rare]
     yield Line("patterns", _with_rest(common, changes.common_patterns))
     yield Line("rare", _with_rest(rare, changes.rare_patterns))
     metrics = [_metric_entry(metric, quote) for metric in changes.metrics[:_MOST_METRICS]]
@@ -121,6 +137,13 @@ def _change_lines(changes: ChangeSummary, quote: Quote) -> Iterator[Line]:
 
 def _with_rest(entries: list[str], total: int) -> list[str]:
     return [*entries, f"and {total - len(entries):,} more"] if total > len(entries) else entries
+
+
+def _pattern_entry(pattern: Pattern, quote: Quote) -> str:
+    is_named = pattern.rare or pattern.functions == 1
+    return (
+        f"{quote(pattern.title)} — {whereabouts(pattern, quote) if is_named else extent(pattern)}"
+    )
 
 
 def _metric_entry(metric: Metric, quote: Quote) -> str:

@@ -197,6 +197,8 @@ class Requests(Record):
     """Gates that were started by hand."""
     named: frozenset[str] = Field(frozenset(), exclude_if=lambda names: not names)
     """Gates that someone asked for by name. They run even if a focused gate has failed."""
+    only: frozenset[str] = Field(frozenset(), exclude_if=lambda names: not names)
+    """If not empty, no other gate runs. ``stackqual diff`` sets it."""
     begun: frozenset[str] = frozenset()
     """Gates with ``start = "ready"`` that have started, and that a finding therefore no longer
     blocks."""

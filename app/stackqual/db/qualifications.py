@@ -25,7 +25,7 @@ from stackqual.core.reports import ItemReport, Judgement, State
 from stackqual.core.signatures import signature
 from stackqual.db.blobs import BlobStore
 from stackqual.db.database import Database
-from stackqual.db.tables import ItemRow, ObservationRow, PullRow, QualificationRow
+from stackqual.db.tables import Base, ItemRow, ObservationRow, PullRow, QualificationRow
 
 SERVICE = ""
 """The ``run`` of every qualification that the service opened, and not ``stackqual check``."""
@@ -61,11 +61,25 @@ def add(
     return row
 
 
+def remove(session: Session, ids: Collection[int]) -> None:
+    """Remove qualifications, with every row that refers to one of them."""
+    for table in reversed(Base.metadata.sorted_tables):
+        for key in table.foreign_keys:
+            if key.column.table is QualificationRow.__table__:
+                session.execute(delete(table).where(key.parent.in_(ids)))
+    session.execute(delete(QualificationRow).where(QualificationRow.id.in_(ids)))
+
+
 def latest(session: Session, pull_id: int, run: str | None = None) -> QualificationRow | None:
+    """The pull's newest qualification, apart from any that a ``diff`` opened for a few gates."""
     query = select(QualificationRow).where(QualificationRow.pull_id == pull_id)
     if run is not None:
         query = query.where(QualificationRow.run == run)
-    return session.scalar(query.order_by(QualificationRow.id.desc()).limit(1))
+    query = query.order_by(QualificationRow.id.desc()).limit(1)
+    row = session.scalar(query)
+    while row and row.requests.only:
+        row = session.scalar(query.where(QualificationRow.id < row.id))
+    return row
 
 
 # Observations

@@ -35,7 +35,7 @@ from stackqual.db.tables import (
 )
 from stackqual.github.report_queue import COMMENT, Rank, add_report, find_report, set_content
 from stackqual.github.reports import BODY_BYTES, MOST_STATUSES
-from stackqual.qualifications.exports import as_markdown, awaited_markdown
+from stackqual.qualifications.exports import ChangeLinks, as_markdown, awaited_markdown
 from stackqual.qualifications.status import placeholder_document, pull_document
 
 log = logging.getLogger(__name__)
@@ -91,7 +91,7 @@ def _pull_report(session: Session, row: PullRow, public_url: str | None) -> _Pul
     # writes for every pull that is blocked by something else anyway.
     others = [one for one in awaited if one.code is not BlockerCode.REQUALIFICATION_DUE]
     summary = awaited_markdown(others) if own.green and others[1:] else ""
-    body = as_markdown(document, url, BODY_BYTES)
+    body = as_markdown(document, url, BODY_BYTES, ChangeLinks(public_url))
     return _PullReport(
         {
             QUALIFICATION: own.model_copy(update={"url": url, "body": body}),

@@ -7,16 +7,20 @@ stop GitHub from linking ``@name``, ``#1`` or a URL.
 
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
 from itertools import groupby
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 from stackqual.context import Context
+from stackqual.core.change_phrases import headline, summary_lines
 from stackqual.core.document import Qualification
 from stackqual.core.merge_blockers import MergeBlocker, readiness_sentence
 from stackqual.core.observations import Transition
-from stackqual.core.text import without_escapes
+from stackqual.core.reports import GateReport
+from stackqual.core.text import command_line, option_words, split_name, without_escapes
 from stackqual.qualifications.item_results import ItemResultReader
 from stackqual.qualifications.layers import find_qualification, layer_of
 from stackqual.resources import resource
@@ -29,16 +33,43 @@ if TYPE_CHECKING:
 # with the last pair any document fits in a comment.
 _LIMITS = ((50, 1000), (20, 500), (8, 300), (3, 200), (1, 80))
 _ALL = sys.maxsize
+_NAME_WIDTH = 200
+"""The most characters of a name or title that comes from an output."""
 _PLAIN_WORD = re.compile(r"\(?(?:[A-Za-z]+(?:['-][a-z]+)*'?|\d{1,6}(?:[,.]\d{1,3})*%?)\)?[,.;:]?")
 _COMMIT = re.compile(r"[0-9a-f]{7}", re.I)
 
 
-def markdown_report(context: Context, qualification: int) -> str:
+@dataclass(frozen=True)
+class ChangeLinks:
+    """Tells a report's reader where to find all of a gate's changes."""
+
+    public_url: str | None = None
+    local_options: Sequence[str] | None = None
+    """For a pull in a clone, the options that select it. None for a service's pull."""
+
+    def page(self, document: Qualification, gate: GateReport) -> str | None:
+        if not (self.public_url and document.id):
+            return None
+        name = quote(gate.name, safe="")
+        return f"{self.public_url.rstrip('/')}/qualifications/{document.id}/gates/{name}"
+
+    def command(self, document: Qualification, gate: GateReport) -> str | None:
+        """The ``diff`` command, or None for a merge group, which no command can name."""
+        options = self.local_options
+        if options is None and document.number is None:
+            return None
+        pull = str(document.number or split_name(document.pull)[1].removeprefix("@"))
+        words = ["stackqual", "diff", pull, *option_words({"--gate": gate.name})]
+        return command_line([*words, *(["--name", document.repo] if options is None else options)])
+
+
+def markdown_report(context: Context, qualification: int, local_options: Sequence[str] = ()) -> str:
     with context.database.read() as session:
         layer = layer_of(session, find_qualification(session, qualification))
     public = context.settings.public_url
     url = f"{public.rstrip('/')}/qualifications/{qualification}" if public else None
-    return as_report(layer.document, url, superseded=layer.superseded)
+    links = ChangeLinks(public, local_options if layer.local else None)
+    return as_report(layer.document, url, links, superseded=layer.superseded)
 
 
 def junit_xml(context: Context, qualification: int) -> bytes:
@@ -53,24 +84,35 @@ def junit_xml(context: Context, qualification: int) -> bytes:
     return as_junit(layer.document, items, superseded=layer.superseded)
 
 
-def as_markdown(document: Qualification, url: str | None = None, limit: int | None = None) -> str:
+def as_markdown(
+    document: Qualification,
+    url: str | None = None,
+    limit: int | None = None,
+    links: ChangeLinks | None = None,
+) -> str:
     """Return the body of a check or comment.
 
     Lists and texts are shortened to fit in ``limit`` bytes, but no section is left out.
     """
     for most, width in _LIMITS:
-        text = _rendered(most, width, found=document, url=url, whole=False, superseded=False)
+        text = _rendered(most, width, links, found=document, url=url, whole=False, superseded=False)
         if limit is None or len(text.encode()) <= limit:
             break
     return text
 
 
-def as_report(document: Qualification, url: str | None = None, *, superseded: bool = False) -> str:
+def as_report(
+    document: Qualification,
+    url: str | None = None,
+    links: ChangeLinks | None = None,
+    *,
+    superseded: bool = False,
+) -> str:
     """Return the exported report.
 
     Nothing is shortened, and it includes the context that GitHub's page gives to a comment.
     """
-    return _rendered(_ALL, _ALL, found=document, url=url, whole=True, superseded=superseded)
+    return _rendered(_ALL, _ALL, links, found=document, url=url, whole=True, superseded=superseded)
 
 
 def awaited_markdown(blockers: Iterable[MergeBlocker]) -> str:
@@ -114,9 +156,14 @@ def prose(text: str, width: int) -> str:
     )
 
 
-def _rendered(most: int, width: int, **values: object) -> str:
+def _rendered(most: int, width: int, links: ChangeLinks | None, **values: object) -> str:
     escapes = {escape.__name__: partial(escape, width=width) for escape in (code, cell, prose)}
-    return _template().render(escapes, most=most, **values).strip() + "\n"
+    name = partial(code, width=min(width // 4, _NAME_WIDTH))
+    values["changes_of"] = partial(summary_lines, quote=name, most_items=most)
+    return (
+        _template().render(escapes, most=most, links=links or ChangeLinks(), **values).strip()
+        + "\n"
+    )
 
 
 @cache
@@ -129,7 +176,9 @@ def _template() -> "Template":
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(transitions=list(Transition), readiness=readiness_sentence)
+    environment.globals.update(
+        transitions=list(Transition), readiness=readiness_sentence, headline=headline
+    )
     environment.filters.update(number="{:,}".format, words=lambda name: name.replace("_", " "))
     return environment.get_template("reports/qualification.md")
 

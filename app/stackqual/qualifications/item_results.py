@@ -13,9 +13,11 @@ from sqlalchemy.orm import Session
 from stackqual.context import Context
 from stackqual.core.facts import Facts
 from stackqual.core.gate_context import GateContext, context_for
+from stackqual.core.observations import Transition
 from stackqual.core.preparation import Preparation
+from stackqual.core.reasons import Code
 from stackqual.core.references import ItemResults, place
-from stackqual.core.reports import GateReport, ItemReport
+from stackqual.core.reports import GateReport, ItemReport, Judgement
 from stackqual.db import qualifications
 from stackqual.db.tables import QualificationRow
 from stackqual.gates.kind import as_kind
@@ -43,6 +45,22 @@ class ItemResultReader:
         items = self.listed(gate) if listed is None else listed
         by_place = {place(item.path, item.cell): item for item in items}
         return as_kind(context.gate).item_results(context, gate, by_place)
+
+
+def without_harmless(
+    judgement: Judgement, gate: str, items: Sequence[ItemReport]
+) -> list[ItemReport]:
+    """The listed items that failed, or that could not be judged.
+
+    Noisy items are among them only if noise keeps the gate from passing. That is so for all of a
+    gate's noisy items or for none, and the reason names the first hundred.
+    """
+    about = (one for one in (*judgement.reasons, *judgement.notes) if one.gate == gate)
+    named = {path for one in about if one.code is Code.FLAKY for path in one.files}
+    harmless = {Transition.FIXED, Transition.CHANGED}
+    if not any(item.transition is Transition.NOISY and item.path in named for item in items):
+        harmless.add(Transition.NOISY)
+    return [item for item in items if item.transition not in harmless]
 
 
 def gate_contexts(facts: Facts) -> dict[str, GateContext]:

@@ -17,6 +17,7 @@ from stackqual.core.references import WORKING, ItemResults, Place, place
 from stackqual.core.reports import GateReport, ItemReport, Outcome, State, Verdict
 from stackqual.core.text import cell_name
 from stackqual.gates.formats.test_reports.cases import IDLE
+from stackqual.qualifications.item_results import without_harmless
 
 _Result = type[Error | Failure | Skipped] | None
 """The element that gives a test case its result. A case that passes has none."""
@@ -33,6 +34,7 @@ _TRANSITIONS: dict[Transition, _Result] = {
     Transition.WORSENED: Failure,
     Transition.FLAKY: Error,
     Transition.UNKNOWN: Error,
+    Transition.NOISY: Error,
 }
 _SUPERSEDED = "superseded: this qualification no longer counts for the pull"
 # Characters that XML cannot contain, and those that would control a terminal when printed.
@@ -112,10 +114,12 @@ def _item_cases(document: Qualification, gate: GateReport, items: GateItems) -> 
     """Yield a case for each item. A failing item is a skip only if the gate tolerates it."""
     excuse, tolerated = _waiver_text(document, gate), gate.outcome in (Outcome.PASS, Outcome.WAIVED)
     rest = dict(items.results)
+    serious = {item.transition for item in without_harmless(document, gate.name, items.listed)}
     for item in items.listed:
         at = place(item.path, item.cell)
         rest.pop(at, None)
-        kind, message = _TRANSITIONS.get(item.transition), f"{item.transition}: {item.message}"
+        kind = _TRANSITIONS.get(item.transition) if item.transition in serious else None
+        message = f"{item.transition}: {item.message}"
         if kind and (tolerated or item.waived):
             is_waived = item.waived or gate.outcome is Outcome.WAIVED
             kind, message = Skipped, f"{excuse} {message}" if is_waived else message

@@ -21,7 +21,7 @@ from stackqual.core.observations import Observation, Status, Transition
 from stackqual.core.policy import Gate, Policy
 from stackqual.core.pulls import pull_number
 from stackqual.core.records import Record
-from stackqual.core.reports import Outcome
+from stackqual.core.reports import ItemReport, Outcome
 from stackqual.core.text import listed, suggestion
 from stackqual.db import pulls, qualifications
 from stackqual.db.lookup import find_pull
@@ -35,6 +35,7 @@ from stackqual.qualifications.experiment import (
     Showing,
 )
 from stackqual.qualifications.inputs import freeze_inputs
+from stackqual.qualifications.item_results import without_harmless
 from stackqual.qualifications.requalification import check_gates
 from stackqual.stacks.local import LocalStacks
 from stackqual.stacks.policies import policy_of, read_policy
@@ -122,10 +123,10 @@ def choose_case(
     subject: ReproSubject, gate: str | None, item: str | None, cells: Sequence[str]
 ) -> ReproCase:
     """The case to run. Anything not named is taken from the most serious failure that matches."""
-    policy, cell = subject.policy, _parse_cell(cells)
+    policy, cell = subject.policy, parse_cell(cells)
     check_gates(() if gate is None else (gate,), list(policy.gates))
     if gate is not None:
-        _check_cell(gate, policy.gates[gate], cell)
+        check_cell(gate, policy.gates[gate], cell)
     if item and all(case.item != item for case in subject.listed):  # Perhaps a test program.
         item = next((c.item for c in subject.failures if str(c.item).startswith(f"{item}::")), item)
     for case in subject.failures if item is None else [*subject.failures, *subject.listed]:
@@ -145,14 +146,14 @@ def choose_case(
     return _completed(policy, ReproCase(gate=gate, item=item, cell=cell))
 
 
-def new_repro_folder(context: Context, asked: Path | None) -> Path:
+def new_repro_folder(context: Context, asked: Path | None, name: str = "repro") -> Path:
     """The requested folder if it is empty, and otherwise a new folder inside it."""
     parent = (asked or context.settings.home / "repro").absolute()
     try:
         parent.mkdir(parents=True, exist_ok=True)
         if asked and not any(parent.iterdir()):
             return parent
-        return _make_unused_folder(parent, "repro")
+        return _make_unused_folder(parent, name)
     except OSError as error:
         raise StackqualError(f"Files cannot be saved in {parent}: {error.strerror}.") from error
 
@@ -236,16 +237,17 @@ def _subject(session: Session, inputs: Inputs, last: QualificationRow) -> ReproS
     for gate in sorted(
         judgement.gates, key=lambda g: (g.outcome is not Outcome.FAIL, not g.required)
     ):
-        items = [
-            ReproCase(gate=gate.name, item=item.path, cell=item.cell, was=item.transition)
-            for item in qualifications.gate_items(session, last.id, gate.name, limit=sys.maxsize)
-        ]
-        items.sort(key=lambda case: _WORST_FIRST.index(case.was or Transition.SAME))
-        listing += items
+        items = qualifications.gate_items(session, last.id, gate.name, limit=sys.maxsize)
+        items.sort(key=lambda item: _WORST_FIRST.index(item.transition))
+        listing += _cases(gate.name, items)
         if gate.outcome in _NOT_PASSING:
-            failing = [c for c in items if c.was not in (Transition.FIXED, Transition.CHANGED)]
+            failing = _cases(gate.name, without_harmless(judgement, gate.name, items))
             failures += failing or [ReproCase(gate=gate.name)] * (gate.outcome is Outcome.FAIL)
     return ReproSubject(inputs, last.head, failures, listing)
+
+
+def _cases(gate: str, items: Sequence[ItemReport]) -> list[ReproCase]:
+    return [ReproCase(gate=gate, item=one.path, cell=one.cell, was=one.transition) for one in items]
 
 
 def _only_gate(subject: ReproSubject, item: str | None, cell: dict[str, str]) -> str:
@@ -273,7 +275,7 @@ def _completed(policy: Policy, case: ReproCase) -> ReproCase:
     """The case with its item and every axis of its cell filled in, where the gate needs them."""
     assert case.gate is not None
     gate = policy.gates[case.gate]
-    _check_cell(case.gate, gate, case.cell)
+    check_cell(case.gate, gate, case.cell)
     if gate.corpus_name is None:
         whole = case.item is not None and case.is_whole(case.item)
         return case.model_copy(update={"item": None}) if whole else case
@@ -290,7 +292,7 @@ def _complete_cell(case: ReproCase, gate: Gate) -> Iterator[tuple[str, str]]:
         yield axis, case.cell.get(axis, values[0])
 
 
-def _parse_cell(words: Sequence[str]) -> dict[str, str]:
+def parse_cell(words: Sequence[str]) -> dict[str, str]:
     cell: dict[str, str] = {}
     for word in words:
         axis, equals, value = word.partition("=")
@@ -301,7 +303,7 @@ def _parse_cell(words: Sequence[str]) -> dict[str, str]:
     return cell
 
 
-def _check_cell(name: str, gate: Gate, cell: dict[str, str]) -> None:
+def check_cell(name: str, gate: Gate, cell: dict[str, str]) -> None:
     matrix = gate.axes
     for axis, value in cell.items():
         if axis not in matrix:

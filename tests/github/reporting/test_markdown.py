@@ -10,13 +10,13 @@ from stackqual.core.document import Qualification
 from stackqual.core.pulls import Comment, Pull
 from stackqual.github.command_syntax import command_lines
 from stackqual.github.reports import BODY_BYTES
-from stackqual.qualifications.exports import as_markdown, as_report, prose
+from stackqual.qualifications.exports import ChangeLinks, as_markdown, as_report, prose
 from stackqual.stacks.declarations.reader import declared_by, unresolved_mentions
 
 HEAD, BASE = "1" * 40, "2" * 40
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 SECTIONS = [
-    *("stackqual: FAIL", "Commits", "Suites", "Items, from baseline to candidate"),
+    *("stackqual: FAIL", "What changed", "Commits", "Suites", "Items, from baseline to candidate"),
     *("Other gates", "Artifacts", "Where it ran", "Attested, not measured"),
     *("Waivers", "Gates not run"),
 ]
@@ -37,10 +37,21 @@ def document(text="x", many=1, **more):
     tests = {"tests": 12, "passed": 7, "failed": 2, "skipped": 1, "unsupported": 2}
     said = dict.fromkeys(("host", "device", "image", "by", "summary", "link"), text)
     lab = {"attestations": [said | {"outcome": "fail", "baseline": "pass"}]}
+    place = {"item": text, "cell": {text: text}, "function": f"f{text}"}
+    pattern = {"id": "1", "title": text, "kind": "instructions", "items": 2, "functions": 3}
+    pattern["example"] = place | {"diff": text}
+    metric = {"name": text, "baseline": 0, "candidate": 86, "helped": 0, "hurt": 2}
+    metric["worst"] = [place | {"baseline": 0, "candidate": 58}]
+    changes = {"changed": 5, "noisy": 1, "unread": 1, "common_patterns": 9, "rare_patterns": 9}
+    changes["patterns"] = [pattern, pattern | {"rare": True}] * 3
+    changes["metrics"] = [metric] * 5 * many
+    changing = {"changes": changes, "changed_items": [{"item": text}] * 20}
     gates = [
         gate | {"kind": "external", "attested": True, "detail": lab},
         gate | {"kind": "tests", "detail": tests, "counts": {"total": 12}},
-        gate | {"counts": {"total": 2685, "regressed": 2, "same": 2683}, "groups": [group] * many},
+        gate
+        | {"counts": {"total": 2685, "regressed": 2, "same": 2683}, "groups": [group] * many}
+        | changing,
         gate | {"kind": "command"},
         gate | {"outcome": "not_run"},
     ]
@@ -87,7 +98,7 @@ def test_the_report_gives_its_parts_in_order():
     text = as_markdown(document("unit"), "https://ci.example/acme/widgets/pull/1")
     assert headings(text) == SECTIONS
     assert "| `unit` | fail | 7 / 10 | 2 | 1 | 2 |" in text
-    assert "| `unit` | fail | 2,685 | 2 | 0 | 0 | 0 | 0 | 0 | 0 | 2,683 |" in text
+    assert "| `unit` | fail | 2,685 | 2 | 0 | 0 | 0 | 0 | 0 | 0 | 0 | 2,683 |" in text
     assert f"`unit` approved running `{BASE}` of `a/b#2`" in text
     assert text.index("not sandboxed") < text.index(HEAD) < text.index("3" * 64)
     assert '<a href="https://ci.example/acme/widgets/pull/1">' in PARSER.render(text)
@@ -143,6 +154,15 @@ def test_other_peoples_text_stays_text(hostile):
         head=HEAD,
     )
     assert (declared_by(pull), unresolved_mentions(pull)) == ((), ())
+
+
+def test_the_changes_lead_to_the_gates_page_or_else_to_a_command():
+    found = document("asm", id=7)
+    text = as_markdown(found, links=ChangeLinks("https://ci.example/"))
+    assert "`asm` 0 → 86, 2 hurt; worst is `fasm` in `asm` (`asm=asm`), 0 → 58" in text
+    assert "1 noisy item" in text
+    assert "(<https://ci.example/qualifications/7/gates/asm>)" in text
+    assert "`stackqual diff 1 --gate asm --name acme/widgets`" in as_markdown(found)
 
 
 def test_a_long_report_is_cut_without_losing_a_section():
