@@ -5,6 +5,7 @@ import shlex
 import pytest
 
 from stackqual.admin.access import operator_link
+from stackqual.db.blobs import BlobStore
 from stackqual.github.context import ServiceContext
 from stackqual.settings import Settings
 from tests.support.programs import llvm
@@ -24,9 +25,8 @@ def checked(server, project):
     client.cookies.clear()
 
 
-def test_suspects_and_a_sample_have_both_outputs(project, checked):
-    corpus = {f"corpus/n{n:02}.txt": f"{n}\n" for n in range(34)}
-    corpus |= {"corpus/z it's.txt": "one\ntwo\n", "corpus/b.txt": "\0" * 20 + "x"}
+def test_every_changed_item_has_both_outputs(project, checked):
+    corpus = {"corpus/z it's.txt": "one\ntwo\n", "corpus/b.txt": "\0" * 20 + "x"}
     policy = CORPUS_GATE.replace('"corpus"\ncorpus', '"rewriter"\ncorpus')
     policy += 'checks = []\nvalidate = "! grep -q broken {output}"'
     project.start(policy, tool=tool('echo "$2" >> "$1"'), **corpus)
@@ -50,8 +50,22 @@ grep -q '^[0-9a]' "$1" && echo more >> "$1" """)})  # fmt: skip
     assert project.run(*shlex.split(wrong["repro"])[1:]).returncode == 1
     assert edits(evidence("a.txt")) == ["+more"]
     assert evidence("b.txt")["outputs"]["bytes"]["first"] == 20
-    assert evidence("n33.txt")["outputs"]["candidate"]["blob"] is None
-    assert "at least one was not stored" in text(client.get(f"{gate}/item?path=n33.txt"))
+    assert client.get(f"/api/v1{gate}/item.diff?path=a.txt").text.splitlines()[-1] == "+more"
+    assert client.get(f"{gate}/item?path=a.txt&page=2").status_code == 404
+
+    output = evidence("a.txt")["outputs"]["candidate"]
+    blob = f"/api/v1{gate.partition('/gates')[0]}/blobs/{output['blob']}"
+    content = client.get(blob).text
+    assert (content[:6], content[-5:], len(content)) == ("alpha\n", "more\n", output["size"])
+    part = client.get(blob, headers={"Range": "bytes=1-3"})
+    assert (part.status_code, part.text) == (206, "lph")
+
+    BlobStore(project.home / "blobs").place(output["blob"]).unlink()
+    gone = evidence("a.txt")
+    assert (gone["outputs"]["missing"], gone["availability"]["state"]) == (["candidate"], "missing")
+    assert "stackqual diff --gate corpus --item a.txt" in text(
+        client.get(f"{gate}/item?path=a.txt")
+    )
 
 
 @pytest.mark.parametrize("installed", [True, False])
@@ -69,9 +83,17 @@ def test_a_rewriters_suspects_are_disassembled_if_they_can_be(project, checked, 
     client, gate = checked()
     found = client.get(f"/api/v1{gate}/item?path=a.txt").json()
     assert (found["item"]["transition"], bool(found["outputs"]["bytes"])) == ("regressed", True)
-    lines = (found["outputs"]["diff"] or {"lines": []})["lines"]
-    edits = [line["mark"] + line["text"].strip() for line in lines if line["mark"] in "+-"]
-    assert edits == ["+int3"] * installed
+    diff = found["outputs"]["diff"]
+    edits = [line["mark"] + line["text"] for line in diff["lines"] if line["mark"] in "+-"]
+    assert '+.string "mark"' in edits
+    assert ("+int3" in edits, diff["problem"] is None) == (installed, installed)
+    if installed:
+        listing = found["outputs"]["candidate"]["listing"]
+        served = client.get(f"/api/v1{gate.partition('/gates')[0]}/blobs/{listing}")
+        assert "int3" in served.text
+        assert served.headers["content-type"].startswith("text/plain")
+        page = text(client.get(f"{gate}/item?path=a.txt&function=f"))
+        assert ("2 → 3" in page, '"mark"' in page.partition("Attempts")[0]) == (True, False)
 
 
 def test_a_numerical_gate_sums_its_errors(project, checked):
@@ -86,7 +108,10 @@ def test_a_numerical_gate_sums_its_errors(project, checked):
     assert (errors["outputs"], errors["histogram"]) == (2, {"0": 9, "2-9": 3})
     assert errors["cells"] == {"bank=1": {"ulp": 3, "non_finite": 0}}
     assert "bank=12regressed1sameupto3ULP" in text(client.get(gate)).replace(" ", "")
-    assert "Error histogram" in text(client.get(f"{gate}/item?path=a.txt&cell.bank=1"))
+    page = text(client.get(f"{gate}/item?path=a.txt&cell.bank=1"))
+    assert ("Error histogram" in page, "Elements that differ" in page) == (True, True)
+    patterns = client.get(f"/api/v1{gate}").json()["changes"]["patterns"]
+    assert [pattern["title"] for pattern in patterns] == ["Numbers differ by at most 4 ULP"]
 
 
 def test_a_wrong_text_shows_its_diffs_without_the_ignored_text(project, checked):

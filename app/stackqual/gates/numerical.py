@@ -18,7 +18,6 @@ from stackqual.core.observations import Observation, Status
 from stackqual.core.policy_fields import Run
 from stackqual.core.reports import GateReport, ItemReport
 from stackqual.core.text import cell_name
-from stackqual.gates.changes.analysis import Describer
 from stackqual.gates.files import regular_size, verified_blob
 from stackqual.gates.formats.numbers.tolerance import (
     Difference,
@@ -38,7 +37,7 @@ _SUFFIXES = {"raw": "bin", "npy": "npy", "npz": "npz", "safetensors": "safetenso
 _NARROWER = (
     "the output has a narrower type than its reference, and a pull may not narrow it further"
 )
-_MOST_WORST_SHOWN, _IN_EXAMPLE = 8, 3
+_MOST_WORST_SHOWN = 8
 
 
 class NumericalGate(ItemGate):
@@ -95,16 +94,6 @@ class NumericalGate(ItemGate):
     @property
     def number_layout(self) -> Layout:
         return Layout(self.format, self.dtype)
-
-    @property
-    def describer(self) -> Describer:
-        from stackqual.gates.formats.numbers.changes import changed_numbers  # NumPy is slow.
-
-        def describe(old: bytes, new: bytes) -> tuple[str, str]:
-            found = changed_numbers(old, new, self.number_layout)
-            return found.title, f"@@ {found.summary} @@\n{''.join(found.unified(_IN_EXAMPLE))}"
-
-        return describe
 
     def output_for(self, item: str) -> str:
         return f"numbers.{_SUFFIXES[self.format]}"

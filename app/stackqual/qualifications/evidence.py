@@ -23,6 +23,7 @@ from stackqual.core.facts import Inputs
 from stackqual.core.observations import Observation, Transition
 from stackqual.core.policy import Gate, Policy
 from stackqual.core.records import Record
+from stackqual.core.remake import Availability
 from stackqual.core.reports import GateReport, ItemReport, Outcome
 from stackqual.core.reviews import Waiver, waived_items
 from stackqual.core.sources import printable
@@ -33,7 +34,7 @@ from stackqual.db.paging import Page, Window
 from stackqual.db.qualifications import ItemSelection, SignatureGroup, group_signature
 from stackqual.db.tables import QualificationRow
 from stackqual.gates.registry import KINDS
-from stackqual.qualifications import logs
+from stackqual.qualifications import logs, remake
 from stackqual.qualifications.layers import QualifiedPull, find_qualification, layer_of
 from stackqual.qualifications.logs import LogExcerpt
 from stackqual.qualifications.outputs import (
@@ -50,7 +51,13 @@ _LOCATION = re.compile(
     r"|(?<![\w./+@~{}-])(?P<path>[\w./+@~{}-]{1,1000}+):(?P<line>\d{1,9})\b"
 )
 _BATCH = 500
-_WAIVABLE = (Transition.REGRESSED, Transition.WORSENED, Transition.FLAKY, Transition.UNKNOWN)
+_WAIVABLE = (
+    Transition.REGRESSED,
+    Transition.WORSENED,
+    Transition.FLAKY,
+    Transition.UNKNOWN,
+    Transition.NOISY,
+)
 _SIDE_COLUMNS = ("status", "attempts", "seconds", "peak_memory", "message")
 _COLUMNS = (
     *("path", "cell", "transition", "signature", "message", "expected", "waived"),
@@ -184,6 +191,8 @@ class ItemEvidence(Record):
     candidate: SideEvidence
     outputs: OutputComparison | None
     """Null for a gate with no corpus."""
+    availability: Availability
+    """Whether the outputs are stored, and what became of a request to make them again."""
     others: list[RelatedItem]
     """The gate's other listed items with the same path, such as those in other cells."""
     repro: str | None
@@ -206,6 +215,7 @@ class _FoundItem(NamedTuple):
     inputs: Inputs
     policy: Policy | None
     item: ItemReport
+    availability: Availability
     others: list[ItemReport]
 
     @property
@@ -287,7 +297,7 @@ def item_view(
 ) -> ItemView:
     """One item of gate ``name``. If ``cell`` matches several, the most serious one is chosen."""
     found = _find_item(context, id, name, path, cell)
-    (layer, report, inputs, policy, item, others), gate = found, found.gate
+    (layer, report, inputs, policy, item, availability, others), gate = found, found.gate
     corpus = gate.corpus_name if gate else None
     folder = policy.corpora[corpus].folder if policy and corpus in inputs.corpora else ""
 
@@ -304,6 +314,7 @@ def item_view(
         outputs=compare_outputs(context.blobs, item.baseline, item.candidate, gate, choice)
         if has_outputs
         else None,
+        availability=availability,
         others=[
             RelatedItem(cell=other.cell, transition=other.transition, message=other.message)
             for other in others
@@ -355,7 +366,9 @@ def _find_item(
     if item is None:
         raise NotFoundError(_missing_item_message(name, path, cell, named))
     policy = policy_of(inputs.policy) if inputs.policy.text else None
-    return _FoundItem(layer, report, inputs, policy, item, [o for o in named if o is not item])
+    others = [other for other in named if other is not item]
+    item, availability = remake.with_outputs(context, id, name, item)
+    return _FoundItem(layer, report, inputs, policy, item, availability, others)
 
 
 def _gate_detail(session: Session, row: QualificationRow, gate: str) -> GateDetail:

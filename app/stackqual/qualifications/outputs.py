@@ -4,10 +4,10 @@ Text is compared as text, numbers as numbers, and objects by the programs that a
 them. The first differing bytes are the last resort. Nothing here runs a program.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import chain, islice, zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
@@ -19,10 +19,9 @@ from stackqual.core.policy import Gate
 from stackqual.core.records import Record
 from stackqual.core.sources import printable
 from stackqual.db.blobs import BlobStore
-from stackqual.gates.changes.analysis import is_object
 from stackqual.gates.changes.line_diffs import MOST_LINES, LineDiff, TextDiff
-from stackqual.gates.changes.programs import LARGEST_OUTPUT, Part, Program
-from stackqual.gates.formats.assembly import ObjdumpListing
+from stackqual.gates.changes.listing_reader import read_listing
+from stackqual.gates.changes.programs import LARGEST_OUTPUT, Program, is_object
 from stackqual.gates.formats.numbers.tolerance import Layout, NumberDiff, layout_by_content
 from stackqual.gates.formats.text import varying_lines
 
@@ -31,6 +30,7 @@ _SIDES: tuple[Side, Side] = ("baseline", "candidate")
 _LARGEST_PROGRAM = 4 * LARGEST_OUTPUT
 _BYTES_PER_ROW, _BYTE_ROWS, _BLOCK = 8, 8, 1 << 16
 _MOST_SUGGESTED = 10
+_TOO_LARGE = Program("binary", [], "its disassembly is too large")
 
 
 class ItemOutput(Record):
@@ -211,12 +211,6 @@ class _Output:
     def text(self) -> bytes | None:
         return _as_text(self.content)
 
-    @property
-    def program(self) -> Program | None:
-        if path := self.path("program"):
-            return _program(path)
-        return None
-
     def record(self) -> ItemOutput:
         if not (path := self.path("output")):
             return ItemOutput(digest=self.digest)
@@ -287,12 +281,15 @@ class _Item:
     def __init__(self, store: BlobStore, baseline: Runs, candidate: Runs, gate: Gate | None):
         self._store, self._gate = store, gate
         self._runs = dict(zip(_SIDES, (baseline, candidate), strict=True))
-        self._outputs: dict[str, _Output] = {}
-        for run in (*baseline, *candidate):
-            if run.output:
-                output = self._outputs.setdefault(run.output, _Output(store, run.output, {}))
-                output.blobs |= {name: b for name, b in run.blobs.items() if store.find(b)}
-        self.old, self.new = self._shown(baseline), self._shown(candidate)
+        # Under ``ignore``, the two sides may have one digest for different outputs.
+        self._outputs: dict[tuple[Side, str | None], _Output] = {}
+        for side, runs in self._runs.items():
+            for run in runs:
+                if run.output:
+                    blank = _Output(store, run.output, {})
+                    output = self._outputs.setdefault((side, run.output), blank)
+                    output.blobs |= {name: b for name, b in run.blobs.items() if store.find(b)}
+        self.old, self.new = map(self._shown, _SIDES)
 
     def missing(self) -> list[Side]:
         old, new = self.old, self.new
@@ -315,7 +312,7 @@ class _Item:
     def noise(self) -> Iterator[tuple[Side, _Pair]]:
         for side, runs in self._runs.items():
             digests = (r.output for r in runs if r.output and r.status in (Status.OK, Status.WRONG))
-            outputs = [self._outputs[digest] for digest in dict.fromkeys(digests)]
+            outputs = [self._outputs[side, digest] for digest in dict.fromkeys(digests)]
             if len(outputs) > 1:
                 outputs.sort(key=lambda output: "output" not in output.blobs)
                 yield side, _Pair(outputs[0], outputs[1], self._gate)
@@ -323,23 +320,22 @@ class _Item:
     def reference_diff(self) -> LineDiff | None:
         # Only a run that was compared line by line has places.
         for run in (run for run in reversed(self._runs["candidate"]) if "places" in run.detail):
-            path, output = (
-                self._store.find(run.blobs["reference"]),
-                self._outputs.get(run.output or ""),
-            )
+            path = self._store.find(run.blobs["reference"])
             right = _as_text(unpack(path, LARGEST_OUTPUT)) if path else None
+            output = self._outputs.get(("candidate", run.output))
             if right is not None and output and output.text is not None:
                 return LineDiff.of_texts(right, output.text)
         return None
 
-    def _shown(self, runs: Sequence[Observation]) -> _Output | None:
+    def _shown(self, side: Side) -> _Output | None:
         """The output of a failed run if there is one, or else the one of which most is stored."""
-        outputs = [(not run.ok, self._outputs[run.output]) for run in runs if run.output]
-        if not outputs:
-            return None
-        return max(outputs, key=lambda one: (one[0], "output" in one[1].blobs, len(one[1].blobs)))[
-            1
-        ]
+
+        def preference(run: Observation) -> tuple[bool, bool, int]:
+            blobs = self._outputs[side, run.output].blobs
+            return not run.ok, "output" in blobs, len(blobs)
+
+        run = max((run for run in self._runs[side] if run.output), key=preference, default=None)
+        return run and self._outputs[side, run.output]
 
 
 def _as_text(content: bytes | None) -> bytes | None:
@@ -357,30 +353,22 @@ def _layout(old: _Output, new: _Output, gate: Gate | None) -> Layout | None:
 
 def _program(blob: Path) -> Program:
     content = unpack(blob, _LARGEST_PROGRAM)
-    return Program.from_bytes(content) if content else Program("binary", [], "it is too large")
+    return _TOO_LARGE if content is None else Program.from_bytes(content)
 
 
 def _programs(old: _Output, new: _Output) -> tuple[Program, Program] | None:
-    programs = old.program, new.program
-    if not (programs[0] and programs[1]):
-        one, other = old.path("listing"), new.path("listing")
-        return (_listed_program(one), _listed_program(other)) if one and other else None
-    if any(sum(part.body.count(b"\n") for part in p.parts) > MOST_LINES for p in programs if p):
-        return None
-    return programs[0], programs[1]
+    """The programs that a worker read, or else the disassemblies that the runs' checks stored."""
+    for name, read in (("program", _program), ("listing", _listed_program)):
+        if (one := old.path(name)) and (other := new.path(name)):
+            programs = read(one), read(other)
+            lengths = (sum(part.body.count(b"\n") for part in p.parts) for p in programs)
+            return programs if max(lengths) <= MOST_LINES else None
+    return None
 
 
-def _listed_program(listing: Path) -> Program:
-    """The functions in the disassembly that a run's checks stored."""
-    lines: dict[bytes, list[bytes]] = {}
-    for found in islice(ObjdumpListing(listing).instructions(), MOST_LINES):
-        encoding = b"  // %b" % found.undecoded if found.undecoded else b""
-        lines.setdefault(found.function, []).append(b"%b%b\n" % (found.text, encoding))
-    parts = [
-        Part(printable(name), "function", b"".join(body), {"instructions": len(body)})
-        for name, body in lines.items()
-    ]
-    return Program("other-code", parts)
+def _listed_program(blob: Path) -> Program:
+    content = unpack(blob, LARGEST_OUTPUT)
+    return _TOO_LARGE if content is None else read_listing(content)
 
 
 def _blocks(blob: Path) -> Iterator[bytes]:

@@ -25,13 +25,14 @@ from stackqual.gates.changes.text_reader import read_text
 from stackqual.gates.changes.words import Span, first_word, number_change, rewrites
 
 LINES_PER_PAGE = 1000
-MOST_LINES = 2_000_000
+MOST_LINES = 1_000_000
 """A text with more lines is not compared line by line."""
 _MOST_PARTS = 200
 _CONTEXT = 3
 _LONG_STRETCH, _LONG_EDIT = 1000, 12
 _WIDTH, _AROUND_CHANGE, _MOST_SHOWN = 400, 60, 1600
 """A line that is longer than ``_WIDTH`` shows only its changes, and the text around them."""
+_COSTLY = ("vgpr_spills", "sgpr_spills", "occupancy")
 _NO_NEWLINE = "\\ No newline at end of file"
 _LINE = re.compile(r"[^\n]++\n?|\n")
 _TRAILER = re.compile(rb"\n(?:[ \t]*+\.(?:amdgpu_metadata|ident)\b|attributes #|![\w.]++ = )")
@@ -95,7 +96,7 @@ class TextDiff(Record):
     function: str | None = None
     """The one function or part that was asked for."""
     parts: list[ChangedPart] = Field(default_factory=list)
-    """The first 200 changed parts, starting with those that spill more or lose occupancy."""
+    """The first 200 changed parts, starting with those whose metrics got worse."""
     changed_parts: int = 0
     problem: str | None = None
     """Why the code in an output could not be read."""
@@ -122,8 +123,8 @@ class _Row(NamedTuple):
     new: int | None
     text: str
     function: str | None = None
-    edit: int = 0
-    """Tells apart the edits that follow each other with no common line between them."""
+    edit: int | None = None
+    """The number of the row's edit in its hunk. Two edits may have no common line between them."""
 
 
 @dataclass
@@ -258,8 +259,7 @@ class LineDiff:
             for old, new in self._changed
             if (part := new or old) and part.kind != "text"
         )
-        costly = {"vgpr_spills", "sgpr_spills", "occupancy"}
-        return sorted(parts, key=lambda p: not any(map(p.is_worse, costly.intersection(p.moved))))
+        return sorted(parts, key=_urgency)
 
     def page(self, number: int = 1) -> TextDiff:
         shown, total, heading = [], 0, None
@@ -314,14 +314,13 @@ class LineDiff:
 
 def marked_hunks(diff: str) -> list[OutputLine]:
     """The lines of a short unified diff, with their changed words marked."""
-    rows = (
-        _Row("@", None, None, line)
-        if line[:1] not in " +-"
-        else _Row(line[0], None, None, line[1:])
-        for line in diff.split("\n")
-        if line
-    )
-    return list(_marked(list(rows)))
+    rows = [
+        _Row(line[0], None, None, line[1:], edit=None if line[0] == " " else 0)
+        if line[0] in " +-"
+        else _Row("@", None, None, line)
+        for line in filter(None, diff.split("\n"))
+    ]
+    return list(_marked(rows))
 
 
 def _chosen(old: Program, new: Program, function: str) -> list[PartPair]:
@@ -336,7 +335,14 @@ def _chosen(old: Program, new: Program, function: str) -> list[PartPair]:
 
 def _differs(pair: PartPair) -> bool:
     old, new = pair
-    return not (old and new and old.body == new.body and old.figures == new.figures)
+    if not (old and new) or old.body != new.body:
+        return True
+    return any(new.figures.get(name, value) != value for name, value in old.figures.items())
+
+
+def _urgency(part: ChangedPart) -> tuple[bool, bool, bool]:
+    worse = set(filter(part.is_worse, part.moved))
+    return worse.isdisjoint(_COSTLY), not worse, not part.moved
 
 
 def _figures(part: Part | None) -> dict[str, int | float] | None:
@@ -447,7 +453,7 @@ def _titled(row: _Row) -> str:
 
 def _marked(rows: Sequence[_Row]) -> Iterator[OutputLine]:
     """The rows as they are shown, with their changed words marked."""
-    for _, group in groupby(rows, lambda row: row.mark != " " and row.edit + 1):
+    for _, group in groupby(rows, lambda row: row.edit):
         some = list(group)
         texts = list(map(_titled, some))
         olds, news = ([at for at, row in enumerate(some) if row.mark == mark] for mark in "-+")

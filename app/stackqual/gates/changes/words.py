@@ -8,7 +8,7 @@ from typing import NamedTuple
 _NUMBER = r"(?:(?<![\w.)\]])-)?\d{1,40}+(?:\.\d{1,40}+)?(?:[eE][-+]?\d{1,4}+)?"
 _WORD = re.compile(rf"{_NUMBER}(?!\w)|\w{{1,40}}|[^\S\r]{{1,40}}|.", re.DOTALL)
 _WHOLE_NUMBER = re.compile(rf"{_NUMBER}|0x[0-9a-fA-F]{{1,32}}")
-_FIRST_WORD = re.compile(r"\s*+([^\W\d]*+)")
+_FIRST_WORD = re.compile(r"\s*+([^\W\d]\w*+)")
 _WINDOW, _LEAD, _BLOCK = 600, 40, 1 << 14
 """A long line is aligned one window at a time, starting a little before the next difference."""
 _MOST_CHANGES = 12
@@ -60,7 +60,8 @@ def number_change(rewrite: Rewrite, old: str, new: str) -> str | None:
     if not isfinite(step := after - before) or not step:
         return None
     size = f"{step:+,}" if isinstance(step, int) else f"{step:+.3g}"
-    return f"{size} ({100 * step / abs(before):+.3g}%)" if before else size
+    is_amount = before and not words[0].startswith("0x")
+    return f"{size} ({100 * step / abs(before):+.3g}%)" if is_amount else size
 
 
 def _value(word: str) -> float:

@@ -89,6 +89,7 @@ class MaskedText:
     def _masked(self, line: bytes) -> bytes:
         if self._searchers:  # An output's own text must not pass for a mask.
             line = line.replace(MASK[:-1], MASK[:-1] + b"\\")
+        # Most lines match nothing, and a search finds that out in half the time of marking.
         matching = [searcher for searcher in self._searchers if searcher.search(line)]
         if not matching:
             self._has_content = self._has_content or bool(_CONTENT.search(line))
@@ -140,7 +141,8 @@ def wrong_lines(reference: Path, output: Path) -> WrongLines | None:
         return None
     hunks = _aligned
     count, places = _weighed(hunks(right, actual), len(right))
-    # Among lines that repeat, an alignment can mistake a wrong line for one that moved.
+    # Among lines that repeat, an alignment can mistake a wrong line for one that moved. Fixing
+    # one line would then seem to break another.
     if len(right) == len(actual) and sum(map(ne, right, actual)) <= count:
         hunks = _in_place
         count, places = _weighed(hunks(right, actual), len(right))

@@ -51,7 +51,9 @@ def changed_numbers(old: bytes, new: bytes, layout: Layout) -> NumberDiff:
                     raise _IncomparableError(f"the {name}'s output {error}") from error
             before, after = sides
             for name in before.keys() ^ after.keys():
-                tally.problems.append(f"{_called(name)} is {'new' if name in after else 'gone'}")
+                tally.problems.append(
+                    f"{_called(name)} was {'added' if name in after else 'removed'}"
+                )
             for name in filter(after.__contains__, before):
                 tally.add_array(name, before[name], after[name])
         except _IncomparableError as error:

@@ -43,6 +43,7 @@ Dtype = Literal[
     "float4_e2m1fn",
     "float4_e2m1fn_x2",  # packed: two to a byte, the first in the low half
 ]
+_IN_EXAMPLE = 3
 _ULP_BANDS = (1, 4, 64, 4096)
 _Limit = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
 
@@ -300,6 +301,11 @@ class NumberDiff(Record):
         if self.newly_not_finite:
             said += f"; {self.newly_not_finite:,} became NaN or infinite"
         return "; ".join(filter(None, [said if self.elements else "", self.problem])) or said
+
+    @property
+    def example(self) -> str:
+        """The summary and the first few of the worst elements, as a pattern shows them."""
+        return f"@@ {self.summary} @@\n{''.join(self.unified(_IN_EXAMPLE))}"
 
     def unified(self, most: int | None = None) -> Iterator[str]:
         """The worst elements, as the hunks of a diff."""
