@@ -10,7 +10,8 @@ import pytest
 from stackqual.core.observations import Observation, Status
 from stackqual.core.packing import pack
 from stackqual.db.blobs import BlobStore
-from stackqual.gates.numerical import NumericalGate
+from stackqual.gates.formats.numbers.changes import changed_numbers
+from stackqual.gates.formats.numbers.tolerance import Layout
 from stackqual.qualifications.outputs import compare_outputs, unified_diff
 
 
@@ -29,11 +30,6 @@ def sides(tmp_path):
 def saved(save, *arrays, **named):
     save(file := io.BytesIO(), *arrays, **named)
     return file.getvalue()
-
-
-def describer(**keys):
-    keys |= {"kind": "numerical", "corpus": "c", "run": "a {input}", "reference": "b {input}"}
-    return NumericalGate(**keys).describer
 
 
 def test_arrays_are_compared_as_numbers_without_a_numerical_gate(sides):
@@ -66,7 +62,7 @@ def test_arrays_are_compared_as_numbers_without_a_numerical_gate(sides):
     ],
 )
 def test_the_pattern_of_changed_numbers(old, new, title):
-    assert describer(format="text", dtype="float32")(old.encode(), new.encode())[0] == title
+    assert changed_numbers(old.encode(), new.encode(), Layout("text", "float32")).title == title
 
 
 def test_no_output_keeps_numbers_from_being_described():
@@ -76,15 +72,15 @@ def test_no_output_keeps_numbers_from_being_described():
         for save in (np.save, np.savez_compressed)
         for dtype in ("f2", "c16", "i8", "?", "g")
     ]
-    gates = [(describer(format="npy"), file) for file in files]
+    outputs = [(Layout("npy", None), file) for file in files]
     for dtype in ("bool", "complex64", "float4_e2m1fn_x2", "float8_e8m0fnu", "float64", "int64"):
-        gates.append((describer(dtype=dtype), rng.randbytes(64)))
-    for describe, old in gates * 15:
+        outputs.append((Layout("raw", dtype), rng.randbytes(64)))
+    for layout, old in outputs * 15:
         new = bytearray(old[: rng.choice([None, None, rng.randrange(len(old))])] or b"\0")
         new[rng.randrange(len(new))] = rng.randrange(256)
-        title, diff = describe(old, bytes(new))
-        assert title
-        assert diff.startswith("@@ ")
+        found = changed_numbers(old, bytes(new), layout)
+        assert found.example.startswith("@@ ")
+        assert bool(found.worst) == bool(found.differing)
 
 
 def test_noise_shows_what_varies_and_how_to_mask_it(sides):
