@@ -1,12 +1,18 @@
 """gc frees space, and changes nothing that a verdict, a reference or a finding depends on."""
 
 import os
+from dataclasses import replace
 from datetime import timedelta
 
+import pytest
 from sqlalchemy import select, update
 
 from stackqual.admin import access, retention
-from stackqual.admin.retention import Collected, collect, retain
+from stackqual.admin.backup import back_up
+from stackqual.admin.blob_uses import IgnoredRecords, frozen_outputs, spare_blobs
+from stackqual.admin.retention import Collected, collect, retain, trim_after_check
+from stackqual.core.observations import Observation, Status
+from stackqual.core.packing import pack
 from stackqual.core.reports import State
 from stackqual.db import qualifications
 from stackqual.db.columns import now
@@ -182,3 +188,56 @@ def test_old_checks_go(project):
     assert project.run("gc").stdout.startswith("Removed 1 qualification, ")
     project.git("checkout", "-q", "one")
     assert project.check()["verdict"] == "pass"
+
+
+def test_outputs_over_the_budget_go_oldest_first_and_frozen_last(office, tmp_path, caplog):
+    context = office.context
+    collect(context)
+    before = judged_again(context)
+    with context.database.read() as session:
+        named = frozen_outputs(session)
+    frozen = named & spare_blobs(context, stored_blobs(context), IgnoredRecords()).outputs
+    names = ["oldest", "program", "newer", "recent", "a log too"]
+    oldest, program, newer, recent, log = (context.blobs.put(pack([n.encode()])) for n in names)
+    of_0_1_0 = context.blobs.put(b"as it was")
+    runs = [
+        Observation(Status.WRONG, output="0" * 64, blobs={"output": oldest, "masked": newer}),
+        Observation(Status.WRONG, blobs={oldest: program}),
+        Observation(Status.WRONG, log=log, blobs={"output": log, "masked": recent}),
+        Observation(Status.WRONG, output=of_0_1_0, blobs={"output": of_0_1_0}),
+    ]
+    with context.database.write() as session:
+        qualifications.append_observations(session, "ab", [("00", 1, run) for run in runs])
+    for age, blob in enumerate([log, of_0_1_0, oldest, program, newer], 10):
+        os.utime(context.blobs.path(blob), (age, age))
+    sizes = stored_blobs(context)
+
+    def removed_by(trim, keep):
+        context.settings.outputs_gb = (sum(sizes[blob] for blob in keep) + 0.5) / 1e9
+        return trim(context), sizes.keys() - stored_blobs(context).keys()
+
+    assert len(frozen) == 3
+    assert removed_by(retain, [*frozen, program, newer, recent])[1] == {oldest}
+    assert removed_by(trim_after_check, [*frozen, newer, recent])[1] == {oldest, program}
+    assert removed_by(collect, frozen)[1] == {oldest, program, newer}
+    found, gone = removed_by(collect, [])
+    assert (found.outputs, gone) == (3, {oldest, program, newer, *frozen})
+    assert judged_again(context) == before
+    back_up(context, tmp_path / "backup")
+    assert not caplog.records
+
+
+@pytest.mark.parametrize(
+    ("second", "removed"),
+    [
+        ({}, 1),
+        ({"output": "other"}, 0),
+        ({"status": Status.FAILED}, 0),
+        ({"defects": {"elf": (1,)}}, 0),
+        ({"detail": {"metrics": {"cycles": 2}}}, 0),
+    ],
+)
+def test_a_rerun_goes_only_if_it_showed_nothing_new(second, removed):
+    first = Observation(Status.OK, output="same")
+    assert retention._is_removable({1: first, 2: replace(first, **second)}) == removed
+    assert not retention._is_removable(dict.fromkeys((1, 2), Observation(Status.OK)))

@@ -16,8 +16,8 @@ from stackqual.core.policy import Gate
 from stackqual.core.references import Place, place
 from stackqual.core.remake import OutputState, RemakeOutcome
 from stackqual.core.text import counted
-from stackqual.gates.changes.analysis import Findings
 from stackqual.gates.changes.comparison import analysis_recipe, stored_blob
+from stackqual.gates.changes.job import Findings
 from stackqual.gates.changes.noise import OutputPair
 from stackqual.gates.items import ItemGate
 
@@ -42,11 +42,6 @@ def has_outputs(gate: Gate | None) -> bool:
     return isinstance(gate, ItemGate)
 
 
-def reads_programs(gate: Gate | None) -> bool:
-    """Whether the gate's binary outputs are compared as programs, which only a worker can read."""
-    return isinstance(gate, ItemGate) and gate.describer is None
-
-
 @dataclass
 class Remaking:
     """One look at how far a request has come. Its methods return None while a job is due."""
@@ -61,19 +56,24 @@ class Remaking:
     _remade: dict[str, Mapping[str, str]] = field(default_factory=dict)
     _problems: list[tuple[OutputState, str]] = field(default_factory=list)
 
-    def one_item(self, missing: Missing) -> RemakeOutcome | None:
-        """Make the missing outputs, and have them read as programs unless both are text."""
-        if not self._remake(missing):
+    def one_item(self) -> RemakeOutcome | None:
+        """Make the outputs that have no blob, and read both as programs unless they are text."""
+        (pair,), context = self.compared, self.new.context
+        sides = pair.baseline, pair.candidate
+        lacking = [n for n, runs in enumerate(sides) if runs and "output" not in runs[0].blobs]
+        if not self._remake([(0, side) for side in lacking]):
             return None
         if self._problems:
             state, message = self._problems[0]
             return RemakeOutcome(state=state, message=message)
-        (pair,), context = self.compared, self.new.context
-        if not (pair.baseline and pair.candidate and reads_programs(context.gate)):
+        assert isinstance(context.gate, ItemGate)
+        texts = (
+            context.ledger.facts.evidence.text(stored_blob(runs, self._remade) or "")
+            for runs in sides
+        )
+        if context.gate.number_layout or not all(sides) or None not in texts:
             return RemakeOutcome()
-        blobs = (stored_blob(runs, self._remade) for runs in (pair.baseline, pair.candidate))
-        is_text = all(context.ledger.facts.evidence.text(b) is not None for b in blobs if b)
-        return RemakeOutcome() if is_text or self._analyse(is_final=True) else None
+        return RemakeOutcome() if self._analyse(is_final=True) else None
 
     def whole_gate(self) -> RemakeOutcome | None:
         """Compare all the outputs. The first comparison only lists any that are missing."""

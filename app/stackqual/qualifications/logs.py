@@ -23,7 +23,7 @@ from stackqual.gates.causes import cause_in_file
 from stackqual.gates.formats.assembly import line_blocks
 from stackqual.qualifications.layers import find_qualification
 from stackqual.qualifications.outputs import program_listing
-from stackqual.qualifications.remake import is_remade
+from stackqual.qualifications.remake import remade_as
 
 PART_BYTES = 128 << 10
 """The approximate size of one page of a log, in bytes."""
@@ -226,8 +226,8 @@ def _references_to(session: Session, id: int, digest: str) -> list[_Use]:
                     if digest in (run.log, run.output, *run.blobs.values()):
                         is_program = digest == run.blobs.get("program")
                         return [_Use(None if run.ok else run.message, side, is_program)]
-    if is_remade(session, id, digest):
-        return [_Use(None, "candidate")]
+    if form := remade_as(session, id, digest):
+        return [_Use(None, "candidate", is_program=form == "program")]
     gates = (gate for gate in judged.gates if gate.log == digest)
     return [_Use(None if g.outcome is Outcome.PASS else g.summary, "candidate") for g in gates]
 

@@ -173,6 +173,24 @@ def unified_diff(
     return chain.from_iterable(sections)
 
 
+class ShownOutputs(NamedTuple):
+    runs: list[list[Observation]]
+    """For each side with an output, a run that has the one to show, and the blobs that exist."""
+    missing: list[Side]
+
+
+def shown_outputs(
+    blobs: BlobStore, baseline: Runs, candidate: Runs, gate: Gate | None
+) -> ShownOutputs:
+    """Which outputs a comparison would show, without making it."""
+    item = _Item(blobs, baseline, candidate, gate)
+    runs = [
+        [Observation(Status.OK, output=one.digest, blobs=one.blobs)] if one else []
+        for one in (item.old, item.new)
+    ]
+    return ShownOutputs(runs, item.missing())
+
+
 def program_listing(blob: Path) -> Iterator[bytes]:
     """A stored program as text: each part's name, and then its lines."""
     program = _program(blob)
@@ -335,7 +353,7 @@ class _Item:
             return not run.ok, "output" in blobs, len(blobs)
 
         run = max((run for run in self._runs[side] if run.output), key=preference, default=None)
-        return run and self._outputs[side, run.output]
+        return self._outputs[side, run.output] if run else None
 
 
 def _as_text(content: bytes | None) -> bytes | None:

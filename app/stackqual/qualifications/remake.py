@@ -12,7 +12,7 @@ import logging
 import sys
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from sqlalchemy import delete, exists, select
 from sqlalchemy.orm import Session
@@ -37,18 +37,17 @@ from stackqual.db import audit, qualifications, references, repositories
 from stackqual.db.database import DatabaseFaultError
 from stackqual.db.qualifications import SERVICE, ItemSelection, StoredEvidence, new_token
 from stackqual.db.tables import FaultRow, NeededJobRow, OutputRequestRow, QualificationRow
-from stackqual.gates.changes.analysis import is_object
 from stackqual.gates.changes.noise import OutputPair
-from stackqual.gates.remaking import Remaking, Source, has_outputs, reads_programs
+from stackqual.gates.remaking import Remaking, Source, has_outputs
 from stackqual.qualifications.experiment import RunRequest
 from stackqual.qualifications.item_results import ItemResultReader
 from stackqual.qualifications.layers import find_qualification
+from stackqual.qualifications.outputs import shown_outputs
 from stackqual.qualifications.status import without_private_output
 from stackqual.queue import jobs
 from stackqual.stacks.policies import policy_of
 
 log = logging.getLogger(__name__)
-_OUTPUTS = ("output", "masked")
 Sides = tuple[tuple[Observation, ...], tuple[Observation, ...]]
 """The runs of the older side, and of the candidate."""
 
@@ -72,9 +71,7 @@ def availability(context: Context, id: int, subject: Subject) -> Availability:
 def item_outputs(context: Context, id: int, subject: Subject) -> ItemOutputs:
     with context.database.read() as session:
         subject, sides = _Comparison(context, session, id, subject).item()
-        gate = _gate(find_qualification(session, id), subject.gate)
-    sides, found = _with_remade(context, id, subject, sides)
-    return ItemOutputs(sides, gate, found)
+    return _with_remade(context, id, subject, sides)
 
 
 def gate_outputs(context: Context, id: int, subject: Subject) -> tuple[GateReport, Availability]:
@@ -89,7 +86,7 @@ def with_outputs(
 ) -> tuple[ItemReport, Availability]:
     """A listed item, with the outputs that were made again in its runs."""
     subject = Subject(gate=gate, item=item.path, cell=item.cell)
-    (old, new), found = _with_remade(context, id, subject, (item.baseline, item.candidate))
+    (old, new), _, found = _with_remade(context, id, subject, (item.baseline, item.candidate))
     return item.model_copy(update={"baseline": old, "candidate": new}), found
 
 
@@ -122,11 +119,14 @@ def _with_analysis(
     return report, _unavailable(row, subject, request, missing)
 
 
-def is_remade(session: Session, id: int, blob: str) -> bool:
-    """Whether a request for the qualification's own two sides stored this blob."""
+def remade_as(session: Session, id: int, blob: str) -> Literal["output", "program"] | None:
+    """What a blob is, if a request for the qualification's own two sides stored it."""
     rows = session.scalars(select(OutputRequestRow).filter_by(qualification_id=id))
     recipes = [recipe for row in rows if not row.subject.reference for recipe in row.recipes]
-    return any(blob in run.blobs.values() for _, run in qualifications.runs_under(session, recipes))
+    for key, run in qualifications.runs_under(session, recipes):
+        if blob in run.blobs.values():
+            return "program" if key == WHOLE.key else "output"
+    return None
 
 
 def _is_incomplete(context: Context, report: GateReport) -> bool:
@@ -134,74 +134,43 @@ def _is_incomplete(context: Context, report: GateReport) -> bool:
     summary = report.changes or ChangeSummary(unread=report.counts.changed)
     if report.outcome.pending or not summary.unread:
         return False
-    if summary.report is None:
+    if (blob := context.blobs.find(summary.report or "")) is None:
         return True
-    content = b"".join(unpacked_chunks(context.blobs.path(summary.report)))
+    content = b"".join(unpacked_chunks(blob))
     return any(
         one.why == NOT_STORED for one in ChangeReport.model_validate_json(content).unread_items
     )
 
 
-def _with_remade(
-    context: Context, id: int, subject: Subject, sides: Sides
-) -> tuple[Sides, Availability]:
-    shown = [_run_to_make(context, runs) for runs in sides]
-    if len({run and run.output for run in shown}) == 1 or all(
-        run is None or (_is_stored(context, run) and not _lacks_program(context, run))
-        for run in shown
-    ):
-        return sides, Availability(subject=subject)
+def _with_remade(context: Context, id: int, subject: Subject, sides: Sides) -> ItemOutputs:
     with context.database.read() as session:
-        row, request = find_qualification(session, id), _find_request(session, id, subject)
+        row = find_qualification(session, id)
+    gate, blobs = _gate(row, subject.gate), context.blobs
+    if not (has_outputs(gate) and shown_outputs(blobs, *sides, gate).missing):
+        return ItemOutputs(sides, gate, Availability(subject=subject))
+    with context.database.read() as session:
+        request = _find_request(session, id, subject)
         asked = filter(None, [request, _find_request(session, id, subject.whole_gate)])
         keys = {WHOLE.key, *(run.output for runs in sides for run in runs if run.output)}
         made = list(qualifications.runs_under(session, [r for a in asked for r in a.recipes], keys))
+    programs = [run.blobs for key, run in made if key == WHOLE.key]
 
     def with_blobs(run: Observation) -> Observation:
-        # Only a run's own blobs are tried first, because they may have been removed since.
-        remade = (again for key, again in made if key == again.output == run.output)
-        forms = next((one for one in (run, *remade) if _is_stored(context, one)), run)
-        blobs = {**run.blobs, **forms.blobs}
-        for program in (one.blobs.get(blobs.get("output", "")) for _, one in made):
-            if program and context.blobs.find(program):
-                blobs["program"] = program
-        return replace(run, blobs=blobs)
+        forms = (run, *(again for key, again in made if key == again.output == run.output))
+        stored = next((one for one in forms if blobs.find(one.blobs.get("output", ""))), run)
+        read = (some.get(stored.blobs.get("output", ""), "") for some in programs)
+        program = next(filter(blobs.find, read), None)
+        return replace(
+            run, blobs={**run.blobs, **stored.blobs} | ({"program": program} if program else {})
+        )
 
     sides = tuple(map(with_blobs, sides[0])), tuple(map(with_blobs, sides[1]))
-    runs = [run for side in sides if (run := _run_to_make(context, side))]
-    gate, outcome = _gate(row, subject.gate), request and request.outcome
-    if not has_outputs(gate):
-        return sides, Availability(subject=subject)
-    if not all(_is_stored(context, run) for run in runs):
-        return sides, _unavailable(row, subject, request, "An output is not stored.")
-    unread = [run for run in runs if _lacks_program(context, run)]
-    if outcome and outcome.state == "stored":  # A worker has tried, and some may be too large.
-        read = {blob for _, one in made for blob in one.blobs}
-        unread = [run for run in unread if run.blobs["output"] in read]
-    if unread and len(runs) == 2 and reads_programs(gate):
-        return sides, _unavailable(row, subject, request, "The outputs have not been disassembled.")
-    return sides, Availability(subject=subject)
-
-
-def _run_to_make(context: Context, runs: Runs) -> Observation | None:
-    """The run whose output a diff shows: a wrong one, or else one that is stored."""
-    return max(
-        (run for run in reversed(runs) if run.output),
-        key=lambda run: (not run.ok, _is_stored(context, run), "program" in run.blobs),
-        default=None,
-    )
-
-
-def _is_stored(context: Context, run: Observation) -> bool:
-    blobs = (run.blobs[name] for name in _OUTPUTS if name in run.blobs)
-    return "output" in run.blobs and all(map(context.blobs.find, blobs))
-
-
-def _lacks_program(context: Context, run: Observation) -> bool:
-    if context.blobs.find(run.blobs.get("program", "")):
-        return False
-    chunks = unpacked_chunks(context.blobs.path(run.blobs["output"]))
-    return is_object(next(chunks, b"") + next(chunks, b""))
+    shown, found = shown_outputs(blobs, *sides, gate), Availability(subject=subject)
+    if shown.missing and all("output" in run.blobs for runs in shown.runs for run in runs):
+        found = _unavailable(row, subject, request, "The outputs have not been disassembled.")
+    elif shown.missing:
+        found = _unavailable(row, subject, request, "The outputs differ, but one is not stored.")
+    return ItemOutputs(sides, gate, found)
 
 
 def _unavailable(
@@ -435,14 +404,10 @@ class _Comparison:
             outcome = remaking.whole_gate()
         else:
             subject, sides = self.item()
-            runs = [_run_to_make(self._context, side) for side in sides]
-            pair = _pair(
-                (subject.item or "", subject.cell), *([run] if run else [] for run in runs)
-            )
+            old_runs, new_runs = shown_outputs(self._context.blobs, *sides, new.gate).runs
+            pair = _pair((self.subject.item, subject.cell), old_runs, new_runs)
             remaking = Remaking(token, *sources, [pair])
-            outcome = remaking.one_item(
-                [(0, n) for n, run in enumerate(runs) if run and not _is_stored(self._context, run)]
-            )
+            outcome = remaking.one_item()
         return _Step(outcome, remaking.recipes, self._named(needed), stack)
 
     def _named(self, needed: dict[str, NeededJob]) -> list[NeededJob]:

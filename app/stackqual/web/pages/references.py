@@ -1,12 +1,16 @@
 """The pages that list and compare references, and the forms for references and snapshots."""
 
+from dataclasses import dataclass
 from typing import Annotated
+from urllib.parse import urlencode
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from stackqual.admin.access import Access
+from stackqual.core.changes import ChangedItem
 from stackqual.core.errors import StackqualError
+from stackqual.core.remake import Subject
 from stackqual.core.roles import Role
 from stackqual.db.paging import Window
 from stackqual.db.tables import RepositoryRow
@@ -23,10 +27,28 @@ from stackqual.web.access import (
     RepoName,
 )
 from stackqual.web.pages import links
+from stackqual.web.pages.changes import ChangeLinks
 from stackqual.web.pages.rendering import check_page, render
 from stackqual.web.parameters import AppContext, FunctionName, Number, PageNumber, ReferenceItem
 
 router = APIRouter(prefix="/{owner}/{name}", include_in_schema=False)
+
+
+@dataclass(frozen=True)
+class ReferenceLinks(ChangeLinks):
+    """The links of the comparison of one gate with a reference."""
+
+    repo: str
+    id: int
+    subject: Subject
+
+    def item(self, one: ChangedItem, function: str = "") -> str:
+        subject = self.subject.model_copy(update={"item": one.item, "cell": one.cell})
+        return links.beside_reference(self.repo, self.id, subject, function=function)
+
+    def items(self, transition: str | None = None) -> str:
+        query = urlencode({"qualification": self.id, "gate": self.subject.gate})
+        return f"{links.references(self.repo)}/{self.subject.reference}?{query}#items"
 
 
 @router.get("/references")
@@ -110,6 +132,27 @@ def reference_page(
     check_page(page, compared.differences.pages)
     return render(
         request, "references/compare.html", repo=repo, compared=compared, gate=gate, choices=choices
+    )
+
+
+@router.get("/references/{reference}/gates/{gate}")
+def gate_beside_reference_page(
+    request: Request,
+    context: AppContext,
+    repo: RepoName,
+    reference: str,
+    gate: str,
+    qualification: QueriedQualification,
+) -> HTMLResponse:
+    subject = Subject(gate=gate, reference=reference)
+    found = references.compare_gate(context, qualification, subject, with_items=False)
+    return render(
+        request,
+        "references/changes.html",
+        repo=repo,
+        layer=layers.layer_by_id(context, qualification),
+        found=found,
+        to=ReferenceLinks(repo, qualification, found.availability.subject),
     )
 
 
