@@ -54,8 +54,8 @@ def check_the_case(context, reviewed):
 def check_the_costs(below, packed):
     """Only its patterns and metrics show what is wrong with the last pull."""
     assert {gate.outcome for gate in packed.gates} == {Outcome.PASS, Outcome.NOT_APPLICABLE}
-    assert {(note.code, note.gate) for note in packed.notes} == {("cost_grew", "corpus")}
-    assert not below.notes
+    assert [note.code for note in below.notes] == ["still_failing"]
+    assert {note.code for note in packed.notes} == {"cost_grew", "still_failing"}
     shorter, changes = (
         next(gate.changes for gate in pull.gates if gate.name == "corpus")
         for pull in (below, packed)
@@ -77,12 +77,15 @@ def test_the_demo_reaches_every_verdict_and_none_is_canned(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(installed := tmp_path / "installed")
     home = tmp_path / "home"
+    # If python3 were a version manager's shim, it would cost more than the commands that it starts.
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    variables = {"PATH": path, "PYTHONPATH": os.fspath(installed), **sandboxed_if_possible()}
 
     def demo(*arguments):
         done = subprocess.run(
             [*STACKQUAL, "demo", "--once", *arguments],
             cwd=tmp_path,
-            env=environment(home, PYTHONPATH=os.fspath(installed), **sandboxed_if_possible()),
+            env=environment(home, **variables),
             capture_output=True,
             text=True,
         )

@@ -170,13 +170,15 @@ def test_the_report_names_the_tests_that_fail(sample, tmp_path):
     failed = [case.name for case in cases if not case.is_passed]
     assert done.returncode == 1
     assert sorted(failed) == [
+        "test_a_truncated_file_is_an_error",
         "test_an_unknown_instruction_is_refused",
         "test_vector_loads_leave_their_clause",
     ]
 
 
-def test_the_same_sources_build_the_same_program(sample):
-    before, after = (sample.built(ref) / "bin/rewrite" for ref in ("main", head(DOCS)))
+@pytest.mark.parametrize("number", [DOCS, HAZARDS])
+def test_documents_and_unused_modules_do_not_change_the_program(sample, number):
+    before, after = (sample.built(ref) / "bin/rewrite" for ref in ("main", head(number)))
     assert before.read_bytes() == after.read_bytes()
 
 

@@ -41,14 +41,14 @@ def module_name(path: Path) -> str:
 
 
 def check(paths: list[Path]) -> list[str]:
-    """Every distinct error, so that one build names all that is missing."""
-    errors = {}
+    """Every module's error, so that one build names all that is missing."""
+    errors = []
     for path in paths:
         try:
             importlib.import_module(module_name(path))
         except Exception as error:
-            errors[f"{place(error, path)}: error: {type(error).__name__}: {error}"] = None
-    return list(errors)
+            errors.append(f"{place(error, path)}: error: {type(error).__name__}: {error}")
+    return errors
 
 
 def place(error: Exception, path: Path) -> str:
@@ -86,12 +86,15 @@ def main() -> int:
     sys.path.insert(0, str(ROOT))
     for package, programs in PROGRAMS.items():
         paths = sorted((ROOT / package).rglob("*.py"))
-        if errors := check(paths):
-            print(*errors, sep="\n", file=sys.stderr)
+        errors = check([ROOT / package / f"{module}.py" for module in programs.values()])
+        # As a linker would, leave out the modules that no program imports.
+        used = [path for path in paths if module_name(path) in sys.modules]
+        if errors := errors + check(paths):
+            print(*dict.fromkeys(errors), sep="\n", file=sys.stderr)
             return 1
         for program, module in programs.items():
-            pack(ROOT / "bin" / program, f"{package}.{module}", paths)
-            print(f"bin/{program}: {len(paths)} modules")
+            pack(ROOT / "bin" / program, f"{package}.{module}", used)
+            print(f"bin/{program}: {len(used)} modules")
     return 0
 
 

@@ -77,13 +77,9 @@ def pack_math(image: CodeObject, kernel: Kernel) -> None:
 
 
 def _operation(instruction: isa.Instruction) -> Operation | None:
-    if instruction.form.bits not in ARITHMETIC:
+    if (opcode := instruction.form.bits) not in ARITHMETIC:
         return None
-    opcode, (source,), (right, target) = (
-        instruction.form.bits,
-        instruction.sources,
-        instruction.registers,
-    )
+    (source,), (right, target) = instruction.sources, instruction.registers
     if source >= VGPR:
         return Operation(opcode, target, source - VGPR, None, right)
     if source == LITERAL:
