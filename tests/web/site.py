@@ -11,8 +11,10 @@ from markupsafe import Markup
 
 from stackqual.admin import access
 from stackqual.admin.access import create_token
+from stackqual.core.changes import ChangeReport, ChangeSummary, Members, Pattern
 from stackqual.core.facts import Inputs, PolicyFile, Requests
 from stackqual.core.observations import Observation, Status
+from stackqual.core.packing import pack
 from stackqual.core.pulls import Pull
 from stackqual.core.reasons import Reason
 from stackqual.core.reports import GateReport, ItemCounts, ItemReport, Judgement
@@ -83,6 +85,15 @@ def judgement(verdict="pass", items=(), **counts):
     )
 
 
+def pattern(title, functions=1, edits=None, **fields):
+    """Its functions are the first ones of the corpus that ``Site.changed`` makes up."""
+    example = {"item": "0.s", "function": "f0", "diff": "@@ -1,1 +1,1 @@\n-setbe %al\n+setle %al\n"}
+    given = {"id": sha(title)[:12], "kind": "instructions", "example": example} | fields
+    return Pattern(
+        title=title, items=functions, functions=functions, edits=edits or [title], **given
+    )
+
+
 def doubt(code, **reason):
     """An inconclusive judgement with one reason."""
     reason = Reason(**{"code": code, "message": "Why.", "next_step": "Act."} | reason)
@@ -124,6 +135,27 @@ class Site:
             code = access.operator_link(self.context, "").partition("=")[2]
             secret = access.sign_in_operator(self.context, code)
         return {"Cookie": f"{SESSION_COOKIE}={secret}", "X-CSRF-Token": csrf_token(secret)}
+
+    def changed(self, patterns, judged=None, **fields):
+        """A judgement whose gate has these patterns. Item ``N.s`` has the one function ``fN``."""
+        count, rare = max(one.functions for one in patterns), sum(one.rare for one in patterns)
+        counts = dict.fromkeys(["changed", "functions", "changed_functions", "explained"], count)
+        counts |= {"common_patterns": len(patterns) - rare, "rare_patterns": rare}
+        report = ChangeReport(patterns=patterns, **counts | fields)
+        members = Members(
+            items=[(f"{n}.s", {}) for n in range(count)],
+            functions=[(n, f"f{n}") for n in range(count)],
+            patterns={one.id: list(range(one.functions)) for one in patterns},
+        )
+        blobs = {
+            name: self.context.blobs.put(pack([record.model_dump_json().encode()]))
+            for name, record in (("report", report), ("members", members))
+        }
+        first = [*[p for p in patterns if not p.rare][:3], *[p for p in patterns if p.rare][:3]]
+        summary = ChangeSummary(**dict(report) | blobs | {"patterns": first})
+        judged = judged or judgement(changed=count)
+        gate = judged.gates[0].model_copy(update={"changes": summary})
+        return judged.model_copy(update={"gates": (gate,)})
 
     def make_private(self):
         repository = self.register()

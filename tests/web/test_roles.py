@@ -15,7 +15,7 @@ from stackqual.qualifications import advance
 from stackqual.reviews.findings import raise_finding
 from stackqual.reviews.references import freeze_reference
 from tests.support.listening import Listener
-from tests.web.site import REPO, item, judgement
+from tests.web.site import REPO, item, judgement, pattern
 
 OPEN, ANYONE, VIEWER, REVIEWER, MAINTAINER, ADMIN, OPERATOR = range(-2, 5)
 """An OPEN route does not even ask who calls."""
@@ -40,6 +40,8 @@ TABLE = {
         list_pulls get_pull_qualification list_pull_qualifications get_edits get_pull_stack
         get_qualification get_live get_report get_junit get_blob get_log search_log
         get_gate list_items list_groups export_items get_item get_item_diff
+        get_changes get_pull_changes list_changed_functions
+        patterns_page pattern_page functions_page
         list_revisions get_diff get_diff_lines get_qualification_diff get_qualification_diff_lines
         list_findings get_finding list_finding_history list_reviews list_decisions
         list_references get_reference compare_with_reference list_snapshots
@@ -143,7 +145,8 @@ def failing(site):
     digest = site.context.blobs.put(b"a log")
     place = {"repo": REPO, "number": 1, "gate": "corpus", "digest": digest, "worker": "absent"}
     place |= {"finding": 1, "reference": "frozen", "kind": "approval"}
-    return place, judgement("fail", [item("a", log=digest)], regressed=1)
+    judged, only = judgement("fail", [item("a", log=digest)], regressed=1), pattern("a → b")
+    return place | {"pattern": only.id}, site.changed([only], judged)
 
 
 def seed(site):

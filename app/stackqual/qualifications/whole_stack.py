@@ -8,6 +8,7 @@ from sqlalchemy import Text, select, type_coerce
 from sqlalchemy.orm import Session
 
 from stackqual.context import Context
+from stackqual.core.changes import ChangeSummary
 from stackqual.core.merge_blockers import NOT_QUALIFIED, Mergeable
 from stackqual.core.reasons import Actor, Code
 from stackqual.core.records import Record
@@ -45,6 +46,8 @@ class MemberGate(Record):
     attested: bool
     required: bool
     summary: str
+    changes: ChangeSummary | None = None
+    """What this layer changed in the gate's outputs, compared with its own baseline."""
 
 
 class StackMember(Mergeable):

@@ -67,6 +67,14 @@ def identify(request: Request, context: AppContext, credentials: Credentials, fo
 CallerAccess = Annotated[Access, Depends(identify)]
 
 
+async def _reader(access: CallerAccess) -> str | None:
+    return None if access.caller is ANONYMOUS else access.caller.actor
+
+
+Reader = Annotated[str | None, Depends(_reader)]
+"""The caller's name, under which the revisions that they have read are remembered."""
+
+
 def _authenticated(access: Access) -> Caller:
     """Returns the caller, or responds with 401 if the caller is anonymous."""
     if access.caller is ANONYMOUS:

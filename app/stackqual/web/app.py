@@ -25,9 +25,10 @@ from stackqual.core.errors import MachineFaultError, StackqualError
 from stackqual.github.context import ServiceContext
 from stackqual.resources import resource
 from stackqual.web import git_endpoint, operations, sign_in, webhooks
-from stackqual.web.api import admin, diffs, pulls, qualifications, remake, reviews
+from stackqual.web.api import admin, changes, diffs, pulls, qualifications, remake, reviews
 from stackqual.web.errors import json_error, status_of
 from stackqual.web.openapi import DescribedApp
+from stackqual.web.pages import changes as pages_changes
 from stackqual.web.pages import diffs as pages_diffs
 from stackqual.web.pages import evidence, references, workers
 from stackqual.web.pages import pulls as pages_pulls
@@ -43,6 +44,7 @@ _ROUTERS = (
     pulls.stack_router,
     qualifications.qualifications_router,
     qualifications.items_router,
+    changes.router,
     remake.router,
     diffs.router,
     reviews.findings_router,
@@ -58,6 +60,7 @@ _ROUTERS = (
     git_endpoint.router,
     workers.router,
     evidence.router,
+    pages_changes.router,
     pages_remake.router,
     pages_pulls.router,
     pages_pulls.forms_router,

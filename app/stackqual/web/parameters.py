@@ -117,6 +117,9 @@ FunctionName = Annotated[
     str,
     Query(max_length=16384, description="Compare only this function or section of the outputs."),
 ]
+RevisionName = Annotated[
+    str, Query(max_length=40, description="A revision's number, or its head commit.")
+]
 ShortText = Annotated[str, Query(max_length=300)]
 
 

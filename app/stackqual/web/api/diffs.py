@@ -11,11 +11,10 @@ from stackqual.reviews import diffs
 from stackqual.reviews.diffs import DiffChoice, DiffSummary, FileDiffRequest, FileLines
 from stackqual.web.access import QualificationId, RepoName
 from stackqual.web.api import PULL, api_router
-from stackqual.web.parameters import MAX_INTEGER, AppContext, Number, Paging
+from stackqual.web.parameters import MAX_INTEGER, AppContext, Number, Paging, RevisionName
 
 router = api_router("diffs")
 
-_REVISION = "A revision's number, or its head commit."
 
 CommitName = Annotated[str, Query(max_length=40, description="One of the pull's own commits.")]
 FileName = Annotated[str, Query(max_length=4096, description="The `path` of a changed file.")]
@@ -26,8 +25,8 @@ _Position = Annotated[int, Field(ge=1, le=MAX_INTEGER)] | None
 
 
 async def _diff_query(
-    to: Annotated[str, Query(max_length=40, description=_REVISION)] = "",
-    since: Annotated[str, Query(max_length=40, description=_REVISION)] = "",
+    to: RevisionName = "",
+    since: RevisionName = "",
     commit: CommitName = "",
 ) -> DiffChoice:
     return DiffChoice(to, since, commit)

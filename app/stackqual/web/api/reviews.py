@@ -2,10 +2,11 @@
 
 from typing import Annotated, Any
 
-from fastapi import Depends, HTTPException, Query, Response
+from fastapi import Depends, HTTPException, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
+from stackqual.admin.access import Access
 from stackqual.core.references import MAX_NOTE_LENGTH, Reference, Snapshot
 from stackqual.core.remake import Subject
 from stackqual.core.reviews import (
@@ -27,6 +28,7 @@ from stackqual.github.context import ServiceContext
 from stackqual.qualifications.outputs import DiffChoice
 from stackqual.reviews import attestations, decisions, findings, references
 from stackqual.reviews.findings import LONGEST_BODY, LONGEST_NAME, Finding, FindingStep
+from stackqual.reviews.pattern_findings import FindingDraft, draft_finding
 from stackqual.web.access import (
     CallerAccess,
     Lab,
@@ -80,6 +82,12 @@ def _is_maintainer(access: CallerAccess, repository: Readable) -> bool:
 _IsMaintainer = Annotated[bool, Depends(_is_maintainer)]
 
 
+class PatternAddress(RequestBody):
+    qualification: int = Field(ge=1, le=MAX_INTEGER)
+    gate: _Name
+    id: _Name
+
+
 class FindingRequest(RequestBody):
     severity: Severity
     title: str = Field(max_length=LONGEST_TITLE)
@@ -88,6 +96,9 @@ class FindingRequest(RequestBody):
     """The head commit that you have read. The default is the pull's current head."""
     file: _Name | None = None
     line: int | None = Field(None, ge=1, le=MAX_INTEGER)
+    pattern: PatternAddress | None = None
+    """The pattern of changed outputs that the finding is about. Its example and a link to it are
+    added to the body, and `head` defaults to the head that has it."""
 
 
 class ReplyRequest(RequestBody):
@@ -137,11 +148,32 @@ def list_findings(
 
 @findings_router.post("/findings", status_code=201)
 def raise_finding(
-    context: AppContext, repo: RepoName, number: Number, by: Reviewer, body: FindingRequest
+    request: Request,
+    context: AppContext,
+    access: CallerAccess,
+    repo: RepoName,
+    number: Number,
+    by: Reviewer,
+    body: FindingRequest,
 ) -> Finding:
     """Raise a finding. A P0 or P1 keeps the pull from passing until a reviewer closes it."""
-    raised = findings.raise_finding(context, repo, number, by, **body.model_dump())
+    fields = body.model_dump(exclude={"pattern"})
+    if body.pattern:
+        draft = draft_of(request, access, repo, number, body.pattern)
+        fields |= {"body": f"{body.body}\n\n{draft.body}".lstrip(), "head": body.head or draft.head}
+    raised = findings.raise_finding(context, repo, number, by, **fields)
     return findings.get_finding(context, repo, number, raised)
+
+
+def draft_of(
+    request: Request, access: Access, repo: str, number: int, pattern: PatternAddress
+) -> FindingDraft:
+    """The text of a finding about a pattern, if the caller may read its qualification."""
+    where = pattern.qualification, pattern.gate, pattern.id
+    access.repository_of(pattern.qualification)
+    site = access.context.settings.public_url or str(request.base_url)
+    url = site.rstrip("/") + links.pattern(*where)
+    return draft_finding(access.context, repo, number, *where, url)
 
 
 @findings_router.get("/findings/{finding}")

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from urllib.parse import urlencode
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, BackgroundTasks, Request
 from fastapi.responses import HTMLResponse
 from markupsafe import Markup, escape
 
@@ -16,14 +16,16 @@ from stackqual.core.roles import Role
 from stackqual.core.text import cell_name
 from stackqual.db.paging import Window
 from stackqual.gates.registry import KINDS
-from stackqual.qualifications import evidence, layers, logs
+from stackqual.qualifications import changes, evidence, layers, logs
 from stackqual.qualifications.evidence import SourceLinker
 from stackqual.qualifications.layers import QualifiedPull
 from stackqual.qualifications.logs import LogPart
 from stackqual.qualifications.outputs import DiffChoice
+from stackqual.qualifications.remake import with_analysis
 from stackqual.reviews.findings import candidate_line_in_head
-from stackqual.web.access import CallerAccess, QualificationId
+from stackqual.web.access import CallerAccess, QualificationId, Reader
 from stackqual.web.pages import links
+from stackqual.web.pages.changes import GateLinks
 from stackqual.web.pages.rendering import check_page, render
 from stackqual.web.pages.text import printable
 from stackqual.web.parameters import (
@@ -34,6 +36,7 @@ from stackqual.web.parameters import (
     ItemQuery,
     OptionalNumber,
     PageNumber,
+    RevisionName,
     ShortText,
 )
 
@@ -44,7 +47,8 @@ _ERROR_WORD = re.compile(r"\b(?:\w{0,30}error|fail(?:ed|ure)?|fatal|traceback)\b
 _MAX_LINKS, _SEARCHED_CHARACTERS = 3, 4000
 _TRANSITIONS_OF_REASON = {
     Code.GATE_FAILED: ("regressed", "worsened"),
-    Code.FLAKY: ("flaky",),
+    Code.FLAKY: ("flaky", "noisy"),
+    Code.NOISY: ("noisy",),
     Code.INCOMPLETE: ("unknown",),
     Code.BASELINE_BROKEN: ("unknown",),
 }
@@ -58,13 +62,24 @@ def gate_page(
     id: QualificationId,
     gate: str,
     filters: ItemQuery,
+    reader: Reader,
+    afterwards: BackgroundTasks,
     page: PageNumber = 1,
     groups: PageNumber = 1,
+    since: RevisionName = "",
 ) -> HTMLResponse:
     windows = Window(page, _ITEMS_PER_PAGE), Window(groups, _GROUPS_PER_PAGE)
     view = evidence.gate_view(context, id, gate, filters, *windows)
     check_page(page, view.items.pages)
     check_page(groups, view.groups.pages)
+    report, availability = with_analysis(context, id, view.report)
+    changed = None
+    if report.changes:
+        found = changes.changes_of(context, id, gate, reader=reader, since=since, with_items=False)
+        (changed,) = found.gates
+    if reader and (report.changes or "corpus" in KINDS[report.kind].policy_keys()):
+        # The page must not wait for the write lock.
+        afterwards.add_task(changes.note_read, context, id, gate, reader)
     chosen = {
         "transition": filters.transition,
         "signature": filters.signature,
@@ -84,6 +99,10 @@ def gate_page(
         layer=view.layer,
         view=view,
         gate_kind=KINDS[view.report.kind],
+        changes=changed,
+        to=GateLinks.of(access, view.layer, id, gate, since),
+        revisions=changes.other_revisions(context, id) if changed else [],
+        availability=availability,
         by=filters,
         chosen={key: value for key, value in chosen.items() if value is not None},
         narrowed=narrowed,

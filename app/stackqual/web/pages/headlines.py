@@ -133,6 +133,8 @@ def coverage(document: Qualification) -> list[str]:
     parts = [f"{counted(len(gates), 'gate')}: {', '.join(counts)}"] if counts else []
     if total := sum(gate.counts.total for gate in gates):
         numbers = {kind: sum(getattr(gate.counts, kind) for gate in gates) for kind in _NOT_OK}
+        # A noisy output is ok unless its gate judges the outputs, and then the gate does not pass.
+        numbers[Transition.NOISY] -= sum(g.counts.noisy for g in gates if g.outcome is Outcome.PASS)
         items = [f"{n:,} {words(k)}" for k, n in numbers.items() if n or k is Transition.UNKNOWN]
         so_far = "" if document.state.settled else " so far"
         parts.append(f"{counted(total, 'item result')}{so_far}: {', '.join(items)}")

@@ -93,9 +93,20 @@ def new_finding(name: str, head: str, path: str | None = None, line: int | None 
     return f"{pull(name)}/findings/new?{_query(head=head, file=path, line=line)}"
 
 
-def item(id: int, gate_name: str, path: str, cell: dict[str, str] | None = None) -> str:
+def item(
+    id: int, gate_name: str, path: str, cell: dict[str, str] | None = None, function: str = ""
+) -> str:
     axes = {f"cell.{axis}": value for axis, value in (cell or {}).items()}
-    return f"{gate(id, gate_name)}/item?" + urlencode({"path": path, **axes})
+    address = f"{gate(id, gate_name)}/item?" + urlencode({"path": path, **axes})
+    return f"{address}&{_query(function=function)}#outputs" if function else address
+
+
+def pattern(id: int, gate_name: str, pattern_id: str) -> str:
+    return f"{gate(id, gate_name)}/patterns/{quote(pattern_id, safe='')}"
+
+
+def changes(id: int, gate_name: str) -> str:
+    return f"/api/v1{qualification(id)}/changes?{_query(gate=gate_name)}"
 
 
 def remake(id: int, subject: Subject) -> str:

@@ -15,15 +15,26 @@ from stackqual.core.facts import Rerun
 from stackqual.core.roles import Role
 from stackqual.db.paging import Window
 from stackqual.db.tables import RepositoryRow
+from stackqual.gates.changes.metrics import BUILT_IN
 from stackqual.gates.established import established
 from stackqual.qualifications import layers, progress, whole_stack
+from stackqual.qualifications.changes import brief_changes
 from stackqual.qualifications.inbox import PullFilter, inbox
 from stackqual.qualifications.layers import QualifiedPull
 from stackqual.qualifications.requalification import request_rerun
-from stackqual.qualifications.whole_stack import StackEdge
+from stackqual.qualifications.whole_stack import MemberGate, StackEdge, StackMember
 from stackqual.reviews import findings
 from stackqual.stacks.run_approvals import approve
-from stackqual.web.access import CallerAccess, Form, QualificationId, Readable, RepoName, Reviewer
+from stackqual.web.access import (
+    CallerAccess,
+    Form,
+    QualificationId,
+    Readable,
+    Reader,
+    RepoName,
+    Reviewer,
+)
+from stackqual.web.pages.changes import GateLinks
 from stackqual.web.pages.evidence import reason_links
 from stackqual.web.pages.headlines import ACTOR_LABELS, next_move
 from stackqual.web.pages.rendering import check_page, render
@@ -62,10 +73,11 @@ def qualification_page(
     context: AppContext,
     access: CallerAccess,
     id: QualificationId,
+    reader: Reader,
     page: PageNumber = 1,
 ) -> HTMLResponse:
     details = layers.details_by_id(context, id, Window(page, _HISTORY_PER_PAGE))
-    return _overview(request, access, access.repository_of(id), details)
+    return _overview(request, access, access.repository_of(id), details, reader)
 
 
 @router.get("/{owner}/{name}/pull/{number}")
@@ -75,11 +87,12 @@ def pull_page(
     access: CallerAccess,
     repository: Readable,
     number: Number,
+    reader: Reader,
     page: PageNumber = 1,
 ) -> HTMLResponse:
     earlier = Window(page, _HISTORY_PER_PAGE)
     details = layers.details_of_pull(context, repository.name, number, earlier)
-    return _overview(request, access, repository, details)
+    return _overview(request, access, repository, details, reader)
 
 
 @router.get("/qualifications/{id}/stack")
@@ -115,7 +128,11 @@ def approve_run_form(
 
 
 def _overview(
-    request: Request, access: Access, repository: RepositoryRow, details: layers.PullDetails
+    request: Request,
+    access: Access,
+    repository: RepositoryRow,
+    details: layers.PullDetails,
+    reader: str | None,
 ) -> HTMLResponse:
     check_page(details.history.page, details.history.pages)
     context, layer, found = access.context, details.layer, details.layer.document
@@ -138,6 +155,11 @@ def _overview(
         leads=leads,
         opened=opened,
         fetch=fetch,
+        changes=[
+            (gate, GateLinks(found.id, gate.name))
+            for gate in brief_changes(context, found, reader)
+            if found.id
+        ],
         shown=established(found.gates),
         live=progress.live_progress(context, found.id) if found.id else None,
         may_review=access.has(Role.REVIEWER, repository),
@@ -151,6 +173,8 @@ def _stack(
     for edge in stack.edges:
         needs[edge.pull][edge.kind].append(edge.needs)
     own_first = sorted(stack.members, key=lambda member: member.pull != stack.pull)
+    gates = list(dict.fromkeys(gate.name for member in own_first for gate in member.gates))
+    changed = {gate.name for member in stack.members for gate in member.gates if gate.changes}
     return render(
         request,
         "stack.html",
@@ -158,9 +182,39 @@ def _stack(
         layers=layers,
         layer=layers[stack.pull],
         needs=needs,
-        gates=list(dict.fromkeys(gate.name for member in own_first for gate in member.gates)),
+        gates=gates,
+        cost_tables=[_cost_table(stack.members, gate) for gate in gates if gate in changed],
         drawing=draw([member.pull for member in stack.members], stack.edges),
         actors=ACTOR_LABELS,
+    )
+
+
+@dataclass(frozen=True)
+class _CostTable:
+    """What each layer of a stack changed in the outputs of one gate."""
+
+    gate: str
+    rows: list[tuple[StackMember, MemberGate | None]]
+    metrics: dict[str, str | None]
+    """Each metric that a layer moved, and the current layer that made its total worse by most."""
+
+
+def _cost_table(members: Sequence[StackMember], name: str) -> _CostTable:
+    rows = [
+        (member, next((gate for gate in member.gates if gate.name == name), None))
+        for member in members
+        if member.pull_state == "open" or member.qualification
+    ]
+    losses = defaultdict[str, list[tuple[float, str]]](list)
+    for member, gate in rows:
+        for metric in gate.changes.metrics if gate and gate.changes else ():
+            loss = (metric.candidate - metric.baseline) * (-1 if metric.less_is_worse else 1)
+            losses[metric.name].append((0 if member.stale else loss, member.pull))
+    worst = {
+        metric: max(losses[metric]) for metric in (*BUILT_IN, *sorted(losses)) if metric in losses
+    }
+    return _CostTable(
+        name, rows, {m: pull if loss > 0 else None for m, (loss, pull) in worst.items()}
     )
 
 

@@ -10,6 +10,8 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from stackqual.admin.exposure import has_sign_in
+from stackqual.core import change_phrases
+from stackqual.core.changes import FIRST_PATTERNS
 from stackqual.core.errors import NotFoundError
 from stackqual.core.observations import Transition
 from stackqual.core.text import cell_name, counted, listed
@@ -69,9 +71,11 @@ def template_environment() -> Environment:
     environment.globals.update(
         coverage=headlines.coverage,
         difference_of=Difference.model_validate,
+        first_patterns=FIRST_PATTERNS,
         further_blockers=headlines.further_blockers,
         headline=headlines.headline,
         links=links,
+        phrases=change_phrases,
         transitions=list(Transition),
     )
     environment.filters.update(
@@ -83,6 +87,7 @@ def template_environment() -> Environment:
         number="{:,}".format,
         output_line=code.output_line,
         prose=text.prose,
+        share_of=text.share_of,
         short_name=text.short_name,
         size=text.size,
         with_code=text.with_code,

@@ -31,11 +31,11 @@ from stackqual.reviews import decisions, findings
 from stackqual.reviews.decisions import current_qualification, read_decisions
 from stackqual.stacks.policies import policy_of
 from stackqual.web.access import CallerAccess, Form, Maintainer, Readable, Reviewer, SignedIn
-from stackqual.web.api.reviews import FindingInPath
+from stackqual.web.api.reviews import FindingInPath, PatternAddress, draft_of
 from stackqual.web.errors import status_of
 from stackqual.web.pages import links
 from stackqual.web.pages.rendering import check_page, render
-from stackqual.web.parameters import AppContext, Number, PageNumber
+from stackqual.web.parameters import AppContext, Number, OptionalNumber, PageNumber, ShortText
 
 _PULL = "/{owner}/{name}/pull/{number}"
 findings_router = APIRouter(prefix=f"{_PULL}/findings", include_in_schema=False)
@@ -105,9 +105,19 @@ def findings_page(
 
 @findings_router.get("/new")
 def new_finding_page(
-    visit: _Findings, head: str = "", file: str = "", line: str = ""
+    visit: _Findings,
+    head: str = "",
+    file: str = "",
+    line: str = "",
+    qualification: OptionalNumber = None,
+    gate: ShortText = "",
+    pattern: ShortText = "",
 ) -> HTMLResponse:
-    return _new_finding_page(visit, {"head": head, "file": file, "line": line})
+    typed = {"head": head, "file": file, "line": line}
+    if qualification:
+        about = PatternAddress(qualification=qualification, gate=gate, id=pattern)
+        typed |= draft_of(visit.request, visit.access, *visit.pull, about)._asdict()
+    return _new_finding_page(visit, typed)
 
 
 @findings_router.post("")

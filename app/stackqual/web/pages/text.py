@@ -46,6 +46,12 @@ def size(count: int) -> str:
     return do_filesizeformat(count, binary=True).replace("Byte", "byte")
 
 
+def share_of(part: int, whole: int) -> str:
+    """A whole percentage. Only all is 100%, and only nothing is 0%."""
+    percent = 100 * part // whole if whole else 0
+    return "<1%" if part and not percent else f"{percent}%"
+
+
 def short_name(pull: str, repo: str) -> str:
     """Shortens a pull's name to ``#N`` or its branch, unless it is in another repository."""
     owner, key = split_name(pull)
