@@ -23,7 +23,7 @@ from stackqual.gates.changes.patterns import Grouping, PatternFinder
 from stackqual.gates.changes.programs import Part, Program, paired
 from stackqual.gates.changes.text_reader import read_text
 
-ARM = "--target=aarch64-linux-gnu"
+ARM = "--target=aarch64-linux-gnu -isystem /usr/aarch64-linux-gnu/include"
 SETUPS = {
     "gcc": (".s", "gcc -S"),
     "gcc-no-scheduling": (".s", "gcc -S -fno-schedule-insns2"),
@@ -31,9 +31,9 @@ SETUPS = {
     "gcc-protector": (".s", "gcc -S -fstack-protector-all"),
     "gcc-znver2": (".s", "gcc -S -mtune=znver2"),
     "gcc-no-pre": (".s", "gcc -S -fno-tree-pre"),
-    "gcc-cf-protection": (".s", "gcc -S -fcf-protection"),
     "clang19": (".s", "clang-19 -S"),
     "clang22": (".s", "clang-22 -S"),
+    "clang22-cf-protection": (".s", "clang-22 -S -fcf-protection"),
     "arm19-object": (".o", f"clang-19 {ARM} -c"),
     "arm22-object": (".o", f"clang-22 {ARM} -c"),
     "arm22": (".s", f"clang-22 {ARM} -S"),
@@ -56,9 +56,10 @@ CHANGES = [
     ("amdgpu19", "amdgpu22"),
 ]
 BACKGROUNDS = [
-    ("gcc", "gcc-cf-protection"),
+    ("clang22", "clang22-cf-protection"),
     ("gcc", "gcc-protector"),
     ("gcc", "gcc-frame-pointer"),
+    ("clang19", "clang22-cf-protection"),
     ("clang19", "clang22"),
 ]
 CONDITIONS = "e-ne l-ge le-g b-ae be-a b-nb s-ns l-le g-ge b-be a-ae nb-a"
@@ -160,7 +161,7 @@ def mistakes(line: str, framed: bool) -> dict[str, list[str]]:
                     widths = ("",) if stem in ("j", "set") else ("", "b", "w", "l", "q")
                     if width != opcode and width in widths:
                         found.setdefault(kind, []).append(f"{stem}{wrong}{width} {operands}")
-    for number in CONSTANT.finditer(line):
+    for number in CONSTANT.finditer(line.partition('"')[0]):
         rest = line[number.end() :]
         if rest != ", %rsp" and not (framed and rest.startswith("(%rbp")):
             step = 8 if rest.startswith("(") else 1
@@ -182,36 +183,45 @@ def planted(part: Part, chance: random.Random) -> tuple[str, Part] | None:
     return kind, replace(part, body="\n".join(lines).encode())
 
 
-def edits_of(pair: Pair) -> set[str]:
-    grouping = finder_of([pair]).finish(lambda _: pair)
-    return {edit for pattern in grouping.patterns for edit in pattern.edits}
+class Trials:
+    """A background of changed functions, in whose last few a mistake can be planted."""
 
+    def __init__(self, pairs: list[Pair], first: int) -> None:
+        self.pairs, self.first = pairs, first
+        self.finder = finder_of(pairs[:first])
+        grouping = finder_of(pairs).finish(pairs.__getitem__)
+        self.known: list[set[str]] = [set() for _ in pairs]
+        """The edits that each function has without a mistake."""
+        for pattern in grouping.patterns:
+            for member in pattern.members:
+                if (item := grouping.functions[member][0]) >= first:
+                    self.known[item].update(pattern.edits)
 
-def rank_of(finder: PatternFinder, pairs: list[Pair], first: int, item: int, wrong: Part) -> int:
-    """Add the pairs from ``first`` on, one with a mistake. Its rank among the rare, or 0."""
-    right = pairs[item]
-    pairs[item] = right[0], Program(right[1].language, [wrong])
-    caused = edits_of(pairs[item]) - edits_of(right)
-    for number, (old, new) in enumerate(pairs[first:], first):
-        finder.add([number], new.language, list(paired(old, new)))
-    grouping = finder.finish(pairs.__getitem__)
-    rare = (pattern for pattern in grouping.patterns if pattern.rare)
-    for rank, pattern in enumerate(rare, 1):
-        items = (grouping.functions[at][0] for at in pattern.members)
-        if caused.intersection(pattern.edits) and item in items:
-            return rank
-    return 0
+    def rank(self, item: int, wrong: Part) -> int:
+        """The place of the mistake among the rare patterns, or 0.
 
+        It is worked out in a forked process, so that all trials share the work on the background.
+        """
+        forking = multiprocessing.get_context("fork")
+        rank = forking.Value("i", -1)
+        process = forking.Process(target=lambda: setattr(rank, "value", self._rank(item, wrong)))
+        process.start()
+        process.join()
+        assert rank.value >= 0
+        return rank.value
 
-def in_a_copy(*arguments: object) -> int:
-    """Run ``rank_of`` in a forked process, so that all trials share the work on the background."""
-    forking = multiprocessing.get_context("fork")
-    rank = forking.Value("i", -1)
-    process = forking.Process(target=lambda: setattr(rank, "value", rank_of(*arguments)))
-    process.start()
-    process.join()
-    assert rank.value >= 0
-    return rank.value
+    def _rank(self, item: int, wrong: Part) -> int:
+        old, new = self.pairs[item]
+        self.pairs[item] = old, Program(new.language, [wrong])
+        for number, (old, new) in enumerate(self.pairs[self.first :], self.first):
+            self.finder.add([number], new.language, list(paired(old, new)))
+        grouping = self.finder.finish(self.pairs.__getitem__)
+        rare = (pattern for pattern in grouping.patterns if pattern.rare)
+        for rank, pattern in enumerate(rare, 1):
+            items = (grouping.functions[at][0] for at in pattern.members)
+            if item in items and not self.known[item].issuperset(pattern.edits):
+                return rank
+        return 0
 
 
 def plant(corpus: Corpus, trials: int, seed: int) -> None:
@@ -227,8 +237,8 @@ def plant(corpus: Corpus, trials: int, seed: int) -> None:
             first -= 1
             if mistake := planted(pairs[first][1].parts[0], chance):
                 wrong[first] = mistake
-        finder = finder_of(pairs[:first])
-        ranks = [(k, in_a_copy(finder, pairs, first, at, part)) for at, (k, part) in wrong.items()]
+        background = Trials(pairs, first)
+        ranks = [(kind, background.rank(at, part)) for at, (kind, part) in wrong.items()]
         found = [kind for kind, rank in ranks if 0 < rank <= 10]
         by_kind = (f"{found.count(kind)}/{sum(k == kind for k, _ in ranks)}" for kind in kinds)
         counts = f"{len(found)}/{len(ranks)}", str(sum(rank == 1 for _, rank in ranks))

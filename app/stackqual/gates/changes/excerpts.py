@@ -1,22 +1,21 @@
 """Cuts the few hunks that show some edits out of the diff of a part."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby, zip_longest
+from collections.abc import Iterator, Sequence
+from itertools import chain, groupby, zip_longest
 
 from stackqual.core.sources import printable
 from stackqual.gates.changes.edits import (
-    Code,
     Sighting,
     around_difference,
     decoded,
-    lines_of,
     matching_blocks,
 )
-from stackqual.gates.changes.instructions import Syntax
+from stackqual.gates.changes.instructions import Code, Syntax, lines_of
 from stackqual.gates.changes.programs import PartPair
 
 MOST_LINES = 30
 _CONTEXT = 2
+_LONGEST_RUN = 12
 _WIDTH = 160
 _Row = tuple[int | None, int | None]
 """The indexes of a line of the baseline and of its counterpart on the candidate."""
@@ -39,17 +38,24 @@ def excerpt(pair: PartPair, sightings: Sequence[Sighting], syntax: Syntax) -> st
         for at in changed
         if (a := rows[at][0]) is None or (b := rows[at][1]) is None or keys[0][a] != keys[1][b]
     ]
-    places = [at for one in sightings[:MOST_LINES] for at in _places(one, rows, reshaped, shapes)]
-    differs = set(changed)
+    found = [_places(sighting, rows, reshaped, shapes) for sighting in sightings[:MOST_LINES]]
+    # Each sighting gets its first place before any gets a second.
+    places = [at for turn in zip_longest(*chain(*found)) for at in turn if at is not None]
+    both = {at for at in changed if None not in rows[at]}
+    unbroken = set(reshaped)
     shown: set[int] = set()
     length = 0
-    for place in places or reshaped or changed:
-        near = set(range(max(place - _CONTEXT, 0), min(place + _CONTEXT + 1, len(rows))))
-        length += not near & shown
-        length += sum(1 + (at in differs and None not in rows[at]) for at in near - shown)
-        if length > MOST_LINES:
+    for place in (places or reshaped or changed)[: MOST_LINES * 4]:
+        # The first place is always shown, if need be without all of its run.
+        for longest in (_LONGEST_RUN, _LONGEST_RUN // 3, 0):
+            near = _around(place, unbroken, longest, len(rows))
+            cost = len(near - shown) + len((near - shown) & both) + near.isdisjoint(shown)
+            if shown or length + cost <= MOST_LINES:
+                break
+        if length + cost > MOST_LINES:
             break
         shown |= near
+        length += cost
     runs = groupby(enumerate(sorted(shown)), lambda entry: entry[1] - entry[0])
     hunks = (_hunk(rows, [at for _, at in run], old, new) for _, run in runs)
     return "".join(f"{line}\n" for hunk in hunks for line in hunk)
@@ -65,18 +71,24 @@ def _rows(old: Sequence[str], new: Sequence[str]) -> Iterator[_Row]:
 
 def _places(
     sighting: Sighting, rows: list[_Row], reshaped: list[int], shapes: list[list[str]]
-) -> Iterator[int]:
-    """The first row that shows the sighting on each side."""
+) -> Iterator[list[int]]:
+    """For each side, the rows that show the sighting."""
     for side, mark in enumerate((sighting.old, sighting.new)):
-        found: Iterable[int] = ()
         if isinstance(mark, int):
-            found = (at for at, row in enumerate(rows) if row[side] == mark)
+            yield [at for at, row in enumerate(rows) if row[side] == mark]
         elif mark:
             lines = ((at, rows[at][side]) for at in reshaped)
-            found = (at for at, line in lines if line is not None and shapes[side][line] == mark)
-        for at in found:
-            yield at
-            break
+            yield [at for at, line in lines if line is not None and shapes[side][line] == mark]
+
+
+def _around(place: int, changed: set[int], longest: int, count: int) -> set[int]:
+    """The run of changed rows that a place is in, with its context. Half a run would mislead."""
+    first = last = place
+    while first - 1 in changed and place - first < longest:
+        first -= 1
+    while last + 1 in changed and last - place < longest:
+        last += 1
+    return set(range(max(first - _CONTEXT, 0), min(last + _CONTEXT + 1, count)))
 
 
 def _hunk(rows: list[_Row], span: list[int], old: list[str], new: list[str]) -> Iterator[str]:

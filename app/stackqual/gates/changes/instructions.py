@@ -6,20 +6,32 @@ The *shape* of an instruction is its line with each register replaced by its wid
 
 import re
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cached_property, lru_cache
+from itertools import chain, compress
+from operator import eq, not_
 from typing import NamedTuple, TypeVar
 
 from stackqual.gates.changes.programs import Language
 
 T = TypeVar("T")
+Accesses = tuple[tuple[str, ...], tuple[str, ...]]
+"""The registers that an instruction reads, and those that it writes."""
+JUMPS = ("jmp .L", "b .L", "s_branch .L")
+"""The shapes of the branches that are always taken."""
 _LONGEST_CACHED = 400
 _MOST_CACHED = 40_000
-_LOCAL_LABEL = r"\.L[\w.$]*|\bL?BB\d+_\d+\b|\bL\d+\b"
+_FLOW_REACH = 12
+_LOCAL_LABEL = r"\.L[\w.$]*"
 # Compilers number their clones and static variables, as in `buffer.3`, and renumber them freely.
-_CLONE_NUMBER = r"(?<=[A-Za-z_\d])(?<!\b\d)\.\d+\b(?![\w.])"
+_CLONE_NUMBER = r"(?<=[A-Za-z_])\.\d+\b(?![\w.])"
 _LOCAL_NAME = re.compile(rf"{_LOCAL_LABEL}|@\.str[.\d]*")
-_NUMBER = re.compile(r"(?<![\w.%@])-?(?:0x[0-9a-fA-F]+|\d+(?:\.\d+)?(?:e[-+]?\d+)?)(?!\w)")
-_WORD = re.compile(r"(?<![\w%.])(?!\.L\b|N\b)[@A-Za-z_.][\w.$@]*|%(?:struct|union|class)\.[\w.]+")
+# The readers write the value of a local constant in place of its label, between `<` and `>`.
+_LITERAL = r"""<(?:"(?:[^"\\]|\\.){0,99}"|[^<>"]){0,99}+>"""
+_NUMBER = r"(?<![\w.%@])-?(?:0x[0-9a-fA-F]+|\d+(?:\.\d+)?(?:e[-+]?\d+)?)(?!\w)"
+_WORD = r"(?<![\w%.])(?!\.L\b|N\b|offset\d?:)[@!#]?[A-Za-z_.~][\w.$@~]*|%[a-z]+\.[\w.]+"
+_TOKEN = re.compile(rf"({_LITERAL}|{_NUMBER})|({_WORD})|(%\w*|\.L\b|[^\w\s])")
+_QUOTED = re.compile(r'((?<!%)"(?:[^"\\]|\\.)*+"?)')
+_SYMBOL = re.compile(_WORD)
 _CALLEE = re.compile(r"[@%][\w.$]*(?=\()")
 _PREFIXES = {"lock", "rep", "repe", "repne", "repz", "repnz", "notrack", "data16", "cs"}
 
@@ -45,68 +57,59 @@ class Instruction(NamedTuple):
     opcode: str
     name: str
     """The opcode, and for a direct call or a tail call also the callee."""
+    family: str
+    """What kind of work the opcode does, or an empty string if that is unknown."""
     operands: str
     words: tuple[str, ...]
     """The symbols, conditions, flags, types and modifiers."""
     numbers: tuple[str, ...]
+    """The constants and offsets."""
     form: str
-    """The operands without their words and numbers."""
+    """The kinds of the operands: registers by their width, memory and immediates."""
+    likenesses: tuple[int, int, int]
+    """Hashes of the instruction without its opcode, without its numbers, and without its words."""
 
-
-class Family(NamedTuple):
-    name: str
-    opcodes: str
+    def is_like(self, other: "Instruction") -> bool:
+        return any(map(eq, self.likenesses, other.likenesses))
 
 
 # The first match counts. An opcode that matches none is in no family, and is never folded away.
-_FAMILIES = (
-    Family("Calls", r"callq?$|blr?$|invoke$|s_(swap|get|set)pc"),
-    Family(
-        "Padding, waits and hints",
-        r"nop|endbr|bti$|hint$|[pa][au][ct]iasp|s_(wait|nop|delay|clause|code_end)|int3|xchgw",
+_FAMILIES = {
+    "Calls": (r"callq?$|blr?$|invoke$|s_(swap|get|set)pc"),
+    "Padding, waits and hints": (
+        r"nop|endbr|bti$|hint$|[pa][au][ct]iasp|s_(wait|nop|delay|clause|code_end)|int3|xchgw"
     ),
-    Family(
-        "Compares and selects",
+    "Compares and selects": (
         r"v?u?comis|[if]?c?cm[pn]|test|tst$|bt[wlq]?$|set|cmov|f?cs(el|et|inc|inv|neg)|cin[cv]|cneg"
-        r"|select$|[sv]_(cmp|bitcmp|cselect|cndmask)",
+        r"|select$|[sv]_(cmp|bitcmp|cselect|cndmask)"
     ),
-    Family(
-        "Branches and returns",
-        r"j|retq?$|b$|b\.|br$|[ct]bn?z$|switch$|phi$|unreachable$|s_c?branch|s_endpgm|s_\w+saveexec",
+    "Branches and returns": (
+        r"j|retq?$|b$|b\.|br$|[ct]bn?z$|switch$|phi$|unreachable$|s_c?branch|s_endpgm|s_\w+saveexec"
     ),
-    Family(
-        "Moves, loads and stores",
+    "Moves, loads and stores": (
         r"v?mov|push|pop[wlq]?$|leave|xchg|c[lwq]t[lqdo]$|fmov|ld|st[urpl1-4]|store$|adrp?$|[su]xt"
         r"|load$|alloca$|[sz]ext$|trunc$|[sv]_(mov|accvgpr|read\w*lane|writelane)|v_(pk|dual)_mov"
-        r"|(s|global|flat|buffer|scratch)_(load|store)|ds_(read|write|load|store)",
+        r"|(s|global|flat|buffer|scratch)_(load|store)|ds_(read|write|load|store)"
     ),
-    Family(
-        "Vector and floating-point operations",
+    "Vector and floating-point operations": (
         r"v?(p[a-z]{3}|cvt|unpck|shuf|\w+[sp][sd]$)|f[a-z]|[su]cvtf|dup$|ext$|zip|uzp|[su]?xtn"
-        r"|(insert|extract)element|shufflevector|v_\w+_b?f(16|32|64)",
+        r"|(insert|extract)element|shufflevector|v_\w+_b?f(16|32|64)"
     ),
-    Family(
-        "Logic and shifts",
+    "Logic and shifts": (
         r"and|or[bwlqrn]?$|xor|not|s[ah][lr]|ro[lr]|bswap|bt[crs]|eo[rn]|bic|mvn|[la]s[lr]|[la]shr"
-        r"|[su]?bf[ixm]|rev|extr$|[sv]_(x?n?or|n?and|not|[la]sh[lr]|bf[eim]|perm|alignbit)",
+        r"|[su]?bf[ixm]|rev|extr$|[sv]_(x?n?or|n?and|not|[la]sh[lr]|bf[eim]|perm|alignbit)"
     ),
-    Family(
-        "Integer arithmetic",
+    "Integer arithmetic": (
         r"add|adc|sub|sb[bc]|inc|dec|neg|lea|[isu]?mul|[isu]?div|[su]rem|[su]?m(add|sub)"
-        r"|getelementptr|[sv]_(add|sub|mul|mad|min|max|abs)",
+        r"|getelementptr|[sv]_(add|sub|mul|mad|min|max|abs)"
     ),
-)
+}
 
 
-@cache
-def _family_regex() -> re.Pattern[str]:
-    return re.compile("|".join(f"(?P<f{at}>{f.opcodes})" for at, f in enumerate(_FAMILIES)))
-
-
-def family_of(opcode: str) -> str:
-    """What kind of work the opcode does, or an empty string if that is unknown."""
-    found = _family_regex().match(opcode[:64].rpartition(" ")[2])
-    return _FAMILIES[int(found.lastgroup[1:])].name if found and found.lastgroup else ""
+@lru_cache(4096)
+def _family_of(opcode: str) -> str:
+    stem = opcode.rpartition(" ")[2]
+    return next((name for name, opcodes in _FAMILIES.items() if re.match(opcodes, stem)), "")
 
 
 def is_local(name: str) -> bool:
@@ -122,22 +125,30 @@ class Syntax:
     """The instructions of a machine that has no class of its own here."""
 
     register = r"(?<![\w.])[$%]?[rxwfdsvat]\d{1,3}\b"
+    label = _LOCAL_LABEL
     stack_slot = r"(?<![\w-])-?\w+(?=\(\$?sp\))"
     calls = r"call|tail|bl|jal"
     """The opcodes whose operand, if it is a symbol, is a callee."""
     stores = r"st|s[bhwd]$|b|cmp"
     """The opcodes that write none of the registers that they name."""
     arguments: frozenset[str] = frozenset()
+    """The registers that hold a function's arguments."""
+    single_assignment = False
+    reads_flags = writes_flags = r"(?!)"
+    marks = ",(["
+    """The punctuation that tells the kind of an operand."""
 
     def __init__(self) -> None:
         self._register = re.compile(self.register)
-        self._masked = re.compile(f"({self.register})|({_LOCAL_LABEL})|{_CLONE_NUMBER}")
+        self._masked = re.compile(f"({self.register})|({self.label})|{_CLONE_NUMBER}")
+        self._stack_slot = re.compile(self.stack_slot)
         self._stores = re.compile(self.stores)
+        self._flags = Memo(self._flag_accesses)
         self._calls = re.compile(self.calls)
-        self._pieces = Memo(lambda piece: self._masked.sub(self._mask, piece))
+        self._pieces = Memo(self._masked_piece)
         self.slotted_shapes = Memo(self._slotted_shape)
         """The shape of a line, still with its stack offset. That of a label is empty."""
-        self.shapes = Memo(partial(re.compile(self.stack_slot).sub, "N"))
+        self.shapes = Memo(self._shape)
         """The shape of a slotted shape."""
         self._piece_registers = Memo(self._registers_in)
         self.instructions = Memo(self._instruction)
@@ -150,8 +161,18 @@ class Syntax:
     def _slotted_shape(self, line: str) -> str:
         if line.endswith(":"):
             return ""
+        if '"' in line:
+            pieces = _QUOTED.split(line)
+            pieces[::2] = map(self._masked_piece, pieces[::2])
+            return "".join(pieces)
         # Few lines repeat in code with hundreds of registers, but their operands do.
         return ", ".join(map(self._pieces.__getitem__, line.split(", ")))
+
+    def _shape(self, slotted: str) -> str:
+        return self._stack_slot.sub("N", slotted) if "p" in slotted or "x29" in slotted else slotted
+
+    def _masked_piece(self, piece: str) -> str:
+        return self._masked.sub(self._mask, piece)
 
     def _mask(self, found: re.Match[str]) -> str:
         return self._width(found[1]) if found[1] else ".L" if found[2] else ""
@@ -172,42 +193,54 @@ class Syntax:
         if opcode in _PREFIXES and operands:
             second, _, operands = operands.partition(" ")
             opcode += f" {second}"
-        if self._calls.fullmatch(opcode) and _WORD.fullmatch(operands):
+        if self._calls.fullmatch(opcode) and _SYMBOL.fullmatch(operands):
             return opcode, f"{opcode} {operands.removesuffix('@PLT')}", operands
         return opcode, opcode, operands
 
     def _instruction(self, shape: str) -> Instruction:
         opcode, name, operands = self._split(shape)
-        words, numbers = _WORD.findall(operands), _NUMBER.findall(operands)
-        form = _NUMBER.sub("0", _WORD.sub("", operands) if words else operands)
-        form = form.replace(" ", "").rstrip(",")
-        return Instruction(opcode, name, operands, tuple(words), tuple(numbers), form)
+        tokens = _TOKEN.findall(operands)
+        numbers = tuple(number for number, _, _ in tokens if number)
+        words = tuple(word for _, word, _ in tokens if word)
+        marks = (mark for _, _, mark in tokens)
+        form = "".join(mark for mark in marks if mark.startswith(("%", ".L")) or mark in self.marks)
+        likenesses = (
+            hash((operands, shape in JUMPS)),
+            hash((name, form, words)),
+            hash((opcode, form, numbers, 0)),
+        )
+        family = _family_of(opcode[:64])
+        return Instruction(opcode, name, family, operands, words, numbers, form, likenesses)
 
-    def _accesses(self, line: str) -> tuple[tuple[str, ...], tuple[str, ...]] | None:
-        """The registers that the line reads and those that it writes.
-
-        It is None after a label, and where registers change that the line does not name.
-        """
+    def _accesses(self, line: str) -> Accesses | None:
+        """None for a label, and where registers change that the line does not name."""
         opcode, _, operands = line.partition(" ")
         if line.endswith(":") or self._clobbers(opcode, operands):
             return None
         pieces = operands.split(", ")
         registers = list(map(self._piece_registers.__getitem__, pieces))
         if self._stores.match(opcode):
-            return _flat(registers), ()
-        return self._reads_and_writes(opcode, pieces, registers)
+            reads, writes = _flat(registers), _flat([])
+        else:
+            reads, writes = self._reads_and_writes(opcode, pieces, registers)
+        flags = self._flags[opcode]
+        return reads + flags[0], writes + flags[1]
+
+    def _flag_accesses(self, opcode: str) -> tuple[tuple[str, ...], ...]:
+        regexes = self.reads_flags, self.writes_flags
+        return tuple(("flags",) if re.match(regex, opcode) else () for regex in regexes)
 
     def _clobbers(self, opcode: str, operands: str) -> bool:
         return bool(self._calls.fullmatch(opcode))
 
     def _reads_and_writes(
         self, opcode: str, pieces: list[str], registers: list[tuple[str, ...]]
-    ) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    ) -> Accesses:
         return _flat(registers[1:]), registers[0]
 
 
 def _flat(groups: list[tuple[str, ...]]) -> tuple[str, ...]:
-    return tuple(register for group in groups for register in group)
+    return tuple(chain.from_iterable(groups))
 
 
 def _x86_registers() -> dict[str, tuple[str, str]]:
@@ -230,13 +263,19 @@ class _X86(Syntax):
     )
     stack_slot = (
         r"(?<![\w-])-?\w*(?=\(%(?:rsp|fp))|(?<=\[(?:rsp|%fp))(?: ?[-+] ?\w+)?(?=\])"
-        r"|(?:(?<=^(?:sub|add)q \$)|(?<=^(?:sub|add) \$))-?\w+(?=, %rsp$)"
-        r"|(?<=^(?:sub|add) rsp, )\w+$"
+        r"|(?<= \$)-?\w+(?=, %rsp$)"
+        r"|(?<= rsp, )-?\d\w*$"
     )
     _FRAME_SETUPS = ("movq %rsp, %rbp\n", "mov %rsp, %rbp\n", "mov rbp, rsp\n")
     calls = r"(?:call|jmp)q?"
     stores = r"cmp[bwlq]?$|test|push|v?u?comis|bt[wlq]?$|j"
     arguments = frozenset(["rdi", "rsi", "rdx", "rcx", "r8", "r9", *(f"mm{n}" for n in range(8))])
+    reads_flags = r"j(?!mp)|set|cmov|adc|sbb"
+    writes_flags = (
+        r"(?:cmp|test|add|sub|and|x?or|inc|dec|neg|s[ah][lr]|bt|adc|sbb)[bwlq]?$|v?u?comis"
+    )
+    marks = ",([$*"
+    _ZERO_OFFSET = re.compile(r"(?<![^ *])0(?=\(%)")
     _IMPLICIT = re.compile(r"call|i?div|mul[bwlq]?$|c[lwqd]t?[lqdoe]+$|rep|cmpxchg|syscall|cpuid")
     _OVERWRITES = re.compile(r"mov|lea|set|pop|cvt|v|pshuf|[lt]zcnt|bs[fr]|sqrt|pmov")
 
@@ -245,6 +284,14 @@ class _X86(Syntax):
         if any(setup in text for setup in self._FRAME_SETUPS):
             return text.replace("(%rbp", "(%fp").replace("[rbp", "[%fp")
         return text
+
+    def _shape(self, slotted: str) -> str:
+        # A slot is the same thing whether the stack pointer or the frame pointer leads to it.
+        return super()._shape(slotted).replace("%fp", "%rsp")
+
+    def _masked_piece(self, piece: str) -> str:
+        # Only some base registers need an offset of zero to be written.
+        return super()._masked_piece(self._ZERO_OFFSET.sub("", piece) if "0(" in piece else piece)
 
     def _width(self, register: str) -> str:
         name = register.removeprefix("%")
@@ -259,7 +306,7 @@ class _X86(Syntax):
 
     def _reads_and_writes(
         self, opcode: str, pieces: list[str], registers: list[tuple[str, ...]]
-    ) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    ) -> Accesses:
         target = -1 if any("%" in piece for piece in pieces) else 0
         if pieces[target].endswith((")", "]")):
             return _flat(registers), ()
@@ -278,6 +325,9 @@ class _AArch64(Syntax):
         r"|(?<=\[x29)(?:, #?-?\w+)?(?=\])|(?<=, x29, )#?\d\w*"
     )
     calls = r"bl?"
+    reads_flags = r"b\.|f?cs(?:el|et|inc|inv|neg)|cin[cv]|cneg|f?ccm|adc|sbc"
+    writes_flags = r"f?c?cm[pn]|tst$|(?:add|sub|and|bic|neg|adc|sbc)s$"
+    marks = "[]!"
     stores = r"st(?!l?x)|f?c?cm[pn]|tst$|[ct]bn?z|br?$|b\.|ret|prfm"
     arguments = frozenset(f"{bank}{n}" for bank in "xv" for n in range(8))
 
@@ -290,7 +340,7 @@ class _AArch64(Syntax):
 
     def _reads_and_writes(
         self, opcode: str, pieces: list[str], registers: list[tuple[str, ...]]
-    ) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    ) -> Accesses:
         count = 1
         if opcode.startswith("ld"):
             count = next((at for at, piece in enumerate(pieces) if piece[:1] == "["), 1)
@@ -302,6 +352,9 @@ class _Amdgpu(Syntax):
     register = r"(?<![\w.])[vsa](?:\d{1,4}\b|\[\d{1,4}:\d{1,4}\])"
     stack_slot = r"(?!)"
     calls = r"s_call_b64"
+    reads_flags = r"s_cbranch|s_cselect|v_cndmask_b32_e32"
+    writes_flags = r"[sv]_cmp|s_bitcmp|s_\w+saveexec"
+    marks = ",|"
     stores = r"\w*_store|ds_write|s_(?:bit)?cmp|s_setpc|s_setreg|v_cmpx"
     _CARRIES = re.compile(r"_co_|mad_[ui]64|div_scale")
 
@@ -320,20 +373,19 @@ class _Amdgpu(Syntax):
 
     def _reads_and_writes(
         self, opcode: str, pieces: list[str], registers: list[tuple[str, ...]]
-    ) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    ) -> Accesses:
         count = 2 if self._CARRIES.search(opcode) else 1
         return _flat(registers[count:]), _flat(registers[:count])
 
 
 class _LlvmIr(Syntax):
-    """Values and blocks count as registers, and the numbers of metadata as labels."""
+    """Values and blocks count as registers."""
 
     register = r"%(?!(?:struct|union|class)\.)[-\w.$]+"
+    label = r"(?!)"
     stack_slot = r"(?!)"
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._masked = re.compile(rf"({self.register})|(@\.str[.\d]*|[!#]\d+)|{_CLONE_NUMBER}")
+    single_assignment = True
+    marks = ""
 
     def _width(self, register: str) -> str:
         return "%"
@@ -350,7 +402,7 @@ class _LlvmIr(Syntax):
                 return opcode, f"{opcode} {callee[0]}", operands
         return opcode, opcode, operands
 
-    def _accesses(self, line: str) -> tuple[tuple[str, ...], tuple[str, ...]] | None:
+    def _accesses(self, line: str) -> Accesses | None:
         if line.endswith(":"):
             return (), (f"%{line[:-1]}",)
         values = _flat(list(map(self._piece_registers.__getitem__, line.split(", "))))
@@ -363,3 +415,63 @@ def syntax_of(language: Language) -> Syntax:
     """A new reader with empty caches."""
     known = {"x86-64": _X86, "aarch64": _AArch64, "amdgpu": _Amdgpu, "llvm-ir": _LlvmIr}
     return known.get(language, Syntax)()
+
+
+class Code:
+    """One side of a function. Indexes count its instructions, and not its labels."""
+
+    def __init__(self, text: str, syntax: Syntax) -> None:
+        self.syntax = syntax
+        self._all_lines = lines_of(syntax.prepared(text))
+        self.line_shapes = list(map(syntax.slotted_shapes.__getitem__, self._all_lines))
+        self.slotted = list(filter(None, self.line_shapes))
+        self.shapes = list(map(syntax.shapes.__getitem__, self.slotted))
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return list(compress(self._all_lines, self.line_shapes))
+
+    @cached_property
+    def line_numbers(self) -> list[int]:
+        return list(compress(range(len(self._all_lines)), self.line_shapes))
+
+    @cached_property
+    def labels(self) -> dict[str, int]:
+        """The instruction that each label stands before."""
+        numbers = compress(range(len(self._all_lines)), map(not_, self.line_shapes))
+        return {self._all_lines[at][:-1]: at - before for before, at in enumerate(numbers)}
+
+    def target(self, at: int) -> int | None:
+        """Where a branch or an entry of a jump table leads."""
+        return self.labels.get(self.lines[at].rpartition(" ")[2].partition("-")[0])
+
+    def producers(self, at: int) -> list[int | None]:
+        """For each register that an instruction reads, what wrote it, if that is close by."""
+        accesses, lines = self.syntax.accesses, self.lines
+        reads = (accesses[lines[at]] or ((), ()))[0]
+        wanted, found = set(reads), {}
+        for before in range(at - 1, max(at - _FLOW_REACH, -1), -1):
+            if not wanted or not (other := accesses[lines[before]]):
+                break
+            if not wanted.isdisjoint(other[1]):
+                found |= dict.fromkeys(wanted.intersection(other[1]), before)
+                wanted.difference_update(other[1])
+        return list(map(found.get, reads))
+
+    def consumer(self, at: int) -> str | None:
+        """The shape of the first instruction close by that reads what this one writes."""
+        accesses, lines = self.syntax.accesses, self.lines
+        writes = set((accesses[lines[at]] or ((), ()))[1])
+        for after in range(at + 1, min(at + _FLOW_REACH, len(lines))):
+            if not writes:
+                break
+            other = accesses[lines[after]]
+            if not other or not writes.isdisjoint(other[0]):
+                return self.shapes[after]
+            writes.difference_update(other[1])
+        return None
+
+
+def lines_of(text: str) -> list[str]:
+    lines = text.split("\n")
+    return lines if lines[-1] else lines[:-1]

@@ -11,14 +11,18 @@ import math
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cache
 from itertools import chain
 
 from stackqual.core.changes import FIRST_PATTERNS, PatternKind
 from stackqual.core.sources import printable
-from stackqual.gates.changes.edits import Edit, EditFinder
+from stackqual.gates.changes.edits import ANYWHERE, GAINS, LOSES, Edit, Findings, Gain, Sighting
 from stackqual.gates.changes.excerpts import excerpt
+from stackqual.gates.changes.instructions import Syntax, syntax_of
+from stackqual.gates.changes.part_edits import changed_parts
 from stackqual.gates.changes.programs import Language, PartPair, Program, paired
+from stackqual.gates.changes.suspects import Suspects, weight_of
 
 MOST_DIFFS = 100
 """How many of the common patterns get a diff, and how many of the rare ones."""
@@ -27,6 +31,9 @@ MOST_RARE = 2000
 MOST_DISTINCT_EDITS = 100_000
 """After this many, an edit that was not seen before is counted with its family."""
 _FEWEST_EXACT = 5
+_FEWEST_FOR_SUSPECTS = 10
+_FIRST_RARE = 10
+_LEAST_SUSPECT = 2.0
 _TITLE_LENGTH = 100
 
 
@@ -56,7 +63,8 @@ class Grouping:
 class _Tally:
     """The changes that have an edit."""
 
-    changes: "array[int]" = field(default_factory=lambda: array("I"))
+    changes: "array[int]"
+    detail: str
     evidence: float = 0.0
 
 
@@ -71,17 +79,20 @@ class _Group:
     """How many of the functions are not copies of each other."""
     family: str = ""
     """The title of the family, if the edits are together only because they belong to it."""
+    evidence: float = 0.0
+    """That of the first edit."""
     surprise: float = 0.0
+    gain: Gain | None = None
 
 
 class PatternFinder:
     """Collects the changes of one item after another, without holding on to their code."""
 
     def __init__(self) -> None:
-        self._finder = EditFinder()
+        self._syntax: Callable[[Language], Syntax] = cache(syntax_of)
         self._functions: list[tuple[int, str]] = []
         self._tallies: dict[Edit, _Tally] = {}
-        self._doubtful: Counter[Edit] = Counter()
+        self._suspects = Suspects()
         self._described: dict[Edit, str] = {}
         # A change is one changed part of one pair of outputs. These have an entry for each.
         self._starts = array("I", [0])
@@ -90,45 +101,50 @@ class PatternFinder:
 
     def add(self, items: Sequence[int], language: Language, pairs: Sequence[PartPair]) -> None:
         """Add a pair of outputs that differ. ``items`` are all the items that have this pair."""
-        for change in self._finder.changes(language, pairs):
-            for edit, sighting in change.edits.items():
-                self._count(edit, sighting.evidence)
-            if change.doubtful and len(self._doubtful) < MOST_DISTINCT_EDITS:
-                self._doubtful.update(set(change.doubtful))
-            size = sum(len(part.body) for part in change.pair if part)
-            self._add_change(items, change.name, size, change.identity)
+        syntax = self._syntax(language)
+        for name, pair, findings in changed_parts(pairs, syntax):
+            for edit, sighting in findings.edits.items():
+                self._count(edit, sighting)
+            self._suspects.add(len(self._sizes), findings, syntax)
+            size = sum(len(part.body) for part in pair if part)
+            self._add_change(items, name, size, findings.identity)
 
     def add_described(self, items: Sequence[int], kind: PatternKind, title: str, diff: str) -> None:
         """Add a pair of outputs that have no parts. Those with one title form one pattern."""
         edit = Edit(kind, title)
         self._described.setdefault(edit, diff)
-        self._count(edit, 0.0)
-        self._add_change(items, "", 0, len(self._sizes))
+        self._count(edit, ANYWHERE)
+        self._add_change(items, "", 0, None)
 
-    def _count(self, edit: Edit, evidence: float) -> None:
+    def _count(self, edit: Edit, sighting: Sighting) -> None:
         tally = self._tallies.get(edit)
         if not tally:
-            if len(self._tallies) >= MOST_DISTINCT_EDITS and edit.family:
-                edit = Edit(edit.kind, edit.family, edit.family)
-            tally = self._tallies.setdefault(edit, _Tally())
+            if len(self._tallies) >= MOST_DISTINCT_EDITS:
+                title = edit.family or "More kinds of change than can be told apart"
+                edit, sighting = Edit(edit.kind, title, edit.family), ANYWHERE
+            tally = self._tallies.setdefault(edit, _Tally(array("I"), sighting.detail))
             if tally.changes and tally.changes[-1] == len(self._sizes):
                 return
         tally.changes.append(len(self._sizes))
-        if evidence > tally.evidence:
-            tally.evidence = evidence
+        if sighting.evidence > tally.evidence:
+            tally.evidence = sighting.evidence
+        if sighting.detail != tally.detail:
+            tally.detail = ""
 
-    def _add_change(self, items: Sequence[int], name: str, size: int, identity: int) -> None:
+    def _add_change(self, items: Sequence[int], name: str, size: int, identity: int | None) -> None:
         self._functions += [(item, name) for item in items]
         self._starts.append(len(self._functions))
         self._sizes.append(size)
-        self._identities.append(identity)
+        self._identities.append(len(self._sizes) if identity is None else identity)
 
     def finish(self, load: Callable[[int], tuple[Program, Program]], fold: bool = True) -> Grouping:
         """``load`` reads both outputs of an item again, for the diff of an example."""
         bodies = len(set(self._identities))
         few = max(5, bodies // 10_000)
         groups = self._joined()
-        self._rank(groups, few)
+        ranking = _Ranking(groups, self._tallies, self._suspects, few)
+        for group in groups:
+            ranking.rank(group, [self._tallies[edit].evidence for edit in group.edits])
         if fold:
             groups = self._folded(groups, few, bodies)
         groups.sort(key=_commonest_first)
@@ -140,7 +156,9 @@ class PatternFinder:
             )
             is_rare = group.bodies <= few and outnumbered and not group.family
             (rare if is_rare else common).append(group)
-        rare.sort(key=lambda group: -group.surprise)
+        if most_bodies >= _FEWEST_FOR_SUSPECTS:
+            rare += self._suspect_groups(ranking, rare)
+        rare.sort(key=_most_suspect_first)
 
         patterns = [self._pattern(group, False) for group in common]
         patterns += [self._pattern(group, True) for group in rare]
@@ -164,42 +182,39 @@ class PatternFinder:
             together[tally.changes.tobytes()].append(edit)
         return [self._group(edits, self._tallies[edits[0]].changes) for edits in together.values()]
 
-    def _rank(self, groups: list[_Group], few: int) -> None:
-        """Work out how much each uncommon group looks like a mistake, and order its edits by that.
-
-        A mistake is an edit that is rare, and of a rare sort, in code that otherwise matches, in a
-        function to which little else that is uncommon happened.
-        """
-        uncommon = array("I", bytes(4 * len(self._sizes)))
-        usual = max(few, len(self._sizes) // 50)
-        sorts: Counter[tuple[str, str]] = Counter()
-        for group in groups:
-            if group.bodies <= usual:
-                for at in group.changes:
-                    uncommon[at] += len(group.edits)
-                sorts.update((edit.family, edit.label) for edit in group.edits if edit.label)
-        for group in groups:
-            others = min(uncommon[at] for at in group.changes)
-            surprises = {
-                edit: self._tallies[edit].evidence
-                - 1.5 * math.log2(group.bodies + self._doubtful[edit] / 2)
-                - 0.3 * math.log2(max(sorts[edit.family, edit.label], 1))
-                - 0.7 * math.log2(max(others, 1))
-                for edit in group.edits
-            }
-            group.edits.sort(key=lambda edit: (-surprises[edit], -len(edit.title), edit.title))
-            group.surprise = surprises[group.edits[0]]
+    def _suspect_groups(self, ranking: "_Ranking", rare: list[_Group]) -> list[_Group]:
+        """The hints and deviations that belong among the first rare patterns."""
+        suspects = []
+        for edit, change, evidence, gain in self._suspects:
+            if edit not in self._tallies and evidence >= _LEAST_SUSPECT:
+                group = self._group([edit], [change])
+                group.gain = gain
+                ranking.rank(group, [evidence], counted=False)
+                suspects.append(group)
+        listed: set[int] = set()
+        first: list[_Group] = []
+        for group in sorted(rare + suspects, key=_most_suspect_first):
+            known = group.edits[0] in self._tallies
+            # A function that is listed already will be looked at anyway.
+            if known or (
+                group.changes[0] not in listed and all(group.edits != g.edits for g in first)
+            ):
+                first.append(group)
+                listed.update(group.changes)
+            if len(first) == _FIRST_RARE:
+                break
+        return [group for group in first if group.edits[0] not in self._tallies]
 
     def _folded(self, groups: list[_Group], few: int, bodies: int) -> list[_Group]:
         """Fold as few groups into their families as it takes to fit the rest on one screen."""
         exceptions, ordinary = [], []
         for group in groups:
-            exceptional = group.bodies == 1 or (group.bodies <= few and group.edits[0].in_place)
+            exceptional = group.bodies == 1 or (group.bodies <= few and group.evidence > 0)
             (exceptions if exceptional else ordinary).append(group)
         # If each function has a constant or a callee of its own, then none is an exception.
         sorts = Counter(sort for group in exceptions for sort in set(map(_sort, group.edits)))
         norms = {sort for sort, count in sorts.items() if sort[0] and count >= max(8, bodies / 20)}
-        exceptions.sort(key=lambda group: (-group.surprise, group.edits))
+        exceptions.sort(key=_most_suspect_first)
         kept, folded = [], []
         for group in exceptions:
             normal = all(_sort(edit) in norms for edit in group.edits)
@@ -209,6 +224,8 @@ class PatternFinder:
         ordinary.sort(key=_commonest_first)
         kept += [group for group in ordinary if not _has_families(group)]
         foldable = [group for group in ordinary if _has_families(group)]
+        # What happened to the code says more than the counts in the metadata that follow from it.
+        foldable.sort(key=lambda group: group.edits[0].kind == "data")
         exact = len(foldable)
         if len(ordinary) > FIRST_PATTERNS:
             exact = self._room(foldable, kept, folded)
@@ -249,7 +266,12 @@ class PatternFinder:
             named = _listed(label for label, _ in labels.most_common() if label)
             name, title = _digest(group.family), f"{group.family}: {named}".removesuffix(": ")
         else:
-            name, title = _digest(*edits), _listed((edit.title for edit in group.edits), "; ")
+            tallies = map(self._tallies.get, group.edits)
+            exact = [
+                edit._replace(title=tally.detail) if tally and tally.detail else edit
+                for edit, tally in zip(group.edits, tallies, strict=True)
+            ]
+            name, title = _digest(*edits), _joint_title(exact)
         return FoundPattern(name, printable(title), group.edits[0].kind, rare, edits, members, "")
 
     def _add_diffs(
@@ -267,13 +289,71 @@ class PatternFinder:
         for item, wanted in by_item.items():
             old, new = load(item)
             names = {name for _, _, name in wanted}
-            changes = list(self._finder.changes(new.language, list(paired(old, new)), names))
+            syntax = self._syntax(new.language)
+            changes = list(changed_parts(list(paired(old, new)), syntax, names))
             for pattern, group, name in wanted:
-                for change in changes:
-                    sightings = [change.edits[edit] for edit in group.edits if edit in change.edits]
-                    if change.name == name and (sightings or not pattern.diff):
-                        syntax = self._finder.syntax(new.language)
-                        pattern.diff = excerpt(change.pair, sightings, syntax)
+                for found, pair, findings in changes:
+                    if found == name and (
+                        (places := _sightings(group, findings)) or not pattern.diff
+                    ):
+                        pattern.diff = excerpt(pair, places, syntax)
+
+
+class _Ranking:
+    """Works out how much a group looks like a mistake.
+
+    A mistake is an edit that is rare, and of a rare sort, in code that otherwise matches, in a
+    function to which little else that is uncommon happened.
+    """
+
+    def __init__(
+        self, groups: list[_Group], tallies: dict[Edit, _Tally], suspects: Suspects, few: int
+    ) -> None:
+        self._hinted = dict(suspects.weights())
+        self._uncommon: Counter[int] = Counter()
+        self._sorts: defaultdict[tuple[str, str], float] = defaultdict(float)
+        usual = max(few, max((group.bodies for group in groups), default=0) // 50)
+        for group in groups:
+            if group.bodies <= usual:
+                self._uncommon.update(list(group.changes) * len(group.edits))
+                for edit in group.edits:
+                    self._sorts[_sort(edit)] += weight_of(tallies[edit].evidence)
+        for edit, weight in self._hinted.items():
+            self._sorts[_sort(edit)] += weight
+
+    def rank(self, group: _Group, evidence: list[float], counted: bool = True) -> None:
+        """Set the group's surprise, and put its most surprising edit first."""
+        others = min(map(self._uncommon.__getitem__, group.changes)) - counted
+        ranked = []
+        for edit, best in zip(group.edits, evidence, strict=True):
+            # Other sightings count by how their evidence compares with this one's.
+            weight = weight_of(max(best, 4.0))
+            hinted = self._hinted.get(edit, 0.0) / weight
+            similar = self._sorts[_sort(edit)] / weight if edit.family else 0.0
+            surprise = (
+                best
+                - W[0] * math.log2(max(group.bodies * counted + hinted, 1.0))
+                - W[1] * math.log2(max(similar, 1.0))
+                - W[2] * math.log2(1 + max(others, 0))
+            )
+            ranked.append((-surprise, -len(edit.title), edit, best))
+        ranked.sort()
+        group.edits = [edit for _, _, edit, _ in ranked]
+        group.surprise, group.evidence = -ranked[0][0], ranked[0][3]
+
+
+W = [1.0, 0.3, 0.3]
+
+
+def _sightings(group: _Group, findings: Findings) -> list[Sighting]:
+    if group.gain in findings.gained:
+        return [Sighting(new=findings.gained[group.gain])]
+    known = findings.hints | findings.edits
+    return [known[edit] for edit in group.edits if edit in known]
+
+
+def _most_suspect_first(group: _Group) -> tuple[float, Edit]:
+    return -group.surprise, group.edits[0]
 
 
 def _commonest_first(group: _Group) -> tuple[int, int, Edit]:
@@ -290,6 +370,22 @@ def _has_families(group: _Group) -> bool:
 
 def _digest(*words: str) -> str:
     return hashlib.sha256("\0".join(words).encode(errors="surrogateescape")).hexdigest()[:12]
+
+
+def _joint_title(edits: list[Edit]) -> str:
+    """As in `Gains leave, pushq; loses addq`. The first edit is named first."""
+    clauses: dict[str, list[str]] = {}
+    for edit in edits:
+        verb = next((verb for verb in (GAINS, LOSES) if edit.title.startswith(verb)), "")
+        if verb and edit.kind == "instructions":
+            clauses.setdefault(verb, []).append(edit.title.removeprefix(verb))
+        else:
+            clauses[edit.title] = []
+    titles = (
+        (start.lower() if at and names else start) + _listed(names)
+        for at, (start, names) in enumerate(clauses.items())
+    )
+    return _listed(titles, "; ")
 
 
 def _listed(titles: Iterable[str], separator: str = ", ") -> str:

@@ -1,0 +1,439 @@
+"""Works out what happened to the code of one function.
+
+The two sides are compared as multisets of shapes, which neither register allocation nor scheduling
+disturbs. An alignment then finds the instructions that were replaced in place, because that is how
+a wrong condition or constant looks among other changes.
+"""
+
+import math
+import re
+from bisect import bisect
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import compress
+from operator import mul, ne
+from typing import NamedTuple
+
+from stackqual.gates.changes.edits import (
+    ANYWHERE,
+    GAINS,
+    LOSES,
+    Edit,
+    Edits,
+    Findings,
+    Sighting,
+    differing,
+    gaps,
+    matching_blocks,
+    short,
+)
+from stackqual.gates.changes.instructions import JUMPS, Code, Instruction, Syntax
+
+CERTAIN = 10.0
+"""The evidence of a replacement around which everything matches."""
+_NAMED = 7.5
+_HINTED = 1.0
+_MOST_CANDIDATES = 400
+_OPERAND = re.compile(r"(?:\([^()]{0,80}\)|\[[^\[\]]{0,80}\]|<[^<>]{0,99}>|[^\s,])+")
+_RENAMED = Edit("registers", "Only registers or labels differ")
+_REORDERED = Edit("reordered", "Same instructions in another order")
+_STACK = Edit("constants", "Stack offsets or frame sizes differ")
+_OTHER_SOURCES = Edit("registers", "Registers differ by more than a renaming")
+_OTHER_TARGETS = Edit("instructions", "A branch goes to another instruction")
+_CONSTANTS = "Constants or offsets differ"
+_WORDS = "Symbols, flags or modifiers differ"
+_OPERANDS = "Operands differ in kind or width"
+
+
+class _Clues(NamedTuple):
+    """What suggests that one instruction became another, and that nothing made up for it."""
+
+    neighbours: float
+    """The share of the two instructions on each side that match."""
+    surroundings: float
+    """The share of the instructions close by that match, in any order."""
+    unbalanced: float
+    """The old shape is scarcer in the function now, and the new one is more plentiful."""
+    other_family: float
+    """The opcodes do different kinds of work."""
+    other_inputs: float
+    """An operand comes from another kind of instruction, as when it is computed differently."""
+    other_distant_inputs: float
+    """The same, one step further back, as when a comparison's operands are exchanged."""
+    other_use: float
+    """The result goes to another kind of instruction."""
+    crossed: float
+    """A branch's successors match better when they are exchanged, from 0 to 1."""
+    rivals: float
+    """The logarithm of how many other instructions with these opcodes were gained or lost."""
+    changes: float
+    """The logarithm of how many instructions the function gained or lost."""
+
+
+# These weights were fitted by logistic regression, to tell mistakes that were planted as in
+# benchmarks/patterns.py from what six changes of a flag or a version did to x86-64 code.
+_WEIGHTS = _Clues(2.5, 3.0, 0.8, -2.5, -3.5, -2.3, -0.8, -6.0, -0.7, -0.4)
+_BIAS = 4.1
+
+
+def compare_code(old_text: str, new_text: str, syntax: Syntax) -> Findings:
+    old, new = Code(old_text, syntax), Code(new_text, syntax)
+    findings = Findings(identity=hash((tuple(old.shapes), tuple(new.shapes))))
+    if old.slotted == new.slotted:
+        findings.edits = _renaming_edits(old, new) or {_RENAMED: ANYWHERE}
+    else:
+        _Comparison(old, new, findings).run()
+    return findings
+
+
+def _renaming_edits(old: Code, new: Code) -> Edits:
+    """Check that the registers and the labels of equal shapes were renamed consistently."""
+    changed = list(compress(range(len(old.shapes)), map(ne, old.lines, new.lines)))
+    edits = {}
+    # If no label has moved or has another name, then only a changed branch can lead elsewhere.
+    for at in changed if old.labels == new.labels else range(len(old.shapes)):
+        if ".L" in old.shapes[at] and old.target(at) != new.target(at):
+            edits[_OTHER_TARGETS] = Sighting(CERTAIN, old.line_numbers[at], new.line_numbers[at])
+            break
+    if changed and (misread := _first_other_source(old, new)) is not None:
+        edit = _OTHER_SOURCES
+        if len(changed) == 1:
+            misread = changed[0]
+            opcode = old.syntax.instructions[old.shapes[misread]].opcode
+            one, other = (sorted(_OPERAND.findall(side.lines[misread])) for side in (old, new))
+            what = "has its operands swapped" if one == other else "uses another register"
+            edit = Edit("registers", f"{opcode} {what}", edit.title, opcode)
+        lines = old.line_numbers[misread], new.line_numbers[misread]
+        edits[edit] = Sighting(CERTAIN / min(len(changed), 4), *lines)
+    return edits
+
+
+def _first_other_source(old: Code, new: Code) -> int | None:
+    """Find an instruction that reads another value than it did.
+
+    Within a basic block, both sides must read what the same instruction wrote. A register that
+    comes from another block must be written under the same two names somewhere.
+    """
+    accesses, arguments = old.syntax.accesses.__getitem__, old.syntax.arguments
+    starts = set() if old.syntax.single_assignment else set(old.labels.values()) - {0}
+    forward: dict[str, str] = {}
+    backward: dict[str, str] = {}
+    written: set[tuple[str, str]] = set()
+    inherited: dict[tuple[str, str], int] = {}
+    entry = True
+    sides = zip(map(accesses, old.lines), map(accesses, new.lines), strict=True)
+    for at, (before, after) in enumerate(sides):
+        if at in starts or not before or not after:
+            forward, backward, entry = {}, {}, False
+            if not before or not after:
+                continue
+        for one, other in zip(before[0], after[0], strict=False):
+            if forward.get(one, other) != other or backward.get(other, one) != one:
+                return at
+            if one not in forward:
+                if entry and one != other and one in arguments:
+                    return at
+                forward[one], backward[other] = other, one
+                inherited.setdefault((one, other), at)
+        for one, other in zip(before[1], after[1], strict=False):
+            forward[one], backward[other] = other, one
+            written.add((one, other))
+    pairs = written | inherited.keys()
+    olds, news = Counter(one for one, _ in pairs), Counter(other for _, other in pairs)
+    for (one, other), at in inherited.items():
+        if one != other and (one, other) not in written and olds[one] + news[other] > 2:
+            return at
+    return None
+
+
+class _Comparison:
+    """Compares two sides of a function whose shapes differ, if only in order or stack offsets."""
+
+    def __init__(self, old: Code, new: Code, findings: Findings) -> None:
+        self.old, self.new, self.findings = old, new, findings
+        self.parse = old.syntax.instructions
+        self.found = findings.edits
+        before, after = Counter(old.shapes), Counter(new.shapes)
+        self.gone = {s: n - after.get(s, 0) for s, n in before.items() if n > after.get(s, 0)}
+        self.came = {s: n - before.get(s, 0) for s, n in after.items() if n > before.get(s, 0)}
+
+    def run(self) -> None:
+        if self.gone or self.came:
+            self._align()
+            self._note_gains()
+            self._find_replacements()
+            self._count_the_rest()
+        self._compare_stack_offsets()
+        if not self.found:
+            self.found[_REORDERED] = ANYWHERE
+
+    def _align(self) -> None:
+        self.unmatched_old: dict[int, int] = {}
+        """The instructions without an equal counterpart, and where that would be."""
+        self.unmatched_new: list[int] = []
+        for olds, news in gaps(matching_blocks(self.old.shapes, self.new.shapes)):
+            for step, at in enumerate(olds):
+                self.unmatched_old[at] = min(news.start + step, news.stop)
+            self.unmatched_new += news
+        self.lost = {at for at in self.unmatched_old if self.old.shapes[at] in self.gone}
+        self.gained = {at for at in self.unmatched_new if self.new.shapes[at] in self.came}
+
+    def _note_gains(self) -> None:
+        new, shapes = self.new, self.new.shapes
+        for at in sorted(self.gained)[:_MOST_CANDIDATES]:
+            # What a branch leads to says more about it than what follows it.
+            after = new.target(at) if shapes[at].endswith(".L") else at + 1
+            following = shapes[after] if after is not None and after < len(shapes) else "end"
+            gain = shapes[at - 1] if at else "start", shapes[at], following
+            self.findings.gained[gain] = new.line_numbers[at]
+
+    def _candidates(self) -> Iterator[tuple[int, int]]:
+        """For each unmatched old instruction, the nearest unmatched new ones that are like it."""
+        old, new, parse = self.old.shapes, self.new.shapes, self.parse
+        alike: defaultdict[object, list[int]] = defaultdict(list)
+        for at in self.unmatched_new:
+            for likeness in parse[new[at]].likenesses:
+                alike[likeness].append(at)
+        for at, place in self.unmatched_old.items():
+            shape, lost = old[at], at in self.lost
+            for likeness in parse[shape].likenesses:
+                if others := alike.get(likeness):
+                    middle = bisect(others, place)
+                    for other in others[max(middle - 2, 0) : middle + 2]:
+                        residual = lost + (other in self.gained)
+                        near = abs(other - place) <= (0, 1, 16)[residual]
+                        if near and residual and new[other] != shape:
+                            yield at, other
+
+    def _find_replacements(self) -> None:
+        """Take the instructions that were replaced in place out of ``gone`` and ``came``."""
+        old, new, gone, came, parse = self.old, self.new, self.gone, self.came, self.parse
+        pairs = self._substitutions()
+        certain = bool(pairs)
+        if not certain:
+            pairs = list(dict.fromkeys(self._candidates()))
+            pairs.sort(key=lambda pair: -self._neighbours(*pair))
+        if not pairs:
+            return
+        self.opcodes: Counter[str] = Counter()
+        """How many instructions with each opcode were gained or lost."""
+        for shape, count in (*gone.items(), *came.items()):
+            self.opcodes[parse[shape].opcode] += count
+        self.changes = math.log2(self.opcodes.total())
+        weighed = [(self._evidence(*pair), *pair) for pair in pairs[:_MOST_CANDIDATES]]
+        weighed += [(0.0, *pair) for pair in pairs[_MOST_CANDIDATES:] if certain]
+        taken_old, taken_new = set(), set()
+        for evidence, at, other_at in sorted(weighed, key=lambda entry: -entry[0]):
+            if at in taken_old or other_at in taken_new or not (certain or evidence >= _HINTED):
+                continue
+            taken_old.add(at)
+            taken_new.add(other_at)
+            one, other = old.shapes[at], new.shapes[other_at]
+            lines = old.line_numbers[at], new.line_numbers[other_at]
+            edits = self.findings.hints
+            if (certain or evidence >= _NAMED) and gone.get(one) and came.get(other):
+                gone[one] -= 1
+                came[other] -= 1
+                edits = self.found
+            edit = replacement(parse[one], parse[other])
+            edits.setdefault(edit, Sighting(max(evidence, _HINTED), *lines))
+
+    def _substitutions(self) -> list[tuple[int, int]]:
+        """All the replacements, if nothing else happened to the function."""
+        old, new, parse = self.old.shapes, self.new.shapes, self.parse
+        if len(old) != len(new):
+            return []
+        changed = list(compress(range(len(old)), map(ne, old, new)))
+        if len(changed) == sum(self.gone.values()) and all(
+            parse[old[at]].is_like(parse[new[at]]) for at in changed
+        ):
+            return [(at, at) for at in changed]
+        return []
+
+    def _neighbours(self, at: int, other_at: int) -> float:
+        """The ends of the function match each other."""
+        old, new = self.old.shapes, self.new.shapes
+        matches = sum(
+            old[at + step : at + step + 1] == new[other_at + step : other_at + step + 1]
+            for step in (1, 2)
+        )
+        matches += sum(
+            (at >= step and old[at - step]) == (other_at >= step and new[other_at - step])
+            for step in (1, 2)
+        )
+        return matches / 4
+
+    def _evidence(self, at: int, other_at: int) -> float:
+        evidence = _BIAS + sum(map(mul, _WEIGHTS, self._clues(at, other_at)))
+        # Calls stand in like places and name no operands, so two are easily taken for one.
+        instruction = self.parse[self.old.shapes[at]]
+        return evidence - 3 * (instruction.name != instruction.opcode)
+
+    def _clues(self, at: int, other_at: int) -> _Clues:
+        old, new = self.old, self.new
+        one, other = self.parse[old.shapes[at]], self.parse[new.shapes[other_at]]
+        inputs, distant_inputs = self._other_inputs(at, other_at)
+        rivals = sum(map(self.opcodes.__getitem__, {one.opcode, other.opcode}))
+        rivals -= (at in self.lost) + (other_at in self.gained)
+        return _Clues(
+            neighbours=self._neighbours(at, other_at),
+            surroundings=_overlap(_around(old.shapes, at), _around(new.shapes, other_at)),
+            other_family=one.family != other.family,
+            unbalanced=(at in self.lost) and (other_at in self.gained),
+            other_inputs=inputs,
+            other_distant_inputs=distant_inputs,
+            other_use=old.consumer(at) != new.consumer(other_at),
+            crossed=self._crossed(at, other_at) if one.operands.endswith(".L") else 0.0,
+            rivals=math.log2(1 + max(rivals, 0)),
+            changes=self.changes,
+        )
+
+    def _other_inputs(self, at: int, other_at: int) -> tuple[bool, bool]:
+        old, new = self.old, self.new
+        ones, others = old.producers(at), new.producers(other_at)
+        if len(ones) != len(others):
+            return False, False
+        if _shapes_at(old, ones) != _shapes_at(new, others):
+            return True, False
+        accesses = old.syntax.accesses
+        for one, other in dict.fromkeys(zip(ones, others, strict=True)):
+            if one is not None and other is not None:
+                before, after = accesses[old.lines[one]], accesses[new.lines[other]]
+                if before and after and before[0] != after[0] and before[0] == after[0][::-1]:
+                    return True, False
+                if _shapes_at(old, old.producers(one)) != _shapes_at(new, new.producers(other)):
+                    return False, True
+        return False, False
+
+    def _crossed(self, at: int, other_at: int) -> float:
+        """A branch that was inverted, with its two successors exchanged, still does the same."""
+        target, other_target = self.old.target(at), self.new.target(other_at)
+        if target is None or other_target is None:
+            return 0.0
+        falls, jumps = _block(self.old, at + 1), _block(self.old, target)
+        other_falls, other_jumps = _block(self.new, other_at + 1), _block(self.new, other_target)
+        straight = _overlap(falls, other_falls) + _overlap(jumps, other_jumps)
+        crossed = _overlap(falls, other_jumps) + _overlap(jumps, other_falls)
+        return max(min(crossed - straight + 0.5, 1.0), 0.0)
+
+    def _count_the_rest(self) -> None:
+        """Name the opcodes that were gained or lost, and those whose operands changed."""
+        parse = self.parse
+        by_name: defaultdict[str, tuple[dict[str, int], dict[str, int]]]
+        by_name = defaultdict(lambda: ({}, {}))
+        for side, shapes in enumerate((self.gone, self.came)):
+            for shape, count in shapes.items():
+                if count:
+                    by_name[parse[shape].name][side][shape] = count
+        for name, (gone, came) in by_name.items():
+            growth = sum(came.values()) - sum(gone.values())
+            if gone and came:
+                self._compare_operands(gone, came)
+            if growth:
+                shape = next(shape for shape, n in (came if growth > 0 else gone).items() if n)
+                opcode, family = parse[shape].opcode, parse[shape].family
+                title = f"{GAINS if growth > 0 else LOSES}{short(name)}"
+                edit = Edit("instructions", title, family and f"{family} added or removed", opcode)
+                self.found[edit] = Sighting(0.0, *((None, shape) if growth > 0 else (shape, None)))
+
+    def _compare_operands(self, gone: dict[str, int], came: dict[str, int]) -> None:
+        """Pair off the shapes of one opcode, the most alike first."""
+        parse = self.parse
+        # The last round pairs whatever is left.
+        for likeness in (slice(1, 2), slice(2, 3), slice(0)):
+            waiting = defaultdict(list)
+            for shape, count in came.items():
+                if count:
+                    waiting[parse[shape].likenesses[likeness]].append(shape)
+            for shape in gone:
+                others = waiting.get(parse[shape].likenesses[likeness])
+                while others and gone[shape]:
+                    other = others[-1]
+                    count = min(gone[shape], came[other])
+                    gone[shape] -= count
+                    came[other] -= count
+                    if not came[other]:
+                        others.pop()
+                    edit = _operand_edit(parse[shape], parse[other])
+                    first = self.found.get(edit)
+                    detail = "" if first else _exact_title(parse[shape], parse[other])
+                    self.found[edit] = (first or Sighting(0.0, shape, other))._replace(
+                        detail=detail
+                    )
+
+    def _compare_stack_offsets(self) -> None:
+        old, new, shape_of = self.old, self.new, self.old.syntax.shapes
+        if old.shapes == new.shapes:
+            at = next(compress(range(len(old.shapes)), map(ne, old.slotted, new.slotted)))
+            self.found[_STACK] = Sighting(0.0, old.line_numbers[at], new.line_numbers[at])
+            return
+        before, after = set(old.slotted), set(new.slotted)
+        moved = set(map(shape_of.__getitem__, before - after))
+        moved.intersection_update(map(shape_of.__getitem__, after - before))
+        if moved:
+            self.found[_STACK] = Sighting(0.0, min(moved), min(moved))
+        elif not self.found and sorted(old.slotted) != sorted(new.slotted):
+            self.found[_STACK] = ANYWHERE
+
+
+def _around(shapes: list[str], at: int) -> set[str]:
+    return {*shapes[max(at - 5, 0) : at], *shapes[at + 1 : at + 6]}
+
+
+def _block(code: Code, start: int) -> set[str]:
+    """The first shapes that run from a place on, through any jump that is always taken."""
+    shapes: list[str] = []
+    at: int | None = start
+    for _ in range(6):
+        if at is None or at >= len(code.shapes):
+            break
+        shape = code.shapes[at]
+        jumps = shape in JUMPS
+        shapes += [shape] * (not jumps)
+        at = code.target(at) if jumps else None if shape.startswith(("ret", "jmp")) else at + 1
+    return set(shapes)
+
+
+def _overlap(one: set[str], other: set[str]) -> float:
+    return len(one & other) / max(len(one), len(other)) if one or other else 1.0
+
+
+def _shapes_at(code: Code, places: list[int | None]) -> list[str | None]:
+    return [None if at is None else code.shapes[at] for at in places]
+
+
+def replacement(one: Instruction, other: Instruction) -> Edit:
+    if one.name != other.name:
+        title = f"{short(one.name)} → {short(other.name)}"
+        if one.opcode == other.opcode:
+            return Edit("instructions", title, "Callees differ", one.opcode)
+        return Edit("instructions", title)
+    if one.words != other.words or one.numbers == other.numbers:
+        return _operand_edit(one, other)
+    return Edit("constants", _exact_title(one, other), _CONSTANTS, one.opcode)
+
+
+def _exact_title(one: Instruction, other: Instruction) -> str:
+    """As in `cmpl $5 → $6`. It is empty if words differ, since the edit's own title names those."""
+    if one.words != other.words:
+        return ""
+    sides = differing(_OPERAND.findall(one.operands), _OPERAND.findall(other.operands))
+    if one.form != other.form:
+        sides = [one.operands], [other.operands]
+    olds, news = (short(", ".join(side)) or "nothing" for side in sides)
+    return f"{one.opcode} {olds} → {news}"
+
+
+def _operand_edit(one: Instruction, other: Instruction) -> Edit:
+    """What differs between two shapes of one opcode, wherever they stand."""
+    opcode = one.opcode
+    if one.form != other.form or (one.words, one.numbers) == (other.words, other.numbers):
+        return Edit("instructions", f"Operands of {opcode} differ", _OPERANDS, opcode)
+    if one.words == other.words:
+        return Edit("constants", f"Constants of {opcode} differ", _CONSTANTS, opcode)
+    olds = [word for word in dict.fromkeys(one.words) if word not in other.words]
+    news = [word for word in dict.fromkeys(other.words) if word not in one.words]
+    if not olds and not news:
+        olds, news = differing(one.words, other.words)
+    sides = (" ".join([opcode, short(" ".join(words))]).rstrip() for words in (olds, news))
+    return Edit("instructions", " → ".join(sides), _WORDS, opcode)
