@@ -172,7 +172,8 @@ class _Passages:
                 found += _edits(old, new, short)
         return [piece for edit in found for piece in _interleaved(old, new, edit)]
 
-    def rows(self) -> Iterator[_Row]:
+    def rows(self, *, with_sizes: bool) -> Iterator[_Row]:
+        """The hunks. Only a diff that a program may read needs their sizes in the headings."""
         old, new = self.old, self.new
         for hunk in self._hunks():
             first, last = hunk[0], hunk[-1]
@@ -181,7 +182,7 @@ class _Passages:
             a, b = first.old.start - before, first.new.start - before
             sizes = last.old.stop + after - a, last.new.stop + after - b
             ranges = (
-                f"{side.skipped + start + bool(size)},{size}"
+                f"{side.skipped + start + bool(size)}" + f",{size}" * with_sizes
                 for side, start, size in zip((old, new), (a, b), sizes, strict=True)
             )
             name = new.name_of(first.new) if first.new else old.name_of(first.old)
@@ -263,7 +264,7 @@ class LineDiff:
 
     def page(self, number: int = 1) -> TextDiff:
         shown, total, heading = [], 0, None
-        for total, row in enumerate(self._rows(), 1):
+        for total, row in enumerate(self._rows(with_sizes=False), 1):
             if (page := (total - 1) // LINES_PER_PAGE + 1) == number:
                 shown.append(row)
             elif page < number and row.text.startswith("@@") and row.mark == "@":
@@ -299,7 +300,7 @@ class LineDiff:
 
     def unified(self, *, shorten: bool = False) -> Iterator[str]:
         """Every hunk, in printable lines. ``shorten`` cuts long lines down to their changes."""
-        rows = self._rows()
+        rows = self._rows(with_sizes=True)
         while batch := list(islice(rows, LINES_PER_PAGE)):
             if shorten and any(len(row.text) > _WIDTH for row in batch):
                 texts = [line.text for line in _marked(batch)]
@@ -308,8 +309,8 @@ class LineDiff:
             for row, text in zip(batch, texts, strict=True):
                 yield f"{row.mark.strip('@')}{text}\n"
 
-    def _rows(self) -> Iterator[_Row]:
-        return (row for passages in self._passages for row in passages.rows())
+    def _rows(self, *, with_sizes: bool) -> Iterator[_Row]:
+        return (row for passages in self._passages for row in passages.rows(with_sizes=with_sizes))
 
 
 def marked_hunks(diff: str) -> list[OutputLine]:
