@@ -127,12 +127,20 @@ def test_nothing_that_changed_is_invisible(old, new, markup):
         ("size 0", "size 9007199254740993", "+9,007,199,254,740,993"),
         ("flags 0x10", "flags 0x18", "+8"),
         ("mov v1, 2", "mov v2, 2", None),
+        (".hex 00000000", ".hex 10000000", None),
         ("1 and 2", "2 and 3", None),
         ("x 1e999", "x 2e999", None),
     ],
 )
 def test_a_changed_number_says_by_how_much(old, new, by):
     assert marked_hunks(f"@@ -1 +1 @@\n-{old}\n+{new}\n")[2].by == by
+
+
+def test_a_line_is_paired_with_the_most_similar_one():
+    removed = ["mul v1, v2", *(f"xor v{n}, 0x8000, v{n}" for n in (6, 7, 8))]
+    added = [f"xor v{n}, 0, v{n}" for n in (6, 7, 8, 9)]
+    found = [(one.old, one.new, len(one.new_spans)) for one in rewrites(removed, added)]
+    assert found == [(1, 0, 1), (2, 1, 1), (3, 2, 1)]
 
 
 def test_a_long_insertion_does_not_put_the_rest_out_of_step():

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import product
 from math import isfinite
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ _WHOLE_NUMBER = re.compile(rf"{_NUMBER}|0x[0-9a-fA-F]{{1,32}}")
 _FIRST_WORD = re.compile(r"\s*+([^\W\d]\w*+)")
 _WINDOW, _LEAD, _BLOCK = 600, 40, 1 << 14
 """A long line is aligned one window at a time, starting a little before the next difference."""
+_MOST_PAIRS_TRIED = 900
 _MOST_CHANGES = 12
 """After this many changes in a long line, the rest of the line counts as one change."""
 
@@ -37,21 +39,17 @@ def first_word(line: str) -> str:
 
 def rewrites(removed: Sequence[str], added: Sequence[str]) -> Iterator[Rewrite]:
     """Pair up the lines of one edit, leaving out pairs that have too little in common."""
-    from rapidfuzz.distance import Levenshtein  # It is slow to import.
-
-    keys = (list(map(first_word, lines)) for lines in (removed, added))
-    for step in Levenshtein.opcodes(*keys):
-        olds, news = range(step.src_start, step.src_end), range(step.dest_start, step.dest_end)
-        for a, b in zip(olds, news, strict=False):
-            changes = list(_changes(removed[a], added[b]))
-            found = Rewrite(a, b, [old for old, _ in changes], [new for _, new in changes])
-            if changes and _is_recognisable(found, removed[a], added[b]):
-                yield found
+    pair = _most_alike if len(removed) * len(added) <= _MOST_PAIRS_TRIED else _by_first_word
+    for a, b in pair(removed, added):
+        changes = list(_changes(removed[a], added[b]))
+        found = Rewrite(a, b, [old for old, _ in changes], [new for _, new in changes])
+        if changes and _is_recognisable(found, removed[a], added[b]):
+            yield found
 
 
 def number_change(rewrite: Rewrite, old: str, new: str) -> str | None:
     """How much a number changed, as in `+3 (+1.5%)`, if it is the line's only change."""
-    if len(rewrite.old_spans) != 1:
+    if len(rewrite.old_spans) != 1 or old.startswith(".hex "):  # That is a section's raw bytes.
         return None
     words = old[slice(*rewrite.old_spans[0])], new[slice(*rewrite.new_spans[0])]
     if not all(map(_WHOLE_NUMBER.fullmatch, words)):
@@ -62,6 +60,38 @@ def number_change(rewrite: Rewrite, old: str, new: str) -> str | None:
     size = f"{step:+,}" if isinstance(step, int) else f"{step:+.3g}"
     is_amount = before and not words[0].startswith("0x")
     return f"{size} ({100 * step / abs(before):+.3g}%)" if is_amount else size
+
+
+def _most_alike(removed: Sequence[str], added: Sequence[str]) -> list[tuple[int, int]]:
+    """The pairs, in order on both sides, whose similarities have the largest sum."""
+    from rapidfuzz.distance import Indel  # It is slow to import.
+
+    olds, news = ([(first_word(s), s[:_WINDOW]) for s in lines] for lines in (removed, added))
+    best = [[0.0] * (len(news) + 1) for _ in range(len(olds) + 1)]
+    for a, b in product(reversed(range(len(olds))), reversed(range(len(news)))):
+        (word, line), (other_word, other) = olds[a], news[b]
+        # The constant pairs up lines that share nothing, such as two numbers. The power makes a
+        # few close pairs count for more than many loose ones.
+        alike = 0.001 + 0.2 * (word == other_word) + Indel.normalized_similarity(line, other) ** 4
+        best[a][b] = max(alike + best[a + 1][b + 1], best[a + 1][b], best[a][b + 1])
+    pairs, a, b = [], 0, 0
+    while a < len(olds) and b < len(news):
+        if best[a][b] == best[a + 1][b]:
+            a += 1
+        elif best[a][b] == best[a][b + 1]:
+            b += 1
+        else:
+            pairs.append((a, b))
+            a, b = a + 1, b + 1
+    return pairs
+
+
+def _by_first_word(removed: Sequence[str], added: Sequence[str]) -> list[tuple[int, int]]:
+    from rapidfuzz.distance import Levenshtein  # It is slow to import.
+
+    steps = Levenshtein.opcodes(list(map(first_word, removed)), list(map(first_word, added)))
+    ranges = ((range(s.src_start, s.src_end), range(s.dest_start, s.dest_end)) for s in steps)
+    return [pair for olds, news in ranges for pair in zip(olds, news, strict=False)]
 
 
 def _value(word: str) -> float:
