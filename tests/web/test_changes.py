@@ -81,7 +81,7 @@ def test_the_gate_page_accounts_for_every_change(site):
         assert words in text(page)
     assert f'id="pattern-{RARE.id}" open' in page.text
     assert f'id="pattern-{COMMON.id}">' in page.text
-    assert "<mark>setle</mark>" in page.text
+    assert re.search('class="added focus">.*<mark>setle</mark>', page.text)
     assert "0 to +2%: 1 hurt" in page.text
     assert link(page, "f7").endswith("/item?path=7.s&function=f7#outputs")
     assert "tag new" not in page.text

@@ -82,7 +82,7 @@ def _is_maintainer(access: CallerAccess, repository: Readable) -> bool:
 _IsMaintainer = Annotated[bool, Depends(_is_maintainer)]
 
 
-class PatternAddress(RequestBody):
+class PatternRequest(RequestBody):
     qualification: int = Field(ge=1, le=MAX_INTEGER)
     gate: _Name
     id: _Name
@@ -96,7 +96,7 @@ class FindingRequest(RequestBody):
     """The head commit that you have read. The default is the pull's current head."""
     file: _Name | None = None
     line: int | None = Field(None, ge=1, le=MAX_INTEGER)
-    pattern: PatternAddress | None = None
+    pattern: PatternRequest | None = None
     """The pattern of changed outputs that the finding is about. Its example and a link to it are
     added to the body, and `head` defaults to the head that has it."""
 
@@ -166,7 +166,7 @@ def raise_finding(
 
 
 def draft_of(
-    request: Request, access: Access, repo: str, number: int, pattern: PatternAddress
+    request: Request, access: Access, repo: str, number: int, pattern: PatternRequest
 ) -> FindingDraft:
     """The text of a finding about a pattern, if the caller may read its qualification."""
     where = pattern.qualification, pattern.gate, pattern.id

@@ -31,7 +31,7 @@ from stackqual.reviews import decisions, findings
 from stackqual.reviews.decisions import current_qualification, read_decisions
 from stackqual.stacks.policies import policy_of
 from stackqual.web.access import CallerAccess, Form, Maintainer, Readable, Reviewer, SignedIn
-from stackqual.web.api.reviews import FindingInPath, PatternAddress, draft_of
+from stackqual.web.api.reviews import FindingInPath, PatternRequest, draft_of
 from stackqual.web.errors import status_of
 from stackqual.web.pages import links
 from stackqual.web.pages.rendering import check_page, render
@@ -115,7 +115,7 @@ def new_finding_page(
 ) -> HTMLResponse:
     typed = {"head": head, "file": file, "line": line}
     if qualification:
-        about = PatternAddress(qualification=qualification, gate=gate, id=pattern)
+        about = PatternRequest(qualification=qualification, gate=gate, id=pattern)
         typed |= draft_of(visit.request, visit.access, *visit.pull, about)._asdict()
     return _new_finding_page(visit, typed)
 
