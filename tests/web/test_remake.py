@@ -180,4 +180,6 @@ def test_a_reference_leads_to_the_same_views(site, service):
     titles = [pattern["title"] for pattern in found["patterns"]]
     assert any("int3" in title for title in titles)
     assert titles[0] in text(site.get(gate, params=of))
+    listed = site.get(f"{gate}/functions", params=of | {"pattern": found["patterns"][0]["id"]})
+    assert [name in text(listed) for name in ("a.txt", "b.txt", "c.txt")] == [True, True, False]
     assert site.get(f"{reference}x/gates/corpus", params=of).status_code == 404

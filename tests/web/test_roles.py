@@ -48,14 +48,19 @@ TABLE = {
         list_awaited list_attestations
         pull_page qualification_page stack_page qualification_stack_page gate_page item_page
         log_page diff_page qualification_diff_page findings_page new_finding_page finding_page
-        decisions_page references_page new_reference_page reference_page""",
+        decisions_page references_page new_reference_page reference_page get_outputs_state""",
+    (VIEWER, 404): """
+        compare_gate_with_reference compare_item_with_reference get_item_diff_with_reference
+        list_functions_changed_from_reference
+        gate_beside_reference_page item_beside_reference_page functions_beside_reference_page""",
     (SIGNED_IN, 201): "reply_to_finding",
     (SIGNED_IN, 303): "reply_to_finding_form",
     (REVIEWER, 200): "repair_finding",
     (REVIEWER, 201): "raise_finding approve_change",
-    (REVIEWER, 202): "rerun requalify probe approve_run",
+    (REVIEWER, 202): "rerun requalify probe approve_run request_outputs",
     (REVIEWER, 303): """
-        rerun_form approve_run_form raise_finding_form repair_finding_form approve_change_form""",
+        rerun_form approve_run_form raise_finding_form repair_finding_form approve_change_form
+        request_outputs_form""",
     (REVIEWER, 404): """
         resolve_finding accept_finding reopen_finding withdraw_approval
         resolve_finding_form accept_finding_form reopen_finding_form withdraw_decision_form""",
@@ -108,10 +113,8 @@ def sent(name, place):
     }.get(name.removesuffix("_form"))
     query = {"qualification": place["id"]} if "reference" in name or "freeze" in name else {}
     query |= {"file": "a.c"} if name.endswith("_lines") else {}
+    query |= {"path": "a"} if "item_" in f"{name}_" else {}
     query |= {
-        "get_item": {"path": "a"},
-        "get_item_diff": {"path": "a"},
-        "item_page": {"path": "a"},
         "search_log": {"q": "log"},
         "git_refs": {"service": "git-upload-pack"},
     }.get(name, {})

@@ -7,6 +7,7 @@ missing. Its recipes belong to one request, so none of their runs is evidence fo
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from functools import partial
 
 from stackqual.core.builds import Built
 from stackqual.core.gate_context import GateContext
@@ -93,8 +94,9 @@ class Remaking:
         assert isinstance(context.gate, ItemGate)
         # Limits hold against a pull's own baseline, and say nothing about any other side.
         limits = context.gate.limits if self.old.context is context else {}
+        blob_of = partial(stored_blob, remade=self._remade)
         recipe = analysis_recipe(
-            context, self.compared, self.steady, self._remade, limits, is_final, self.token
+            context, self.compared, self.steady, blob_of, limits, is_final, self.token
         )
         self.recipes.add(recipe.key)
         runs = context.ledger.gather(recipe).whole

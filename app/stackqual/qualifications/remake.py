@@ -99,6 +99,10 @@ def _with_analysis(
     context: Context, id: int, report: GateReport, subject: Subject
 ) -> tuple[GateReport, Availability]:
     own = None if subject.reference else report.changes
+    if subject.reference and (report.outcome.pending or not report.counts.total):
+        message = f"Gate {report.name} of qualification {id} has no results to compare."
+        unjudged = Availability(subject=subject, state="missing", message=message)
+        return report.model_copy(update={"changes": None}), unjudged
     with context.database.read() as session:
         request = _find_request(session, id, subject)
         if request is None and not (subject.reference or _is_incomplete(context, report)):
@@ -169,7 +173,9 @@ def _with_remade(context: Context, id: int, subject: Subject, sides: Sides) -> I
     if shown.missing and all("output" in run.blobs for runs in shown.runs for run in runs):
         found = _unavailable(row, subject, request, "The outputs have not been disassembled.")
     elif shown.missing:
-        found = _unavailable(row, subject, request, "The outputs differ, but one is not stored.")
+        found = _unavailable(
+            row, subject, request, "The outputs differ, but at least one is not stored."
+        )
     return ItemOutputs(sides, gate, found)
 
 
@@ -184,9 +190,12 @@ def _unavailable(
         return Availability(subject=subject, state="making", message=message)
     if request and request.outcome and request.outcome.state != "stored":
         return found.model_copy(update=request.outcome.model_dump(include={"state", "message"}))
-    if found.can_ask or subject.reference:
+    if found.can_ask:
         return found
     # The service's workers run only the code that the service itself has admitted.
+    if subject.reference:
+        why = "The service does not run the code of a local check."
+        return found.model_copy(update={"message": f"{missing} {why}"})
     words = option_words({"--gate": subject.gate, "--item": subject.item})
     words += (word for pair in subject.cell.items() for word in ("--cell", "=".join(pair)))
     step = f"Run this in the checked branch: `{command_line(['stackqual', 'diff', *words])}`"
@@ -202,9 +211,7 @@ def request_outputs(context: Context, id: int, subject: Subject, by: str) -> Ava
     if not found.can_ask:
         if found.state in ("stored", "making"):
             return found
-        raise StackqualError(
-            f"Qualification {id} is from `stackqual check`, so the service does not run its code."
-        )
+        raise StackqualError(found.message)
     subject = found.subject
     with context.database.write() as session:
         earlier = _find_request(session, id, subject)

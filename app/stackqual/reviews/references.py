@@ -44,7 +44,12 @@ from stackqual.db.tables import (
 )
 from stackqual.qualifications import remake
 from stackqual.qualifications.advance import rejudge, rejudging
-from stackqual.qualifications.changes import GateChanges, gate_changes
+from stackqual.qualifications.changes import (
+    ChangedFunction,
+    GateChanges,
+    functions_of,
+    gate_changes,
+)
 from stackqual.qualifications.item_results import ItemResultReader
 from stackqual.qualifications.layers import find_qualification, layer_of
 from stackqual.qualifications.outputs import (
@@ -301,6 +306,13 @@ def compare_gate(
     report, availability = remake.gate_outputs(context, qualification, subject)
     changes = gate_changes(context, report, with_items=with_items) if report.changes else None
     return GateBesideReference(changes=changes, availability=availability)
+
+
+def changed_functions(
+    context: Context, qualification: int, subject: Subject, pattern: str | None, window: Window
+) -> Page[ChangedFunction]:
+    report, _ = remake.gate_outputs(context, qualification, subject)
+    return functions_of(context, report.changes, pattern, window)
 
 
 def mark_snapshot(context: Context, repo: str, number: int, reason: str, by: str) -> Snapshot:

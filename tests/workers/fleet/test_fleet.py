@@ -2,10 +2,13 @@
 
 import itertools
 import signal
+from datetime import timedelta
 
 import pytest
 from redis import Redis as RedisClient
 
+from stackqual.db.blob_backends import open_blobs
+from stackqual.db.columns import now
 from tests.support.fleet import Fleet
 from tests.support.forked import run_forked
 from tests.support.modules import LFS, lfs_object, library, link
@@ -238,3 +241,30 @@ def test_check_stays_out_of_the_fleet_whose_variables_are_set(fleet):
         project.env = kept
     assert (project.home / "local" / "stackqual.db").exists()
     assert sorted(refs.rglob("*")) == before
+
+
+def test_a_worker_makes_an_output_of_a_superseded_qualification_again(fleet, s3, monkeypatch):
+    number = open_pull(fleet, {"tool": tool('echo more >> "$1"')})
+    address = f"/api/v1/qualifications/{fleet.verdict(number)['id']}"
+    fleet.project.pull(number, {"notes": "pushed over"})
+    fleet.announce(number)
+    wait_for(lambda: fleet.http.get(address).json()["superseded"])
+    before, item = fleet.http.get(address).json(), f"{address}/gates/corpus/%s?path=a.txt"
+    for name, value in s3.env.items():
+        monkeypatch.setenv(name, value)
+    blobs = open_blobs(fleet.project.home / "blobs", fleet.shared["STACKQUAL_BLOB_URL"], 1)
+    output = fleet.http.get(item % "item").json()["outputs"]["candidate"]["blob"]
+    assert blobs.delete(output, now() + timedelta(days=1))
+    admin, workers = fleet.token("admin"), fleet.http.get("/api/v1/workers").json()["items"]
+
+    def ask():
+        assert fleet.http.post(item % "outputs", headers=admin).json()["state"] == "making"
+        wait_for(lambda: fleet.http.get(item % "outputs").json()["state"] != "making")
+        return fleet.http.get(item % "outputs").json()
+
+    for verb, state in (("drain", "failed"), ("resume", "stored")):
+        for one in workers:
+            fleet.http.post(f"/api/v1/workers/{one['name']}/{verb}", headers=admin)
+        assert ask()["state"] == state
+    assert "+more" in fleet.http.get(item % "item.diff").text
+    assert fleet.http.get(address).json() == before

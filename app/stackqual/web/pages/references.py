@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from stackqual.admin.access import Access
-from stackqual.core.changes import ChangedItem
+from stackqual.core.changes import ChangedItem, Pattern
 from stackqual.core.errors import StackqualError
 from stackqual.core.remake import Subject
 from stackqual.core.roles import Role
@@ -29,7 +29,14 @@ from stackqual.web.access import (
 from stackqual.web.pages import links
 from stackqual.web.pages.changes import ChangeLinks
 from stackqual.web.pages.rendering import check_page, render
-from stackqual.web.parameters import AppContext, FunctionName, Number, PageNumber, ReferenceItem
+from stackqual.web.parameters import (
+    AppContext,
+    FunctionName,
+    Number,
+    PageNumber,
+    ReferenceItem,
+    ShortText,
+)
 
 router = APIRouter(prefix="/{owner}/{name}", include_in_schema=False)
 
@@ -45,6 +52,10 @@ class ReferenceLinks(ChangeLinks):
     def item(self, one: ChangedItem, function: str = "") -> str:
         subject = self.subject.model_copy(update={"item": one.item, "cell": one.cell})
         return links.beside_reference(self.repo, self.id, subject, function=function)
+
+    def functions(self, pattern: Pattern | None = None) -> str:
+        id = pattern and pattern.id
+        return links.beside_reference(self.repo, self.id, self.subject, "/functions", pattern=id)
 
     def items(self, transition: str | None = None) -> str:
         query = urlencode({"qualification": self.id, "gate": self.subject.gate})
@@ -152,6 +163,34 @@ def gate_beside_reference_page(
         repo=repo,
         layer=layers.layer_by_id(context, qualification),
         found=found,
+        to=ReferenceLinks(repo, qualification, found.availability.subject),
+    )
+
+
+@router.get("/references/{reference}/gates/{gate}/functions")
+def functions_beside_reference_page(
+    request: Request,
+    context: AppContext,
+    repo: RepoName,
+    reference: str,
+    gate: str,
+    qualification: QueriedQualification,
+    pattern: ShortText = "",
+    page: PageNumber = 1,
+) -> HTMLResponse:
+    subject = Subject(gate=gate, reference=reference)
+    found = references.compare_gate(context, qualification, subject, with_items=False)
+    listed = references.changed_functions(
+        context, qualification, subject, pattern or None, Window(page)
+    )
+    check_page(page, listed.pages)
+    return render(
+        request,
+        "references/functions.html",
+        repo=repo,
+        layer=layers.layer_by_id(context, qualification),
+        pattern=found.changes.pattern(pattern) if found.changes and pattern else None,
+        listed=listed,
         to=ReferenceLinks(repo, qualification, found.availability.subject),
     )
 
