@@ -12,6 +12,7 @@ from rich.text import Text
 
 from stackqual.cli.terminal import Trimmed, plain, short_name
 from stackqual.core.change_phrases import (
+    NOT_CODE,
     extent,
     figure,
     function_name,
@@ -23,6 +24,7 @@ from stackqual.core.change_phrases import (
 )
 from stackqual.core.changes import FIRST_PATTERNS, ChangedItem, Metric, Pattern
 from stackqual.core.document import Qualification
+from stackqual.core.observations import Transition
 from stackqual.core.reports import GateReport, ItemReport
 from stackqual.core.text import command_line, counted, cut, listed, option_words
 from stackqual.gates.changes.line_diffs import marked_hunks
@@ -73,7 +75,8 @@ class GateScreen:
     console: Console
     gate: GateReport
     changes: GateChanges
-    noisy: Sequence[ItemReport]
+    others: Sequence[ItemReport]
+    """The items that are noisy, or whose result changed."""
     noise_step: str
     """What to do about the noisy items, with the regex that would mask the noise."""
     command: DiffCommand
@@ -81,17 +84,25 @@ class GateScreen:
     def print(self, *, everything: bool) -> None:
         changes, limits = self.changes, _Limits() if everything else _BRIEF
         title = Text.assemble(plain(changes.name, "bold"), f": {headline(changes)}")
+        noisy = [one for one in self.others if one.transition is Transition.NOISY]
+        results = [one for one in self.others if one.transition is not Transition.NOISY]
+        if results and not changes.changed:
+            title.append(" in the items that have one on both sides")
         self.console.print(title, soft_wrap=True)
         self._indented(plain(self.gate.summary, "dim"))
         self._common([one for one in changes.patterns if not one.rare], limits)
         self._rare([one for one in changes.patterns if one.rare], limits)
         self._metrics(limits)
-        noisy = [(ChangedItem(item=one.path, cell=one.cell), one.message) for one in self.noisy]
-        self._left_out("Noisy items", changes.noisy, noisy[: limits.left_out])
+        whys = [
+            (_place(one), f"{one.transition}, {one.message}") for one in results[: limits.left_out]
+        ]
+        self._items_with_causes("Items whose result changed", len(results), whys)
+        whys = [(_place(one), one.message) for one in noisy[: limits.left_out]]
+        self._items_with_causes("Noisy items", changes.noisy, whys)
         if noisy and self.noise_step:
             self._lines([Text.assemble(("  Next: ", "cyan"), plain(self.noise_step))])
         unread = [(one, one.why) for one in changes.unread_items[: limits.left_out]]
-        self._left_out("Items that were not compared by function", changes.unread, unread)
+        self._items_with_causes("Items that were not compared by function", changes.unread, unread)
         self._items(limits)
         self._next_steps(everything=everything)
 
@@ -119,7 +130,10 @@ class GateScreen:
         table = _table("id", ">functions", ">items", "what happened")
         for one in patterns[: limits.common]:
             table.add_row(
-                Text(one.id, "dim"), f"{one.functions:,}", f"{one.items:,}", self._title(one)
+                Text(one.id, "dim"),
+                "" if one.kind in NOT_CODE else f"{one.functions:,}",
+                f"{one.items:,}",
+                self._title(one),
             )
         self._indented(table)
         self._rest(len(patterns), limits.common)
@@ -180,7 +194,9 @@ class GateScreen:
             self._heading("Hurt most")
             self._indented(_worst_table(hurt, limits.worst))
 
-    def _left_out(self, title: str, total: int, shown: Sequence[tuple[ChangedItem, str]]) -> None:
+    def _items_with_causes(
+        self, title: str, total: int, shown: Sequence[tuple[ChangedItem, str]]
+    ) -> None:
         if total:
             self._heading(title, total)
             for one, why in shown:
@@ -204,10 +220,13 @@ class GateScreen:
             len(changes.items) > (_BRIEF.items or 0)
             or changes.common_patterns > (_BRIEF.common or 0)
             or changes.rare_patterns > (_BRIEF.examples or 0)
-            or max(changes.noisy, changes.unread) > (_BRIEF.left_out or 0)
+            or max(len(self.others), changes.unread) > (_BRIEF.left_out or 0)
         )
-        noisy = [ChangedItem(item=one.path, cell=one.cell) for one in self.noisy[:1]]
-        examples = [*(one.example for one in patterns[:1]), *changes.items[:1], *noisy]
+        examples = [
+            *(one.example for one in patterns[:1]),
+            *changes.items[:1],
+            *map(_place, self.others[:1]),
+        ]
         if examples:
             self.console.print()
         if is_cut and not everything:
@@ -255,7 +274,7 @@ def print_compared(console: Console, document: Qualification) -> None:
 
 def print_item_diff(console: Console, gate: str, item: ItemReport, lines: Iterable[str]) -> None:
     """Print an item's unified diff. Only a terminal gets colours, and long lines cut short."""
-    name = item_name(ChangedItem(item=item.path, cell=item.cell))
+    name = item_name(_place(item))
     about = f"# {name} in gate {gate}: {item.transition.replace('_', ' ')}, {item.message}"
     console.print(plain(about.replace("\n", " "), "dim"), soft_wrap=True)
     if not console.is_terminal:
@@ -303,6 +322,10 @@ def _worst_table(metrics: Sequence[Metric], most: int | None) -> Table:
                 name, movement(one.baseline, one.candidate), plain(function_name(one, _name))
             )
     return table
+
+
+def _place(item: ItemReport) -> ChangedItem:
+    return ChangedItem(item=item.path, cell=item.cell)
 
 
 def _name(text: str) -> str:

@@ -289,8 +289,8 @@ class _View:
         command = DiffCommand(
             str(document.number or short_name(document.pull)), gate.name, self.options
         )
-        noisy = [one for one in subject.noisy_items(gate) if self.cell.items() <= one.cell.items()]
-        return GateScreen(console(), gate, changes, noisy, subject.noise_step(gate), command)
+        others = [one for one in subject.other_items(gate) if self.cell.items() <= one.cell.items()]
+        return GateScreen(console(), gate, changes, others, subject.noise_step(gate), command)
 
     def _make_again(self, outputs: "Availability") -> None:
         from stackqual.qualifications.remake import make_here

@@ -20,7 +20,8 @@ from stackqual.core.text import cell_name, counted, listed
 
 Quote = Callable[[str], str]
 _MOST_METRICS = 4
-_NOT_CODE = ("data", "text", "numbers")
+NOT_CODE = ("data", "text", "numbers")
+"""The kinds of pattern that are about an output's other parts, and not about functions."""
 
 
 class InFunction(Protocol):
@@ -76,7 +77,7 @@ def function_name(one: InFunction, quote: Quote = str) -> str:
 def extent(pattern: Pattern) -> str:
     """``12 functions in 3 items``, or ``3 items`` for a pattern that is not about code."""
     items = counted(pattern.items, "item")
-    if pattern.kind in _NOT_CODE:
+    if pattern.kind in NOT_CODE:
         return items
     return f"{counted(pattern.functions, 'function')} in {items}"
 

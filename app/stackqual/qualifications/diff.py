@@ -99,11 +99,17 @@ class DiffSubject:
         about = (*self.document.reasons, *self.document.notes)
         return next((r.message for r in about if r.gate == gate.name and r.code in _FAULTS), None)
 
-    def noisy_items(self, gate: GateReport) -> list[ItemReport]:
+    def other_items(self, gate: GateReport) -> list[ItemReport]:
+        """The items that are noisy, or whose result and not only whose output may differ."""
         with self.context.database.read() as session:
-            return qualifications.gate_items(
-                session, self.id, gate.name, transition=Transition.NOISY, limit=sys.maxsize
-            )
+            return [
+                item
+                for kind in Transition
+                if kind not in (Transition.STILL_FAILING, Transition.CHANGED, Transition.SAME)
+                for item in qualifications.gate_items(
+                    session, self.id, gate.name, transition=kind, limit=sys.maxsize
+                )
+            ]
 
     def noise_step(self, gate: GateReport) -> str:
         """What to do about a gate's noisy items, which includes a regex for ``ignore``."""
@@ -139,7 +145,7 @@ class DiffSubject:
         for gate in self.gates:  # A gate that compared nothing may be the one that has the item.
             if why := self.why_not_compared(gate) or self.fault(gate):
                 raise CannotShowError(why)
-        if having := [name for name, paths in known.items() if path in paths]:
+        if having := [name for name, paths in known.items() if path in paths or self.has_no_change]:
             return FoundItem(listed(having), [])
         if not (paths := set[str]().union(*known.values())):
             raise NotFoundError(

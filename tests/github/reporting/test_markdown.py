@@ -170,4 +170,4 @@ def test_a_long_report_is_cut_without_losing_a_section():
     assert BODY_BYTES / 10 < len(text.encode()) <= BODY_BYTES
     assert headings(text) == SECTIONS
     assert text.count("<details>") == text.count("</details>") == 1
-    assert "…and 9 more." in text
+    assert "…and 11 more." in text
