@@ -66,8 +66,7 @@ class ItemVersion:
     @property
     def is_unsettled(self) -> bool:
         """Whether it may be worse, although its runs do not show that."""
-        is_noisy = self.kind is Transition.NOISY and self.is_held_back
-        return is_noisy or self.kind in (Transition.FLAKY, Transition.UNKNOWN)
+        return self.is_held_back or self.kind in (Transition.FLAKY, Transition.UNKNOWN)
 
     @property
     def ok(self) -> bool:
@@ -280,7 +279,10 @@ class ItemTally:
         if self.outputs.decides:
             yield from self._noise(Code.FLAKY)
         if self.unchecked:
-            step = "Have the command write code that shows the metric, or remove that limit."
+            step = (
+                "Have the command write an output that shows the metric, or ask a maintainer to "
+                "look at these items and waive them."
+            )
             yield self._reason_about(self.unchecked, Code.NO_EVIDENCE, "could not be judged", step)
         if self.unjudgeable:
             step = "Fix the reference on the target, or leave those items out with `only`."
@@ -367,6 +369,8 @@ def _deciding(old: ItemVersion, new: ItemVersion) -> ItemVersion:
     if old.kind in WORSE:
         return old
     if new.kind in (*WORSE, Transition.UNKNOWN):
+        return new
+    if new.is_held_back:
         return new
     if old.is_unsettled:
         return old

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from itertools import product
 from math import prod
 from operator import attrgetter
+from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, StrictBool, model_validator
@@ -32,9 +33,12 @@ from stackqual.core.reports import GateReport, ItemReport, Outcome
 from stackqual.core.text import cell_name, suggestion
 from stackqual.gates.changes.comparison import OutputComparison
 from stackqual.gates.changes.job import Request
-from stackqual.gates.changes.metrics import BUILT_IN, Limit, MetricRegex
+from stackqual.gates.changes.limits import Limit
+from stackqual.gates.changes.metrics import BUILT_IN, MetricRegex, MetricRegexes
 from stackqual.gates.changes.noise import MaskingReport, OutputPair
 from stackqual.gates.failing import Expected, describe_item_counts
+from stackqual.gates.files import mapped
+from stackqual.gates.formats.assembly import is_binary
 from stackqual.gates.formats.numbers.tolerance import Layout
 from stackqual.gates.item_tally import ItemTally, ItemVersion
 from stackqual.gates.kind import DeferredRun, NamedTest, RunningGate, Showed, stored_runs
@@ -226,13 +230,13 @@ class ItemGate(RunningGate):
     def carry_out(
         self, recipe: GateRecipe, task: Task, context: TaskContext
     ) -> Observation | DeferredRun:
-        context.masks, context.metrics = self.ignore, self.metrics
+        context.masks, context.measure = self.ignore, self._measure if self.metrics else None
         if recipe.role == "compare":
             # The readers are slow to import.
             from stackqual.gates.changes.analysis import OutputReader, analyse
 
             request = Request.model_validate(recipe.given["request"])
-            reader = OutputReader(context, self.commands.get("disassembler"))
+            reader = OutputReader(context, self.commands.get("disassembler"), self.metrics)
             return analyse(request, reader, self.number_layout)
         if recipe.role == "remake":
             return self._remake(task, context)
@@ -242,6 +246,15 @@ class ItemGate(RunningGate):
     def number_layout(self) -> Layout | None:
         """For a kind whose outputs are numbers, how they are written."""
         return None
+
+    def _measure(self, log: Path, output: Path) -> dict[str, object]:
+        regexes, detail = MetricRegexes(self.metrics), dict[str, object]()
+        with mapped(log) as text:
+            detail["metrics"] = regexes.in_log(text[:])
+        if self.ignore and not is_binary(output):  # The output's digest may not cover its metrics.
+            with mapped(output) as text:
+                detail["metric_digests"] = regexes.digests(text[:])
+        return detail
 
     def _remake(self, task: Task, context: TaskContext) -> Observation:
         """Make an item's output again, and store it whatever the budget. No check runs."""

@@ -18,11 +18,9 @@ from stackqual.core.observations import Blobs, Observation, Status
 from stackqual.core.packing import pack
 from stackqual.core.policy_fields import Limits, Match
 from stackqual.core.sources import Sources
-from stackqual.gates.changes.metrics import MetricRegexes
 from stackqual.gates.files import (
     copy_with_digest,
     make_folder,
-    mapped,
     portable_chunks,
     portable_digest,
     read_ends,
@@ -92,8 +90,8 @@ class TaskContext:
     budget: OutputBudget = field(default_factory=OutputBudget)
     masks: tuple[str, ...] = ()
     """The regexes whose matches are masked in a text output before it is compared."""
-    metrics: Mapping[str, str] = field(default_factory=dict)
-    """The regexes of the metrics to look for in the log of a command that produces an output."""
+    measure: Callable[[Path, Path], Mapping[str, object]] | None = None
+    """Given the log and the output of ``produce``, returns further details of its observation."""
     raise_if_cancelled: Callable[[], None] = lambda: None
     """Long work that runs no command calls this now and then."""
     links: Mapping[str, str] = field(default_factory=dict)
@@ -211,7 +209,10 @@ class TaskContext:
             return Observation(status, message)
         size = regular_size(output)
         if size:
-            return self._with_metrics(self._observe_output(output, files.get(INPUT)), run)
+            seen = self._observe_output(output, files.get(INPUT))
+            if self.measure:
+                seen = replace(seen, detail={**seen.detail, **self.measure(run.log, output)})
+            return seen
         if size == 0 and empty_from_empty and regular_size(files["input"]) == 0:
             return Observation(Status.OK)
         if fault := run.machine_fault(command, self.tools, wrote_output=False):
@@ -219,13 +220,6 @@ class TaskContext:
         strange = size is None and (str(output) in run.swept or output.exists())
         what = "no plain file" if strange else "no output"
         return Observation(Status.FAILED, f"exited 0 but wrote {what}")
-
-    def _with_metrics(self, observation: Observation, run: Run) -> Observation:
-        if not self.metrics:
-            return observation
-        with mapped(run.log) as log:
-            found = MetricRegexes(self.metrics).in_log(log[:])
-        return replace(observation, detail={**observation.detail, "metrics": found})
 
     def _observe_output(self, output: Path, source: Path | None) -> Observation:
         """Digest an output. The detail ``ignore`` records if masking did too much or too little."""

@@ -75,7 +75,7 @@ class Corpus:
 
     def _run(self, recipe, task, attempt, output):
         if recipe.role == "compare":
-            context = TaskContext(None, self.blobs, self.gate, {}, self.folder, {}, None)
+            context = TaskContext(None, self.blobs, self.gate, {"PATH": ""}, self.folder, {}, None)
             return self.gate.carry_out(recipe, task, context)
         if (made := output(int(task.item.path), recipe.tree.tree, attempt)) is None:
             return Observation(Status.FAILED)
@@ -98,7 +98,9 @@ def corpus(tmp_path):
 def code(length, name="f", comment=""):
     """An AArch64 function of this many instructions."""
     body = "\tadd\tx0, x0, x1\n" * (length - 1)
-    return f"\t.text\n\t.type {name},%function\n{name}:\n{body}\tret\n// {comment}\n"
+    return (
+        f"\t.arch armv8-a\n\t.text\n\t.type {name},%function\n{name}:\n{body}\tret\n// {comment}\n"
+    )
 
 
 def kernel(spills=0, occupancy=8, name="k"):
@@ -110,6 +112,30 @@ def kernel(spills=0, occupancy=8, name="k"):
         f"  - .name: {name}\n    .sgpr_spill_count: 0\n    .symbol: {name}.kd\n"
         f"    .vgpr_spill_count: {spills}\n...\n\t.end_amdgpu_metadata\n"
     )
+
+
+def callee(scratch):
+    body = f"\tv_mov_b32_e32 v0, {scratch}\n\ts_setpc_b64 s[30:31]\n.Lfunc_end1:\n"
+    return (
+        f"\t.text\n\t.type g,@function\ng: ; @g\n{body}\t.size g, .Lfunc_end1-g\n"
+        f"; Function info:\n; codeLenInByte = 8\n; NumVgprs: 1\n; ScratchSize: {scratch}\n"
+    )
+
+
+def clones(*lengths):
+    return "".join(code(length, f"f.constprop.{n}") for n, length in enumerate(lengths))
+
+
+def repeated(times):
+    return code(2).replace("\tret", f"\t.rept {times}\n\tnop\n\t.endr\n\tret")
+
+
+def timed(cycles, name="f"):
+    return code(2, name, f"cycles: {cycles}")
+
+
+def logged(*cycles):
+    return "".join(f"cycles: {value}\n" for value in cycles)
 
 
 def sides(baseline, candidate, item=0):
@@ -237,7 +263,24 @@ def test_totals_cover_unchanged_items_and_helped_stays_apart_from_hurt(corpus):
         ("instructions = 2", code(20), code(22), []),
         ("instructions = 0", code(20), code(3), []),
         ("instructions = 0", code(20), code(20) + code(9, "new"), []),
-        ("instructions = 0", code(20), code(21, "renamed"), ["gate_failed"]),
+        ("instructions = 0", code(20), code(21, "renamed"), ["no_evidence"]),
+        ("instructions = 0", code(20), code(19, "renamed"), []),
+        ("instructions = 0", code(9, "a") + code(90, "b"), code(50, "c"), ["no_evidence"]),
+        ("instructions = 0", code(20), code(19) + code(60, "f.cold"), ["gate_failed"]),
+        ("instructions = 0", code(29) + code(11, "f.cold"), code(40), []),
+        ("instructions = 0", clones(5, 50), clones(50, 5), []),
+        ("code_size = 0", repeated(2), repeated(200), ["no_evidence"]),
+        ("vgpr_spills = 0", kernel() + callee(0), kernel() + callee(36), ["no_evidence"]),
+        ("vgpr_spills = 0", kernel() + callee(36), kernel() + callee(8), []),
+        ("vgpr_spills = 0", kernel() + callee(0), kernel() + kernel(5, name="n"), ["gate_failed"]),
+        ("cycles = 0", ["a", "cycles: 5"], ["b", "no estimate"], ["no_evidence"]),
+        ("cycles = 0", ["a", "Cycles: 5"], ["a", "Cycles: 500"], ["no_evidence"]),
+        ("cycles = 0", ["a", "cycles: x5"], ["a", "cycles: x500"], ["no_evidence"]),
+        ("cycles = 0", ["a", "cycles: 1"], ["a", "cycles: 1e308 cycles: 1e308"], ["no_evidence"]),
+        ("cycles = 0", ["\0a", "cycles: 15"], ["\0b", "cycles: 12"], []),
+        ("cycles = 0", ["a", logged(0.3, 0.2, 0.1)], ["a", logged(0.1, 0.2, 0.3)], []),
+        ('cycles = "5%"', timed(500), timed(400) + timed(1, "g"), []),
+        ("instructions = 0", timed("n/a"), timed("none"), []),
         ("instructions = 0", code(20), code(1) + code(40, "g") + code(1, "h"), []),
         ("instructions = 0", code(20), "The compiler gave up.\n", ["no_evidence"]),
         ("instructions = 0", "one\n", "two\n", ["no_evidence"]),
@@ -250,11 +293,11 @@ def test_totals_cover_unchanged_items_and_helped_stays_apart_from_hurt(corpus):
         ("occupancy = 0", kernel(occupancy=7), kernel(), []),
         (
             "cycles = 0",
-            code(1, comment="cycles: 9"),
-            code(1, comment="cycles: 10"),
+            timed(9),
+            timed(10),
             ["gate_failed"],
         ),
-        ("cycles = 0", code(1, comment="cycles: 9"), code(1, comment="cycles: x"), ["no_evidence"]),
+        ("cycles = 0", timed(9), timed("x"), ["no_evidence"]),
         ("cycles = 0", ["same", ""], ["same", "cycles: 1"], ["gate_failed"]),
         ("cycles = 0", ["same", "cycles: 1,000"], ["same", "cycles: 999.5"], []),
         ("cycles = 0", ["same", "cycles: 1"], ["same", "cycles: nan"], ["no_evidence"]),

@@ -75,4 +75,22 @@ def test_a_named_gate_runs_after_a_focused_gate_failed_and_names_what_changed(pr
     assert document.gate("corpus")["changed_items"] == [{"item": "a.txt", "cell": {}}]
     printed = project.run("check", "--start", "corpus", "--markdown", tmp_path / "report.md")
     assert re.search(r"changed +a\.txt", printed.stdout)
-    assert "Changed in `corpus`: `a.txt`." in (tmp_path / "report.md").read_text()
+    assert "**Changed:** `a.txt`" in (tmp_path / "report.md").read_text()
+
+
+def test_limits_see_through_ignore_and_need_no_stored_output(project):
+    keys = "ignore = '#.*'\nmetrics = { cycles = 'cycles: (\\d+)' }\n"
+    keys += "limits = { cycles = 0, instructions = 0, code_size = 0 }"
+    function = (
+        "\t.text\n\t.type f, @function\nf:{}\n\txorl %eax, %eax\n\tret\n\t.size f, .-f\n".format
+    )
+    items = {"corpus/a.txt": function(" # cycles: 5"), "corpus/b.txt": function("")}
+    project.env["STACKQUAL_OUTPUTS_GB"] = "0"
+    project.start(CORPUS_GATE + keys, **items, **{"corpus/c.txt": function("")})
+    project.branch("work", {"tool": '#!/bin/sh\nsed "s/: 5/: 500/; s/^f:$/f: # @f/" "$1" > "$2"'})
+    document = project.check()
+    assert document.counts("corpus") == {"regressed": 1, "changed": 2}
+    assert "cycles of f went from 5 to 500, and the limit is 0" in document.message
+    assert [metric["name"] for metric in document.gate("corpus")["changes"]["metrics"]] == [
+        "cycles"
+    ]

@@ -24,13 +24,15 @@ from stackqual.core.observations import Observation, Status
 from stackqual.core.packing import pack, unpack
 from stackqual.core.remake import NOT_STORED
 from stackqual.gates.changes.job import EMPTY, Findings, Request
-from stackqual.gates.changes.metrics import BUILT_IN, MetricRegexes, MetricTally
+from stackqual.gates.changes.limits import over_limit, unreadable_code, unreadable_figures
+from stackqual.gates.changes.metrics import BUILT_IN, MetricRegexes, MetricTally, OutputFigures
 from stackqual.gates.changes.object_reader import add_code_sizes, read_objects
 from stackqual.gates.changes.patterns import Grouping, PatternFinder
-from stackqual.gates.changes.programs import LARGEST_OUTPUT, Part, Program, is_object, paired
+from stackqual.gates.changes.programs import LARGEST_OUTPUT, Program, is_object, paired
 from stackqual.gates.changes.text_reader import read_text
 from stackqual.gates.files import verified_blob
 from stackqual.gates.formats.numbers.tolerance import Layout, layout_by_content
+from stackqual.gates.formats.text import MASK, MaskedText
 from stackqual.gates.task import TaskContext
 
 _BATCH_OUTPUTS, _BATCH_BYTES = 200, 8 << 20
@@ -39,6 +41,8 @@ _MOST_ASSEMBLED = 2000
 _SUMMARY_PATTERNS, _MOST_UNREAD_LISTED, _MOST_COSTS_LISTED = 3, 100, 100
 
 _TOO_LARGE = f"an output is larger than {LARGEST_OUTPUT >> 20} MiB"
+_SHORTEST_TIMEOUT = 300
+_Blobs = tuple[str | None, str | None]
 _Outputs = TypeVar("_Outputs", bound=tuple[str | None, ...])
 
 
@@ -48,6 +52,7 @@ class OutputReader:
 
     context: TaskContext
     disassembler: Command | None
+    metrics: Mapping[str, str]
     assembles: bool = False
 
     def content(self, blob: str | None) -> bytes | str:
@@ -63,17 +68,28 @@ class OutputReader:
         return _TOO_LARGE if content is None else content
 
     def programs(self, contents: Sequence[bytes]) -> list[Program]:
+        """Read outputs with all their figures."""
         binaries = [content for content in contents if is_object(content)]
         objects = iter(read_objects(binaries, self.disassembler, self.context) if binaries else ())
         programs = [next(objects) if is_object(text) else read_text(text) for text in contents]
         texts = [pair for pair in zip(contents, programs, strict=True) if not is_object(pair[0])]
         if self.assembles:
             add_code_sizes(texts, self.context)
-        if self.context.metrics:
-            regexes = MetricRegexes(self.context.metrics)
+        if self.metrics:
+            regexes = MetricRegexes(self.metrics)
             for text, program in texts:
                 regexes.add_to(program, text)
         return programs
+
+    def masked(self, text: bytes) -> Program:
+        """Read a text without what ``ignore`` matches. Its figures are not to be trusted."""
+        if not self.context.masks:
+            return read_text(text)
+        (file := self.context.place("masking", "output")).write_bytes(text)
+        text = b"".join(MaskedText(file, self.context.masks, {}))
+        # In code, a mask at the end of a line usually stands for a comment.
+        code = read_text(text.replace(MASK + b"\n", b"\n"))
+        return read_text(text) if code.language == "text" else code
 
     def store(self, program: Program) -> str:
         """Store what was read from an object, since only a worker may run a disassembler."""
@@ -85,6 +101,9 @@ def analyse(request: Request, reader: OutputReader, layout: Layout | None) -> Ob
 
     ``layout`` is given if the gate's outputs are numbers.
     """
+    # One command here handles many outputs, and the gate's timeout is meant for one item.
+    timeout = max(reader.context.limits.timeout, _SHORTEST_TIMEOUT)
+    reader.context.limits = reader.context.limits.model_copy(update={"timeout": timeout})
     analysis = _Analysis(request, reader, layout)
     if not request.is_final and (missing := analysis.missing()):
         findings = Findings(missing=missing)
@@ -97,17 +116,17 @@ def analyse(request: Request, reader: OutputReader, layout: Layout | None) -> Ob
 class _Analysis:
     def __init__(self, request: Request, reader: OutputReader, layout: Layout | None) -> None:
         self._request, self._reader, self._layout = request, reader, layout
-        self._blobs = reader.context.blobs
-        self._finder, self._tally = PatternFinder(), MetricTally(request.limits)
-        self._copies: dict[tuple[str | None, str | None], list[int]] = defaultdict(list)
+        self._blobs, self._limits = reader.context.blobs, request.limits
+        self._finder, self._tally = PatternFinder(), MetricTally()
+        self._copies: dict[_Blobs, list[int]] = defaultdict(list)
         for number, item in enumerate(request.items):
-            if item.outputs:
-                self._copies[item.outputs].append(number)
+            self._copies[item.outputs].append(number)
         outputs = 2 * len(self._copies) + len(request.unchanged)
         reader.assembles = "code_size" in request.limits or outputs <= _MOST_ASSEMBLED
         self._unread: dict[int, str] = {}
         self._unchecked: dict[int, str] = {}
-        self._unmeasured = request.unstored
+        self._over_limit: dict[int, tuple[str, str]] = {}
+        self._functions, self._unmeasured = 0, request.unstored
         self.programs: dict[str, str] = {}
 
     def missing(self) -> list[tuple[int, int]]:
@@ -122,25 +141,26 @@ class _Analysis:
 
     def run(self) -> Findings:
         request, tally = self._request, self._tally
-        self._compare_changed()
+        self._compare_outputs()
         if self._layout is None:
             self._measure_unchanged()
         tally.add_steady(request.steady_figures)
         for number, item in enumerate(request.items):
             if item.figures:
-                old, new = (Part("", "metadata", b"", figures) for figures in item.figures)
-                tally.add([number], [(old, new)])
+                self._measure([number], OutputFigures([("", *item.figures)]))
         grouping = self._finder.finish(self._read_again)
         report = self._report(grouping)
         rare_first = sorted(grouping.patterns, key=lambda pattern: not pattern.rare)
         examples = [cost.item for cost in (*tally.spilling[:1], *tally.less_occupancy[:1])]
         examples += [grouping.functions[pattern.members[0]][0] for pattern in rare_first[:100]]
+        # A built-in metric may be in an unchanged output that was not read, and cannot be misspelt.
+        may_exist = BUILT_IN if self._unmeasured else ()
         return Findings(
             summary=self._store(report, grouping),
             examples=examples,
-            over_limit=tally.over_limit,
+            over_limit=self._over_limit,
             unchecked=self._unchecked,
-            unmeasured_limits=tally.unmeasured_limits(),
+            unmeasured_limits=[n for n in self._limits if not (tally.has(n) or n in may_exist)],
             spilling=(len(tally.spilling), tally.spilling[:_MOST_COSTS_LISTED]),
             less_occupancy=(len(tally.less_occupancy), tally.less_occupancy[:_MOST_COSTS_LISTED]),
         )
@@ -153,46 +173,71 @@ class _Analysis:
         except MachineFaultError:
             return False
 
-    def _compare_changed(self) -> None:
+    def _compare_outputs(self) -> None:
         for batch in self._batches(self._copies, self._give_up):
             others = [pair for pair in batch if not self._compare_numbers(*pair)]
             programs = iter(self._reader.programs([one for _, both in others for one in both]))
             for outputs, contents in others:
                 sides = next(programs), next(programs)
-                self._compare(self._copies[outputs], *sides)
+                self._compare(self._copies[outputs], sides, contents)
                 for blob, content, program in zip(outputs, contents, sides, strict=True):
                     if blob and is_object(content):
                         self.programs[blob] = self._reader.store(program)
 
-    def _compare_numbers(self, outputs: tuple[str | None, str | None], both: list[bytes]) -> bool:
+    def _compare_numbers(self, outputs: _Blobs, both: list[bytes]) -> bool:
         """Compare two outputs as numbers, and return false if they are something else."""
         old, new = both
         if not (layout := self._layout or (layout_by_content(old) and layout_by_content(new))):
             return False
         from stackqual.gates.formats.numbers.changes import changed_numbers  # NumPy is slow.
 
-        found, items = changed_numbers(old, new, layout), self._copies[outputs]
-        self._finder.add_described(items, "numbers", found.title, found.example)
-        if self._request.limits.keys() & BUILT_IN:
-            self._unchecked |= dict.fromkeys(items, "the output holds numbers, and no code")
+        if items := self._changed(self._copies[outputs]):
+            found = changed_numbers(old, new, layout)
+            self._finder.add_described(items, "numbers", found.title, found.example)
+            self._leave_unchecked(items, "the output is compared as numbers")
         return True
 
-    def _compare(self, items: Sequence[int], old: Program, new: Program) -> None:
-        pairs = list(paired(old, new))
-        if why := self._tally.why_unchecked(old, new, pairs):
-            self._unchecked |= dict.fromkeys(items, why)
+    def _compare(
+        self, items: Sequence[int], sides: tuple[Program, Program], contents: Sequence[bytes]
+    ) -> None:
+        old, new = sides
+        pairs, changed = list(paired(old, new)), self._changed(items)
+        if why := next(unreadable_code(self._limits, old, new, pairs), None):
+            self._unchecked |= dict.fromkeys(changed, why)
         if problem := new.problem or old.problem:
-            self._unread |= dict.fromkeys(items, problem)
+            self._unread |= dict.fromkeys(changed, problem)
         # If only one side's code was read, all of its functions would seem added or removed.
         if bool(old.problem) != bool(new.problem) or (problem and not pairs):
+            self._leave_unchecked(changed, problem or "")
             return
-        self._finder.add(items, new.language, pairs)
-        self._tally.add(items, pairs)
+        self._functions += len(items) * sum(part.kind == "function" for part in new.parts)
+        self._measure(items, OutputFigures.of(pairs))
+        if changed and self._reader.context.masks and not any(map(is_object, contents)):
+            pairs = list(paired(*map(self._reader.masked, contents)))
+        if changed:
+            self._finder.add(changed, new.language, pairs)
 
-    def _give_up(self, outputs: tuple[str | None, str | None], why: str) -> None:
-        self._unread |= dict.fromkeys(self._copies[outputs], why)
-        if self._request.limits:
-            self._unchecked |= dict.fromkeys(self._copies[outputs], why)
+    def _measure(self, items: Sequence[int], figures: OutputFigures) -> None:
+        moves = figures.moves()
+        self._tally.add(items, figures, moves)
+        if over := over_limit(self._limits, moves):
+            self._over_limit |= dict.fromkeys(items, over)
+        if why := next(unreadable_figures(self._limits, figures), None):
+            self._unchecked |= dict.fromkeys(items, why)
+
+    def _changed(self, items: Sequence[int]) -> list[int]:
+        return [number for number in items if self._request.items[number].is_changed]
+
+    def _give_up(self, outputs: _Blobs, why: str) -> None:
+        self._unread |= dict.fromkeys(self._changed(self._copies[outputs]), why)
+        self._leave_unchecked(self._copies[outputs], why)
+
+    def _leave_unchecked(self, items: Sequence[int], why: str) -> None:
+        """Record that these items' outputs gave no figures, unless only their logs are limited."""
+        for number in items:
+            _, logged = self._request.items[number].figures or ({}, {})
+            if self._limits.keys() - logged:
+                self._unchecked.setdefault(number, why)
 
     def _measure_unchanged(self) -> None:
         copies = self._request.unchanged
@@ -206,8 +251,9 @@ class _Analysis:
             for (outputs, _), program in zip(batch, programs, strict=True):
                 if program.problem:
                     leave_out(outputs, program.problem)
-                else:
-                    self._tally.add_unchanged(program, copies[outputs[0]])
+                for part in () if program.problem else program.parts:
+                    self._functions += copies[outputs[0]] * (part.kind == "function")
+                    self._tally.add_steady(part.figures, copies[outputs[0]])
 
     def _batches(
         self, groups: Iterable[_Outputs], on_unreadable: Callable[[_Outputs, str], None]
@@ -234,9 +280,9 @@ class _Analysis:
                 stored = unpack(self._blobs.path(self.programs[blob]), 1 << 40)
                 return Program.from_bytes(stored or b"")
             content = self._reader.content(blob)
-            return read_text(content if isinstance(content, bytes) else b"")
+            return self._reader.masked(content if isinstance(content, bytes) else b"")
 
-        old, new = self._request.items[item].outputs or (None, None)
+        old, new = self._request.items[item].outputs
         return read(old), read(new)
 
     def _report(self, grouping: Grouping) -> ChangeReport:
@@ -258,11 +304,11 @@ class _Analysis:
                     example=Example(**dict(items[number]), function=function, diff=found.diff),
                 )
             )
-        metrics, rare = self._tally.metrics(items), sum(pattern.rare for pattern in patterns)
+        metrics, rare = self._tally.metrics(items, self._limits), sum(one.rare for one in patterns)
         unread = sorted(self._unread.items())[:_MOST_UNREAD_LISTED]
         return ChangeReport(
-            changed=len({places[n] for numbers in self._copies.values() for n in numbers}),
-            functions=self._tally.functions,
+            changed=len({places[number] for number in self._changed(range(len(items)))}),
+            functions=self._functions,
             changed_functions=len(grouping.functions),
             explained=grouping.explained,
             common_patterns=len(patterns) - rare,
@@ -276,7 +322,7 @@ class _Analysis:
         )
 
     def _store(self, report: ChangeReport, grouping: Grouping) -> ChangeSummary:
-        changed = [(n, item) for n, item in enumerate(self._request.items) if item.outputs]
+        changed = [(n, item) for n, item in enumerate(self._request.items) if item.is_changed]
         listed = {(item.path, *item.cell.values()): (item.path, item.cell) for _, item in changed}
         position = {place: index for index, place in enumerate(listed)}
         index = {n: position[item.path, *item.cell.values()] for n, item in changed}

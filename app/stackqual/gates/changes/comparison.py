@@ -6,7 +6,7 @@ outputs, and the items that its report features run again too. If the gate has `
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from stackqual.core.changes import ChangeSummary
@@ -14,9 +14,11 @@ from stackqual.core.gate_context import GateContext, GateResult, fault_reason, o
 from stackqual.core.jobs import GateRecipe, Goal
 from stackqual.core.observations import WORSE, Observation, Runs, Transition
 from stackqual.core.reasons import Code, Reason
+from stackqual.core.records import digest
 from stackqual.core.text import counted, listed
 from stackqual.gates.changes.job import EMPTY, ComparedItem, Findings, Request
-from stackqual.gates.changes.metrics import Limit
+from stackqual.gates.changes.limits import Limit
+from stackqual.gates.changes.metrics import BUILT_IN
 from stackqual.gates.changes.noise import OutputPair, Reruns
 from stackqual.gates.formats.text import first_difference, varying_lines
 
@@ -27,8 +29,9 @@ _MOST_QUOTED = 10
 _MOST_FILES_NAMED = 100
 _DIFFERS = "the output differs from the baseline's"
 _NOISY = "the output is noisy"
+_UNCHECKED = "the limits could not be checked"
 RemadeBlobs = Mapping[str, Mapping[str, str]]
-"""The blobs that were stored later than the runs, by the output's digest."""
+"""The blobs that were stored later than the runs, by ``output_key``."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,8 @@ class OutputComparison:
         self._replaced: set[OutputPair] = set()
         self._compared: list[OutputPair] = []
         self._findings = Findings()
-        self._changes: dict[OutputPair, OutputChange] = {}
+        self._over_limit: dict[OutputPair, tuple[str, str]] = {}
+        self._unchecked: dict[OutputPair, str] = {}
         self._blobs: dict[str, dict[str, str]] = {}
         self._quoted = Counter[Transition]()
         self._regexes: dict[str, None] = {}
@@ -86,20 +90,18 @@ class OutputComparison:
         if self.decides and not reruns.run(self._without_baseline):
             return False
         differing = (pair for pair in self._pairs if pair.outputs_differ)
-        if self.forbids_change and not reruns.prove(filter(self._is_judged, differing)):
+        forbidden = (pair for pair in differing if self._is_judged(pair) and not _is_fixed(pair))
+        if self.forbids_change and not reruns.prove(forbidden):
             return False
         if not reruns.sample():
             return False
         if not (self._limits or describes):
             return True
         self._compared = [pair for pair in self._pairs if pair.differs and not pair.noisy_sides]
-        if self._compared and not self._analyse():
+        if (self._compared or self._may_lack_a_metric()) and not self._analyse():
             return False
-        found, compared = self._findings, self._compared
-        over_limit = [compared[number] for number in found.over_limit]
-        return reruns.prove(filter(self._is_judged, over_limit)) and reruns.confirm(
-            compared[number] for number in found.examples
-        )
+        examples = (self._compared[number] for number in self._findings.examples)
+        return reruns.prove(filter(self._is_judged, self._over_limit)) and reruns.confirm(examples)
 
     def judge(self, kind: Transition, pair: OutputPair) -> OutputChange | None:
         """How an item counts, if its outputs make that differ from ``kind``."""
@@ -117,14 +119,17 @@ class OutputComparison:
         worse = Transition.WORSENED if kind is Transition.STILL_FAILING else Transition.REGRESSED
         if must_equal and pair.outputs_differ:
             return OutputChange(worse, _DIFFERS, self._difference(pair))
-        change = self._changes.get(pair)
-        return replace(change, kind=worse) if change and change.kind in WORSE else change
+        if over := self._over_limit.get(pair):
+            return OutputChange(worse, f"{over[0]} is over its limit", over[1])
+        if why := self._unchecked.get(pair) or self._unreadable_metric(pair):
+            return OutputChange(Transition.UNKNOWN, _UNCHECKED, f"{_UNCHECKED}: {why}")
+        return None
 
     def with_stored_blobs(self, runs: Runs) -> tuple[Observation, ...]:
         """The runs, with the outputs that were made again and the programs that were read."""
         return tuple(
             replace(run, blobs={**run.blobs, **blobs})
-            if (blobs := self._blobs.get(run.output or ""))
+            if (blobs := self._blobs.get(output_key(run)))
             else run
             for run in runs
         )
@@ -163,45 +168,44 @@ class OutputComparison:
     def _is_judged(self, pair: OutputPair) -> bool:
         return not self._context.is_waived(pair.path)
 
+    def _may_lack_a_metric(self) -> bool:
+        """Whether only the outputs can show that each limited metric of the policy exists."""
+        wanted = self._limits.keys() - BUILT_IN
+        for pair in self._pairs if wanted else ():
+            wanted -= _log_metrics(pair, pair.candidate).keys()
+        return bool(wanted and self._pairs)
+
     def _analyse(self) -> bool:
         """Have a worker compare the outputs, after making again those that are not stored."""
-        token, run = self._request_analysis(is_final=False)
-        if run and (missing := Findings.model_validate(run.detail).missing):
+        recipe = self._analysis_recipe(is_final=False)
+        done = self._ledger.gather(recipe)
+        if done.whole and (missing := Findings.model_validate(done.whole[-1].detail).missing):
+            token = f"{recipe.key[:16]}-{len(done.whole)}"
             if not self._remake(missing, token):
                 return False
-            token, run = self._request_analysis(is_final=True, after=token)
-        if run is None:
-            return bool(token)
+            done = self._ledger.gather(self._analysis_recipe(is_final=True, after=token))
+        if not done.whole:
+            return not done.pending
+        run, compared = done.whole[-1], self._compared
         self._findings = found = Findings.model_validate(run.detail)
-        for pair in self._compared if run.blobs else ():
+        self._over_limit = {compared[number]: over for number, over in found.over_limit.items()}
+        self._unchecked = {compared[number]: why for number, why in found.unchecked.items()}
+        for pair in compared if run.blobs else ():
             for runs in (pair.baseline, pair.candidate):
-                if program := run.blobs.get(stored_blob(runs, self._blobs) or ""):
-                    self._blobs.setdefault(runs[0].output or "", {})["program"] = program
-        unchecked = found.unchecked | dict(self._unreadable_metrics())
-        for number, why in unchecked.items():
-            cause = "the limits could not be checked"
-            change = OutputChange(Transition.UNKNOWN, cause, f"{cause}: {why}")
-            self._changes[self._compared[number]] = change
-        for number, message in found.over_limit.items():
-            cause = f"{message.partition(' ')[0]} is over its limit"
-            self._changes[self._compared[number]] = OutputChange(WORSE[0], cause, message)
+                if program := run.blobs.get(self._first_blob(runs) or ""):
+                    self._blobs.setdefault(output_key(runs[0]), {})["program"] = program
         return True
 
-    def _request_analysis(
-        self, *, is_final: bool, after: str = ""
-    ) -> tuple[str, Observation | None]:
-        """Return a token that names this analysis, and its result.
-
-        The token is empty while the job is due. The result is None then, and after a fault.
-        """
+    def _analysis_recipe(self, *, is_final: bool, after: str = "") -> GateRecipe:
         compared = set(self._compared)
         steady = [p for p in self._pairs if not (p in compared or p in self._replaced)]
-        recipe = analysis_recipe(
-            self._context, self._compared, steady, self._blobs, self._limits, is_final, after
+        return analysis_recipe(
+            self._context, self._compared, steady, self._first_blob, self._limits, is_final, after
         )
-        gathered = self._ledger.gather(recipe)
-        token = "" if gathered.pending else f"{recipe.key[:16]}-{len(gathered.whole)}"
-        return token, gathered.whole[-1] if gathered.whole else None
+
+    def _first_blob(self, runs: Runs) -> str | None:
+        """What later attempts stored is left out, so that they do not cause a new analysis."""
+        return stored_blob(runs[:1], self._blobs)
 
     def _remake(self, missing: Sequence[tuple[int, int]], token: str) -> bool:
         context, pending = self._context, False
@@ -222,15 +226,15 @@ class OutputComparison:
             # A noisy output comes out with another digest, and so stays missing.
             for *_, run in made.runs.values():
                 if run.output and run.blobs:
-                    self._blobs[run.output] = dict(run.blobs)
+                    self._blobs[output_key(run)] = dict(run.blobs)
         return not pending
 
-    def _unreadable_metrics(self) -> Iterator[tuple[int, str]]:
-        for number, pair in enumerate(self._compared) if self._limits else ():
-            for run in (pair.baseline[0], pair.candidate[0]):
-                for name, value in run.detail.get("metrics", {}).items():
-                    if value is None and name in self._limits:
-                        yield number, f"a match of the metric {name} is not a number"
+    def _unreadable_metric(self, pair: OutputPair) -> str | None:
+        for run in (pair.baseline[0], pair.candidate[0]) if self._limits else ():
+            for name, value in run.detail.get("metrics", {}).items():
+                if value is None and name in self._limits:
+                    return f"a match of the metric {name} is not a number"
+        return None
 
     def _noise(self, pair: OutputPair) -> str:
         sides = pair.noisy_sides
@@ -253,7 +257,9 @@ class OutputComparison:
 
     def _texts(self, kind: Transition, runs: Runs) -> tuple[bytes, bytes] | None:
         """The outputs of two of the runs as they were compared, if they are stored and are text."""
-        blobs = [blob for run in runs if (blob := stored_blob([run], self._blobs))]
+        blobs = [
+            blob for run in runs if (blob := run.blobs.get("masked") or run.blobs.get("output"))
+        ]
         if len(blobs) < 2 or self._quoted[kind] >= _MOST_QUOTED:
             return None
         self._quoted[kind] += 1
@@ -295,24 +301,25 @@ def analysis_recipe(
     context: GateContext,
     compared: Sequence[OutputPair],
     steady: Sequence[OutputPair],
-    remade: RemadeBlobs,
+    blob_of: Callable[[Runs], str | None],
     limits: Mapping[str, Limit],
     is_final: bool,
     after: str,
 ) -> GateRecipe:
     """The recipe that compares the outputs. ``steady`` items only count in the totals."""
-    outputs = Counter(
-        stored_blob(pair.candidate, remade)
-        for pair in (*steady, *(pair for pair in compared if not pair.outputs_differ))
-    )
-    figures = Counter[str]()
+    outputs, logged, items = Counter(blob_of(p.candidate) for p in steady), Counter[str](), []
     for pair in steady:
-        figures.update(_log_metrics(pair, pair.candidate))
+        logged.update(_log_metrics(pair, pair.candidate))
+    for pair in compared:
+        blobs = blob_of(pair.baseline), blob_of(pair.candidate)
+        old, new = _log_metrics(pair, pair.baseline), _log_metrics(pair, pair.candidate)
+        figures = (old, new) if old or new else None
+        items.append(ComparedItem(pair.path, pair.cell, blobs, pair.outputs_differ, figures))
     request = Request.model_construct(
-        items=[_compared_item(pair, remade) for pair in compared],
+        items=items,
         unstored=outputs.pop(None, 0),
         unchanged={blob: copies for blob, copies in outputs.items() if blob},
-        steady_figures=dict(figures),
+        steady_figures=dict(logged),
         limits=dict(limits),
         is_final=is_final,
     )
@@ -321,20 +328,21 @@ def analysis_recipe(
 
 
 def stored_blob(runs: Runs, remade: RemadeBlobs) -> str | None:
-    """The blob of the first run's output as it is compared, or None if it is not stored."""
-    if (digest := runs[0].output) is None:
+    """The blob of the first run's output, or None if it is not stored."""
+    if not (key := output_key(runs[0])):
         return EMPTY
-    for blobs in (remade.get(digest, {}), *(run.blobs for run in runs if run.output == digest)):
-        if blob := blobs.get("masked") or blobs.get("output"):
-            return blob
-    return None
+    stores = (remade.get(key, {}), *(run.blobs for run in runs if output_key(run) == key))
+    return next((blobs["output"] for blobs in stores if "output" in blobs), None)
 
 
-def _compared_item(pair: OutputPair, remade: RemadeBlobs) -> ComparedItem:
-    old, new = pair.baseline, pair.candidate
-    figures = _log_metrics(pair, old), _log_metrics(pair, new)
-    outputs = (stored_blob(old, remade), stored_blob(new, remade)) if pair.outputs_differ else None
-    return ComparedItem(pair.path, pair.cell, outputs, figures if any(figures) else None)
+def output_key(run: Observation) -> str:
+    """Names a run's output. Its digest is not enough if ``ignore`` masks one of its metrics."""
+    hidden = run.detail.get("metric_digests")
+    return digest(run.output, hidden) if hidden else run.output or ""
+
+
+def _is_fixed(pair: OutputPair) -> bool:
+    return all(run.ok for run in pair.candidate) and not any(run.ok for run in pair.baseline)
 
 
 def _log_metrics(pair: OutputPair, runs: Runs) -> dict[str, float]:

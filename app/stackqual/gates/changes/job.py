@@ -7,7 +7,8 @@ from pydantic import Field
 
 from stackqual.core.changes import ChangeSummary
 from stackqual.core.records import Record
-from stackqual.gates.changes.metrics import Cost, Limit
+from stackqual.gates.changes.limits import Limit
+from stackqual.gates.changes.metrics import Cost
 
 VERSION = 1
 """Part of the job's key. Raise it when the same outputs would give a different report."""
@@ -16,12 +17,14 @@ EMPTY = ""
 
 
 class ComparedItem(NamedTuple):
-    """An item whose outputs, or whose metrics from the log, differ between the sides."""
+    """An item whose outputs, or whose own metrics from the policy, differ between the sides."""
 
     path: str
     cell: dict[str, str]
-    outputs: tuple[str | None, str | None] | None
-    """The blobs of the outputs, with None for one that is not stored. None if they are equal."""
+    outputs: tuple[str | None, str | None]
+    """The blobs of the outputs without masks, with None for one that is not stored."""
+    is_changed: bool
+    """Whether the outputs differ once they are masked."""
     figures: tuple[dict[str, float], dict[str, float]] | None
     """The metrics from the two logs."""
 
@@ -50,7 +53,8 @@ class Findings(Record):
     summary: ChangeSummary = ChangeSummary()
     examples: Sequence[int] = ()
     """The items that the report shows most prominently."""
-    over_limit: dict[int, str] = Field(default_factory=dict)
+    over_limit: dict[int, tuple[str, str]] = Field(default_factory=dict)
+    """For each item that is over a limit, the metric and a message."""
     unchecked: dict[int, str] = Field(default_factory=dict)
     """Why the limits could not be checked, for each item where they could not."""
     unmeasured_limits: Sequence[str] = ()

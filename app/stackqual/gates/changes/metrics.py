@@ -1,34 +1,38 @@
-"""Adds up each function's metrics on both sides, and holds them to the gate's ``limits``."""
+"""Finds how each function's metrics moved, and adds them up on both sides."""
 
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from heapq import heappush, heappushpop
-from itertools import pairwise
-from math import inf, isfinite
-from typing import Annotated, NamedTuple
+from itertools import groupby, pairwise
+from math import fsum, inf, isfinite, nan
+from typing import Annotated, NamedTuple, Self
 
-from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
+from pydantic import AfterValidator
 
 from stackqual.core.changes import Bin, ChangedItem, FunctionChange, Metric
 from stackqual.core.patterns import MULTILINE, Searcher
 from stackqual.core.policy_fields import Regex
-from stackqual.core.text import cut, listed
+from stackqual.core.records import digest
+from stackqual.core.text import cut
 from stackqual.gates.changes.programs import Part, PartPair, Program
 
-_OF_ALL_CODE = ("instructions", "code_size")
-_SPILLS = ("vgpr_spills", "sgpr_spills")
-_OCCUPANCY = "occupancy"
-BUILT_IN = (*_SPILLS, _OCCUPANCY, "scratch", *_OF_ALL_CODE, "vgprs", "agprs", "sgprs", "lds")
+OF_ALL_CODE = ("instructions", "code_size")
+SPILLS = ("vgpr_spills", "sgpr_spills")
+OCCUPANCY = "occupancy"
+BUILT_IN = (*SPILLS, OCCUPANCY, "scratch", *OF_ALL_CODE, "vgprs", "agprs", "sgprs", "lds")
 """The built-in metrics, in the order in which reports show them."""
-_NEEDS_BASELINE = {*BUILT_IN} - {*_SPILLS, "scratch"}
-"""Every function has some of these, so a function that is new has not made them worse."""
+_USUALLY_ZERO = (*SPILLS, "scratch")
+"""A new function that has any of these makes things worse. It may have any other metric."""
+_PEAKS = ("scratch", "vgprs", "agprs", "sgprs", "lds")
+_PIECE = re.compile(r"\.(?:cold|part|isra|constprop|specialized)(?:\.\d+)?(?=\.|$)")
+"""The suffix of a part that a compiler splits off a function, or of a copy that it specialises."""
+_LARGEST_FIGURE = 1e18
 _LISTED = 10
 _EDGES = (-50, -20, -10, -5, -2, 0, 2, 5, 10, 20, 50)
 """The percentages between the bins of a metric's distribution."""
-_PERCENTAGE = r"^[0-9]*\.?[0-9]+ ?%$"
 
 Figures = Mapping[str, float | None]
 """The metrics that regexes found, by name. None means that a match was not a number."""
@@ -40,28 +44,85 @@ def _one_group(pattern: str) -> str:
     return pattern
 
 
-def _limit(value: object) -> object:
-    is_number = isinstance(value, int | float) and not isinstance(value, bool) and value >= 0
-    if not is_number and not (isinstance(value, str) and re.match(_PERCENTAGE, value)):
-        raise ValueError('should be a number that is not negative, or a percentage such as "5%"')
-    return value
-
-
 MetricRegex = Annotated[Regex, AfterValidator(_one_group)]
-Limit = Annotated[
-    int | float | str,
-    BeforeValidator(_limit),
-    WithJsonSchema(
-        {"anyOf": [{"type": "number", "minimum": 0}, {"type": "string", "pattern": _PERCENTAGE}]}
-    ),
-]
+
+
+class Move(NamedTuple):
+    """How one metric of one function changed."""
+
+    metric: str
+    function: str
+    before: float
+    after: float
+
+    @property
+    def amount(self) -> float:
+        return abs(self.after - self.before)
+
+    @property
+    def is_hurt(self) -> bool:
+        return self.after < self.before if self.metric == OCCUPANCY else self.after > self.before
+
+    def __str__(self) -> str:
+        of = f" of {cut(self.function, 100)}" if self.function else ""
+        return f"{self.metric}{of} went from {_number(self.before):,} to {_number(self.after):,}"
 
 
 class Cost(NamedTuple):
-    """A function that got worse in a way that the gate reports."""
+    """A kernel that got worse in a way that gets a note."""
 
     item: int
     message: str
+
+
+@dataclass
+class OutputFigures:
+    """The figures of two outputs, by function. A figure that is not a number is NaN."""
+
+    both: list[tuple[str, dict[str, float], dict[str, float]]] = field(default_factory=list)
+    removed: dict[str, dict[str, float]] = field(default_factory=dict)
+    added: dict[str, dict[str, float]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, pairs: Sequence[PartPair]) -> Self:
+        """A function counts together with its pieces, since code moves freely between them."""
+        wholes: dict[str, tuple[list[Part], list[Part]]] = {}
+        for old, new in pairs:
+            if (part := new or old) and (part.figures or (old and old.figures)):
+                name = _PIECE.sub("", part.name) if "." in part.name else part.name
+                for pieces, piece in zip(
+                    wholes.setdefault(name, ([], [])), (old, new), strict=True
+                ):
+                    pieces += [piece] if piece else []
+        figures = cls()
+        for name, (before, after) in wholes.items():
+            name = after[0].name if len(after) == 1 else name
+            if before and after:
+                figures.both.append((name, _together(before), _together(after)))
+            else:
+                (figures.added if after else figures.removed)[name] = _together(before or after)
+        return figures
+
+    def every_function(self) -> Iterator[dict[str, float]]:
+        for _, old, new in self.both:
+            yield from (old, new)
+        yield from (*self.removed.values(), *self.added.values())
+
+    def moves(self) -> list[Move]:
+        """The metrics that changed. One of the policy's own counts as 0 where it has no match."""
+        moves = [
+            Move(name, function, old.get(name, 0), new.get(name, 0))
+            for function, old, new in self.both
+            if old != new
+            for name in old | new
+            if name not in BUILT_IN or (name in old and name in new)
+        ]
+        for name in _USUALLY_ZERO if self.removed or self.added else ():
+            gone = [Move(name, f, one[name], 0) for f, one in self.removed.items() if one.get(name)]
+            new = [Move(name, f, 0, one[name]) for f, one in self.added.items() if one.get(name)]
+            if not (gone and new):  # Otherwise they may be the same functions, renamed.
+                moves += gone + new
+        return [move for move in moves if move.amount > 0]
 
 
 class MetricRegexes:
@@ -74,29 +135,25 @@ class MetricRegexes:
 
     def in_log(self, log: bytes) -> Figures:
         """The sum of each metric's matches."""
-        sums: dict[str, float] = defaultdict(float)
-        for name, _, value in self._matches(log):
-            sums[name] += value
+        sums = {name: fsum(value for _, value in found) for name, found in self._matches(log)}
         return {name: value if isfinite(value) else None for name, value in sums.items()}
+
+    def digests(self, text: bytes) -> dict[str, str]:
+        """For each metric, a short digest of its values in the order of the text."""
+        return {name: digest([v for _, v in found])[:16] for name, found in self._matches(text)}
 
     def add_to(self, program: Program, text: bytes) -> None:
         """Add each match to the function that starts last before it, or else to the first part."""
         parts = [part for part in program.parts if part.kind == "function"] or program.parts[:1]
         offsets = [part.offset for part in parts]
-        for name, offset, value in self._matches(text) if parts else ():
-            if isfinite(value):
-                figures = parts[max(bisect_left(offsets, offset + 1) - 1, 0)].figures
-                figures[name] = figures.get(name, 0) + value
-            else:
-                program.problem = f"a match of the metric {name} is not a number"
+        for name, found in self._matches(text) if parts else ():
+            for at, some in groupby(found, lambda one: max(bisect_right(offsets, one[0]) - 1, 0)):
+                parts[at].figures[name] = fsum(value for _, value in some)
 
-    def _matches(self, text: bytes) -> Iterator[tuple[str, int, float]]:
+    def _matches(self, text: bytes) -> Iterator[tuple[str, list[tuple[int, float]]]]:
         for name, searcher in self._searchers.items():
-            for offset, found in searcher.captures(text):
-                try:
-                    yield name, offset, float(found.replace(b",", b""))
-                except ValueError:
-                    yield name, offset, inf
+            if found := searcher.captures(text):
+                yield name, [(offset, _figure(number)) for offset, number in found]
 
 
 @dataclass
@@ -119,104 +176,51 @@ class _Sums:
 class MetricTally:
     """Collects the metrics of one gate's outputs. Items are known by their numbers."""
 
-    def __init__(self, limits: Mapping[str, Limit]) -> None:
-        self._limits = limits
+    def __init__(self) -> None:
         self._sums: dict[str, _Sums] = defaultdict(_Sums)
-        self.functions = 0
-        self.over_limit: dict[int, str] = {}
-        """The first function of each item that got worse than a limit allows."""
         self.spilling: list[Cost] = []
         self.less_occupancy: list[Cost] = []
 
-    def add_unchanged(self, program: Program, copies: int) -> None:
-        for part in program.parts:
-            self.functions += copies * (part.kind == "function")
-            self.add_steady(part.figures, copies)
-
     def add_steady(self, figures: Mapping[str, float], copies: int = 1) -> None:
-        for name, value in figures.items():
-            sums = self._sums[name]
-            sums.baseline += value * copies
-            sums.candidate += value * copies
-            sums.functions += copies
+        """Add the figures of a function that is the same on both sides."""
+        self._add_totals(figures, figures, copies)
 
-    def add(self, items: Sequence[int], pairs: Sequence[PartPair]) -> None:
-        """Add the parts of two outputs. ``items`` are all the items that have these outputs."""
-        copies, removed, added = len(items), list[Part](), list[Part]()
-        for old, new in pairs:
-            for name, value in old.figures.items() if old else ():
-                self._sums[name].baseline += value * copies
-            for name, value in new.figures.items() if new else ():
-                self._sums[name].candidate += value * copies
-                self._sums[name].functions += copies
-            self.functions += copies * bool(new and new.kind == "function")
-            if old and new:
-                if old.figures != new.figures:
-                    self._compare(items, new.name, old.figures, new.figures)
-            elif (part := old or new) and part.figures:
-                (removed if old else added).append(part)
-        if removed and added:  # Renaming a function must not take it out of a limit's reach.
-            name = listed((part.name for part in added), 2)
-            self._compare(items, name, _together(removed), _together(added))
-            return
-        for part in removed:
-            self._compare(items, part.name, part.figures, None)
-        for part in added:
-            self._compare(items, part.name, None, part.figures)
+    def add(self, items: Sequence[int], figures: OutputFigures, moves: Sequence[Move]) -> None:
+        """Add the figures of two outputs. ``items`` are all the items that have these outputs."""
+        for _, old, new in figures.both:
+            self._add_totals(old, new, len(items))
+        for old in figures.removed.values():
+            self._add_totals(old, {}, len(items))
+        for new in figures.added.values():
+            self._add_totals({}, new, len(items))
+        for move in moves:
+            self._count(items, move)
 
-    def why_unchecked(self, old: Program, new: Program, pairs: Sequence[PartPair]) -> str | None:
-        """Why the limits cannot be checked for two outputs that differ, or None if they can."""
-        if self._limits and (problem := new.problem or old.problem):
-            return problem
-        both = [(a, b) for a, b in pairs if a and b and b.kind == "function"]
-        for name in (name for name in self._limits if name in BUILT_IN):
-            if {old.language, new.language} & {"text", "binary"}:
-                return f"the output is not code, so it has no {name}"
-            for before, after in both:
-                has = [name in part.figures for part in (before, after)]
-                if any(has) != all(has) or (name in _OF_ALL_CODE and not any(has)):
-                    return f"the output does not show the {name} of {cut(after.name, 100)}"
-            functions = [part for part in new.parts if part.kind == "function"]
-            is_needed = functions and (new.language == "amdgpu" or name in _OF_ALL_CODE)
-            if is_needed and not any(name in part.figures for part in functions):
-                return f"the output does not show the {name} of any function"
-        return None
+    def has(self, metric: str) -> bool:
+        """Whether any output or log of the candidate has this metric."""
+        return metric in self._sums and bool(self._sums[metric].functions)
 
-    def unmeasured_limits(self) -> list[str]:
-        """The limited metrics that no output or log of the candidate has."""
-        return [name for name in self._limits if not self._sums[name].functions]
-
-    def metrics(self, items: Sequence[ChangedItem]) -> list[Metric]:
+    def metrics(self, items: Sequence[ChangedItem], limits: Mapping[str, object]) -> list[Metric]:
         """Every metric that either side has. ``items`` gives each item's name by its number."""
         order = {name: rank for rank, name in enumerate(BUILT_IN)}
         return [
-            self._metric(name, self._sums[name], items)
+            self._metric(name, items, str(limits[name]) if name in limits else None)
             for name in sorted(self._sums, key=lambda name: (order.get(name, len(order)), name))
-            if self._sums[name].functions or self._sums[name].baseline
         ]
 
-    def _compare(
-        self,
-        items: Sequence[int],
-        function: str,
-        old: Mapping[str, float] | None,
-        new: Mapping[str, float] | None,
-    ) -> None:
-        """Count one function's changes. None stands for a side that lacks the function."""
-        for name in {**(old or {}), **(new or {})}:
-            if name in BUILT_IN and not all(
-                name not in _NEEDS_BASELINE if side is None else name in side for side in (old, new)
-            ):
-                continue
-            before, after = (old or {}).get(name, 0), (new or {}).get(name, 0)
-            if before != after:
-                self._count(items, name, function, before, after)
+    def _add_totals(self, old: Mapping[str, float], new: Mapping[str, float], copies: int) -> None:
+        for name, value in old.items():
+            if isfinite(value):
+                self._sums[name].baseline += value * copies
+        for name, value in new.items():
+            if isfinite(value):
+                sums = self._sums[name]
+                sums.candidate += value * copies
+                sums.functions += copies
 
-    def _count(
-        self, items: Sequence[int], name: str, function: str, before: float, after: float
-    ) -> None:
-        sums, copies, amount = self._sums[name], len(items), abs(after - before)
-        is_hurt = (after > before) != (name == _OCCUPANCY)
+    def _count(self, items: Sequence[int], move: Move) -> None:
+        name, function, before, after = move
+        sums, copies, amount, is_hurt = self._sums[name], len(items), move.amount, move.is_hurt
         sums.affected[0] += before * copies
         sums.affected[1] += after * copies
         sums.counts[is_hurt] += copies
@@ -227,20 +231,13 @@ class MetricTally:
         for item in items[:_LISTED]:
             add = heappush if len(largest) < _LISTED else heappushpop
             add(largest, (amount, -item, function, before, after))
-        limit = self._limits.get(name)
-        if not is_hurt or (limit is None and name not in (*_SPILLS, _OCCUPANCY)):
-            return
-        of = f" of {cut(function, 100)}" if function else ""
-        message = f"{name}{of} went from {_number(before):,} to {_number(after):,}"
-        for item in items:
-            if limit is not None and amount > _allowed(limit, before):
-                self.over_limit.setdefault(item, f"{message}, and the limit is {limit}")
-            if name == _OCCUPANCY:
-                self.less_occupancy.append(Cost(item, message))
-            elif name in _SPILLS and not before:
-                self.spilling.append(Cost(item, message))
+        if is_hurt and name == OCCUPANCY:
+            self.less_occupancy += [Cost(item, str(move)) for item in items]
+        elif name in SPILLS and not before:
+            self.spilling += [Cost(item, str(move)) for item in items]
 
-    def _metric(self, name: str, sums: _Sums, items: Sequence[ChangedItem]) -> Metric:
+    def _metric(self, name: str, items: Sequence[ChangedItem], limit: str | None) -> Metric:
+        sums = self._sums[name]
         worst, best = (
             tuple(
                 FunctionChange(
@@ -257,7 +254,7 @@ class MetricTally:
             Bin(
                 label=_label(low, high),
                 count=sums.bins[n],
-                hurt=(high > 0) != (name == _OCCUPANCY),
+                hurt=(high > 0) != (name == OCCUPANCY),
             )
             for n, (low, high) in enumerate(pairwise((-inf, *_EDGES, inf)))
         )
@@ -272,30 +269,34 @@ class MetricTally:
             affected_candidate=_number(sums.affected[1]),
             helped_by=_number(sums.amounts[False]),
             hurt_by=_number(sums.amounts[True]),
-            less_is_worse=name == _OCCUPANCY,
-            limit=str(self._limits[name]) if name in self._limits else None,
+            less_is_worse=name == OCCUPANCY,
+            limit=limit,
             worst=worst,
             best=best,
             distribution=tuple(bins) if sums.bins else (),
         )
 
 
-def _together(parts: Sequence[Part]) -> dict[str, float]:
-    """The figures of several functions as if they were one."""
+def _together(pieces: Sequence[Part]) -> dict[str, float]:
+    """The figures of a function's pieces, as those of one function."""
+    if len(pieces) == 1:
+        return pieces[0].figures
     values = defaultdict(list)
-    for part in parts:
-        for name, value in part.figures.items():
+    for piece in pieces:
+        for name, value in piece.figures.items():
             values[name].append(value)
-    is_peak = _NEEDS_BASELINE.difference(_OF_ALL_CODE).__contains__
     return {
-        name: min(some) if name == _OCCUPANCY else max(some) if is_peak(name) else sum(some)
+        name: min(some) if name == OCCUPANCY else max(some) if name in _PEAKS else fsum(some)
         for name, some in values.items()
     }
 
 
-def _allowed(limit: Limit, baseline: float) -> float:
-    allowed = abs(baseline) * float(limit[:-1]) / 100 if isinstance(limit, str) else limit
-    return allowed * (1 + 1e-9)  # A change of exactly the limit must not fail by rounding.
+def _figure(text: bytes) -> float:
+    try:
+        value = float(text.replace(b",", b""))
+    except ValueError:
+        return nan
+    return value if abs(value) < _LARGEST_FIGURE else nan
 
 
 def _number(value: float) -> int | float:

@@ -28,6 +28,7 @@ An output that takes one of two forms at random looks steady in two runs of each
 times. A corpus that has shown noise may have thousands of such items, and so needs more runs.
 """
 _WITH_OUTPUT = (Status.OK, Status.WRONG)
+_METRIC_DETAILS = ("metrics", "metric_digests")
 
 
 @dataclass(slots=True, eq=False)
@@ -40,7 +41,7 @@ class OutputPair:
     baseline: Runs
     candidate: Runs
     is_decisive: bool
-    """Whether no waiver or claim could excuse a difference."""
+    """Whether no `Expect: breaks` claim could excuse a difference."""
 
     def __post_init__(self) -> None:
         self.baseline = [run for run in self.baseline if run.status in _WITH_OUTPUT]
@@ -53,9 +54,16 @@ class OutputPair:
 
     @property
     def differs(self) -> bool:
-        """Whether the first runs differ in their outputs, or in the metrics from their logs."""
-        old, new = self.baseline[0], self.candidate[0]
-        return old.output != new.output or old.detail.get("metrics") != new.detail.get("metrics")
+        """Whether the first runs differ in their outputs, or in the policy's own metrics."""
+        return _form(self.baseline[0]) != _form(self.candidate[0])
+
+    @property
+    def repeats(self) -> bool:
+        """Whether each side's second run agrees with its first. Later runs cannot change that."""
+        return all(
+            _form(runs[0]) == _form(runs[min(1, len(runs) - 1)])
+            for runs in (self.baseline, self.candidate)
+        )
 
     @property
     def noisy_sides(self) -> dict[str, list[Observation]]:
@@ -71,13 +79,13 @@ class OutputPair:
 
     @property
     def noisy_metrics(self) -> set[str]:
-        """The metrics from the log that differ between two runs of one side."""
+        """The policy's own metrics that vary on one side, although the output may not."""
         return {
             name
             for first, *later in (self.baseline, self.candidate)
             for run in later
-            for name, _ in first.detail.get("metrics", {}).items()
-            ^ run.detail.get("metrics", {}).items()
+            for key in _METRIC_DETAILS
+            for name, _ in first.detail.get(key, {}).items() ^ run.detail.get(key, {}).items()
         }
 
     @property
@@ -109,7 +117,7 @@ class Reruns:
                 for pair in differing[:_FEWEST_RERUNS]
                 if not all(run.blobs for runs in pair.noisy_sides.values() for run in runs)
             ]
-            steady = [pair for pair in differing if pair.is_steady][: self._allowed]
+            steady = [pair for pair in differing if pair.repeats][: self._allowed]
             return self.run(differing) and self.run(unshown, 3) and self.run(steady, _ATTEMPTS)
         if len(differing) > self._allowed:
             differing = differing[:: len(differing) // self._sample_size][: self._sample_size]
@@ -147,10 +155,10 @@ class Reruns:
         for batch in _growing_batches(pairs, _FIRST_BATCH):
             if not self.run(batch):
                 return False
-            for few in _growing_batches([pair for pair in batch if not pair.noisy_sides], 1):
+            for few in _growing_batches([pair for pair in batch if pair.repeats], 1):
                 if not self.run(few, attempts):
                     return False
-                if any(pair.is_decisive for pair in few):
+                if any(pair.is_decisive and pair.is_steady for pair in few):
                     return True
         return True
 
@@ -195,6 +203,10 @@ class MaskingReport:
                 result.outcome = outcome_of(result.reasons)
             else:
                 result.notes.append(reason)
+
+
+def _form(run: Observation) -> object:
+    return run.output, *map(run.detail.get, _METRIC_DETAILS)
 
 
 def _growing_batches(pairs: Sequence[OutputPair], size: int) -> Iterator[Sequence[OutputPair]]:

@@ -40,6 +40,11 @@ class Part:
     offset: int = 0
     """Where the part starts in a text output."""
 
+    @property
+    def has_no_symbol(self) -> bool:
+        """Whether this is code that a reader named after its section, or the function before it."""
+        return self.name.startswith((".text", "after "))
+
 
 @dataclass(slots=True)
 class Program:
