@@ -8,6 +8,8 @@ from sqlalchemy import func, select
 from stackqual.admin.retention import collect
 from stackqual.db.tables import JobRow, ObservationRow, OutputRequestRow, QualificationRow
 from stackqual.gates.changes import comparison
+from stackqual.qualifications.advance import advance
+from stackqual.qualifications.remake import advance_requests
 from stackqual.reviews.references import freeze_reference
 from tests.admin.history import Office, age_blobs, judged_again
 from tests.support.programs import llvm
@@ -116,6 +118,9 @@ def test_an_item_is_made_again_though_the_workers_have_changed(site, service):
     assert site.post(f"{site.gate}/outputs?path=x", headers=site.signed_in).status_code == 404
 
     (service.marks / "version").write_text("2")
+    advance_requests(site.context)
+    advance(site.context, service.id)  # A walk must not drop the request's job as unneeded.
+    assert site.count(JobRow) == 1
     assert site.ask(path="a.txt")["state"] == "stored"
     assert site.edits(f"/api/v1{site.gate}/item.diff", path="a.txt") == ["-old", "+new"]
     assert judged_again(site.context) == judged

@@ -17,7 +17,7 @@ from stackqual.core.policy import Gate
 from stackqual.core.references import Place, place
 from stackqual.core.remake import OutputState, RemakeOutcome
 from stackqual.core.text import counted
-from stackqual.gates.changes.comparison import analysis_recipe, stored_blob
+from stackqual.gates.changes.comparison import analysis_recipe, output_key, stored_blob
 from stackqual.gates.changes.job import Findings
 from stackqual.gates.changes.noise import OutputPair
 from stackqual.gates.items import ItemGate
@@ -141,4 +141,4 @@ class Remaking:
         elif not run.blobs:
             self._problems.append(("failed", f"{what} is too large to store."))
         else:
-            self._remade[task.key] = run.blobs
+            self._remade[output_key(run)] = run.blobs

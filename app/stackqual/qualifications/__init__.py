@@ -18,6 +18,8 @@ task finds its work in the database, and a periodic sweep makes up for lost mess
 ``stackqual check`` replaces steps 1 and 2 with ``local_check``, runs steps 3 and 4 in its own
 process, and prints the result.
 
+ADVANCE also carries on the requests of ``remake``, which makes outputs again that are not stored.
+
 Of the other modules, ``requalification``, ``merge_groups`` and ``review_approvals`` help REFRESH,
 ``old_tests`` writes a tree for a job, and ``repro`` and ``bisect`` run one failure again in an
 ``experiment``, without a qualification. The rest read qualifications for the pages, the API and the

@@ -1,6 +1,7 @@
 """API routes for reviewing a pull: findings, decisions, attestations and references."""
 
 from typing import Annotated, Any
+from urllib.parse import quote, urlencode
 
 from fastapi import Depends, HTTPException, Query, Request, Response
 from fastapi.responses import StreamingResponse
@@ -25,6 +26,7 @@ from stackqual.core.roles import Caller, Role
 from stackqual.core.text import listed
 from stackqual.db.paging import Page
 from stackqual.github.context import ServiceContext
+from stackqual.qualifications.changes import ChangedFunction
 from stackqual.qualifications.outputs import DiffChoice
 from stackqual.reviews import attestations, decisions, findings, references
 from stackqual.reviews.findings import LONGEST_BODY, LONGEST_NAME, Finding, FindingStep
@@ -51,6 +53,7 @@ from stackqual.web.parameters import (
     PageNumber,
     Paging,
     ReferenceItem,
+    ShortText,
 )
 
 findings_router = api_router("findings", PULL)
@@ -424,10 +427,11 @@ def compare_with_reference(
     found = references.compare(context, repo, reference, qualification, gate, window)
 
     def with_address(one: references.ItemDifference) -> references.ItemDifference:
-        page = links.beside_reference(repo, qualification, one.subject(found.reference.name))
-        return (
-            one.model_copy(update={"diff": f"/api/v1/repos{page}"}) if one.outputs_differ else one
-        )
+        axes = {f"cell.{axis}": value for axis, value in one.cell.items()}
+        query = urlencode({"qualification": qualification, "path": one.path, **axes})
+        below = quote(f"{repo}/references/{found.reference.name}/gates/{one.gate}/item")
+        address = f"/api/v1/repos/{below}?{query}" if one.outputs_differ else None
+        return one.model_copy(update={"diff": address})
 
     differences = window.page_of(
         list(map(with_address, found.differences.items)), found.differences.total
@@ -444,6 +448,20 @@ def compare_gate_with_reference(
     They exist once they have been asked for, by a POST to the gate's `outputs` with `reference`.
     """
     return references.compare_gate(context, qualification, Subject(gate=gate, reference=reference))
+
+
+@references_router.get("/references/{reference}/gates/{gate}/functions")
+def list_functions_changed_from_reference(
+    context: AppContext,
+    reference: str,
+    gate: str,
+    qualification: QueriedQualification,
+    window: Paging,
+    pattern: ShortText = "",
+) -> Page[ChangedFunction]:
+    """List the functions that differ from a reference's, or those of one pattern."""
+    subject = Subject(gate=gate, reference=reference)
+    return references.changed_functions(context, qualification, subject, pattern or None, window)
 
 
 @references_router.get("/references/{reference}/gates/{gate}/item", openapi_extra=CELL_PARAMETER)
