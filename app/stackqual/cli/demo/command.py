@@ -60,10 +60,9 @@ def demo(
     from stackqual.admin.access import operator_link
     from stackqual.admin.repositories import register
     from stackqual.cli.demo.repository import REPO, SAMPLE, read_history
-    from stackqual.cli.demo.story import Story, deliver, sample_repository
+    from stackqual.cli.demo.story import Story, deliver, progress_reader, sample_repository
     from stackqual.cli.summary import follow_progress, print_verdicts
     from stackqual.github.context import ServiceContext
-    from stackqual.qualifications.progress import pulls_progress
     from stackqual.settings import load_settings
     from stackqual.web.app import listen, serving
     from stackqual_workers.embedded import embedded_workers
@@ -91,9 +90,7 @@ def demo(
                 context,
                 history,
                 partial(deliver, url, secret.get_secret_value()),
-                lambda some: follow_progress(
-                    partial(pulls_progress, context, REPO, some), context.advanced
-                ),
+                lambda some: follow_progress(progress_reader(context, some), context.advanced),
                 print_notice,
             )
             documents = story.play(pushes)

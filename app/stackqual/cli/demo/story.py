@@ -39,7 +39,7 @@ from stackqual.git.line_tracking import LineTracker
 from stackqual.github.context import ServiceContext
 from stackqual.github.payloads import signature
 from stackqual.qualifications.layers import document_of_pull
-from stackqual.qualifications.progress import pulls_progress
+from stackqual.qualifications.progress import Progress, pulls_progress
 from stackqual.reviews import decisions, findings, references
 from stackqual.reviews.findings import Finding
 
@@ -109,6 +109,25 @@ class Story:
             if pull.draft:
                 yield f"The stack of #{pull.number}", f"{address}/stack"
         yield "References", f"{url}/{REPO}/references"
+
+
+def progress_reader(context: ServiceContext, numbers: list[int]) -> Callable[[], list[Progress]]:
+    """A function that reads the pulls' progress. It skips settled pulls while others still run."""
+    latest: dict[int, Progress] = {}
+
+    def running() -> list[int]:
+        return [number for number, one in latest.items() if not one.document.state.settled]
+
+    def refresh(some: list[int]) -> None:
+        latest.update(zip(some, pulls_progress(context, REPO, some), strict=True))
+
+    def read() -> list[Progress]:
+        refresh(running())
+        if not running():  # A settled pull may have started again since it was read.
+            refresh(numbers)
+        return list(latest.values())
+
+    return read
 
 
 def _costly_gates(document: Qualification) -> list[GateReport]:
