@@ -43,7 +43,7 @@ def draft_finding(
         paragraphs.append(f"{fence}diff\n{diff}\n{fence}")
     item = item_name(pattern.example, quote)
     paragraphs.append(
-        f"To check a repair, read the diff of {item} in that gate. [The pattern]({url})"
+        f"To check a repair, read the diff of {item} in that gate. [See the pattern]({url})."
     )
     title = cut(f"{gate}: {pattern.title}", LONGEST_TITLE)
     return FindingDraft(title, "\n\n".join(paragraphs), row.head)
