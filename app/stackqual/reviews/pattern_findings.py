@@ -2,6 +2,7 @@
 
 import re
 from typing import NamedTuple
+from urllib import parse
 
 from stackqual.context import Context
 from stackqual.core.change_phrases import item_name, whereabouts
@@ -24,9 +25,9 @@ class FindingDraft(NamedTuple):
 
 
 def draft_finding(
-    context: Context, repo: str, number: int, id: int, gate: str, pattern_id: str, url: str
+    context: Context, repo: str, number: int, id: int, gate: str, pattern_id: str, site: str
 ) -> FindingDraft:
-    """A finding that shows a pattern of qualification ``id``, and links to its page at ``url``."""
+    """A finding that shows a pattern of qualification ``id``, and links to its page on ``site``."""
     with context.database.read() as session:
         row, pull = find_qualification(session, id), find_pull(session, repo, number)
     if row.pull_id != pull.id:
@@ -41,6 +42,7 @@ def draft_finding(
     if diff := pattern.example.diff[:_LONGEST_DIFF].rstrip("\n"):
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", diff))])
         paragraphs.append(f"{fence}diff\n{diff}\n{fence}")
+    url = f"{site}/qualifications/{id}/gates/{parse.quote(gate, safe='')}/patterns/{pattern.id}"
     item = item_name(pattern.example, quote)
     paragraphs.append(
         f"To check a repair, read the diff of {item} in that gate. [See the pattern]({url})."

@@ -43,7 +43,6 @@ from stackqual.web.access import (
 )
 from stackqual.web.api import PULL, REPO, RequestBody, api_router
 from stackqual.web.api.qualifications import diff_response
-from stackqual.web.pages import links
 from stackqual.web.parameters import (
     CELL_PARAMETER,
     MAX_INTEGER,
@@ -172,11 +171,10 @@ def draft_of(
     request: Request, access: Access, repo: str, number: int, pattern: PatternRequest
 ) -> FindingDraft:
     """The text of a finding about a pattern, if the caller may read its qualification."""
-    where = pattern.qualification, pattern.gate, pattern.id
     access.repository_of(pattern.qualification)
     site = access.context.settings.public_url or str(request.base_url)
-    url = site.rstrip("/") + links.pattern(*where)
-    return draft_finding(access.context, repo, number, *where, url)
+    where = pattern.qualification, pattern.gate, pattern.id
+    return draft_finding(access.context, repo, number, *where, site.rstrip("/"))
 
 
 @findings_router.get("/findings/{finding}")
