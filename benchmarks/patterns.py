@@ -7,21 +7,29 @@ llc-22, llvm-objdump-22 and the headers of libc6-dev-arm64-cross. Outputs stay i
 
 import argparse
 import multiprocessing
+import os
 import random
 import re
+import resource
 import statistics
 import subprocess
+import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from measure import print_table
+from measure import cpu_of, print_table
 
+from stackqual.core.policy_fields import Limits
+from stackqual.gates.changes.object_reader import read_objects
 from stackqual.gates.changes.patterns import Grouping, PatternFinder
 from stackqual.gates.changes.programs import Part, Program, paired
 from stackqual.gates.changes.text_reader import read_text
+from stackqual.gates.task import TaskContext
+from stackqual_workers.runner_process import RunnerProcess
 
 ARM = "--target=aarch64-linux-gnu -isystem /usr/aarch64-linux-gnu/include"
 SETUPS = {
@@ -97,13 +105,20 @@ class Corpus(NamedTuple):
 
     def pairs(self, change: tuple[str, str], every: int = 1) -> list[Pair]:
         sides = ([path.read_bytes() for path in self.outputs(setup, every)] for setup in change)
-        changed = [(old, new) for old, new in zip(*sides, strict=True) if old and new and old != new]
+        changed = [
+            (old, new) for old, new in zip(*sides, strict=True) if old and new and old != new
+        ]
         old, new = (read(list(contents)) for contents in zip(*changed, strict=True))
         return list(zip(old, new, strict=True))
 
 
 def read(contents: list[bytes]) -> list[Program]:
-    return [read_text(content) for content in contents]
+    if not contents[0].startswith(b"\x7fELF"):
+        return [read_text(content) for content in contents]
+    with tempfile.TemporaryDirectory() as folder, closing(RunnerProcess()) as runner:
+        env = {"PATH": f"/usr/lib/llvm-22/bin:{os.defpath}"}
+        context = TaskContext(runner, None, Limits(), env, Path(folder), {}, None)
+        return read_objects(contents, None, context)
 
 
 def finder_of(pairs: list[Pair]) -> PatternFinder:
@@ -246,21 +261,59 @@ def plant(corpus: Corpus, trials: int, seed: int) -> None:
     print_table(rows)
 
 
+def scale(corpus: Corpus, items: int, seed: int) -> None:
+    """Feed in real changed functions, seven to an item, with other offsets in each item."""
+    chance = random.Random(seed)
+    pairs = list(changed_functions(corpus.pairs(("gcc", "gcc-protector"))))
+    pairs += changed_functions(corpus.pairs(("clang19", "clang22")))
+    chosen = [chance.sample(pairs, 7) for _ in range(items)]
+
+    def load(item: int) -> Pair:
+        shift = b"%d8(%%r" % (item % 500)
+        old, new = (
+            [
+                Part(f"f{at}", "function", pair[side].parts[0].body.replace(b"8(%r", shift))
+                for at, pair in enumerate(chosen[item])
+            ]
+            for side in (0, 1)
+        )
+        return Program("x86-64", old), Program("x86-64", new)
+
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    finder, adding, lines = PatternFinder(), 0.0, 0
+    for item in range(items):
+        old, new = load(item)
+        lines += sum(part.body.count(b"\n") for part in new.parts)
+        start = time.process_time()
+        finder.add([item], new.language, list(paired(old, new)))
+        adding += time.process_time() - start
+    finishing, grouping = cpu_of(lambda: finder.finish(load))
+    growth = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) >> 10
+    print(
+        f"{items:,} items, {len(grouping.functions):,} functions and {lines:,} instructions: "
+        f"{adding:.1f} s to add and {finishing:.1f} s to finish, {growth} MiB more at the peak, "
+        f"{len(grouping.patterns):,} patterns"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for folder in Corpus._fields:
         parser.add_argument(folder, type=Path, metavar=folder.upper())
-    parser.add_argument("--only", choices=["explain", "plant"])
+    parser.add_argument("measure", choices=["explain", "plant", "scale"])
+    parser.add_argument("--items", type=int, default=27_000)
     parser.add_argument("--every", type=int, default=1, help="explain only every Nth C file")
     parser.add_argument("--show", type=int, default=0, help="print this many patterns")
     parser.add_argument("--trials", type=int, default=100)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     corpus = Corpus(options.sources, options.kernels, options.cache)
-    if options.only != "plant":
+    if options.measure == "explain":
         explain(corpus, options.every, options.show)
-    if options.only != "explain":
+    elif options.measure == "plant":
         plant(corpus, options.trials, options.seed)
+    else:
+        scale(corpus, options.items, options.seed)
 
 
 if __name__ == "__main__":

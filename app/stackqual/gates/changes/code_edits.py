@@ -29,14 +29,17 @@ from stackqual.gates.changes.edits import (
 )
 from stackqual.gates.changes.instructions import JUMPS, Code, Instruction, Syntax
 
-CERTAIN = 10.0
+_CERTAIN = 10.0
 """The evidence of a replacement around which everything matches."""
 _NAMED = 7.5
+"""With less evidence, a replacement counts as a gain and a loss, and is only kept as a hint."""
 _HINTED = 1.0
 _MOST_CANDIDATES = 400
+_COMMUTATIVE = re.compile(r"(?:[sv]_|[fv])?(?:add|mul|and|or(?!n)|xor|eor|min|max|te?st)")
+_EQUALITY = re.compile(r"^(?:j|set|cmov)n?e[wlq]? |^b\.(?:eq|ne) |, (?:eq|ne)$")
 _OPERAND = re.compile(r"(?:\([^()]{0,80}\)|\[[^\[\]]{0,80}\]|<[^<>]{0,99}>|[^\s,])+")
 _RENAMED = Edit("registers", "Only registers or labels differ")
-_REORDERED = Edit("reordered", "Same instructions in another order")
+_REORDERED = Edit("reordered", "Same opcodes and constants in another order")
 _STACK = Edit("constants", "Stack offsets or frame sizes differ")
 _OTHER_SOURCES = Edit("registers", "Registers differ by more than a renaming")
 _OTHER_TARGETS = Edit("instructions", "A branch goes to another instruction")
@@ -70,7 +73,7 @@ class _Clues(NamedTuple):
     """The logarithm of how many instructions the function gained or lost."""
 
 
-# These weights were fitted by logistic regression, to tell mistakes that were planted as in
+# The weights are rounded from a logistic regression, which told mistakes that were planted as in
 # benchmarks/patterns.py from what six changes of a flag or a version did to x86-64 code.
 _WEIGHTS = _Clues(2.5, 3.0, 0.8, -2.5, -3.5, -2.3, -0.8, -6.0, -0.7, -0.4)
 _BIAS = 4.1
@@ -93,19 +96,31 @@ def _renaming_edits(old: Code, new: Code) -> Edits:
     # If no label has moved or has another name, then only a changed branch can lead elsewhere.
     for at in changed if old.labels == new.labels else range(len(old.shapes)):
         if ".L" in old.shapes[at] and old.target(at) != new.target(at):
-            edits[_OTHER_TARGETS] = Sighting(CERTAIN, old.line_numbers[at], new.line_numbers[at])
+            edits[_OTHER_TARGETS] = Sighting(_CERTAIN, old.line_numbers[at], new.line_numbers[at])
             break
     if changed and (misread := _first_other_source(old, new)) is not None:
-        edit = _OTHER_SOURCES
+        edit, evidence = _OTHER_SOURCES, _CERTAIN / min(len(changed), 4)
         if len(changed) == 1:
             misread = changed[0]
             opcode = old.syntax.instructions[old.shapes[misread]].opcode
             one, other = (sorted(_OPERAND.findall(side.lines[misread])) for side in (old, new))
             what = "has its operands swapped" if one == other else "uses another register"
             edit = Edit("registers", f"{opcode} {what}", edit.title, opcode)
+            if one == other and _commutes(old, new, misread):
+                evidence = _HINTED
         lines = old.line_numbers[misread], new.line_numbers[misread]
-        edits[edit] = Sighting(CERTAIN / min(len(changed), 4), *lines)
+        edits[edit] = Sighting(evidence, *lines)
     return edits
+
+
+def _commutes(old: Code, new: Code, at: int) -> bool:
+    """Whether the order of an instruction's sources is unlikely to matter."""
+    before, after = (old.syntax.accesses[side.lines[at]] for side in (old, new))
+    if not before or not after or before[1] != after[1]:
+        return False
+    if before[1] == ("flags",) and _EQUALITY.search(old.consumer(at) or ""):
+        return True
+    return bool(_COMMUTATIVE.match(old.syntax.instructions[old.shapes[at]].opcode))
 
 
 def _first_other_source(old: Code, new: Code) -> int | None:
@@ -115,9 +130,13 @@ def _first_other_source(old: Code, new: Code) -> int | None:
     comes from another block must be written under the same two names somewhere.
     """
     accesses, arguments = old.syntax.accesses.__getitem__, old.syntax.arguments
-    starts = set() if old.syntax.single_assignment else set(old.labels.values()) - {0}
+    starts = set(old.labels.values()) - {0}
     forward: dict[str, str] = {}
-    backward: dict[str, str] = {}
+    if old.syntax.single_assignment:
+        # A value keeps its name in all blocks, and the blocks are values too.
+        starts = set()
+        forward = {f"%{a}": f"%{b}" for a, b in zip(old.labels, new.labels, strict=False)}
+    backward = {other: one for one, other in forward.items()}
     written: set[tuple[str, str]] = set()
     inherited: dict[tuple[str, str], int] = {}
     entry = True
@@ -153,16 +172,18 @@ class _Comparison:
         self.old, self.new, self.findings = old, new, findings
         self.parse = old.syntax.instructions
         self.found = findings.edits
+        self.in_place: dict[str, Sighting] = {}
+        """Where an opcode was replaced by, or replaced, quite another instruction."""
         before, after = Counter(old.shapes), Counter(new.shapes)
         self.gone = {s: n - after.get(s, 0) for s, n in before.items() if n > after.get(s, 0)}
         self.came = {s: n - before.get(s, 0) for s, n in after.items() if n > before.get(s, 0)}
 
     def run(self) -> None:
-        if self.gone or self.came:
+        if self.came:
             self._align()
             self._note_gains()
             self._find_replacements()
-            self._count_the_rest()
+        self._count_the_rest()
         self._compare_stack_offsets()
         if not self.found:
             self.found[_REORDERED] = ANYWHERE
@@ -208,8 +229,14 @@ class _Comparison:
     def _find_replacements(self) -> None:
         """Take the instructions that were replaced in place out of ``gone`` and ``came``."""
         old, new, gone, came, parse = self.old, self.new, self.gone, self.came, self.parse
-        pairs = self._substitutions()
-        certain = bool(pairs)
+        places = self._substitutions()
+        certain = bool(places)
+        pairs = []
+        for at in places:
+            if parse[old.shapes[at]].is_like(parse[new.shapes[at]]):
+                pairs.append((at, at))
+            else:
+                self._note_unlike(at)
         if not certain:
             pairs = list(dict.fromkeys(self._candidates()))
             pairs.sort(key=lambda pair: -self._neighbours(*pair))
@@ -235,23 +262,34 @@ class _Comparison:
                 gone[one] -= 1
                 came[other] -= 1
                 edits = self.found
-            edit = replacement(parse[one], parse[other])
-            edits.setdefault(edit, Sighting(max(evidence, _HINTED), *lines))
+            sighting = Sighting(max(evidence, _HINTED), *lines)
+            if parse[one].name == parse[other].name:
+                sighting = sighting._replace(detail=_exact_title(parse[one], parse[other]))
+            edits.setdefault(replacement(parse[one], parse[other]), sighting)
 
-    def _substitutions(self) -> list[tuple[int, int]]:
-        """All the replacements, if nothing else happened to the function."""
-        old, new, parse = self.old.shapes, self.new.shapes, self.parse
+    def _substitutions(self) -> list[int]:
+        """The places of all the replacements, if nothing else happened to the function."""
+        old, new = self.old.shapes, self.new.shapes
         if len(old) != len(new):
             return []
         changed = list(compress(range(len(old)), map(ne, old, new)))
-        if len(changed) == sum(self.gone.values()) and all(
-            parse[old[at]].is_like(parse[new[at]]) for at in changed
-        ):
-            return [(at, at) for at in changed]
-        return []
+        return changed if len(changed) == sum(self.gone.values()) else []
+
+    def _note_unlike(self, at: int) -> None:
+        """Keep the title of a replacement by quite another instruction.
+
+        It still counts as a gain and a loss, because that is all that it can be seen as in a
+        function with other changes.
+        """
+        names = [self.parse[side.shapes[at]].name for side in (self.old, self.new)]
+        title = " → ".join(map(short, names))
+        sighting = Sighting(_NAMED, self.old.line_numbers[at], self.new.line_numbers[at], title)
+        for name in names:
+            if self.in_place.setdefault(name, sighting).detail != title:
+                self.in_place[name] = sighting._replace(detail="")
 
     def _neighbours(self, at: int, other_at: int) -> float:
-        """The ends of the function match each other."""
+        """The share of the two neighbours on each side that match. The function's ends do."""
         old, new = self.old.shapes, self.new.shapes
         matches = sum(
             old[at + step : at + step + 1] == new[other_at + step : other_at + step + 1]
@@ -334,7 +372,8 @@ class _Comparison:
                 opcode, family = parse[shape].opcode, parse[shape].family
                 title = f"{GAINS if growth > 0 else LOSES}{short(name)}"
                 edit = Edit("instructions", title, family and f"{family} added or removed", opcode)
-                self.found[edit] = Sighting(0.0, *((None, shape) if growth > 0 else (shape, None)))
+                sighting = Sighting(new=shape) if growth > 0 else Sighting(old=shape)
+                self.found[edit] = self.in_place.get(name, sighting)
 
     def _compare_operands(self, gone: dict[str, int], came: dict[str, int]) -> None:
         """Pair off the shapes of one opcode, the most alike first."""
@@ -354,12 +393,19 @@ class _Comparison:
                     came[other] -= count
                     if not came[other]:
                         others.pop()
-                    edit = _operand_edit(parse[shape], parse[other])
-                    first = self.found.get(edit)
-                    detail = "" if first else _exact_title(parse[shape], parse[other])
-                    self.found[edit] = (first or Sighting(0.0, shape, other))._replace(
-                        detail=detail
-                    )
+                    self._note_operands(shape, other)
+
+    def _note_operands(self, shape: str, other_shape: str) -> None:
+        one, other = self.parse[shape], self.parse[other_shape]
+        edits = [_operand_edit(one, other)]
+        if edits[0].family == _WORDS and len(one.numbers) == len(other.numbers):
+            # A common change of a flag must not hide a changed constant beside it.
+            edits += [_constants_edit(one.opcode)] * (one.numbers != other.numbers)
+        for edit in edits:
+            if first := self.found.get(edit):
+                self.found[edit] = first._replace(detail="")
+            else:
+                self.found[edit] = Sighting(0.0, shape, other_shape, _exact_title(one, other))
 
     def _compare_stack_offsets(self) -> None:
         old, new, shape_of = self.old, self.new, self.old.syntax.shapes
@@ -390,7 +436,9 @@ def _block(code: Code, start: int) -> set[str]:
         shape = code.shapes[at]
         jumps = shape in JUMPS
         shapes += [shape] * (not jumps)
-        at = code.target(at) if jumps else None if shape.startswith(("ret", "jmp")) else at + 1
+        if not jumps and shape.startswith(("ret", "jmp")):
+            break
+        at = code.target(at) if jumps else at + 1
     return set(shapes)
 
 
@@ -418,10 +466,14 @@ def _exact_title(one: Instruction, other: Instruction) -> str:
     if one.words != other.words:
         return ""
     sides = differing(_OPERAND.findall(one.operands), _OPERAND.findall(other.operands))
-    if one.form != other.form:
+    if one.form != other.form or not all(sides):
         sides = [one.operands], [other.operands]
-    olds, news = (short(", ".join(side)) or "nothing" for side in sides)
+    olds, news = (short(", ".join(side)) for side in sides)
     return f"{one.opcode} {olds} → {news}"
+
+
+def _constants_edit(opcode: str) -> Edit:
+    return Edit("constants", f"Constants of {opcode} differ", _CONSTANTS, opcode)
 
 
 def _operand_edit(one: Instruction, other: Instruction) -> Edit:
@@ -430,7 +482,7 @@ def _operand_edit(one: Instruction, other: Instruction) -> Edit:
     if one.form != other.form or (one.words, one.numbers) == (other.words, other.numbers):
         return Edit("instructions", f"Operands of {opcode} differ", _OPERANDS, opcode)
     if one.words == other.words:
-        return Edit("constants", f"Constants of {opcode} differ", _CONSTANTS, opcode)
+        return _constants_edit(opcode)
     olds = [word for word in dict.fromkeys(one.words) if word not in other.words]
     news = [word for word in dict.fromkeys(other.words) if word not in one.words]
     if not olds and not news:

@@ -15,7 +15,7 @@ _TITLE_WORDS = 60
 
 
 class Edit(NamedTuple):
-    """One thing that can happen to a part. Its kind and title identify it."""
+    """One thing that can happen to a part."""
 
     kind: PatternKind
     title: str

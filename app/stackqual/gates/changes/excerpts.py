@@ -11,7 +11,7 @@ from stackqual.gates.changes.edits import (
     matching_blocks,
 )
 from stackqual.gates.changes.instructions import Code, Syntax, lines_of
-from stackqual.gates.changes.programs import PartPair
+from stackqual.gates.changes.programs import Part, PartPair
 
 MOST_LINES = 30
 _CONTEXT = 2
@@ -24,6 +24,8 @@ _Row = tuple[int | None, int | None]
 def excerpt(pair: PartPair, sightings: Sequence[Sighting], syntax: Syntax) -> str:
     """A unified diff of the places of the sightings, or else of the first changes."""
     texts = [decoded(part) for part in pair]
+    if texts[0] == texts[1]:
+        texts = [_heading(part) for part in pair]
     old, new = map(lines_of, texts)
     keys, shapes = [old, new], [old, new]
     if all(part and part.kind == "function" for part in pair):
@@ -59,6 +61,13 @@ def excerpt(pair: PartPair, sightings: Sequence[Sighting], syntax: Syntax) -> st
     runs = groupby(enumerate(sorted(shown)), lambda entry: entry[1] - entry[0])
     hunks = (_hunk(rows, [at for _, at in run], old, new) for _, run in runs)
     return "".join(f"{line}\n" for hunk in hunks for line in hunk)
+
+
+def _heading(part: Part | None) -> str:
+    """What can differ between two parts with the same body."""
+    if not part:
+        return ""
+    return "".join([f"{part.name}:\n", *(f"{name}: {n}\n" for name, n in part.figures.items())])
 
 
 def _rows(old: Sequence[str], new: Sequence[str]) -> Iterator[_Row]:

@@ -1,7 +1,8 @@
 """Takes lines of assembly and LLVM IR apart, so that they can be compared without their registers.
 
 The *shape* of an instruction is its line with each register replaced by its width, as in
-`addl $4, %r32`, each local label by `.L`, and each offset into the stack by `N`.
+`addl $4, %r32`, each local label by `.L`, and each offset into the stack by `N`. Its *slotted
+shape* keeps those offsets.
 """
 
 import re
@@ -18,8 +19,9 @@ Accesses = tuple[tuple[str, ...], tuple[str, ...]]
 """The registers that an instruction reads, and those that it writes."""
 JUMPS = ("jmp .L", "b .L", "s_branch .L")
 """The shapes of the branches that are always taken."""
-_LONGEST_CACHED = 400
-_MOST_CACHED = 40_000
+_CACHE_SIZE = 5_000_000
+"""How many characters a cache holds, if each entry counts for its key and `_ENTRY_SIZE`."""
+_ENTRY_SIZE = 80
 _FLOW_REACH = 12
 _LOCAL_LABEL = r"\.L[\w.$]*"
 # Compilers number their clones and static variables, as in `buffer.3`, and renumber them freely.
@@ -30,7 +32,7 @@ _LITERAL = r"""<(?:"(?:[^"\\]|\\.){0,99}"|[^<>"]){0,99}+>"""
 _NUMBER = r"(?<![\w.%@])-?(?:0x[0-9a-fA-F]+|\d+(?:\.\d+)?(?:e[-+]?\d+)?)(?!\w)"
 _WORD = r"(?<![\w%.])(?!\.L\b|N\b|offset\d?:)[@!#]?[A-Za-z_.~][\w.$@~]*|%[a-z]+\.[\w.]+"
 _TOKEN = re.compile(rf"({_LITERAL}|{_NUMBER})|({_WORD})|(%\w*|\.L\b|[^\w\s])")
-_QUOTED = re.compile(r'((?<!%)"(?:[^"\\]|\\.)*+"?)')
+_QUOTED = re.compile(r'("(?<!%")(?:[^"\\\n]|\\.)*+"?)')
 _SYMBOL = re.compile(_WORD)
 _CALLEE = re.compile(r"[@%][\w.$]*(?=\()")
 _PREFIXES = {"lock", "rep", "repe", "repne", "repz", "repnz", "notrack", "data16", "cs"}
@@ -41,13 +43,15 @@ class Memo(dict[str, T]):
 
     def __init__(self, compute: Callable[[str], T]) -> None:
         self._compute = compute
+        self._size = 0
 
     def __missing__(self, key: str) -> T:
         value = self._compute(key)
-        if len(key) <= _LONGEST_CACHED:
-            if len(self) >= _MOST_CACHED:
-                self.clear()
-            self[key] = value
+        if self._size > _CACHE_SIZE:
+            self.clear()
+            self._size = 0
+        self._size += len(key) + _ENTRY_SIZE
+        self[key] = value
         return value
 
 
@@ -158,6 +162,10 @@ class Syntax:
         """A function's text, with whatever a single line does not tell written into the lines."""
         return text
 
+    def generic_lines(self, text: str, lines: list[str]) -> list[str]:
+        """Lines with the same shapes as those of the text, which are likelier to be cached."""
+        return lines
+
     def _slotted_shape(self, line: str) -> str:
         if line.endswith(":"):
             return ""
@@ -213,9 +221,9 @@ class Syntax:
         return Instruction(opcode, name, family, operands, words, numbers, form, likenesses)
 
     def _accesses(self, line: str) -> Accesses | None:
-        """None for a label, and where registers change that the line does not name."""
+        """None if the instruction changes registers that it does not name."""
         opcode, _, operands = line.partition(" ")
-        if line.endswith(":") or self._clobbers(opcode, operands):
+        if self._clobbers(opcode, operands):
             return None
         pieces = operands.split(", ")
         registers = list(map(self._piece_registers.__getitem__, pieces))
@@ -387,6 +395,14 @@ class _LlvmIr(Syntax):
     single_assignment = True
     marks = ""
 
+    _NUMBERED = re.compile(r"%\d+")
+
+    def generic_lines(self, text: str, lines: list[str]) -> list[str]:
+        # A string, such as a format, may look like a value.
+        pieces = _QUOTED.split(text)
+        pieces[::2] = (self._NUMBERED.sub("%0", piece) for piece in pieces[::2])
+        return lines_of("".join(pieces))
+
     def _width(self, register: str) -> str:
         return "%"
 
@@ -403,8 +419,6 @@ class _LlvmIr(Syntax):
         return opcode, opcode, operands
 
     def _accesses(self, line: str) -> Accesses | None:
-        if line.endswith(":"):
-            return (), (f"%{line[:-1]}",)
         values = _flat(list(map(self._piece_registers.__getitem__, line.split(", "))))
         if line.startswith("define"):
             return (), values
@@ -423,7 +437,8 @@ class Code:
     def __init__(self, text: str, syntax: Syntax) -> None:
         self.syntax = syntax
         self._all_lines = lines_of(syntax.prepared(text))
-        self.line_shapes = list(map(syntax.slotted_shapes.__getitem__, self._all_lines))
+        generic = syntax.generic_lines(text, self._all_lines)
+        self.line_shapes = list(map(syntax.slotted_shapes.__getitem__, generic))
         self.slotted = list(filter(None, self.line_shapes))
         self.shapes = list(map(syntax.shapes.__getitem__, self.slotted))
 
@@ -449,7 +464,8 @@ class Code:
         """For each register that an instruction reads, what wrote it, if that is close by."""
         accesses, lines = self.syntax.accesses, self.lines
         reads = (accesses[lines[at]] or ((), ()))[0]
-        wanted, found = set(reads), {}
+        wanted = set(reads)
+        found: dict[str, int] = {}
         for before in range(at - 1, max(at - _FLOW_REACH, -1), -1):
             if not wanted or not (other := accesses[lines[before]]):
                 break

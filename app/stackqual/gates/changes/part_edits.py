@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from itertools import islice
 
-from stackqual.core.changes import PatternKind
 from stackqual.gates.changes.code_edits import compare_code
 from stackqual.gates.changes.edits import (
     ANYWHERE,
@@ -27,11 +26,13 @@ MOST_EDITS = 200
 """How many edits of one part are told apart."""
 _LONGEST_LINE = 2000
 _DIGITS = re.compile(r"\b(?:0x)?(?=[a-fA-F]{0,64}\d)[0-9a-fA-F]{6,}\b|0x[0-9a-fA-F]+|\d+(?:\.\d+)*")
+_FIELD = re.compile(r"[- ]*+(\.[\w.]{1,60}):? ")
 _TOKEN = re.compile(r"\w+|\s+|.", re.DOTALL)
 _ORDER_OF_PARTS = Edit("reordered", "Same functions and data in another order")
 _NOTHING = Edit("text", "Only comments, directives or white space differ")
 _NOTHING_READ = Edit("data", "Bytes differ outside the code, data and metadata")
 _TOO_MANY = Edit("text", f"More than {MOST_EDITS} different changes in one place")
+_METADATA = "Metadata differs"
 _DATA = "Data added, removed or changed"
 
 
@@ -42,7 +43,7 @@ def changed_parts(
 
     The outputs are known to differ, so the whole output is such a part if no other is.
     """
-    changed = [(old, new) for old, new in pairs if not (old and new and old.body == new.body)]
+    changed = [(old, new) for old, new in pairs if not (old and new and _same(old, new))]
     if not changed:
         offsets = [old.offset for old, _ in pairs if old and old.kind != "metadata"]
         is_text = any(old.offset or old.kind == "text" for old, _ in pairs if old)
@@ -52,7 +53,7 @@ def changed_parts(
             (None, None),
             Findings({edit if offsets == sorted(offsets) else _ORDER_OF_PARTS: ANYWHERE}),
         )
-    for old, new in _with_renames(changed):
+    for old, new in _with_renamed_data(changed):
         part = new or old
         if part and (names is None or part.name in names):
             findings = _compare(old, new, part, syntax)
@@ -63,15 +64,41 @@ def changed_parts(
             yield part.name, (old, new), findings
 
 
+def _same(old: Part, new: Part) -> bool:
+    same = (old.name, old.body) == (new.name, new.body)
+    return same and (old.figures == new.figures or not _moved_figures(old, new))
+
+
+def _moved_figures(old: Part, new: Part) -> list[str]:
+    # A figure that only one side has could not be measured on the other.
+    return [name for name, value in new.figures.items() if old.figures.get(name, value) != value]
+
+
 def _compare(old: Part | None, new: Part | None, part: Part, syntax: Syntax) -> Findings:
+    if old and new and old.name != new.name and part.kind == "function":
+        # The function's own name is in its recursive calls, and in LLVM IR in its first line.
+        own = re.compile(rf"(?<![\w.$]){re.escape(old.name)}(?![\w.$])")
+        text = own.sub(lambda _: new.name, decoded(old))
+        findings = Findings() if text == decoded(new) else compare_code(text, decoded(new), syntax)
+        findings.edits[_presence(old, new, part)] = ANYWHERE
+        return findings
     if not old or not new or old.name != new.name:
         edits = {_presence(old, new, part): ANYWHERE}
+    elif old.body == new.body:
+        edits = {
+            Edit("data", f"Same code, but {name} differs", "Same code, but figures differ", name): (
+                ANYWHERE
+            )
+            for name in _moved_figures(old, new)
+        }
     elif part.kind == "function":
         return compare_code(decoded(old), decoded(new), syntax)
     elif part.kind == "data":
         edits = {_data_edit(old, new): ANYWHERE}
     else:
-        edits = _text_edits(decoded(old), decoded(new), part.kind == "metadata")
+        edits = _text_edits(decoded(old), decoded(new))
+        if part.kind == "metadata":
+            edits = dict(_in_metadata(edits, old, new))
     # Equal metadata in two outputs is usual, and does not make one a copy of the other.
     copies = part.kind != "metadata"
     return Findings(edits, hash((old and old.body, new and new.body)) if copies else None)
@@ -81,17 +108,16 @@ def _content(part: Part) -> str:
     return without_local_names(decoded(part))
 
 
-def _with_renames(changed: list[PartPair]) -> Iterator[PartPair]:
-    """Pair each removed part with an added one that has the same content."""
-    removed: defaultdict[tuple[str, str], list[Part]] = defaultdict(list)
+def _with_renamed_data(changed: list[PartPair]) -> Iterator[PartPair]:
+    """Pair each removed piece of data with an added one that has the same content."""
+    removed: defaultdict[str, list[Part]] = defaultdict(list)
     for old, new in reversed(changed):
-        if old and not new:
-            removed[old.kind, _content(old).replace(old.name, "")].append(old)
+        if old and not new and old.kind == "data":
+            removed[_content(old)].append(old)
     for old, new in changed:
-        if new and not old and removed:
-            same = removed.get((new.kind, _content(new).replace(new.name, "")))
-            yield same.pop() if same else None, new
-        elif new:
+        if new and not old and new.kind == "data" and (same := removed.get(_content(new))):
+            yield same.pop(), new
+        elif new or (old and old.kind != "data"):
             yield old, new
     yield from ((old, None) for parts in removed.values() for old in reversed(parts))
 
@@ -103,7 +129,9 @@ def _presence(old: Part | None, new: Part | None, part: Part) -> Edit:
     if part.kind == "data":
         noun = "Local data" if is_local(part.name) else "Data"
         return Edit("data", f"{noun} {verb}", _DATA, verb)
-    return Edit("data", f"{part.kind.capitalize()} {verb}")
+    if part.kind == "metadata":
+        return Edit("data", f"Metadata {verb}", _METADATA, verb)
+    return Edit("text", f"Text {verb}")
 
 
 def _data_edit(old: Part, new: Part) -> Edit:
@@ -117,25 +145,42 @@ def _masked(line: str) -> str:
     return _DIGITS.sub("N", line)
 
 
-def _text_edits(old_text: str, new_text: str, metadata: bool) -> Edits:
+def _in_metadata(edits: Edits, old: Part, new: Part) -> Iterator[tuple[Edit, Sighting]]:
+    """Name the edits of a block of metadata after their fields, or else after the block."""
+    sides = lines_of(decoded(old)), lines_of(decoded(new))
+    for edit, sighting in edits.items():
+        marks = zip(sides, (sighting.old, sighting.new), strict=True)
+        lines = [side[at] for side, at in marks if isinstance(at, int)]
+        field = _FIELD.match(lines[0]) if lines else None
+        if not field:
+            title = f"Metadata differs in {short(_masked(new.name))}"
+            yield Edit("data", title, _METADATA, short(_masked(new.name))), sighting
+            continue
+        title = edit.title
+        if len(lines) == 2 and lines[1].startswith(field[0]):
+            before, after = around_difference(lines[0][field.end() :], lines[1][field.end() :], 60)
+            title = f"{field[1]} differs"
+            sighting = sighting._replace(detail=f"{field[1]} {short(before)} → {short(after)}")
+        yield Edit("data", title, _METADATA, field[1]), sighting
+
+
+def _text_edits(old_text: str, new_text: str) -> Edits:
     """Compare lines, with their numbers masked."""
-    kind: PatternKind = "data" if metadata else "text"
-    noun = "Metadata lines" if metadata else "Lines"
     old, new = lines_of(old_text), lines_of(new_text)
     edits: Edits = {}
     if old_text.endswith("\n") != new_text.endswith("\n") and old and new:
         ending = Sighting(0.0, len(old) - 1, len(new) - 1)
-        edits[Edit(kind, "The newline at the end differs")] = ending
+        edits[Edit("text", "The newline at the end differs")] = ending
     if old != new and sorted(old) == sorted(new):
-        return edits | {Edit("reordered", f"Same {noun.lower()} in another order"): ANYWHERE}
+        return edits | {Edit("reordered", "Same lines in another order"): ANYWHERE}
     for at, other_at in _changed_lines(old, new):
         if at is not None and other_at is not None:
-            edit = _line_edit(old[at], new[other_at], kind, noun)
+            edit = _line_edit(old[at], new[other_at])
         else:
-            sign, line = ("+", new[other_at or 0]) if at is None else ("-", old[at])
-            verb = "added" if at is None else "removed"
-            title = f"{sign} {short(_masked(line[:_LONGEST_LINE]).strip()) or '(a blank line)'}"
-            edit = Edit(kind, title, f"{noun} {verb}")
+            verb, line = ("added", new[other_at or 0]) if at is None else ("removed", old[at])
+            shown = short(_masked(line[:_LONGEST_LINE]).strip())
+            title = f"Line {verb}: {shown}" if shown else f"Blank line {verb}"
+            edit = Edit("text", title, f"Various lines {verb}")
         edits.setdefault(edit, Sighting(0.0, at, other_at))
         if len(edits) > MOST_EDITS:
             break
@@ -160,16 +205,15 @@ def _changed_lines(old: list[str], new: list[str]) -> Iterator[tuple[int | None,
             yield from ((None, news[b]) for b in islice(some_new, both, None))
 
 
-def _line_edit(old: str, new: str, kind: PatternKind, noun: str) -> Edit:
+def _line_edit(old: str, new: str) -> Edit:
     if old.rstrip("\r") == new.rstrip("\r"):
-        return Edit(kind, "Line endings differ")
+        return Edit("text", "Line endings differ")
     if "".join(old.split()) == "".join(new.split()):
-        return Edit(kind, "White space differs")
+        return Edit("text", "White space differs")
     old, new = (_masked(line).strip() for line in around_difference(old, new, _LONGEST_LINE))
     if old.split() == new.split():
-        line = short(" ".join(new.split()))
-        label = line.removesuffix(" N").removesuffix(":") if kind == "data" else ""
-        return Edit(kind, f"Numbers differ in: {line}", f"Numbers differ in {noun.lower()}", label)
+        title = f"Numbers differ in: {short(' '.join(new.split()))}"
+        return Edit("text", title, "Numbers differ in various lines")
     olds, news = (
         short("".join(words).strip())
         for words in differing(_TOKEN.findall(old), _TOKEN.findall(new))
@@ -177,4 +221,4 @@ def _line_edit(old: str, new: str, kind: PatternKind, noun: str) -> Edit:
     title = (
         f"{olds} → {news}" if olds and news else f"{'Added' if news else 'Removed'}: {olds}{news}"
     )
-    return Edit(kind, title, f"Words differ in {noun.lower()}")
+    return Edit("text", title, "Words differ in various lines")

@@ -31,7 +31,9 @@ MOST_RARE = 2000
 MOST_DISTINCT_EDITS = 100_000
 """After this many, an edit that was not seen before is counted with its family."""
 _FEWEST_EXACT = 5
+"""How many of the commonest groups are never folded."""
 _FEWEST_FOR_SUSPECTS = 10
+"""A reviewer can read fewer functions than this without being pointed to the weaker signs."""
 _FIRST_RARE = 10
 _LEAST_SUSPECT = 2.0
 _TITLE_LENGTH = 100
@@ -83,6 +85,7 @@ class _Group:
     """That of the first edit."""
     surprise: float = 0.0
     gain: Gain | None = None
+    """The new instruction, if the group is a deviation."""
 
 
 class PatternFinder:
@@ -138,7 +141,10 @@ class PatternFinder:
         self._identities.append(len(self._sizes) if identity is None else identity)
 
     def finish(self, load: Callable[[int], tuple[Program, Program]], fold: bool = True) -> Grouping:
-        """``load`` reads both outputs of an item again, for the diff of an example."""
+        """``load`` reads both outputs of an item again, for the diff of an example.
+
+        Without ``fold`` there are no families, which shows how much they explain.
+        """
         bodies = len(set(self._identities))
         few = max(5, bodies // 10_000)
         groups = self._joined()
@@ -149,7 +155,8 @@ class PatternFinder:
             groups = self._folded(groups, few, bodies)
         groups.sort(key=_commonest_first)
         most_bodies = max((group.bodies for group in groups), default=0)
-        common, rare = groups[:1], []
+        common = groups[:1]
+        rare: list[_Group] = []
         for group in groups[1:]:
             outnumbered = most_bodies >= 4 * group.bodies or (
                 groups[0].functions >= 4 * group.functions
@@ -163,9 +170,8 @@ class PatternFinder:
         patterns = [self._pattern(group, False) for group in common]
         patterns += [self._pattern(group, True) for group in rare]
         listed = list(zip(patterns, common + rare, strict=True))
-        self._add_diffs(
-            listed[: len(common)][:MOST_DIFFS] + listed[len(common) :][:MOST_DIFFS], load
-        )
+        with_diffs = listed[: min(len(common), MOST_DIFFS)] + listed[len(common) :][:MOST_DIFFS]
+        self._add_diffs(with_diffs, load)
         unexplained = {at for pattern in patterns[FIRST_PATTERNS:] for at in pattern.members}
         return Grouping(self._functions, patterns, len(self._functions) - len(unexplained))
 
@@ -207,7 +213,8 @@ class PatternFinder:
 
     def _folded(self, groups: list[_Group], few: int, bodies: int) -> list[_Group]:
         """Fold as few groups into their families as it takes to fit the rest on one screen."""
-        exceptions, ordinary = [], []
+        exceptions: list[_Group] = []
+        ordinary: list[_Group] = []
         for group in groups:
             exceptional = group.bodies == 1 or (group.bodies <= few and group.evidence > 0)
             (exceptions if exceptional else ordinary).append(group)
@@ -215,7 +222,8 @@ class PatternFinder:
         sorts = Counter(sort for group in exceptions for sort in set(map(_sort, group.edits)))
         norms = {sort for sort, count in sorts.items() if sort[0] and count >= max(8, bodies / 20)}
         exceptions.sort(key=_most_suspect_first)
-        kept, folded = [], []
+        kept: list[_Group] = []
+        folded: list[_Group] = []
         for group in exceptions:
             normal = all(_sort(edit) in norms for edit in group.edits)
             fold = normal or (len(kept) >= MOST_RARE and _has_families(group))
@@ -258,7 +266,7 @@ class PatternFinder:
         starts = self._starts
         changes = sorted(group.changes, key=self._sizes.__getitem__)
         members = [at for change in changes for at in range(starts[change], starts[change + 1])]
-        edits = tuple(sorted(_digest(edit.kind, edit.title) for edit in group.edits))
+        edits = tuple(sorted(_digest(*edit) for edit in group.edits))
         if group.family:
             labels: Counter[str] = Counter()
             for edit in sorted(group.edits):
@@ -322,7 +330,10 @@ class _Ranking:
             self._sorts[_sort(edit)] += weight
 
     def rank(self, group: _Group, evidence: list[float], counted: bool = True) -> None:
-        """Set the group's surprise, and put its most surprising edit first."""
+        """Set the group's surprise, and put its most surprising edit first.
+
+        A hint or a deviation is not ``counted`` among the edits of its function.
+        """
         others = min(map(self._uncommon.__getitem__, group.changes)) - counted
         ranked = []
         for edit, best in zip(group.edits, evidence, strict=True):
@@ -332,17 +343,14 @@ class _Ranking:
             similar = self._sorts[_sort(edit)] / weight if edit.family else 0.0
             surprise = (
                 best
-                - W[0] * math.log2(max(group.bodies * counted + hinted, 1.0))
-                - W[1] * math.log2(max(similar, 1.0))
-                - W[2] * math.log2(1 + max(others, 0))
+                - math.log2(max(group.bodies * counted + hinted, 1.0))
+                - 0.3 * math.log2(max(similar, 1.0))
+                - 0.3 * math.log2(1 + max(others, 0))
             )
             ranked.append((-surprise, -len(edit.title), edit, best))
         ranked.sort()
         group.edits = [edit for _, _, edit, _ in ranked]
         group.surprise, group.evidence = -ranked[0][0], ranked[0][3]
-
-
-W = [1.0, 0.3, 0.3]
 
 
 def _sightings(group: _Group, findings: Findings) -> list[Sighting]:
