@@ -37,7 +37,9 @@ _HINTED = 1.0
 _MOST_CANDIDATES = 400
 _COMMUTATIVE = re.compile(r"(?:[sv]_|[fv])?(?:add|mul|and|or(?!n)|xor|eor|min|max|te?st)")
 _EQUALITY = re.compile(r"^(?:j|set|cmov)n?e[wlq]? |^b\.(?:eq|ne) |, (?:eq|ne)$")
-_OPERAND = re.compile(r"(?:\([^()]{0,80}\)|\[[^\[\]]{0,80}\]|<[^<>]{0,99}>|[^\s,])+")
+_OPERAND = re.compile(
+    r'(?:\([^()]{0,80}\)|\[[^\[\]]{0,80}\]|<(?:"[^"]{0,99}"|[^<>"]){0,99}+>|[^\s,])+'
+)
 _RENAMED = Edit("registers", "Only registers or labels differ")
 _REORDERED = Edit("reordered", "Same opcodes and constants in another order")
 _STACK = Edit("constants", "Stack offsets or frame sizes differ")
