@@ -136,8 +136,14 @@ def changed_functions(pairs: list[Pair]) -> Iterator[Pair]:
                 yield Program(old.language, [one]), Program(new.language, [other])
 
 
+def only_code(program: Program) -> Program:
+    return Program(program.language, [part for part in program.parts if part.kind == "function"])
+
+
 def explain(corpus: Corpus, every: int, show: int) -> None:
-    rows = [("Change", "Changed", "Common", "Rare", "Explained", "Not folded", "µs/instruction")]
+    """The first two shares count data and metadata too, as a report does. The last does not."""
+    shown = "Explained", "Not folded", "Only code"
+    rows = [("Change", "Changed", "Common", "Rare", *shown, "µs/instruction")]
     shares = []
     for change in CHANGES:
         pairs = corpus.pairs(change, every)
@@ -147,7 +153,10 @@ def explain(corpus: Corpus, every: int, show: int) -> None:
         lines = sum(new.parts[0].body.count(b"\n") for _, new in changed_functions(pairs))
         folded, plain = (finder.finish(pairs.__getitem__, fold) for fold in (True, False))
         count, rare = len(folded.functions), sum(pattern.rare for pattern in folded.patterns)
-        shares.append((folded.explained / count, plain.explained / count))
+        code = [(only_code(old), only_code(new)) for old, new in pairs]
+        code = [sides for sides in code if any(changed_functions([sides]))]
+        groupings = folded, plain, finder_of(code).finish(code.__getitem__)
+        shares.append([each.explained / len(each.functions) for each in groupings])
         counts = (f"{number:,}" for number in (count, len(folded.patterns) - rare, rare))
         figures = *(f"{share:.1%}" for share in shares[-1]), f"{seconds / max(lines, 1) * 1e6:.1f}"
         rows.append((" → ".join(change), *counts, *figures))
