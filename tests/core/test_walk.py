@@ -41,8 +41,8 @@ def test_the_order_in_which_results_arrive_changes_nothing(world, one, other):
 @quick
 @given(worlds, orders)
 def test_there_is_no_verdict_while_a_job_is_needed(world, order):
-    def watch(facts):
-        assert judge(facts).verdict is None
+    def watch(walked):
+        assert walked.judgement.verdict is None
 
     assert walk(world.settle(order, watch)).needed == []
 
@@ -110,6 +110,6 @@ def test_a_defect_that_the_baseline_shares_is_never_a_fail(world, order):
 def test_a_job_keeps_its_name_while_its_results_arrive():
     world = replace(HEALTHY, gates=("corpus",), items=2100)
     seen = set()
-    world.settle(Random(0), lambda facts: seen.update(w.job.digest for w in walk(facts).needed))
+    world.settle(Random(0), lambda walked: seen.update(w.job.digest for w in walked.needed))
     # Survey, listing, builds, three shards and a sample of reruns on each side, and the comparison.
     assert len(seen) == 1 + 1 + 2 + 2 * (3 + 1) + 1

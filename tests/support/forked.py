@@ -25,6 +25,10 @@ _PRELOADED = [
     "celery.worker.strategy",
     "celery.worker.worker",
     "kombu.transport.memory",
+    "rapidfuzz.distance",
+    "stackqual.gates.formats.numbers.changes",
+    "stackqual_workers.lifetime",
+    "stackqual_workers.tasks",
 ]
 
 

@@ -39,10 +39,12 @@ def environment(home, **more):
 
 
 def wait_for(condition, seconds=90):
-    deadline = time.monotonic() + seconds
+    """A long wait looks less often, because each look takes time from the work that it awaits."""
+    began = time.monotonic()
     while not (found := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
+        waited = time.monotonic() - began
+        assert waited < seconds, "it never happened"
+        time.sleep(min(max(0.05, waited / 10), 0.2))
     return found
 
 

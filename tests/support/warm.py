@@ -16,7 +16,7 @@ from unittest.mock import patch
 
 from stackqual.cli.main import app
 from stackqual.db import database
-from stackqual_workers import embedded
+from stackqual_workers.scheduling import control_tasks, sweep_service
 from tests.support import once, schema
 from tests.support.project import CORPUS_GATE, Project, environment, tool
 
@@ -27,27 +27,40 @@ run = "true"
 [gates.unit]
 kind = "command"
 run = "true"
+
+[gates.numbers]
+kind = "numerical"
+corpus = "items"
+format = "text"
+run = "echo 1"
+reference = "echo 1"
 {CORPUS_GATE}"""
+_CHANGE = 'grep -q beta $1 && exit 1; echo changed > "$2"; exit'
 
 
-def _rehearse(folder):
-    project = Project(folder)
-    project.start(_POLICY)
-    project.branch("change", {"tool": tool("grep -q beta $1 && exit 1")})
+def _rehearse_check(project):
     with (
         patch.dict(os.environ, environment(project.home), clear=True),
-        patch.object(embedded, "listen", _wake_directly),
         redirect_stdout(io.StringIO()),
         redirect_stderr(io.StringIO()),
     ):
         app(["check", "--repo", str(project.path)], standalone_mode=False)
-    for thread in {*threading.enumerate()} - {threading.current_thread()}:
-        thread.join()  # A fork would keep any lock that it held.
 
 
-def _wake_directly(celery, prefix, names, wake):
-    """Stands in for Celery's listener, whose thread never ends."""
-    celery.send_task = lambda name, **options: wake(name)
+def _rehearse_service(project, web):
+    """It has no workers, since Celery's listener is a thread that never ends."""
+    from tests.support.desk import Desk
+    from tests.web.site import PULLS, serving
+
+    desk = Desk(project)
+    with desk.context as context, serving(web.create_app(context)) as client:
+        for _ in range(2):  # The second round supersedes the first.
+            project.pull(1, {"tool": tool(_CHANGE)})
+            desk.announce(1)
+            for task in control_tasks(context).values():
+                task()
+            sweep_service(context)
+            client.get(f"{PULLS}/1/qualification").raise_for_status()
 
 
 def _make_app_ahead(server):
@@ -65,11 +78,17 @@ once.remember()
 database.upgrade = schema.upgrade
 try:
     with tempfile.TemporaryDirectory() as scratch:
-        _rehearse(Path(scratch))
-    if web := sys.modules.get("stackqual.web.app"):
-        _make_app_ahead(web)
+        project = Project(Path(scratch))
+        project.start(_POLICY)
+        project.branch("change", {"tool": tool(_CHANGE)})
+        _rehearse_check(project)
+        if web := sys.modules.get("stackqual.web.app"):
+            _rehearse_service(project, web)
+            _make_app_ahead(web)
 except Exception:
     traceback.print_exc()  # The tests will say better what is broken.
+for thread in {*threading.enumerate()} - {threading.current_thread()}:
+    thread.join()  # A fork would keep any lock that it held.
 tempfile.tempdir = None  # Each command reads its own TMPDIR.
 gc.collect()
 gc.freeze()  # A collection in a fork would copy every page.

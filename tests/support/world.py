@@ -126,12 +126,12 @@ class World:
             rerun=job.goal.rerun,
         )
 
-    def settle(self, order, watch=lambda facts: None):
-        """Deliver one result at a time, chosen by ``order``, until no job is wanted."""
+    def settle(self, order, watch=lambda walked: None):
+        """Deliver a few results at a time, chosen by ``order``, until no job is wanted."""
         facts = self.facts()
-        while wants := walk(facts).needed:
-            watch(facts)
-            job = order.choice(wants).job
+        while (walked := walk(facts)).needed:
+            watch(walked)
+            job = order.choice(walked.needed).job
             known = facts.evidence.observations(job.recipe.key)
             todo = [(t, job.goal.next_attempt(known.get(t.key, {}))) for t in job.tasks]
             runnable = [
@@ -142,7 +142,8 @@ class World:
             ]
             if not runnable:
                 facts = replace(facts, faults={**facts.faults, job.digest: Fault(message="down")})
-            for task, attempt in order.sample(runnable, order.randint(0, len(runnable))):
+                continue
+            for task, attempt in order.sample(runnable, order.randint(1, len(runnable))):
                 facts.evidence.add(
                     job.recipe.key, task.key, attempt, self.observe(job, task, attempt)
                 )

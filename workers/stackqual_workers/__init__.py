@@ -5,7 +5,8 @@ A job runs through these modules, from the outside in:
 1. ``embedded`` (inside ``check`` and ``serve``) or ``fleet`` (``stackqual scheduler`` and
    ``stackqual worker``) starts a worker process. All its jobs share one ``machine.Machine``.
 2. A Celery message (``tasks``) or the periodic sweep (``scheduling``) wakes the process's
-   ``task_threads``. Messages carry no data; jobs, leases and results are in the database.
+   ``task_threads``, and a ``check`` wakes them directly. Messages carry no data; jobs, leases and
+   results are in the database.
 3. A thread in ``job_loop`` claims a job. A ``job_run.JobRun`` renews the job's lease and records
    its results, and a ``workspace.TaskQueue`` hands out its tasks.
 4. One of the ``executors`` runs the job, with a ``workspace.Workspace`` for its temporary files.

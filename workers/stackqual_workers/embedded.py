@@ -1,6 +1,6 @@
-"""Runs the scheduler and a worker inside this process, on an in-memory broker."""
+"""Runs the scheduler and a worker inside this process."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -20,7 +20,7 @@ from stackqual_workers.scheduling import (
     sweep,
     sweep_service,
 )
-from stackqual_workers.tasks import create_app, listen
+from stackqual_workers.task_threads import TaskThreads
 
 _BROKER = "memory://localhost/"  # Kombu warns about a URL without a host, even in memory.
 
@@ -50,11 +50,9 @@ def embedded_workers(
         for task, handler in tasks.items():
             threads.register(task, handler)
         threads.register(TaskName.WORK, process.loop.work, threads=max(2, context.settings.slots))
-        app, handled = create_app(_BROKER, name), {*tasks, TaskName.WORK}
-        listen(app, name, handled, threads.wake)
-        context.send = lambda task: (
-            task in handled and app.send_task(task.value, ignore_result=True)
-        )
+        # A check wakes its threads directly, since importing Celery would slow every start.
+        handled = {*tasks, TaskName.WORK}
+        context.send = _in_memory_broker(name, handled, threads) if check is None else threads.wake
         threads.repeat(partial(worker_heartbeat, context, process.identity), REPORT_SECONDS)
         threads.repeat(sweeping, SWEEP_SECONDS)
         if retaining:
@@ -62,3 +60,14 @@ def embedded_workers(
         yield run
     if check is not None:
         trim_after_check(context)
+
+
+def _in_memory_broker(
+    name: str, handled: Collection[TaskName], threads: TaskThreads
+) -> Callable[[TaskName], object]:
+    """Starts a Celery listener for the tasks, and returns the function that sends to it."""
+    from stackqual_workers.tasks import create_app, listen
+
+    app = create_app(_BROKER, name)
+    listen(app, name, handled, threads.wake)
+    return lambda task: task in handled and app.send_task(task.value, ignore_result=True)

@@ -7,6 +7,7 @@ the work of the layer below.
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from stackqual.core.builds import (
@@ -87,6 +88,7 @@ class Preparation:
         self.gates = gates
         self.needed_jobs = needed_jobs
         self._reports: dict[str, EnvironmentReport] = {}
+        self._environments: dict[str, Environment] = {}
         self._finished: dict[tuple[str, _BuildStep], Answer[Built]] = {}
         self._hosts: dict[str, set[str]] = defaultdict(set)
 
@@ -124,7 +126,7 @@ class Preparation:
             unbuilt = Checkout(repo=stack.repo, tree=tree, sources=tree, version=version)
             return Answer(Built(checkout=unbuilt))
         build = self.policy.builds[name]
-        environment = self._fingerprint(_toolchain(build, [build.run]))
+        environment = self._fingerprint(self._build_toolchains[name])
         if environment.value is None:
             return Answer(fault=environment.fault)
         sources = sources or self.facts.inputs.sources.get(name, {}).get(tree, tree)
@@ -204,15 +206,11 @@ class Preparation:
 
         One job fingerprints all the toolchains that have the same fingerprint commands and labels.
         """
-        names = {self.policy.build_of(gate) for gate in self.gates.values()}
-        builds = [self.policy.builds[name] for name in names if name]
-        toolchains = [_toolchain(build, [build.run]) for build in builds]
-        toolchains += (
-            self._gate_toolchain(gate) for gate in self.gates.values() if not gate.attested
-        )
+        if known := self._environments.get(toolchain.key):
+            return Answer(known)
         alike = {
             other.key: other
-            for other in toolchains
+            for other in self._toolchains
             if (other.worker, other.fingerprints) == (toolchain.worker, toolchain.fingerprints)
         }
         requests, outsiders = self.facts.requests, self.facts.inputs.stack.outsiders
@@ -239,14 +237,25 @@ class Preparation:
             return Answer(
                 fault=Fault(message=": ".join(filter(None, [message, report.unsandboxed_because])))
             )
-        return Answer(
-            Environment(
-                toolchain=toolchain,
-                fingerprint=found[toolchain.key],
-                sandboxed=report.sandboxed,
-                found=tuple(tool.name for tool in report.tools),
-            )
+        environment = self._environments[toolchain.key] = Environment(
+            toolchain=toolchain,
+            fingerprint=found[toolchain.key],
+            sandboxed=report.sandboxed,
+            found=tuple(tool.name for tool in report.tools),
         )
+        return Answer(environment)
+
+    @cached_property
+    def _toolchains(self) -> list[Toolchain]:
+        """The toolchains of all the gates that workers run, and of their builds."""
+        names = {self.policy.build_of(gate) for gate in self.gates.values()}
+        gates = (gate for gate in self.gates.values() if not gate.attested)
+        builds = (self._build_toolchains[name] for name in names if name)
+        return [*builds, *map(self._gate_toolchain, gates)]
+
+    @cached_property
+    def _build_toolchains(self) -> dict[str, Toolchain]:
+        return {name: _toolchain(build, [build.run]) for name, build in self.policy.builds.items()}
 
     def _gate_toolchain(self, gate: Gate) -> Toolchain:
         name = self.policy.build_of(gate)

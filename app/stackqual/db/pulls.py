@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, and_, delete, insert, select, update
+from sqlalchemy import ColumnElement, Select, and_, bindparam, delete, insert, select, update
 from sqlalchemy.orm import InstrumentedAttribute, Session, selectinload
 
 from stackqual.core.pulls import Pull, folder_of
@@ -35,11 +35,17 @@ IS_PULL = PullRow.key.startswith("#")
 """Excludes merge groups, which are stored in the same table."""
 ON_STATUS_CHANGE = datetime(9000, 1, 1, tzinfo=UTC)
 """A value of ``requalify_at`` that postpones a qualification until the pull's status changes."""
+_BY_KEY = select(PullRow).filter_by(repository_id=bindparam("repository"), key=bindparam("key"))
+_LINKING = select(LinkRow.pull_id).where(LinkRow.link.in_(bindparam("links")))
+_LINKED = (
+    select(PullRow)
+    .where(PullRow.id.in_(_LINKING), PullRow.state == "open", IS_PULL)
+    .order_by(PullRow.id)
+)
 
 
 def find(session: Session, repository_id: int, key: str) -> PullRow | None:
-    query = select(PullRow).where(PullRow.repository_id == repository_id, PullRow.key == key)
-    return session.scalar(query)
+    return session.scalar(_BY_KEY, {"repository": repository_id, "key": key})
 
 
 def select_pulls(
@@ -386,6 +392,4 @@ def _linked_and_allowed(
 
 
 def _linked(session: Session, links: Collection[str]) -> list[PullRow]:
-    ids = select(LinkRow.pull_id).where(LinkRow.link.in_(links))
-    query = select(PullRow).where(PullRow.id.in_(ids), PullRow.state == "open", IS_PULL)
-    return list(session.scalars(query.order_by(PullRow.id)))
+    return list(session.scalars(_LINKED, {"links": list(links)}))

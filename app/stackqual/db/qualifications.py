@@ -12,7 +12,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from pydantic import TypeAdapter
-from sqlalchemy import ColumnElement, delete, func, insert, select
+from sqlalchemy import ColumnElement, bindparam, delete, func, insert, select
 from sqlalchemy.orm import Session
 
 from stackqual.core.corpora import LISTING, Item
@@ -37,6 +37,19 @@ TaskResult = tuple[str, int, Observation]
 SEEN = "seen"
 """The name of the blob in which ``SeenItems`` stores a corpus's items."""
 _ITEMS = TypeAdapter(dict[str, str])
+_LATEST = (
+    select(QualificationRow)
+    .filter_by(pull_id=bindparam("pull"))
+    .order_by(QualificationRow.id.desc())
+    .limit(1)
+)
+_LATEST_OF_RUN = _LATEST.filter_by(run=bindparam("run"))
+_ATTEMPTS = select(ObservationRow.item, ObservationRow.attempt, ObservationRow.observation).where(
+    ObservationRow.recipe == bindparam("recipe")
+)
+_ATTEMPTS_BETWEEN = _ATTEMPTS.where(
+    ObservationRow.item.between(bindparam("first"), bindparam("last"))
+)
 
 
 def new_token() -> str:
@@ -72,13 +85,10 @@ def remove(session: Session, ids: Collection[int]) -> None:
 
 def latest(session: Session, pull_id: int, run: str | None = None) -> QualificationRow | None:
     """The pull's newest qualification, apart from any that a ``diff`` opened for a few gates."""
-    query = select(QualificationRow).where(QualificationRow.pull_id == pull_id)
-    if run is not None:
-        query = query.where(QualificationRow.run == run)
-    query = query.order_by(QualificationRow.id.desc()).limit(1)
-    row = session.scalar(query)
+    query, values = _LATEST if run is None else _LATEST_OF_RUN, {"pull": pull_id, "run": run}
+    row = session.scalar(query, values)
     while row and row.requests.only:
-        row = session.scalar(query.where(QualificationRow.id < row.id))
+        row = session.scalar(query.where(QualificationRow.id < row.id), values)
     return row
 
 
@@ -89,12 +99,11 @@ def observations(
     session: Session, recipe: str, among: Collection[str] = ()
 ) -> dict[str, dict[int, Observation]]:
     """A recipe's attempts by task key. With ``among``, the result has at least those tasks."""
-    row = ObservationRow
-    query = select(row.item, row.attempt, row.observation).where(row.recipe == recipe)
+    query, values = _ATTEMPTS, {"recipe": recipe}
     if among:
-        query = query.where(row.item.between(min(among), max(among)))
+        query, values = _ATTEMPTS_BETWEEN, values | {"first": min(among), "last": max(among)}
     found: dict[str, dict[int, Observation]] = defaultdict(dict)
-    for item, attempt, content in session.execute(query):
+    for item, attempt, content in session.execute(query, values):
         found[item][attempt] = _OBSERVATION.validate_json(content)
     return dict(found)
 

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from stackqual.core.errors import NotFoundError
 from stackqual.db.tables import RepositoryRow, TargetRow
 
+_BY_KEY = select(RepositoryRow).filter_by(key=bindparam("key"), local=bindparam("local"))
+
 
 def find(session: Session, name: str, *, local: bool = False) -> RepositoryRow | None:
-    row = RepositoryRow
-    return session.scalar(select(row).where(row.key == name.lower(), row.local == local))
+    return session.scalar(_BY_KEY, {"key": name.lower(), "local": local})
 
 
 def registered(session: Session, name: str) -> RepositoryRow:

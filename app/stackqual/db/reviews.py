@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from datetime import datetime
 
-from sqlalchemy import Select, func, select
+from sqlalchemy import bindparam, func, select
 from sqlalchemy.orm import Session
 
 from stackqual.core.errors import NotFoundError
@@ -59,11 +59,34 @@ _AUDITED = {
     "withdrawn": "withdraw_finding",
     "noted": "note_on_finding",
 }
+_NOT_WITHDRAWN = (
+    select(DecisionRow).filter_by(kind=bindparam("kind"), ended=None).order_by(DecisionRow.id)
+)
+_FOR_CHANGES = _NOT_WITHDRAWN.where(DecisionRow.change.in_(bindparam("changes")))
+_BLOCKING = (
+    select(FindingRow)
+    .filter_by(pull_id=bindparam("pull"))
+    .where(BLOCKS)
+    .order_by(FindingRow.number)
+)
+_UNCHECKED = (
+    select(ImportedCommentRow)
+    .filter_by(repository_id=bindparam("repository"), number=bindparam("number"), counts=None)
+    .order_by(ImportedCommentRow.id)
+)
+_ATTESTATIONS = (
+    select(AttestationRow)
+    .filter_by(pull_id=bindparam("pull"), candidate=bindparam("candidate"))
+    .order_by(AttestationRow.id)
+)
+_SNAPSHOTS = (
+    select(RepositoryRow, PullRow.key).select_from(SnapshotRow).join(PullRow).join(RepositoryRow)
+)
 
 
 def valid_decisions(session: Session, kind: DecisionKind, change: str | None) -> list[DecisionRow]:
     """The decisions of this kind that apply to this own change."""
-    return list(session.scalars(_not_withdrawn(kind).filter_by(change=change))) if change else []
+    return _not_withdrawn(session, kind, [change]) if change else []
 
 
 def waivers(session: Session, row: QualificationRow) -> tuple[Waiver, ...]:
@@ -86,7 +109,7 @@ def own_policy_permission(session: Session, change: str | None) -> OwnPolicyPerm
 def approvers(session: Session, changes: Collection[str]) -> dict[str, tuple[str, ...]]:
     """Who has approved each of these own changes, with each person listed once."""
     found: dict[str, dict[str, str]] = defaultdict(dict)
-    for row in session.scalars(_not_withdrawn("approval").where(DecisionRow.change.in_(changes))):
+    for row in _not_withdrawn(session, "approval", changes):
         found[row.change or ""].setdefault(person_of(row.made_by), row.made_by)
     return {change: tuple(people.values()) for change, people in found.items()}
 
@@ -142,7 +165,6 @@ def blocking_findings(session: Session, pull: PullRow) -> tuple[BlockingFinding,
     A finding with number 0 is a comment that will block if its author turns out to have write
     access.
     """
-    query = select(FindingRow).filter_by(pull_id=pull.id).where(BLOCKS)
     raised = [
         BlockingFinding(
             row.number,
@@ -151,7 +173,7 @@ def blocking_findings(session: Session, pull: PullRow) -> tuple[BlockingFinding,
             row.statement.file,
             row.state == FindingState.REPAIRED,
         )
-        for row in session.scalars(query.order_by(FindingRow.number))
+        for row in session.scalars(_BLOCKING, {"pull": pull.id})
     ]
     awaited = [
         BlockingFinding(0, severity, f"A comment by {login}, whose write access is being checked")
@@ -165,10 +187,8 @@ def unchecked_authors(session: Session, pull: PullRow) -> dict[str, Severity]:
     found: dict[str, Severity] = {}
     if pull.pull.number is None:
         return found
-    query = select(ImportedCommentRow).filter_by(
-        repository_id=pull.repository_id, number=pull.pull.number
-    )
-    for row in session.scalars(query.filter_by(counts=None).order_by(ImportedCommentRow.id)):
+    values = {"repository": pull.repository_id, "number": pull.pull.number}
+    for row in session.scalars(_UNCHECKED, values):
         author = row.remark.author
         if row.kind == "thread" or not same_person(author, pull.pull.author):
             for finding in row.remark.points:
@@ -246,9 +266,9 @@ def candidate_attestations(
     if (candidate := row.inputs.stack.candidate) is None:
         return {}
     key = _candidate_key(candidate.commit, row.inputs.elsewhere)
-    query = select(AttestationRow).filter_by(pull_id=row.pull_id, candidate=key)
+    rows = session.scalars(_ATTESTATIONS, {"pull": row.pull_id, "candidate": key})
     found: dict[str, tuple[Attestation, ...]] = {}
-    for one in map(attestation_of, session.scalars(query.order_by(AttestationRow.id))):
+    for one in map(attestation_of, rows):
         found[one.gate] = (*found.get(one.gate, ()), one)
     return found
 
@@ -282,18 +302,19 @@ def snapshot_pulls(session: Session, row: QualificationRow) -> tuple[str, ...]:
     A mark in a repository that is hidden from this one is left out.
     """
     stack = row.inputs.stack
-    query = select(RepositoryRow, PullRow.key).select_from(SnapshotRow)
     marked = {
         repository.key + key
-        for repository, key in session.execute(query.join(PullRow).join(RepositoryRow))
+        for repository, key in session.execute(_SNAPSHOTS)
         if repositories.may_read(row.pull.repository, repository)
     }
     below = (one.pull for one in stack.prerequisites if not one.merged)
     return tuple(name for name in (*below, *stack.members, stack.pull) if name.lower() in marked)
 
 
-def _not_withdrawn(kind: DecisionKind) -> Select[DecisionRow]:
-    return select(DecisionRow).filter_by(kind=kind, ended=None).order_by(DecisionRow.id)
+def _not_withdrawn(
+    session: Session, kind: DecisionKind, changes: Collection[str]
+) -> list[DecisionRow]:
+    return list(session.scalars(_FOR_CHANGES, {"kind": kind, "changes": list(changes)}))
 
 
 def _end_overruled(session: Session, pull: PullRow, reviews: list[Review]) -> bool:
@@ -302,7 +323,8 @@ def _end_overruled(session: Session, pull: PullRow, reviews: list[Review]) -> bo
     Return whether there were any.
     """
     ended = False
-    for row in session.scalars(_not_withdrawn("approval").filter_by(pull_id=pull.id)).all():
+    query = _NOT_WITHDRAWN.filter_by(pull_id=pull.id)
+    for row in session.scalars(query, {"kind": "approval"}).all():
         theirs = [
             review for review in reviews if person_of(review.author) == person_of(row.made_by)
         ]

@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
@@ -39,6 +39,11 @@ from stackqual.queue.leases import LEASE_TOKENS
 from stackqual.stacks.policies import policy_of
 
 log = logging.getLogger(__name__)
+_DIRTY = (
+    select(QualificationRow.id)
+    .where(QualificationRow.dirty, QualificationRow.run == bindparam("run"))
+    .order_by(QualificationRow.id)
+)
 
 
 def advance_dirty(context: Context, run: str) -> None:
@@ -65,8 +70,7 @@ def advance_dirty(context: Context, run: str) -> None:
 
 def dirty_qualifications(session: Session, run: str) -> list[int]:
     """The ids of the qualifications whose facts have changed since they were last judged."""
-    row = QualificationRow
-    return list(session.scalars(select(row.id).where(row.dirty, row.run == run).order_by(row.id)))
+    return list(session.scalars(_DIRTY, {"run": run}))
 
 
 _EvidenceReader = Callable[[Session, BlobStore], StoredEvidence]

@@ -42,6 +42,31 @@ FOR_VERDICT = NeededJobRow.request.is_(None)
 Share = tuple[int, tuple[str, ...]]
 """A repository and a set of labels. Fairness is counted for each, so that a repository with many
 jobs on common machines still gets its share of a scarce machine."""
+_NEEDED_FOR_VERDICT = select(NeededJobRow.job).where(
+    NeededJobRow.qualification_id == bindparam("qualification"), FOR_VERDICT
+)
+_FAULTS = select(FaultRow).filter_by(qualification_id=bindparam("qualification"))
+_REMAINING_RUNS = (
+    select(NeededJobRow.purpose, func.sum(JobRow.size - JobRow.done))
+    .join(JobRow)
+    .where(NeededJobRow.qualification_id == bindparam("qualification"), FOR_VERDICT)
+    .group_by(NeededJobRow.purpose)
+)
+_CLAIM_COUNTS = select(ClaimCountRow)
+_LAST_CLAIM = select(func.max(ClaimCountRow.last))
+_NEEDING = select(NeededJobRow.qualification_id).where(NeededJobRow.job == bindparam("digest"))
+_AWAITING_SIBLING = (
+    select(NeededJobRow.qualification_id)
+    .join(JobRow)
+    .where(JobRow.lane.startswith(bindparam("recipe")), JobRow.lane != bindparam("lane"))
+)
+_MARK_FOR_WALK = (
+    update(QualificationRow)
+    .where(QualificationRow.id.in_(_NEEDING.where(FOR_VERDICT)))
+    .where(QualificationRow.id.not_in(_AWAITING_SIBLING))
+    .values(dirty=True)
+    .execution_options(synchronize_session="fetch")
+)
 
 
 @dataclass(frozen=True)
@@ -84,10 +109,9 @@ def set_needed_jobs(
 ) -> None:
     """Make these, and no others, the jobs that the qualification needs."""
     needed = {entry.job.digest: entry for entry in jobs}
-    mine = NeededJobRow.qualification_id == qualification.id, FOR_VERDICT
-    before = set(session.scalars(select(NeededJobRow.job).where(*mine)))
+    before = set(session.scalars(_NEEDED_FOR_VERDICT, {"qualification": qualification.id}))
     if dropped := before - needed.keys():
-        _drop(session, dropped, *mine)
+        _drop(session, dropped, NeededJobRow.qualification_id == qualification.id, FOR_VERDICT)
     stack = qualification.inputs.stack
     layer = sum(not p.merged for p in stack.prerequisites)
     new = {key: needed[key] for key in needed.keys() - before}
@@ -129,17 +153,11 @@ def finish(session: Session, job: JobRow, fault: Fault | None = None) -> None:
     A qualification that still waits for another shard of the same recipe is not marked, because its
     walk would read all the results and learn nothing.
     """
-    needing = select(NeededJobRow.qualification_id).where(NeededJobRow.job == job.digest)
+    values = {"digest": job.digest, "lane": job.lane, "recipe": job.lane.partition("/")[0]}
     if fault:
-        for qualification in session.scalars(needing).all():
+        for qualification in session.scalars(_NEEDING, values).all():
             session.merge(FaultRow(qualification_id=qualification, job=job.digest, fault=fault))
-    sibling = JobRow.lane.startswith(job.lane.partition("/")[0]), JobRow.lane != job.lane
-    awaiting = select(NeededJobRow.qualification_id).join(JobRow).where(*sibling)
-    to_walk = (
-        QualificationRow.id.in_(needing.where(FOR_VERDICT)),
-        QualificationRow.id.not_in(awaiting),
-    )
-    session.execute(update(QualificationRow).where(*to_walk).values(dirty=True))
+    session.execute(_MARK_FOR_WALK, values)
     session.execute(delete(NeededJobRow).where(NeededJobRow.job == job.digest))
     if job.running:
         session.execute(delete(LeaseRow).where(LeaseRow.job == job.digest))
@@ -148,7 +166,7 @@ def finish(session: Session, job: JobRow, fault: Fault | None = None) -> None:
 
 def faults(session: Session, qualification: int) -> dict[str, Fault]:
     """The qualification's abandoned jobs, by digest."""
-    rows = session.scalars(select(FaultRow).where(FaultRow.qualification_id == qualification))
+    rows = session.scalars(_FAULTS, {"qualification": qualification})
     return {row.job: row.fault for row in rows}
 
 
@@ -160,13 +178,8 @@ def stop_waiting(session: Session, qualification: int) -> None:
 
 def remaining_runs(session: Session, qualification: int) -> dict[str, int]:
     """How many runs each of the qualification's gates and builds is still waiting for."""
-    query = (
-        select(NeededJobRow.purpose, func.sum(JobRow.size - JobRow.done))
-        .join(JobRow)
-        .where(NeededJobRow.qualification_id == qualification, FOR_VERDICT)
-        .group_by(NeededJobRow.purpose)
-    )
-    return {purpose: int(left) for purpose, left in session.execute(query)}
+    rows = session.execute(_REMAINING_RUNS, {"qualification": qualification})
+    return {purpose: int(left) for purpose, left in rows}
 
 
 def in_order(candidates: Iterable[Candidate], served: Served, now: datetime) -> Iterator[Candidate]:
@@ -242,7 +255,7 @@ def next_for(session: Session, run: str, now: datetime, offer: Offer) -> Candida
 
 def served(session: Session, *, held: bool = True) -> Served:
     found = Served()
-    for row in session.scalars(select(ClaimCountRow)):
+    for row in session.scalars(_CLAIM_COUNTS):
         found.last[row.repository_id, tuple(json.loads(row.labels))] = row.last
         found.claims[row.repository_id] += row.count
     if held:
@@ -254,7 +267,7 @@ def served(session: Session, *, held: bool = True) -> Served:
 
 
 def count_claim(session: Session, repository: int, labels: str) -> None:
-    last = (session.scalar(select(func.max(ClaimCountRow.last))) or 0) + 1
+    last = (session.scalar(_LAST_CLAIM) or 0) + 1
     if row := session.get(ClaimCountRow, (repository, labels)):
         row.last, row.count = last, row.count + 1
     else:

@@ -12,7 +12,7 @@ from datetime import datetime, timedelta
 from functools import cached_property, partial
 from typing import Literal, TypeVar
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
@@ -37,6 +37,10 @@ TRANSIENT_ERRORS = (DatabaseFaultError, IntegrityError)
 """The errors that are worth a retry. An ``IntegrityError`` means that two overlapping jobs stored
 the same attempt at the same moment."""
 LEASE_TOKENS = select(LeaseRow.job, LeaseRow.token)
+_WORKER = select(WorkerRow).filter_by(name=bindparam("name"))
+_JOB = select(JobRow).filter_by(digest=bindparam("digest"))
+_LOCKED_JOB = _JOB.with_for_update(key_share=True)
+_JOB_UNLESS_LOCKED = _JOB.with_for_update(key_share=True, skip_locked=True)
 T = TypeVar("T")
 
 
@@ -264,7 +268,7 @@ def release(
 def _offer(
     context: Context, session: Session, holder: str, role: WorkerRole, now: datetime
 ) -> Offer | None:
-    row = session.get(WorkerRow, holder)
+    row = session.scalar(_WORKER, {"name": holder})
     if row and row.draining:
         return None
     if role is not WorkerRole.WORKER:
@@ -343,8 +347,7 @@ def _record(
 
 def _lock_job(session: Session, digest: str, *, wait: bool = True) -> JobRow | None:
     """Lock the job's row, in a mode that still lets qualifications record that they need it."""
-    query = select(JobRow).where(JobRow.digest == digest)
-    return session.scalar(query.with_for_update(key_share=True, skip_locked=not wait))
+    return session.scalar(_LOCKED_JOB if wait else _JOB_UNLESS_LOCKED, {"digest": digest})
 
 
 def _grant(

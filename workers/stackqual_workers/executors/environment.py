@@ -264,8 +264,9 @@ def software_digests(
     thorough = {os.path.realpath(folder) for folder in searched if os.path.isabs(folder)}
     paths = [*toolchain.paths, *thorough, *_SYSTEM, *_PACKAGE_DATABASES, *extra_paths]
     waiting, found = [*filter(os.path.isabs, {*paths})], dict[str, str]()
+    resolved: dict[str, str] = {}
     while waiting:
-        if (path := os.path.realpath(waiting.pop())) not in found:
+        if (path := _real_path(waiting.pop(), resolved)) not in found:
             key = path, stackqual_home, path in thorough
             with _scanning:
                 if (scan := _scans.get(key)) is None or not scan.is_current(since):
@@ -527,6 +528,17 @@ def _add_what_a_sandbox_hides(
                 toolchain.add_installation(path if name == "PATH" else f"{path}/bin")
             elif os.access(path, os.X_OK):
                 toolchain.add_program(path)
+
+
+def _real_path(path: str, resolved: dict[str, str]) -> str:
+    """Like ``os.path.realpath``, but resolves only once the folders that many paths share."""
+    if path not in resolved:
+        folder, name = os.path.split(path)
+        if name in ("", ".", "..") or os.path.islink(path):
+            resolved[path] = os.path.realpath(path)
+        else:
+            resolved[path] = os.path.join(_real_path(folder, resolved), name)
+    return resolved[path]
 
 
 def _is_managed(path: str) -> bool:

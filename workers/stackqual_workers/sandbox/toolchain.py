@@ -331,14 +331,25 @@ def _site_packages(env: Mapping[str, str]) -> list[Path]:
     if re.search(r"(?im)^include-system-site-packages *= *true", settings) or not settings:
         prefixes += [Path(home).parent for home in re.findall(r"(?m)^home *= *(/.*\S)", settings)]
         prefixes += [user, *(prefix / "local" for prefix in prefixes)]
-    return [found for prefix in prefixes for found in prefix.glob("lib/python3*/*-packages")]
+    return [
+        prefix / "lib" / python / name
+        for prefix in prefixes
+        for python in _names(f"{prefix}/lib")
+        if python.startswith("python3")
+        for name in _names(f"{prefix}/lib/{python}")
+        if name.endswith("-packages")
+    ]
 
 
 def _editable_installs(packages: Path) -> Iterator[_EditableInstall]:
-    for link in packages.glob("*.egg-link"):  # `setup.py develop` writes these links.
+    # Every job looks for these, and `Path.glob` takes several times as long.
+    names = _names(str(packages))
+    # `setup.py develop` writes these links.
+    for link in (packages / name for name in names if name.endswith(".egg-link")):
         if os.path.isabs(folder := _text(link).partition("\n")[0].strip()):
             yield _EditableInstall(link.stem, Path(folder), [Path(folder)])
-    for origin in packages.glob("*.dist-info/direct_url.json"):
+    origins = (f"{packages}/{n}/direct_url.json" for n in names if n.endswith(".dist-info"))
+    for origin in map(Path, filter(os.path.exists, origins)):
         # An install whose metadata pip could not read either does not work, so skip it.
         with suppress(ValueError, LookupError, TypeError, csv.Error):
             source = json.loads(_text(origin))

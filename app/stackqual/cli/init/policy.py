@@ -5,9 +5,10 @@ The policy is made of one starter for each tool that the project uses.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from stackqual.cli.init import native, packages
 from stackqual.cli.init.project import Project, Starter, to_toml
@@ -92,7 +93,8 @@ def _has_rust_tests(project: Project, starter: Starter) -> bool:
     return starter.tool == "Cargo" and any("#[test]" in project.text(file) for file in sources)
 
 
-def _render(starters: Sequence[Starter]) -> str:
+@cache
+def _template() -> Template:
     templates = Environment(
         loader=FileSystemLoader(resource("templates") / "starters"),
         undefined=StrictUndefined,
@@ -100,12 +102,16 @@ def _render(starters: Sequence[Starter]) -> str:
         keep_trailing_newline=True,
     )
     templates.filters["toml"] = to_toml
+    return templates.get_template("policy.toml")
+
+
+def _render(starters: Sequence[Starter]) -> str:
     # All tools share one build, because one tool's tests often run what another has built.
     built = [(starter, starter.build) for starter in starters if starter.build]
     parts = [part for _, part in built]
     step_lists = dict.fromkeys(tuple(starter.from_top(part.steps)) for starter, part in built)
     scratch = _unique(part.scratch for part in parts)
-    return templates.get_template("policy.toml").render(
+    return _template().render(
         starters=starters,
         build=" &&\n".join(step for steps in step_lists for step in steps),
         fingerprint=" && ".join(_unique(part.fingerprints for part in parts)),
