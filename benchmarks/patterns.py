@@ -24,10 +24,10 @@ from typing import NamedTuple
 from measure import cpu_of, print_table
 
 from stackqual.core.policy_fields import Limits
-from stackqual.gates.changes.object_reader import read_objects
-from stackqual.gates.changes.patterns import Grouping, PatternFinder
+from stackqual.gates.changes.patterns.grouping import Grouping, PatternFinder
 from stackqual.gates.changes.programs import Part, Program, paired
-from stackqual.gates.changes.text_reader import read_text
+from stackqual.gates.changes.readers.objects import read_objects
+from stackqual.gates.changes.readers.text import read_text
 from stackqual.gates.task import TaskContext
 from stackqual_workers.runner_process import RunnerProcess
 

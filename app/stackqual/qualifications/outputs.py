@@ -20,8 +20,8 @@ from stackqual.core.records import Record
 from stackqual.core.sources import printable
 from stackqual.db.blobs import BlobStore
 from stackqual.gates.changes.line_diffs import MOST_LINES, LineDiff, TextDiff
-from stackqual.gates.changes.listing_reader import read_listing
 from stackqual.gates.changes.programs import LARGEST_OUTPUT, Program, is_object
+from stackqual.gates.changes.readers.listing import read_listing
 from stackqual.gates.formats.numbers.tolerance import Layout, NumberDiff, layout_by_content
 from stackqual.gates.formats.text import varying_lines
 

@@ -8,10 +8,10 @@ import time
 
 import pytest
 
-from stackqual.gates.changes import patterns
-from stackqual.gates.changes.patterns import PatternFinder
+from stackqual.gates.changes.patterns import grouping as grouping_module
+from stackqual.gates.changes.patterns.grouping import PatternFinder
 from stackqual.gates.changes.programs import Part, Program, paired
-from stackqual.gates.changes.text_reader import read_text
+from stackqual.gates.changes.readers.text import read_text
 
 COMPARE = "movl {n}(%rdi), %ecx; cmpl %esi, %ecx; setbe %dl; movzbl %dl, %eax; ret"
 RENAMED = "Only registers or labels differ"
@@ -303,7 +303,7 @@ def test_a_long_tail_is_folded_into_families_but_a_single_edit_is_not():
 
 
 def test_edits_past_the_limit_are_still_counted(monkeypatch):
-    monkeypatch.setattr(patterns, "MOST_DISTINCT_EDITS", 3)
+    monkeypatch.setattr(grouping_module, "MOST_DISTINCT_EDITS", 3)
     grouping = grouped(functions([("ret", f"op{n}; ret") for n in range(9)]))
     assert counts(grouping)[0] == ("More kinds of change than can be told apart", 6, False)
     assert grouping.patterns[0].diff

@@ -9,9 +9,9 @@ import time
 import pytest
 
 from stackqual.core.policy_fields import Limits
-from stackqual.gates.changes.object_reader import add_code_sizes, read_objects
 from stackqual.gates.changes.programs import Part, Program, paired
-from stackqual.gates.changes.text_reader import read_text
+from stackqual.gates.changes.readers.objects import add_code_sizes, read_objects
+from stackqual.gates.changes.readers.text import read_text
 from stackqual.gates.task import TaskContext
 from stackqual_workers.runner_process import RunnerProcess
 from tests.support.programs import LLVM, llvm, program

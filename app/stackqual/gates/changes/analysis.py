@@ -26,10 +26,10 @@ from stackqual.core.remake import NOT_STORED
 from stackqual.gates.changes.job import EMPTY, Findings, Request
 from stackqual.gates.changes.limits import over_limit, unreadable_code, unreadable_figures
 from stackqual.gates.changes.metrics import BUILT_IN, MetricRegexes, MetricTally, OutputFigures
-from stackqual.gates.changes.object_reader import add_code_sizes, read_objects
-from stackqual.gates.changes.patterns import Grouping, PatternFinder
+from stackqual.gates.changes.patterns.grouping import Grouping, PatternFinder
 from stackqual.gates.changes.programs import LARGEST_OUTPUT, Program, is_object, paired
-from stackqual.gates.changes.text_reader import read_text
+from stackqual.gates.changes.readers.objects import add_code_sizes, read_objects
+from stackqual.gates.changes.readers.text import read_text
 from stackqual.gates.files import verified_blob
 from stackqual.gates.formats.numbers.tolerance import Layout, layout_by_content
 from stackqual.gates.formats.text import MASK, MaskedText

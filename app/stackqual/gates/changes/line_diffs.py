@@ -18,10 +18,10 @@ from stackqual.core.errors import NotFoundError
 from stackqual.core.records import Record
 from stackqual.core.sources import printable
 from stackqual.core.text import counted, cut, suggestion
-from stackqual.gates.changes.edits import matching_blocks
 from stackqual.gates.changes.metrics import BUILT_IN, MetricRegexes
+from stackqual.gates.changes.patterns.edits import matching_blocks
 from stackqual.gates.changes.programs import Part, PartKind, PartPair, Program, paired
-from stackqual.gates.changes.text_reader import read_text
+from stackqual.gates.changes.readers.text import read_text
 from stackqual.gates.changes.words import Span, first_word, number_change, rewrites
 
 LINES_PER_PAGE = 1000

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, groupby, zip_longest
 
 from stackqual.core.sources import printable
-from stackqual.gates.changes.edits import (
+from stackqual.gates.changes.patterns.edits import (
     Sighting,
     around_difference,
     decoded,
     matching_blocks,
 )
-from stackqual.gates.changes.instructions import Code, Syntax, lines_of
+from stackqual.gates.changes.patterns.instructions import Code, Syntax, lines_of
 from stackqual.gates.changes.programs import Part, PartPair
 
 MOST_LINES = 30

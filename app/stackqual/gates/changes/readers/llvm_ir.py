@@ -4,7 +4,7 @@ import re
 from operator import attrgetter
 
 from stackqual.gates.changes.programs import Part, Program
-from stackqual.gates.changes.statements import (
+from stackqual.gates.changes.readers.statements import (
     LONGEST_CONSTANT,
     ContentNames,
     abbreviated,

@@ -4,11 +4,11 @@ import codecs
 import re
 from contextlib import suppress
 
-from stackqual.gates.changes.assembly_reader import read_assembly
-from stackqual.gates.changes.ir_reader import read_ir
-from stackqual.gates.changes.listing_reader import is_listing, read_listing
 from stackqual.gates.changes.programs import Language, Part, Program
-from stackqual.gates.changes.statements import TooLargeError, can_be_masked
+from stackqual.gates.changes.readers.assembly import read_assembly
+from stackqual.gates.changes.readers.listing import is_listing, read_listing
+from stackqual.gates.changes.readers.llvm_ir import read_ir
+from stackqual.gates.changes.readers.statements import TooLargeError, can_be_masked
 
 _SAMPLE = 1 << 14
 """The start of a text decides what it is."""

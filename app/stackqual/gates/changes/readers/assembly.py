@@ -4,9 +4,9 @@ import re
 from collections import defaultdict
 from operator import attrgetter
 
-from stackqual.gates.changes.kernel_settings import drop_repeated_figures
 from stackqual.gates.changes.programs import Language, Part, PartKind, Program
-from stackqual.gates.changes.statements import (
+from stackqual.gates.changes.readers.kernel_settings import drop_repeated_figures
+from stackqual.gates.changes.readers.statements import (
     LONGEST_CONSTANT,
     ContentNames,
     abbreviated,

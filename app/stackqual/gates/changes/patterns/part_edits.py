@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from itertools import islice
 
-from stackqual.gates.changes.code_edits import compare_code
-from stackqual.gates.changes.edits import (
+from stackqual.gates.changes.patterns.code_edits import compare_code
+from stackqual.gates.changes.patterns.edits import (
     ANYWHERE,
     Edit,
     Edits,
@@ -19,7 +19,12 @@ from stackqual.gates.changes.edits import (
     matching_blocks,
     short,
 )
-from stackqual.gates.changes.instructions import Syntax, is_local, lines_of, without_local_names
+from stackqual.gates.changes.patterns.instructions import (
+    Syntax,
+    is_local,
+    lines_of,
+    without_local_names,
+)
 from stackqual.gates.changes.programs import Part, PartPair
 
 MOST_EDITS = 200

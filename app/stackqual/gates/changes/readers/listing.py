@@ -11,7 +11,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from stackqual.gates.changes.programs import Language, Part, Program
-from stackqual.gates.changes.statements import (
+from stackqual.gates.changes.readers.statements import (
     as_body,
     as_name,
     masked,

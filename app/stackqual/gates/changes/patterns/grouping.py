@@ -17,12 +17,20 @@ from itertools import chain
 
 from stackqual.core.changes import FIRST_PATTERNS, PatternKind
 from stackqual.core.sources import printable
-from stackqual.gates.changes.edits import ANYWHERE, GAINS, LOSES, Edit, Findings, Gain, Sighting
-from stackqual.gates.changes.excerpts import excerpt
-from stackqual.gates.changes.instructions import Syntax, syntax_of
-from stackqual.gates.changes.part_edits import changed_parts
+from stackqual.gates.changes.patterns.edits import (
+    ANYWHERE,
+    GAINS,
+    LOSES,
+    Edit,
+    Findings,
+    Gain,
+    Sighting,
+)
+from stackqual.gates.changes.patterns.excerpts import excerpt
+from stackqual.gates.changes.patterns.instructions import Syntax, syntax_of
+from stackqual.gates.changes.patterns.part_edits import changed_parts
+from stackqual.gates.changes.patterns.suspects import Suspects, weight_of
 from stackqual.gates.changes.programs import Language, PartPair, Program, paired
-from stackqual.gates.changes.suspects import Suspects, weight_of
 
 MOST_DIFFS = 100
 """How many of the common patterns get a diff, and how many of the rare ones."""

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from stackqual.gates.changes.code_edits import replacement
-from stackqual.gates.changes.edits import Edit, Findings, Gain
-from stackqual.gates.changes.instructions import Syntax
+from stackqual.gates.changes.patterns.code_edits import replacement
+from stackqual.gates.changes.patterns.edits import Edit, Findings, Gain
+from stackqual.gates.changes.patterns.instructions import Syntax
 
 _MOST_KEPT = 60_000
 _USUAL = 20

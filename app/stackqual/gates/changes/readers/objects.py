@@ -11,11 +11,11 @@ from tempfile import mkdtemp
 
 from stackqual.core.commands import Command
 from stackqual.core.errors import MachineFaultError
-from stackqual.gates.changes.elf_parts import ElfParts
-from stackqual.gates.changes.kernel_settings import drop_repeated_figures
-from stackqual.gates.changes.listing_reader import read_listing
 from stackqual.gates.changes.programs import LARGEST_OUTPUT, Language, Part, Program
-from stackqual.gates.changes.statements import with_unique_names
+from stackqual.gates.changes.readers.elf import ElfParts
+from stackqual.gates.changes.readers.kernel_settings import drop_repeated_figures
+from stackqual.gates.changes.readers.listing import read_listing
+from stackqual.gates.changes.readers.statements import with_unique_names
 from stackqual.gates.disassembler import disassemble
 from stackqual.gates.files import regular_size
 from stackqual.gates.formats.amdgpu import object_figures, object_metadata

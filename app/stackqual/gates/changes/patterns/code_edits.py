@@ -14,7 +14,7 @@ from itertools import compress
 from operator import mul, ne
 from typing import NamedTuple
 
-from stackqual.gates.changes.edits import (
+from stackqual.gates.changes.patterns.edits import (
     ANYWHERE,
     GAINS,
     LOSES,
@@ -27,7 +27,7 @@ from stackqual.gates.changes.edits import (
     matching_blocks,
     short,
 )
-from stackqual.gates.changes.instructions import JUMPS, Code, Instruction, Syntax
+from stackqual.gates.changes.patterns.instructions import JUMPS, Code, Instruction, Syntax
 
 _CERTAIN = 10.0
 """The evidence of a replacement around which everything matches."""

@@ -12,10 +12,10 @@ from typing import NamedTuple
 from elftools.elf import enums
 from elftools.elf.constants import SH_FLAGS
 
-from stackqual.gates.changes.kernel_settings import descriptor_fields
-from stackqual.gates.changes.listing_reader import Layout, Relocation, Space, Target, with_offset
 from stackqual.gates.changes.programs import Part, PartKind
-from stackqual.gates.changes.statements import abbreviated, as_name, digest
+from stackqual.gates.changes.readers.kernel_settings import descriptor_fields
+from stackqual.gates.changes.readers.listing import Layout, Relocation, Space, Target, with_offset
+from stackqual.gates.changes.readers.statements import abbreviated, as_name, digest
 from stackqual.gates.formats.elf.image import ElfImage, Section
 
 _LARGEST_SPELT = 256 << 10
