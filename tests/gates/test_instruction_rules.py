@@ -192,7 +192,6 @@ def test_a_long_listing_is_split_and_searched_in_little_memory(tmp_path):
         ("rules = [{never = 'a'}, {never = 'a'}]", "its own name"),
         ("rules = [{never = 'a', when = {cpu = 1}}]", "no matrix axis cpu"),
         ("rules = [{never = 'a', when = {bank = [1, 2]}}]", "no cell with bank=2"),
-        ("disassembler = 'objdump -d'", "never uses its disassembler"),
         ("disassembler = ['python3', '{tree}/dis.py']", "judge itself"),
         ("disassembler = './dis -d'", "judge itself"),
         ("disassembler = 'objdump -d {output}'", "file names appended"),

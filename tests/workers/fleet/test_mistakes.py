@@ -79,7 +79,7 @@ def test_a_database_is_not_parted_from_its_blobs(project, tmp_path):
     project.start()
     with ServiceContext(Settings(home=project.home)) as context:
         register(context, NAME, str(project.path))
-        observed = Observation(Status.OK, blobs={"output": context.blobs.put(b"kept")})
+        observed = Observation(Status.OK, blobs={"log": context.blobs.put(b"kept")})
         with context.database.write() as session:
             qualifications.append_observations(session, "00", [("00", 1, observed)])
     elsewhere = Settings(home=project.home, blob_url=str(tmp_path / "shared"))
