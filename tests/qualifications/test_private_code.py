@@ -1,6 +1,7 @@
 """Nobody is shown code that they cannot read: not another repository's, nor what `check` stored."""
 
 import re
+from functools import cache
 from html import unescape
 
 import pytest
@@ -21,6 +22,12 @@ SECRET, GEARS = "seventeen_teeth", "acme/gears"
 pytestmark = pytest.mark.sqlite
 
 
+@cache
+def shared_app():
+    """Every crawl reaches the OpenAPI document, which a new app takes seconds to make."""
+    return create_app(None)
+
+
 def showing(context, headers, *more):
     """The addresses that show the secret, of all that these lead to."""
     ahead = ["/", f"/{NAME}", f"/{NAME}/pull/1", f"{PULLS}?state=all", *more]
@@ -28,7 +35,8 @@ def showing(context, headers, *more):
     for id in range(1, 7):
         ahead += [f"/qualifications/{id}", f"/api/v1/qualifications/{id}"]
     seen, found = set(ahead), []
-    with serving(create_app(context)) as client:
+    shared_app().state.context = context
+    with serving(shared_app()) as client:
         while ahead:
             answer = client.get(address := ahead.pop(), headers=headers)
             assert answer.status_code < 500, address

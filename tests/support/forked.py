@@ -26,7 +26,9 @@ _PRELOADED = [
     "celery.worker.worker",
     "kombu.transport.memory",
     "rapidfuzz.distance",
+    "stackqual.gates.formats.elf.comparison",
     "stackqual.gates.formats.numbers.changes",
+    "stackqual.gates.tests.execution",
     "stackqual_workers.lifetime",
     "stackqual_workers.tasks",
 ]

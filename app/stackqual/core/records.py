@@ -5,6 +5,7 @@ import hashlib
 import inspect
 import json
 import textwrap
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -22,11 +23,20 @@ def _describe(schema: dict[str, Any], model: type[BaseModel]) -> None:
     for owner in (cls for cls in model.__mro__ if issubclass(cls, Record)):
         if "[" in owner.__name__:  # Page[Item] has no source of its own.
             continue
-        definition = ast.parse(textwrap.dedent(inspect.getsource(owner))).body[0]
-        for pair in pairwise(ast.iter_child_nodes(definition)):
-            match pair:
-                case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
-                    properties.get(name, {}).setdefault("description", inspect.cleandoc(text))
+        for name, text in _field_docstrings(owner).items():
+            properties.get(name, {}).setdefault("description", text)
+
+
+@cache
+def _field_docstrings(model: type[BaseModel]) -> dict[str, str]:
+    """Finding a class's source parses its whole module, so this is done once for each class."""
+    definition = ast.parse(textwrap.dedent(inspect.getsource(model))).body[0]
+    found = {}
+    for pair in pairwise(ast.iter_child_nodes(definition)):
+        match pair:
+            case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                found[name] = inspect.cleandoc(text)
+    return found
 
 
 class Record(BaseModel):
