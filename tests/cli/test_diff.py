@@ -5,7 +5,8 @@ import shlex
 
 import pytest
 
-from stackqual.core.change_phrases import movement
+from stackqual.core.change_phrases import headline, movement
+from stackqual.core.changes import ChangeSummary, Example, Pattern
 from tests.support.project import CORPUS_GATE, NAME, tool
 from tests.support.service import Service
 
@@ -46,6 +47,20 @@ def test_an_item_is_made_again_or_explained(project):
     assert (unknown.returncode, "Did you mean b.txt?" in unknown.stderr) == (2, True)
 
 
+def test_a_pattern_of_outputs_that_were_made_again_can_be_listed(project):
+    sources = {f"corpus/{n}.s": FUNCTION.format(n, "sete") for n in range(100, 140)}
+    project.start(**sources, **{"corpus/z.s": FUNCTION.format(7, "setbe")})
+    project.env["STACKQUAL_OUTPUTS_GB"] = "0"
+    project.branch("work", {"tool": MISCOMPILES})
+    partial = project.run("diff").stdout
+    assert "41 outputs changed, in at least 32 functions" in partial
+    assert ("setle" in partial, "To compare and list everything" in partial) == (False, True)
+    whole = project.run("diff", "--all").stdout
+    assert "setbe → setle — f7 in z.s" in whole
+    command = next(line for line in whole.splitlines() if "--pattern" in line)
+    assert "in 41 functions in 41 items" in project.run(*shlex.split(command)[1:]).stdout
+
+
 def test_a_baseline_that_does_not_build_is_not_reported_as_no_change(project):
     project.start('[builds.default]\nrun = "test -e fixed"\n' + CORPUS_GATE)
     project.branch("work", {"fixed": "yes"})
@@ -75,6 +90,14 @@ def test_noise_is_a_failure_only_if_the_gate_says_so(project, tmp_path, on_chang
     assert ("a.txt: the output is noisy" in printed) is counts
     assert ('type="noisy"' in (tmp_path / "junit.xml").read_text()) is counts
     assert "1 noisy item" in printed
+
+
+def test_the_headline_does_not_call_a_section_a_function():
+    counts = {"changed": 1, "functions": 2, "changed_functions": 2}
+    example = Example(item="k.o", function="symbols", diff="")
+    data = Pattern(id="1", title="Symbols", kind="data", items=1, functions=1, example=example)
+    assert headline(ChangeSummary(**counts)) == "1 output changed, in 2 functions"
+    assert headline(ChangeSummary(**counts, patterns=(data,))).endswith("2 functions or sections")
 
 
 def test_a_movement_never_rounds_to_nothing():

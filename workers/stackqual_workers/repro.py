@@ -1,4 +1,4 @@
-"""Runs single tasks in this process for ``repro`` and ``bisect``, with no broker and no lease.
+"""Runs tasks in this process for ``repro``, ``bisect`` and ``diff``, with no broker or lease.
 
 On request it also saves a run's files and built trees, with a script for each command that runs the
 command again.
@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from stackqual.core.jobs import GateRecipe
+from stackqual.core.jobs import GateRecipe, Task
 from stackqual.core.observations import Observation
 from stackqual.core.policy_fields import Limits
 from stackqual.gates import files
@@ -34,7 +34,7 @@ from stackqual_workers.executors.dispatch import execute
 from stackqual_workers.job_loop import process_folder
 from stackqual_workers.machine import Machine
 from stackqual_workers.sandbox.bubblewrap import ROOT, SCRATCH, TREE, confinement
-from stackqual_workers.workspace import Workspace
+from stackqual_workers.workspace import Todo, Workspace
 
 COPY_LIMIT = 4 << 30
 """The size of the largest built tree that is copied, in bytes."""
@@ -53,7 +53,7 @@ mkdir -p "$here/again/tmp" {links}
 
 
 class ReproRunner:
-    """Runs one task at a time, in the same work trees and sandbox as a worker."""
+    """Runs one job at a time, in the same work trees and sandbox as a worker."""
 
     def __init__(self, context: ServiceContext, scratch: Path, forks: Sequence[str]) -> None:
         self._trees: set[str] = set()
@@ -70,23 +70,33 @@ class ReproRunner:
 
     def carry_out(self, request: RunRequest, save_to: Path | None = None) -> Observation:
         """Runs one task. With ``save_to``, saves its files there, and its trees beside them."""
+        todo = [(request.task, request.attempt)]
+        return self._run(request, todo, self._workspace(request, save_to))[0][-1]
+
+    def carry_out_all(self, requests: Sequence[RunRequest]) -> list[tuple[Task, int, Observation]]:
+        """Runs the tasks of one recipe as one job, which locks and checks its trees only once."""
+        todo = [(request.task, request.attempt) for request in requests]
+        return self._run(requests[0], todo, Workspace(self._machine))
+
+    def _run(
+        self, request: RunRequest, todo: Sequence[Todo], workspace: Workspace
+    ) -> list[tuple[Task, int, Observation]]:
         # A bisection returns to some trees to confirm its result, so keep their builds.
         self._trees.update(request.trees)
-        observations: list[Observation] = []
-        with self._workspace(request, save_to) as workspace, ThreadPoolExecutor(1) as pool:
-            todo = [(request.task, request.attempt)]
+        results: list[tuple[Task, int, Observation]] = []
+        with workspace, ThreadPoolExecutor(1) as pool:
             try:
-                # The task runs on a thread, so that the main thread can kill it at Ctrl-C.
+                # The tasks run on a thread, so that the main thread can kill them at Ctrl-C.
                 pool.submit(
                     execute,
                     request.recipe,
                     todo,
                     workspace,
-                    lambda _t, _a, run: observations.append(run),
+                    lambda task, attempt, run: results.append((task, attempt, run)),
                 ).result()
             finally:
                 workspace.cancel()
-        return observations[0]
+        return results
 
     def _workspace(self, request: RunRequest, save_to: Path | None) -> Workspace:
         if save_to is None:

@@ -25,6 +25,7 @@ from stackqual.core.change_phrases import (
 from stackqual.core.changes import FIRST_PATTERNS, ChangedItem, Metric, Pattern
 from stackqual.core.document import Qualification
 from stackqual.core.observations import Transition
+from stackqual.core.remake import NOT_STORED
 from stackqual.core.reports import GateReport, ItemReport
 from stackqual.core.text import command_line, counted, cut, listed, option_words
 from stackqual.gates.changes.line_diffs import marked_hunks
@@ -186,7 +187,8 @@ class GateScreen:
         if changes.metrics:
             self._indented(table)
         if changes.steady:
-            self._indented(plain(f"Unchanged: {listed(changes.steady, 20)}.", "dim"))
+            where = " in the items that were compared" if changes.unread else ""
+            self._indented(plain(f"Unchanged{where}: {listed(changes.steady, 20)}.", "dim"))
         if changes.unmeasured:
             items = counted(changes.unmeasured, "unchanged item")
             self._indented(Text(f"The totals leave out {items} that could not be measured.", "dim"))
@@ -216,8 +218,10 @@ class GateScreen:
     def _next_steps(self, *, everything: bool) -> None:
         changes = self.changes
         patterns = sorted(changes.patterns, key=lambda one: not one.rare)
+        is_partial = any(one.why == NOT_STORED for one in changes.unread_items)
         is_cut = (
-            len(changes.items) > (_BRIEF.items or 0)
+            is_partial
+            or len(changes.items) > (_BRIEF.items or 0)
             or changes.common_patterns > (_BRIEF.common or 0)
             or changes.rare_patterns > (_BRIEF.examples or 0)
             or max(len(self.others), changes.unread) > (_BRIEF.left_out or 0)
@@ -230,9 +234,11 @@ class GateScreen:
         if examples:
             self.console.print()
         if is_cut and not everything:
-            self._advice("To list everything:", self.command("--all"), gap=False)
+            purpose = "To compare and list everything:" if is_partial else "To list everything:"
+            self._advice(purpose, self.command("--all"), gap=False)
         if shared := next((one for one in patterns if one.functions > 1), None):
-            command = self.command("--pattern", shared.id)
+            # A clone does not keep what `--all` made again, and the pattern may depend on that.
+            command = self.command("--pattern", shared.id, *["--all"] * everything)
             self._advice("To list a pattern's functions:", command, gap=False)
         if examples:
             self._advice("To see an item's diff:", self.command.for_item(examples[0]), gap=False)

@@ -115,7 +115,7 @@ def diff(
             if item is not None:
                 view.show_item(item, keep)
             elif pattern is not None:
-                view.show_pattern(pattern)
+                view.show_pattern(pattern, everything=everything)
             else:
                 view.show_gates(everything=everything)
     except CannotShowError as error:
@@ -175,7 +175,6 @@ class _View:
         from stackqual.cli.changes import print_compared
         from stackqual.qualifications.changes import Changes
         from stackqual.qualifications.diff import CannotShowError
-        from stackqual.qualifications.remake import with_analysis
 
         subject, gates = self.subject, self._compared_gates()
         problems = [
@@ -183,8 +182,8 @@ class _View:
             for gate in subject.gates
             if (why := subject.why_not_compared(gate) or subject.fault(gate))
         ]
-        for gate in gates if everything else ():
-            self._make_again(with_analysis(self.context, subject.id, gate)[1])
+        if everything:
+            self._compare_all(gates)
         found = [self._changes(gate) for gate in gates]
         if self.as_json:
             print_json(Changes(qualification=subject.id, gates=found))
@@ -196,12 +195,15 @@ class _View:
         if problems:
             raise CannotShowError("\n".join(problems))
 
-    def show_pattern(self, id: str) -> None:
+    def show_pattern(self, id: str, *, everything: bool) -> None:
         from stackqual.db.paging import Window
         from stackqual.qualifications.changes import functions_of
         from stackqual.qualifications.remake import with_analysis
 
-        gates = [(gate, self._changes(gate)) for gate in self._compared_gates()]
+        compared = self._compared_gates()
+        if everything:
+            self._compare_all(compared)
+        gates = [(gate, self._changes(gate)) for gate in compared]
         patterns = [(gate, changes, one) for gate, changes in gates for one in changes.patterns]
         if not (matching := [entry for entry in patterns if entry[2].id == id]):
             hint = (
@@ -292,6 +294,12 @@ class _View:
         others = [one for one in subject.other_items(gate) if self.cell.items() <= one.cell.items()]
         return GateScreen(console(), gate, changes, others, subject.noise_step(gate), command)
 
+    def _compare_all(self, gates: list["GateReport"]) -> None:
+        from stackqual.qualifications.remake import with_analysis
+
+        for gate in gates:
+            self._make_again(with_analysis(self.context, self.subject.id, gate)[1])
+
     def _make_again(self, outputs: "Availability") -> None:
         from stackqual.qualifications.remake import make_here
         from stackqual_workers.repro import repro_runner
@@ -299,7 +307,7 @@ class _View:
         if outputs.state not in ("stored", "noisy"):
             print_notice("Some outputs are not stored, so they are being made again.")
             with repro_runner(self.context, self.forks) as worker:
-                make_here(self.context, self.subject.id, outputs.subject, worker.carry_out)
+                make_here(self.context, self.subject.id, outputs.subject, worker.carry_out_all)
 
     def _save_outputs(self, gate: str, item: "ItemReport", asked: Path) -> None:
         from stackqual.core.packing import unpacked_chunks

@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 from stackqual.core.changes import (
     ChangeCounts,
     ChangedItem,
+    ChangeReport,
     ChangeSummary,
     Metric,
     Pattern,
@@ -45,7 +46,9 @@ class Line(NamedTuple):
 def summary_lines(gate: GateReport, quote: Quote = str, most_items: int = 10) -> list[Line]:
     """What changed in a gate's outputs, in a few lines. It is empty if nothing did."""
     names = [item_name(one, quote) for one in gate.changed_items[:most_items]]
-    if names and (rest := gate.counts.changed - len(names)) > 0:
+    # An item that regressed or was fixed has a changed output too, but is not among the names.
+    total = max(gate.counts.changed, gate.changes.changed if gate.changes else 0)
+    if names and (rest := total - len(names)) > 0:
         names.append(f"{rest:,} more")
     lines = [Line("changed", [listed(names, len(names))] if names else [])]
     if changes := gate.changes:
@@ -53,14 +56,18 @@ def summary_lines(gate: GateReport, quote: Quote = str, most_items: int = 10) ->
     return [line for line in lines if line.entries]
 
 
-def headline(counts: ChangeCounts) -> str:
+def headline(counts: ChangeReport | ChangeSummary) -> str:
     """``300 outputs changed, in 5,012 functions``."""
     if not counts.changed:
         return "no steady output changed" if counts.noisy else "no output changed"
     outputs = f"{counted(counts.changed, 'output')} changed"
     if not (counts.functions and counts.changed_functions):
         return outputs
-    return f"{outputs}, in {counted(counts.changed_functions, 'function')}"
+    number = counts.changed_functions
+    parts = counted(number, "function")
+    if number > counts.functions or any(one.kind in NOT_CODE for one in counts.patterns):
+        parts += " or section" if number == 1 else " or sections"
+    return f"{outputs}, in {'at least ' * bool(counts.unread)}{parts}"
 
 
 def item_name(one: ChangedItem | InFunction, quote: Quote = str) -> str:

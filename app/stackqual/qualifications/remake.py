@@ -22,7 +22,7 @@ from stackqual.core.changes import ChangeReport, ChangeSummary
 from stackqual.core.errors import MachineFaultError, NotFoundError, OutageError, StackqualError
 from stackqual.core.facts import Facts, Requests
 from stackqual.core.gate_context import GateContext, context_for
-from stackqual.core.jobs import WHOLE, NeededJob
+from stackqual.core.jobs import WHOLE, NeededJob, Task
 from stackqual.core.observations import Observation, Runs, Transition
 from stackqual.core.packing import unpacked_chunks
 from stackqual.core.policy import Gate
@@ -50,6 +50,8 @@ from stackqual.stacks.policies import policy_of
 log = logging.getLogger(__name__)
 Sides = tuple[tuple[Observation, ...], tuple[Observation, ...]]
 """The runs of the older side, and of the candidate."""
+Execute = Callable[[Sequence[RunRequest]], Sequence[tuple[Task, int, Observation]]]
+"""Runs some tasks of one recipe, and returns each with its attempt's number and its result."""
 
 
 # What can be shown now
@@ -262,9 +264,7 @@ def advance_requests(context: Context) -> None:
             context.send(TaskName.WORK)
 
 
-def make_here(
-    context: Context, id: int, subject: Subject, execute: Callable[[RunRequest], Observation]
-) -> None:
+def make_here(context: Context, id: int, subject: Subject, execute: Execute) -> None:
     """Carry out a request in this process, and store its results as a worker would."""
     token, recipes = new_token(), set[str]()
     while True:
@@ -307,23 +307,23 @@ def _add_request(session: Session, id: int, subject: Subject, token: str) -> Out
     return row
 
 
-def _run_here(
-    context: Context,
-    needed: NeededJob,
-    trees: Sequence[str],
-    execute: Callable[[RunRequest], Observation],
-) -> None:
+def _run_here(context: Context, needed: NeededJob, trees: Sequence[str], execute: Execute) -> None:
     job = needed.job
     if lacking := sorted(set(job.worker) - set(context.settings.labels)):
         raise MachineFaultError(f"this machine lacks the label {lacking[0]} in STACKQUAL_LABELS")
     with context.database.read() as session:
         known = qualifications.observations(session, job.recipe.key)
-    for task in job.tasks:
-        if attempt := job.goal.next_attempt(known.get(task.key, {})):
-            run = execute(RunRequest(job.recipe, task, attempt, {}, trees))
-            with context.database.write() as session:
-                result = task.key, attempt, replace(run, rerun=job.goal.rerun)
-                qualifications.append_observations(session, job.recipe.key, [result])
+    requests = [
+        RunRequest(job.recipe, task, attempt, {}, trees)
+        for task in job.tasks
+        if (attempt := job.goal.next_attempt(known.get(task.key, {})))
+    ]
+    results = [
+        (task.key, attempt, replace(run, rerun=job.goal.rerun))
+        for task, attempt, run in (execute(requests) if requests else ())
+    ]
+    with context.database.write() as session:
+        qualifications.append_observations(session, job.recipe.key, results)
 
 
 # The next step of a request
