@@ -187,3 +187,17 @@ def test_the_diff_from_a_reference_accounts_for_every_line(tmp_path):
             elif line.startswith("+"):
                 patched.append(line[1:])
         assert patched + right[done:] == actual
+
+
+@pytest.mark.parametrize(
+    ("line", "next_year"),
+    [
+        ("# Thu Dec 31 10:34:4{} UTC 2026", "# Fri Jan  1 00:00:00 UTC 2027"),
+        ("built Dec 31 2026 10:34:4{}", "built Jan  1 2027 00:00:00"),
+        ("at 2026-12-31T10:34:4{}.5Z", "at 2027-01-01T00:00:00.25Z"),
+    ],
+)
+def test_the_suggested_regex_masks_a_whole_date(mask, line, next_year):
+    one, other = (line.format(second).encode() for second in (0, 1))
+    (regex,) = varying_lines(one, other)[1]
+    assert mask(one, regex).digest() == mask(next_year.encode(), regex).digest()

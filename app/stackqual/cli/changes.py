@@ -22,14 +22,14 @@ from stackqual.core.change_phrases import (
     percent_change,
     whereabouts,
 )
-from stackqual.core.changes import FIRST_PATTERNS, ChangedItem, Metric, Pattern
+from stackqual.core.changes import FIRST_PATTERNS, ChangedFunction, ChangedItem, Metric, Pattern
 from stackqual.core.document import Qualification
 from stackqual.core.observations import Transition
 from stackqual.core.remake import NOT_STORED
 from stackqual.core.reports import GateReport, ItemReport
 from stackqual.core.text import command_line, counted, cut, listed, option_words
 from stackqual.gates.changes.line_diffs import marked_hunks
-from stackqual.qualifications.changes import ChangedFunction, GateChanges
+from stackqual.qualifications.changes import GateChanges
 
 _NAME_WIDTH, _TAB_WIDTH, _LINES_AT_ONCE = 120, 8, 2000
 _FILE_HEADING = re.compile(r"# |(?:---|\+\+\+) [a-z-]+/")

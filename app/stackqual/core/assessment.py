@@ -179,6 +179,8 @@ class Assessment:
                 f"Blocked by {listed(failed)}, which did not pass. To run it anyway, use "
                 f"`--start {name}` or `/stackqual rerun {name}`."
             )
+            if self.gates[name].corpus_name:
+                summary += " In a clone, `stackqual diff` runs it and shows what changed."
             return GateResult(Outcome.NOT_RUN, summary)
         if waiting := [n for n, got in focused.items() if got.outcome.pending]:
             return GateResult(Outcome.QUEUED, f"Waiting for {listed(waiting)}.")

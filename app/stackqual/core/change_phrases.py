@@ -90,9 +90,10 @@ def extent(pattern: Pattern) -> str:
 
 
 def whereabouts(pattern: Pattern, quote: Quote = str) -> str:
-    """The pattern's only function, or else its extent and an example."""
-    example = function_name(pattern.example, quote)
-    return example if pattern.functions == 1 else f"{extent(pattern)}, such as {example}"
+    """The pattern's functions if they are few, or else its extent and an example."""
+    names = [function_name(one, quote) for one in (pattern.example, *pattern.others)]
+    is_all = len(names) == pattern.functions
+    return listed(names) if is_all else f"{extent(pattern)}, such as {names[0]}"
 
 
 def figure(value: float) -> str:
@@ -148,7 +149,7 @@ def _with_rest(entries: list[str], total: int) -> list[str]:
 
 
 def _pattern_entry(pattern: Pattern, quote: Quote) -> str:
-    is_named = pattern.rare or pattern.functions == 1
+    is_named = pattern.rare or pattern.functions == 1 + len(pattern.others)
     return (
         f"{quote(pattern.title)} — {whereabouts(pattern, quote) if is_named else extent(pattern)}"
     )

@@ -22,11 +22,14 @@ class ChangedItem(Record):
     cell: dict[str, str] = Field(default_factory=dict)
 
 
-class Example(ChangedItem):
-    """The smallest function that shows a pattern."""
-
+class ChangedFunction(ChangedItem):
     function: str
     """Empty if the output has no functions."""
+
+
+class Example(ChangedFunction):
+    """The smallest function that shows a pattern."""
+
     diff: str
     """The hunks of a unified diff that show the pattern. Empty for a pattern far down the list."""
 
@@ -47,6 +50,8 @@ class Pattern(Record):
     edits: tuple[str, ...] = ()
     """The ids of the single changes that the pattern joins. They are the same in any revision."""
     example: Example
+    others: tuple[ChangedFunction, ...] = ()
+    """The pattern's functions apart from the example, if it has no more than five in all."""
 
 
 class FunctionChange(ChangedItem):

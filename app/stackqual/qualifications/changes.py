@@ -13,7 +13,14 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from stackqual.context import Context
-from stackqual.core.changes import ChangedItem, ChangeReport, ChangeSummary, Members, Pattern
+from stackqual.core.changes import (
+    ChangedFunction,
+    ChangedItem,
+    ChangeReport,
+    ChangeSummary,
+    Members,
+    Pattern,
+)
 from stackqual.core.document import Qualification
 from stackqual.core.errors import NotFoundError
 from stackqual.core.packing import unpacked_chunks
@@ -57,11 +64,6 @@ class Changes(Record):
 
     qualification: int
     gates: Sequence[GateChanges]
-
-
-class ChangedFunction(ChangedItem):
-    function: str
-    """Empty if the output has no functions."""
 
 
 class _Earlier(NamedTuple):

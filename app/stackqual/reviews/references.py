@@ -12,6 +12,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from stackqual.context import Context
+from stackqual.core.changes import ChangedFunction
 from stackqual.core.document import Qualification
 from stackqual.core.errors import NotFoundError, StackqualError
 from stackqual.core.records import Record
@@ -45,7 +46,6 @@ from stackqual.db.tables import (
 from stackqual.qualifications import remake
 from stackqual.qualifications.advance import rejudge, rejudging
 from stackqual.qualifications.changes import (
-    ChangedFunction,
     GateChanges,
     functions_of,
     gate_changes,

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from stackqual.core.change_phrases import whereabouts
 from stackqual.core.changes import ChangeReport
 from stackqual.core.corpora import Item
 from stackqual.core.errors import PolicyError
@@ -173,6 +174,14 @@ def test_one_noisy_item_among_real_changes_is_found_through_its_rare_pattern(cor
     assert (corpus.report.counts.noisy, corpus.report.changes.rare_patterns) == (1, 0)
 
 
+def test_a_time_stamp_in_a_comment_of_one_changed_item_is_found(corpus):
+    def output(item, side, attempt):
+        return code(len(side), comment=f"at 10:0{len(side)}:0{attempt}" * (item == 57))
+
+    corpus.settle(output)
+    assert (corpus.report.counts.noisy, corpus.report.counts.changed) == (1, 99)
+
+
 def test_a_failure_in_a_rerun_counts(corpus):
     corpus.settle(lambda _, side, n: None if (side, n) == ("candidate", 2) else side, items=1)
     assert corpus.codes == ["flaky"]
@@ -310,11 +319,29 @@ def test_limits(corpus, limits, baseline, candidate, codes):
     assert corpus.codes == codes
 
 
+def test_every_limit_that_is_exceeded_is_named_and_other_costs_keep_their_note(corpus):
+    larger = kernel(58, 4).replace("= 8", "= 80")
+    corpus.settle(sides(kernel(), larger), "limits = { vgpr_spills = 0, code_size = 0 }", 1)
+    message = corpus.judgement.reasons[0].message
+    assert "from 0 to 58, and the limit is 0; code_size of k went from 8 to 80" in message
+    assert ["occupancy" in note.message for note in corpus.judgement.notes] == [True]
+
+
+def test_a_pattern_of_a_few_functions_names_them_all(corpus):
+    def output(item, side, attempt):
+        text = code(3, f"f{item}").replace("x1", f"x{len(side)}")
+        return text.replace("add", "sub") if side != "base" and item % 25 == 1 else text
+
+    corpus.settle(output)
+    (rare,) = (pattern for pattern in corpus.report.changes.patterns if pattern.rare)
+    assert whereabouts(rare) == "f1 in 1, f26 in 26, f51 in 51 and f76 in 76"
+
+
 def test_new_spills_and_lost_occupancy_get_a_note(corpus):
     assert corpus.settle(sides(kernel(), kernel(58, 4), item=1), items=3) == "pass"
     spills, occupancy = sorted(note.message for note in corpus.judgement.notes)[::-1]
-    assert spills.endswith("in 1 kernel, in 1. Cause: vgpr_spills of k went from 0 to 58")
-    assert occupancy.endswith("occupancy of k went from 8 to 4")
+    assert spills.endswith("in 1 kernel, in 1. There, vgpr_spills of k went from 0 to 58.")
+    assert occupancy.endswith("occupancy of k went from 8 to 4.")
 
 
 @pytest.mark.parametrize(("limits", "codes"), [("", []), ("limits = { cycles = 9 }", ["flaky"])])

@@ -4,12 +4,15 @@ It reads a few outputs at a time, so its memory does not grow with the size of t
 that have the same pair of outputs are read once.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import ne
 from typing import TypeVar
 
 from stackqual.core.changes import (
+    ChangedFunction,
     ChangedItem,
     ChangeReport,
     ChangeSummary,
@@ -41,7 +44,10 @@ _MOST_ASSEMBLED = 2000
 _SUMMARY_PATTERNS, _MOST_UNREAD_LISTED, _MOST_COSTS_LISTED = 3, 100, 100
 
 _TOO_LARGE = f"an output is larger than {LARGEST_OUTPUT >> 20} MiB"
+_MOST_NAMED = 5
 _SHORTEST_TIMEOUT = 300
+_OFTEN_NOISE = re.compile(rb":\d\d:\d\d|1[5-9]\d{8}|0x(?:7f|5[56])[0-9a-f]{10}|/tmp/\w+")
+"""Matches a time, an address or a temporary file. In a comment, these make no pattern."""
 _Blobs = tuple[str | None, str | None]
 _Outputs = TypeVar("_Outputs", bound=tuple[str | None, ...])
 
@@ -125,7 +131,8 @@ class _Analysis:
         reader.assembles = "code_size" in request.limits or outputs <= _MOST_ASSEMBLED
         self._unread: dict[int, str] = {}
         self._unchecked: dict[int, str] = {}
-        self._over_limit: dict[int, tuple[str, str]] = {}
+        self._over_limit: dict[int, dict[str, str]] = {}
+        self._may_be_noisy: list[int] = []
         self._functions, self._unmeasured = 0, request.unstored
         self.programs: dict[str, str] = {}
 
@@ -151,7 +158,8 @@ class _Analysis:
         grouping = self._finder.finish(self._read_again)
         report = self._report(grouping)
         rare_first = sorted(grouping.patterns, key=lambda pattern: not pattern.rare)
-        examples = [cost.item for cost in (*tally.spilling[:1], *tally.less_occupancy[:1])]
+        examples = self._may_be_noisy[:2]
+        examples += [cost.item for cost in (*tally.spilling[:1], *tally.less_occupancy[:1])]
         examples += [grouping.functions[pattern.members[0]][0] for pattern in rare_first[:100]]
         # A built-in metric may be in an unchanged output that was not read, and cannot be misspelt.
         may_exist = BUILT_IN if self._unmeasured else ()
@@ -202,6 +210,8 @@ class _Analysis:
     ) -> None:
         old, new = sides
         pairs, changed = list(paired(old, new)), self._changed(items)
+        if len(self._may_be_noisy) < 2 and ne(*map(_OFTEN_NOISE.findall, contents)):
+            self._may_be_noisy += changed[:1]
         if why := next(unreadable_code(self._limits, old, new, pairs), None):
             self._unchecked |= dict.fromkeys(changed, why)
         if problem := new.problem or old.problem:
@@ -221,7 +231,8 @@ class _Analysis:
         moves = figures.moves()
         self._tally.add(items, figures, moves)
         if over := over_limit(self._limits, moves):
-            self._over_limit |= dict.fromkeys(items, over)
+            for item in items:
+                self._over_limit[item] = self._over_limit.get(item, {}) | over
         if why := next(unreadable_figures(self._limits, figures), None):
             self._unchecked |= dict.fromkeys(items, why)
 
@@ -291,7 +302,11 @@ class _Analysis:
         places = [(item.item, *item.cell.values()) for item in items]
         patterns = []
         for found in grouping.patterns:
-            number, function = grouping.functions[found.members[0]]
+            named = found.members if len(found.members) <= _MOST_NAMED else found.members[:1]
+            example, *others = (
+                ChangedFunction(**dict(items[number]), function=name)
+                for number, name in map(grouping.functions.__getitem__, named)
+            )
             patterns.append(
                 Pattern(
                     id=found.id,
@@ -301,7 +316,8 @@ class _Analysis:
                     functions=len(found.members),
                     rare=found.rare,
                     edits=found.edits,
-                    example=Example(**dict(items[number]), function=function, diff=found.diff),
+                    example=Example(**dict(example), diff=found.diff),
+                    others=tuple(others),
                 )
             )
         metrics, rare = self._tally.metrics(items, self._limits), sum(one.rare for one in patterns)

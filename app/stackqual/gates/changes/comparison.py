@@ -18,7 +18,7 @@ from stackqual.core.records import digest
 from stackqual.core.text import counted, listed
 from stackqual.gates.changes.job import EMPTY, ComparedItem, Findings, Request
 from stackqual.gates.changes.limits import Limit
-from stackqual.gates.changes.metrics import BUILT_IN
+from stackqual.gates.changes.metrics import BUILT_IN, OCCUPANCY, SPILLS
 from stackqual.gates.changes.noise import OutputPair, Reruns
 from stackqual.gates.formats.text import first_difference, varying_lines
 
@@ -59,7 +59,7 @@ class OutputComparison:
         self._replaced: set[OutputPair] = set()
         self._compared: list[OutputPair] = []
         self._findings = Findings()
-        self._over_limit: dict[OutputPair, tuple[str, str]] = {}
+        self._over_limit: dict[OutputPair, dict[str, str]] = {}
         self._unchecked: dict[OutputPair, str] = {}
         self._blobs: dict[str, dict[str, str]] = {}
         self._quoted = Counter[Transition]()
@@ -120,7 +120,9 @@ class OutputComparison:
         if must_equal and pair.outputs_differ:
             return OutputChange(worse, _DIFFERS, self._difference(pair))
         if over := self._over_limit.get(pair):
-            return OutputChange(worse, f"{over[0]} is over its limit", over[1])
+            return OutputChange(
+                worse, f"over the limit on {listed(over)}", "; ".join(over.values())
+            )
         if why := self._unchecked.get(pair) or self._unreadable_metric(pair):
             return OutputChange(Transition.UNKNOWN, _UNCHECKED, f"{_UNCHECKED}: {why}")
         return None
@@ -268,19 +270,21 @@ class OutputComparison:
 
     def _cost_notes(self) -> Iterator[Reason]:
         found, name = self._findings, self._context.name
-        for what, key, (count, costs) in (
-            ("registers start to spill", "vgpr_spills = 0, sgpr_spills = 0", found.spilling),
-            ("occupancy falls", "occupancy = 0", found.less_occupancy),
+        for what, metrics, (count, costs) in (
+            ("registers start to spill", SPILLS, found.spilling),
+            ("occupancy falls", (OCCUPANCY,), found.less_occupancy),
         ):
-            if not (costs := [cost for cost in costs if cost.item not in found.over_limit]):
+            # A cost that is over its limit already has a reason.
+            if all(cost.metric in found.over_limit.get(cost.item, ()) for cost in costs):
                 continue
+            keys = ", ".join(f"{metric} = 0" for metric in metrics if metric not in self._limits)
+            limit = f" To make it a failure, add `limits = {{ {keys} }}` to [gates.{name}]."
             paths = tuple(dict.fromkeys(self._compared[cost.item].path for cost in costs))
             yield Reason(
                 code=Code.COST_GREW,
                 message=f"In gate {name}, {what} in {counted(count, 'kernel')}, in "
-                f"{listed(paths)}. {'First' if count > 1 else 'Cause'}: {costs[0].message}",
-                next_step="Check that this cost is acceptable. To make it a failure, add "
-                f"`limits = {{ {key} }}` to [gates.{name}] on the target.",
+                f"{listed(paths)}. {'In the first' if count > 1 else 'There'}, {costs[0].message}.",
+                next_step=f"Check that this cost is acceptable.{limit if keys else ''}",
                 gate=name,
                 files=paths,
             )

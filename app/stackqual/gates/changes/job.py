@@ -52,9 +52,9 @@ class Findings(Record):
     """The number of each item with an output to make again, and the side: 0 is the baseline."""
     summary: ChangeSummary = ChangeSummary()
     examples: Sequence[int] = ()
-    """The items that the report shows most prominently."""
-    over_limit: dict[int, tuple[str, str]] = Field(default_factory=dict)
-    """For each item that is over a limit, the metric and a message."""
+    """The items to run again: those that look noisy, and those that the report shows first."""
+    over_limit: dict[int, dict[str, str]] = Field(default_factory=dict)
+    """For each item that is over a limit, a message for each such metric."""
     unchecked: dict[int, str] = Field(default_factory=dict)
     """Why the limits could not be checked, for each item where they could not."""
     unmeasured_limits: Sequence[str] = ()

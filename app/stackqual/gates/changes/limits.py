@@ -42,12 +42,13 @@ Limit = Annotated[
 ]
 
 
-def over_limit(limits: Mapping[str, Limit], moves: Sequence[Move]) -> tuple[str, str] | None:
-    """The first metric that got worse than its limit allows, and a message about it."""
-    for move in moves:
-        if move.metric in limits and _exceeds(move, limit := limits[move.metric]):
-            return move.metric, f"{move}, and the limit is {limit}"
-    return None
+def over_limit(limits: Mapping[str, Limit], moves: Sequence[Move]) -> dict[str, str]:
+    """A message about the worst function, for each metric that got worse than its limit allows."""
+    over = (move for move in moves if move.metric in limits and _exceeds(move, limits[move.metric]))
+    worst = {move.metric: move for move in sorted(over, key=lambda move: move.amount)}
+    return {
+        name: f"{worst[name]}, and the limit is {limits[name]}" for name in limits if name in worst
+    }
 
 
 def unreadable_figures(limits: Mapping[str, Limit], figures: OutputFigures) -> Iterator[str]:

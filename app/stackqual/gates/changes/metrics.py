@@ -72,6 +72,7 @@ class Cost(NamedTuple):
     """A kernel that got worse in a way that gets a note."""
 
     item: int
+    metric: str
     message: str
 
 
@@ -232,9 +233,9 @@ class MetricTally:
             add = heappush if len(largest) < _LISTED else heappushpop
             add(largest, (amount, -item, function, before, after))
         if is_hurt and name == OCCUPANCY:
-            self.less_occupancy += [Cost(item, str(move)) for item in items]
+            self.less_occupancy += [Cost(item, name, str(move)) for item in items]
         elif name in SPILLS and not before:
-            self.spilling += [Cost(item, str(move)) for item in items]
+            self.spilling += [Cost(item, name, str(move)) for item in items]
 
     def _metric(self, name: str, items: Sequence[ChangedItem], limit: str | None) -> Metric:
         sums = self._sums[name]

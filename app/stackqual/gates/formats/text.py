@@ -34,6 +34,13 @@ _NUMBER = re.compile(rb"(0x[0-9a-fA-F]+|\d+)")
 _SPECIAL = re.compile(r"[\\.^$*+?{}[\]|()]")
 _WORD = re.compile(rb"\s+|\S+")
 _LONGEST_SUGGESTED_LINE = 1000
+_DATES = (
+    r"[A-Z][a-z]{2} [A-Z][a-z]{2} +\d+ \d+:\d+:\d+( [A-Z]+)* \d{4}",
+    r"[A-Z][a-z]{2} +\d+ \d{4}(,| at)? \d+:\d+:\d+",
+    r"[A-Z][a-z]{2}, \d+ [A-Z][a-z]{2} \d{4} \d+:\d+:\d+",
+    r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d([.,]\d+)?",
+)
+"""Two runs differ only in the seconds, but a stored run may be from another day."""
 
 
 class MaskedText:
@@ -321,6 +328,9 @@ def _suggested_regex(one: bytes, other: bytes, steady: bytes) -> str | None:
     """A regex for the words that differ, with enough context to match no ``steady`` line."""
     if max(len(one), len(other)) > _LONGEST_SUGGESTED_LINE:
         return None
+    for date in _DATES:
+        if re.sub(date.encode(), b"", one) == re.sub(date.encode(), b"", other):
+            return date
     words, other_words = (_WORD.findall(line.rstrip(b"\r\n")) for line in (one, other))
     start = _common_length(words, other_words)
     after = _common_length(words[start:][::-1], other_words[start:][::-1])

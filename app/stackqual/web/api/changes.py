@@ -4,10 +4,11 @@ from typing import Annotated
 
 from fastapi import Query
 
+from stackqual.core.changes import ChangedFunction
 from stackqual.core.errors import NotFoundError
 from stackqual.db.paging import Page
 from stackqual.qualifications import changes, layers
-from stackqual.qualifications.changes import ChangedFunction, Changes
+from stackqual.qualifications.changes import Changes
 from stackqual.web.access import CallerAccess, QualificationId, Reader, RepoName
 from stackqual.web.api import PULL, api_router
 from stackqual.web.parameters import AppContext, Number, Paging, RevisionName
