@@ -1,6 +1,7 @@
 """What it costs to describe a corpus's changes, and that a commit shows none against itself."""
 
 import argparse
+import gc
 import json
 import os
 import random
@@ -164,6 +165,7 @@ def main() -> None:
     parser.add_argument("--before", default="-O2", help="the baseline's flags")
     parser.add_argument("--after", default="-O2 -fno-omit-frame-pointer", help="the candidate's")
     asked = parser.parse_args()
+    gc.set_threshold(50_000)  # As the command line does.
     with tempfile.TemporaryDirectory() as folder:
         measure = cost if asked.subject == "cost" else itself
         sys.exit(not measure(Project(Path(folder), asked), asked))

@@ -8,6 +8,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import Field
 
 from stackqual.admin.access import Access
+from stackqual.core.changes import ChangedFunction
 from stackqual.core.references import MAX_NOTE_LENGTH, Reference, Snapshot
 from stackqual.core.remake import Subject
 from stackqual.core.reviews import (
@@ -26,7 +27,6 @@ from stackqual.core.roles import Caller, Role
 from stackqual.core.text import listed
 from stackqual.db.paging import Page
 from stackqual.github.context import ServiceContext
-from stackqual.qualifications.changes import ChangedFunction
 from stackqual.qualifications.outputs import DiffChoice
 from stackqual.reviews import attestations, decisions, findings, references
 from stackqual.reviews.findings import LONGEST_BODY, LONGEST_NAME, Finding, FindingStep
