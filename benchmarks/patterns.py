@@ -68,7 +68,6 @@ BACKGROUNDS = [
     ("gcc", "gcc-protector"),
     ("gcc", "gcc-frame-pointer"),
     ("clang19", "clang22-cf-protection"),
-    ("clang19", "clang22"),
 ]
 CONDITIONS = "e-ne l-ge le-g b-ae be-a b-nb s-ns l-le g-ge b-be a-ae nb-a"
 SIGNEDNESS = "b-l be-le a-g ae-ge nb-ge"
@@ -248,10 +247,10 @@ class Trials:
         return 0
 
 
-def plant(corpus: Corpus, trials: int, seed: int) -> None:
+def plant(corpus: Corpus, backgrounds: list[tuple[str, str]], trials: int, seed: int) -> None:
     kinds = [*MISTAKES, "constant"]
     rows = [("Background", "Functions", "In the first ten", "First", *kinds)]
-    for change in BACKGROUNDS:
+    for change in backgrounds:
         chance = random.Random(seed)
         pairs = list(changed_functions(corpus.pairs(change)))
         chance.shuffle(pairs)
@@ -313,6 +312,14 @@ def main() -> None:
     parser.add_argument("--items", type=int, default=27_000)
     parser.add_argument("--every", type=int, default=1, help="explain only every Nth C file")
     parser.add_argument("--show", type=int, default=0, help="print this many patterns")
+    parser.add_argument(
+        "--background",
+        nargs=2,
+        action="append",
+        choices=SETUPS,
+        metavar=("OLD", "NEW"),
+        help="plant in the change between these two x86-64 setups, and not in the usual ones",
+    )
     parser.add_argument("--trials", type=int, default=100)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
@@ -320,7 +327,7 @@ def main() -> None:
     if options.measure == "explain":
         explain(corpus, options.every, options.show)
     elif options.measure == "plant":
-        plant(corpus, options.trials, options.seed)
+        plant(corpus, options.background or BACKGROUNDS, options.trials, options.seed)
     else:
         scale(corpus, options.items, options.seed)
 

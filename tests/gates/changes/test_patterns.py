@@ -277,6 +277,33 @@ def test_an_inverted_branch_is_suspect_only_if_its_successors_stay():
     assert titles(old, old.replace("je", "jne")) == ["je → jne"]
 
 
+def first_rare(texts):
+    rare = [pattern for pattern in grouped(functions(renamed(40) + texts)).patterns if pattern.rare]
+    return rare[0].title
+
+
+def test_an_instruction_added_beside_a_replacement_does_not_hide_it():
+    added = "endbr64; pushq %rbp; movq %rsp, %rbp"
+    assert "movl $32 → $31" in titles("movl $32, %eax; ret", f"{added}; movl $31, %eax; ret")[0]
+
+
+def test_a_change_that_another_makes_up_for_is_less_suspect():
+    loop = "movl ${}, %eax; call g; nop; nop; nop; nop; cmpl ${}, %ebx; ret"
+    alone = loop.format(7, 5), loop.format(7, 6)
+    assert first_rare([(loop.format(1, 2), loop.format(2, 3)), alone]) == "cmpl $5 → $6"
+
+
+def test_a_change_of_a_common_opcode_is_more_suspect_than_one_of_a_scarce_opcode():
+    texts = [(f"{opcode} $1, %ecx; ret", f"{opcode} $2, %ecx; ret") for opcode in ("andl", "cmpl")]
+    assert first_rare(texts) == "cmpl $1 → $2"
+
+
+def test_adding_a_negative_frame_size_is_subtracting_it():
+    old = "subq $120, %rsp; call g"
+    assert titles(old, "addq $-128, %rsp; call g") == ["Stack offsets or frame sizes differ"]
+    assert titles(old, "addq $120, %rsp; call g") == ["subq → addq"]
+
+
 def test_constants_that_differ_everywhere_are_one_pattern():
     texts = [(f"movl ${n}, %eax; ret", f"movl ${n + 1}, %eax; ret") for n in range(100)]
     assert counts(grouped(functions([*texts, signed(4)]))) == [

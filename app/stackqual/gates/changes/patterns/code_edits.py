@@ -29,9 +29,9 @@ from stackqual.gates.changes.patterns.edits import (
 )
 from stackqual.gates.changes.patterns.instructions import JUMPS, Code, Instruction, Syntax
 
-_CERTAIN = 10.0
+_CERTAIN = 11.0
 """The evidence of a replacement around which everything matches."""
-_NAMED = 7.5
+_NAMED = 8.5
 """With less evidence, a replacement counts as a gain and a loss, and is only kept as a hint."""
 _HINTED = 1.0
 _MOST_CANDIDATES = 400
@@ -54,9 +54,16 @@ class _Clues(NamedTuple):
     """What suggests that one instruction became another, and that nothing made up for it."""
 
     neighbours: float
-    """The share of the two instructions on each side that match."""
-    surroundings: float
-    """The share of the instructions close by that match, in any order."""
+    """The share of the two old instructions on each side that are still close by on that side."""
+    disturbed: float
+    """The logarithm of how many old instructions close by have no counterpart."""
+    displaced: float
+    """How far the new instruction is from the old one's place, up to 3."""
+    same_registers: float
+    novel: float
+    """The function had no instruction of the new shape, which could have moved or been copied."""
+    constants_kept: float
+    """The function lost no other instruction with a constant that this one could make up for."""
     unbalanced: float
     """The old shape is scarcer in the function now, and the new one is more plentiful."""
     other_family: float
@@ -68,7 +75,7 @@ class _Clues(NamedTuple):
     other_use: float
     """The result goes to another kind of instruction."""
     crossed: float
-    """A branch's successors match better when they are exchanged, from 0 to 1."""
+    """Up to 1 if a branch's successors match better when exchanged. Below 0 if they stayed."""
     rivals: float
     """The logarithm of how many other instructions with these opcodes were gained or lost."""
     changes: float
@@ -76,14 +83,14 @@ class _Clues(NamedTuple):
 
 
 # The weights are rounded from a logistic regression, which told mistakes that were planted as in
-# benchmarks/patterns.py from what six changes of a flag or a version did to x86-64 code.
-_WEIGHTS = _Clues(2.5, 3.0, 0.8, -2.5, -3.5, -2.3, -0.8, -6.0, -0.7, -0.4)
-_BIAS = 4.1
+# benchmarks/patterns.py from what three changes of a flag or a version did to x86-64 code.
+_WEIGHTS = _Clues(5.0, -0.8, -0.9, 1.3, 1.4, 0.7, 1.5, -3.1, -3.6, -1.8, -0.8, -8.0, -0.8, -0.4)
+_BIAS = 2.0
 
 
 def compare_code(old_text: str, new_text: str, syntax: Syntax) -> Findings:
     old, new = Code(old_text, syntax), Code(new_text, syntax)
-    findings = Findings(identity=hash((tuple(old.shapes), tuple(new.shapes))))
+    findings = Findings(identity=hash((tuple(old.shapes), tuple(new.shapes))), shapes=old.shapes)
     if old.slotted == new.slotted:
         findings.edits = _renaming_edits(old, new) or {_RENAMED: ANYWHERE}
     else:
@@ -177,6 +184,7 @@ class _Comparison:
         self.in_place: dict[str, Sighting] = {}
         """Where an opcode was replaced by, or replaced, quite another instruction."""
         before, after = Counter(old.shapes), Counter(new.shapes)
+        self.had = before.keys()
         self.gone = {s: n - after.get(s, 0) for s, n in before.items() if n > after.get(s, 0)}
         self.came = {s: n - before.get(s, 0) for s, n in after.items() if n > before.get(s, 0)}
 
@@ -223,9 +231,9 @@ class _Comparison:
                 if others := alike.get(likeness):
                     middle = bisect(others, place)
                     for other in others[max(middle - 2, 0) : middle + 2]:
-                        residual = lost + (other in self.gained)
-                        near = abs(other - place) <= (0, 1, 16)[residual]
-                        if near and residual and new[other] != shape:
+                        # Two that are not in one place must both be unaccounted for.
+                        needed = 1 if abs(other - place) <= 1 else 2
+                        if lost + (other in self.gained) >= needed and new[other] != shape:
                             yield at, other
 
     def _find_replacements(self) -> None:
@@ -249,6 +257,7 @@ class _Comparison:
         for shape, count in (*gone.items(), *came.items()):
             self.opcodes[parse[shape].opcode] += count
         self.changes = math.log2(self.opcodes.total())
+        self.lost_constants = sum(count for shape, count in gone.items() if parse[shape].numbers)
         weighed = [(self._evidence(*pair), *pair) for pair in pairs[:_MOST_CANDIDATES]]
         weighed += [(0.0, *pair) for pair in pairs[_MOST_CANDIDATES:] if certain]
         taken_old, taken_new = set(), set()
@@ -291,17 +300,11 @@ class _Comparison:
                 self.in_place[name] = sighting._replace(detail="")
 
     def _neighbours(self, at: int, other_at: int) -> float:
-        """The share of the two neighbours on each side that match. The function's ends do."""
         old, new = self.old.shapes, self.new.shapes
-        matches = sum(
-            old[at + step : at + step + 1] == new[other_at + step : other_at + step + 1]
-            for step in (1, 2)
-        )
-        matches += sum(
-            (at >= step and old[at - step]) == (other_at >= step and new[other_at - step])
-            for step in (1, 2)
-        )
-        return matches / 4
+        before, after = new[max(other_at - 5, 0) : other_at], new[other_at + 1 : other_at + 6]
+        missing = sum(shape not in before for shape in old[max(at - 2, 0) : at])
+        missing += sum(shape not in after for shape in old[at + 1 : at + 3])
+        return 1 - missing / 4
 
     def _evidence(self, at: int, other_at: int) -> float:
         evidence = _BIAS + sum(map(mul, _WEIGHTS, self._clues(at, other_at)))
@@ -315,9 +318,14 @@ class _Comparison:
         inputs, distant_inputs = self._other_inputs(at, other_at)
         rivals = sum(map(self.opcodes.__getitem__, {one.opcode, other.opcode}))
         rivals -= (at in self.lost) + (other_at in self.gained)
+        unmatched, accesses = self.unmatched_old, old.syntax.accesses
         return _Clues(
             neighbours=self._neighbours(at, other_at),
-            surroundings=_overlap(_around(old.shapes, at), _around(new.shapes, other_at)),
+            disturbed=math.log2(1 + sum(at + step in unmatched for step in (-3, -2, -1, 1, 2, 3))),
+            displaced=min(abs(unmatched.get(at, other_at) - other_at), 3),
+            same_registers=accesses[old.lines[at]] == accesses[new.lines[other_at]],
+            novel=new.shapes[other_at] not in self.had,
+            constants_kept=self.lost_constants <= (at in self.lost and bool(one.numbers)),
             other_family=one.family != other.family,
             unbalanced=(at in self.lost) and (other_at in self.gained),
             other_inputs=inputs,
@@ -354,7 +362,7 @@ class _Comparison:
         other_falls, other_jumps = _block(self.new, other_at + 1), _block(self.new, other_target)
         straight = _overlap(falls, other_falls) + _overlap(jumps, other_jumps)
         crossed = _overlap(falls, other_jumps) + _overlap(jumps, other_falls)
-        return max(min(crossed - straight + 0.5, 1.0), 0.0)
+        return max(min(crossed - straight + 0.35, 1.0), -0.15)
 
     def _count_the_rest(self) -> None:
         """Name the opcodes that were gained or lost, and those whose operands changed."""
@@ -424,10 +432,6 @@ class _Comparison:
             self.found[_STACK] = ANYWHERE
 
 
-def _around(shapes: list[str], at: int) -> set[str]:
-    return {*shapes[max(at - 5, 0) : at], *shapes[at + 1 : at + 6]}
-
-
 def _block(code: Code, start: int) -> set[str]:
     """The first shapes that run from a place on, through any jump that is always taken."""
     shapes: list[str] = []
@@ -455,12 +459,13 @@ def _shapes_at(code: Code, places: list[int | None]) -> list[str | None]:
 def replacement(one: Instruction, other: Instruction) -> Edit:
     if one.name != other.name:
         title = f"{short(one.name)} → {short(other.name)}"
-        if one.opcode == other.opcode:
-            return Edit("instructions", title, "Callees differ", one.opcode)
-        return Edit("instructions", title)
+        family = "Callees differ" if one.opcode == other.opcode else ""
+        return Edit("instructions", title, family, one.opcode)
     if one.words != other.words or one.numbers == other.numbers:
         return _operand_edit(one, other)
-    return Edit("constants", _exact_title(one, other), _CONSTANTS, one.opcode)
+    # A table or a string in memory is not a constant of the instruction that refers to it.
+    label = "literals" if any(number.startswith("<") for number in one.numbers) else one.opcode
+    return Edit("constants", _exact_title(one, other), _CONSTANTS, label)
 
 
 def _exact_title(one: Instruction, other: Instruction) -> str:

@@ -22,7 +22,7 @@ class Edit(NamedTuple):
     family: str = ""
     """The title under which it may be listed together with similar edits."""
     label: str = ""
-    """What stands for it in that title, such as its opcode."""
+    """What it happened to, such as an opcode. This stands for it in the family's title."""
 
 
 class Sighting(NamedTuple):
@@ -54,6 +54,8 @@ class Findings:
     """Replacements with too little evidence to stand for the gains and losses that they explain."""
     gained: dict[Gain, int] = field(default_factory=dict)
     """The line of each new instruction."""
+    shapes: Sequence[str] = ()
+    """The instructions on the baseline."""
 
 
 def decoded(part: Part | None) -> str:

@@ -43,7 +43,6 @@ _FEWEST_EXACT = 5
 _FEWEST_FOR_SUSPECTS = 10
 """A reviewer can read fewer functions than this without being pointed to the weaker signs."""
 _FIRST_RARE = 10
-_LEAST_SUSPECT = 2.0
 _TITLE_LENGTH = 100
 
 
@@ -76,6 +75,9 @@ class _Tally:
     changes: "array[int]"
     detail: str
     evidence: float = 0.0
+    """The best evidence."""
+    weight: float = 0.0
+    """The sum over all sightings."""
 
 
 @dataclass(slots=True)
@@ -137,6 +139,7 @@ class PatternFinder:
             if tally.changes and tally.changes[-1] == len(self._sizes):
                 return
         tally.changes.append(len(self._sizes))
+        tally.weight += weight_of(sighting.evidence)
         if sighting.evidence > tally.evidence:
             tally.evidence = sighting.evidence
         if sighting.detail != tally.detail:
@@ -200,7 +203,7 @@ class PatternFinder:
         """The hints and deviations that belong among the first rare patterns."""
         suspects = []
         for edit, change, evidence, gain in self._suspects:
-            if edit not in self._tallies and evidence >= _LEAST_SUSPECT:
+            if edit not in self._tallies:
                 group = self._group([edit], [change])
                 group.gain = gain
                 ranking.rank(group, [evidence], counted=False)
@@ -325,6 +328,8 @@ class _Ranking:
     def __init__(
         self, groups: list[_Group], tallies: dict[Edit, _Tally], suspects: Suspects, few: int
     ) -> None:
+        self._tallies = tallies
+        self._share_of = suspects.share_of
         self._hinted = dict(suspects.weights())
         self._uncommon: Counter[int] = Counter()
         self._sorts: defaultdict[tuple[str, str], float] = defaultdict(float)
@@ -336,6 +341,7 @@ class _Ranking:
                     self._sorts[_sort(edit)] += weight_of(tallies[edit].evidence)
         for edit, weight in self._hinted.items():
             self._sorts[_sort(edit)] += weight
+        self._total = sum(self._sorts.values())
 
     def rank(self, group: _Group, evidence: list[float], counted: bool = True) -> None:
         """Set the group's surprise, and put its most surprising edit first.
@@ -346,13 +352,18 @@ class _Ranking:
         ranked = []
         for edit, best in zip(group.edits, evidence, strict=True):
             # Other sightings count by how their evidence compares with this one's.
-            weight = weight_of(max(best, 4.0))
-            hinted = self._hinted.get(edit, 0.0) / weight
-            similar = self._sorts[_sort(edit)] / weight if edit.family else 0.0
+            weight = weight_of(max(best, 5.0))
+            seen = self._hinted.get(edit, 0.0) / weight
+            if counted:
+                tally = self._tallies[edit]
+                seen += group.bodies * tally.weight / len(tally.changes) / weight_of(best)
+            similar = self._sorts[_sort(edit)] / weight if any(_sort(edit)) else 0.0
+            # Mistakes strike all instructions alike, but a compiler's rewrites favour some opcodes.
+            fair = self._share_of(edit.label) * self._total / weight if best and edit.label else 1.0
             surprise = (
                 best
-                - math.log2(max(group.bodies * counted + hinted, 1.0))
-                - 0.3 * math.log2(max(similar, 1.0))
+                - math.log2(max(seen, 1.0))
+                - 0.5 * math.log2((max(similar, 1.0) + 0.3) / (fair + 0.3))
                 - 0.3 * math.log2(1 + max(others, 0))
             )
             ranked.append((-surprise, -len(edit.title), edit, best))

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import cached_property, lru_cache
 from itertools import chain, compress
 from operator import eq, not_
-from typing import NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar
 
 from stackqual.gates.changes.programs import Language
 
@@ -283,6 +283,8 @@ class _X86(Syntax):
         r"(?:cmp|test|add|sub|and|x?or|inc|dec|neg|s[ah][lr]|bt|adc|sbb)[bwlq]?$|v?u?comis"
     )
     marks = ",([$*"
+    # A compiler adds -128 to make a frame of 128 bytes, because that has a shorter encoding.
+    _NEGATED: ClassVar = {"addq $-": "subq $", "subq $-": "addq $"}
     _ZERO_OFFSET = re.compile(r"(?<![^ *])0(?=\(%)")
     _IMPLICIT = re.compile(r"call|i?div|mul[bwlq]?$|c[lwqd]t?[lqdoe]+$|rep|cmpxchg|syscall|cpuid")
     _OVERWRITES = re.compile(r"mov|lea|set|pop|cvt|v|pshuf|[lt]zcnt|bs[fr]|sqrt|pmov")
@@ -294,6 +296,8 @@ class _X86(Syntax):
         return text
 
     def _shape(self, slotted: str) -> str:
+        if slotted.endswith(", %rsp") and (negated := self._NEGATED.get(slotted[:7])):
+            slotted = negated + slotted[7:]
         # A slot is the same thing whether the stack pointer or the frame pointer leads to it.
         return super()._shape(slotted).replace("%fp", "%rsp")
 
