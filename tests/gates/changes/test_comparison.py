@@ -338,7 +338,8 @@ def test_a_pattern_of_a_few_functions_names_them_all(corpus):
 
 
 def test_new_spills_and_lost_occupancy_get_a_note(corpus):
-    assert corpus.settle(sides(kernel(), kernel(58, 4), item=1), items=3) == "pass"
+    spilling = kernel(58, 4).replace("sgpr_spill_count: 0", "sgpr_spill_count: 2")
+    assert corpus.settle(sides(kernel(), spilling, item=1), items=3) == "pass"
     spills, occupancy = sorted(note.message for note in corpus.judgement.notes)[::-1]
     assert spills.endswith("in 1 kernel, in 1. There, vgpr_spills of k went from 0 to 58.")
     assert occupancy.endswith("occupancy of k went from 8 to 4.")

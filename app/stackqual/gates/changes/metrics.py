@@ -196,6 +196,12 @@ class MetricTally:
             self._add_totals({}, new, len(items))
         for move in moves:
             self._count(items, move)
+        hurt = [move for move in moves if move.is_hurt]
+        # A kernel counts once, even if it starts to spill both kinds of register.
+        spills = {m.function: m for m in reversed(hurt) if m.metric in SPILLS and not m.before}
+        falls = [move for move in hurt if move.metric == OCCUPANCY]
+        for costs, some in ((self.spilling, spills.values()), (self.less_occupancy, falls)):
+            costs += [Cost(item, move.metric, str(move)) for move in some for item in items]
 
     def has(self, metric: str) -> bool:
         """Whether any output or log of the candidate has this metric."""
@@ -232,10 +238,6 @@ class MetricTally:
         for item in items[:_LISTED]:
             add = heappush if len(largest) < _LISTED else heappushpop
             add(largest, (amount, -item, function, before, after))
-        if is_hurt and name == OCCUPANCY:
-            self.less_occupancy += [Cost(item, name, str(move)) for item in items]
-        elif name in SPILLS and not before:
-            self.spilling += [Cost(item, name, str(move)) for item in items]
 
     def _metric(self, name: str, items: Sequence[ChangedItem], limit: str | None) -> Metric:
         sums = self._sums[name]
