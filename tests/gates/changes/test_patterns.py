@@ -182,6 +182,7 @@ def test_a_title_says_what_happened(language, old, new, title):
     ("old", "new", "title"),
     [
         ("took 12 ms\n", "took 345 ms\n", "Numbers differ in: took N ms"),
+        ("sum -76\n", "sum 180\n", "Numbers differ in: sum N"),
         ("a\nstatus: ok\n", "a\nstatus: failed\n", "ok → failed"),
         ("a b\n", "a\tb\n", "White space differs"),
         ("a\n", "a\r\n", "Line endings differ"),
@@ -229,6 +230,15 @@ def test_every_other_change_has_a_pattern(old, new, title):
 def test_a_changed_flag_does_not_hide_a_changed_constant():
     found = titles("%2 = add nsw i32 %0, 1", "%2 = add i32 %0, 2", "llvm-ir")
     assert found == ["Constants of add differ; add nsw → add"]
+
+
+def test_a_joint_title_lists_opcodes_once():
+    stores = "strb w0, {0}; nop; strh w1, {0}".format
+    texts = [(stores("[x2]"), stores(place)) for place in ("[x2, x3]", "[x2, w3]")]
+    assert counts(grouped(functions(texts, "aarch64"))) == [
+        ("Operands of strb, strh differ", 2, False)
+    ]
+    assert titles("ret", "a; b; c; d; e; f; ret") == ["Gains a, b, c, d, e, +1 more"]
 
 
 def test_a_new_name_does_not_hide_a_change():

@@ -44,6 +44,8 @@ _FEWEST_FOR_SUSPECTS = 10
 """A reviewer can read fewer functions than this without being pointed to the weaker signs."""
 _FIRST_RARE = 10
 _TITLE_LENGTH = 100
+_CLAUSES = (GAINS, ""), (LOSES, ""), ("Operands of ", " differ")
+"""The start and the end of the titles that can share one list of opcodes."""
 
 
 @dataclass
@@ -383,8 +385,9 @@ def _most_suspect_first(group: _Group) -> tuple[float, Edit]:
     return -group.surprise, group.edits[0]
 
 
-def _commonest_first(group: _Group) -> tuple[int, int, Edit]:
-    return -group.functions, -group.bodies, group.edits[0]
+def _commonest_first(group: _Group) -> tuple[int, bool, int, Edit]:
+    """At equal counts code comes first, since changes of data and metadata often follow from it."""
+    return -group.functions, group.edits[0].kind == "data", -group.bodies, group.edits[0]
 
 
 def _sort(edit: Edit) -> tuple[str, str]:
@@ -401,16 +404,18 @@ def _digest(*words: str) -> str:
 
 def _joint_title(edits: list[Edit]) -> str:
     """As in `Gains leave, pushq; loses addq`. The first edit is named first."""
-    clauses: dict[str, list[str]] = {}
+    clauses: dict[tuple[str, str], list[str]] = {}
     for edit in edits:
-        verb = next((verb for verb in (GAINS, LOSES) if edit.title.startswith(verb)), "")
-        if verb and edit.kind == "instructions":
-            clauses.setdefault(verb, []).append(edit.title.removeprefix(verb))
+        for start, end in _CLAUSES if edit.kind == "instructions" else ():
+            if edit.title.startswith(start) and edit.title.endswith(end):
+                name = edit.title.removeprefix(start).removesuffix(end)
+                clauses.setdefault((start, end), []).append(name)
+                break
         else:
-            clauses[edit.title] = []
+            clauses[edit.title, ""] = []
     titles = (
-        (start.lower() if at and names else start) + _listed(names)
-        for at, (start, names) in enumerate(clauses.items())
+        (start.lower() if at and names else start) + _listed(names) + end
+        for at, ((start, end), names) in enumerate(clauses.items())
     )
     return _listed(titles, "; ")
 
@@ -422,5 +427,5 @@ def _listed(titles: Iterable[str], separator: str = ", ") -> str:
     for count, title in enumerate(shown):
         length += len(title) + len(separator)
         if count and (length > _TITLE_LENGTH or count >= 5):
-            return f"{separator.join(shown[:count])} and {len(shown) - count:,} more"
+            return separator.join([*shown[:count], f"+{len(shown) - count:,} more"])
     return separator.join(shown)

@@ -30,7 +30,10 @@ from stackqual.gates.changes.programs import Part, PartPair
 MOST_EDITS = 200
 """How many edits of one part are told apart."""
 _LONGEST_LINE = 2000
-_DIGITS = re.compile(r"\b(?:0x)?(?=[a-fA-F]{0,64}\d)[0-9a-fA-F]{6,}\b|0x[0-9a-fA-F]+|\d+(?:\.\d+)*")
+_DIGITS = re.compile(
+    r"\b(?:0x)?(?=[a-fA-F]{0,64}\d)[0-9a-fA-F]{6,}\b|0x[0-9a-fA-F]+"
+    r"|(?:(?<![\w-])-)?\d+(?:\.\d+)*"
+)
 _FIELD = re.compile(r"[- ]*+(\.[\w.]{1,60}):? ")
 _TOKEN = re.compile(r"\w+|\s+|.", re.DOTALL)
 _ORDER_OF_PARTS = Edit("reordered", "Same functions and data in another order")
