@@ -213,7 +213,7 @@ def test_text_is_compared_by_masked_lines(old, new, title):
         (
             [part("ret", offset=9)],
             [part("ret", offset=20)],
-            "Only comments, directives or white space differ",
+            "Only comments, directives or layout differ",
         ),
         (
             [part("ret", "f", offset=1), part("nop", "g", offset=9)],

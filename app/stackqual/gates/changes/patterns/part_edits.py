@@ -37,8 +37,7 @@ _DIGITS = re.compile(
 _FIELD = re.compile(r"[- ]*+(\.[\w.]{1,60}):? ")
 _TOKEN = re.compile(r"\w+|\s+|.", re.DOTALL)
 _ORDER_OF_PARTS = Edit("reordered", "Same functions and data in another order")
-_NOTHING = Edit("text", "Only comments, directives or white space differ")
-_NOTHING_READ = Edit("data", "Bytes differ outside the code, data and metadata")
+_NOTHING = Edit("text", "Only comments, directives or layout differ")
 _TOO_MANY = Edit("text", f"More than {MOST_EDITS} different changes in one place")
 _METADATA = "Metadata differs"
 _DATA = "Data added, removed or changed"
@@ -54,13 +53,8 @@ def changed_parts(
     changed = [(old, new) for old, new in pairs if not (old and new and _same(old, new))]
     if not changed:
         offsets = [old.offset for old, _ in pairs if old and old.kind != "metadata"]
-        is_text = any(old.offset or old.kind == "text" for old, _ in pairs if old)
-        edit = _NOTHING if is_text else _NOTHING_READ
-        yield (
-            "",
-            (None, None),
-            Findings({edit if offsets == sorted(offsets) else _ORDER_OF_PARTS: ANYWHERE}),
-        )
+        edit = _NOTHING if offsets == sorted(offsets) else _ORDER_OF_PARTS
+        yield "", (None, None), Findings({edit: ANYWHERE})
     for old, new in _with_renamed_data(changed):
         part = new or old
         if part and (names is None or part.name in names):
