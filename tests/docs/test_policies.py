@@ -11,6 +11,7 @@ import pytest
 from stackqual.core.errors import PolicyError
 from stackqual.gates.policy_file import parse_policy
 from tests.docs.manual import NAMES, page
+from tests.support.assembly import kernel
 
 [EXAMPLE] = page("docs/reference/policy.md").blocks("toml")
 GUIDE = "docs/contributing.md"
@@ -74,6 +75,11 @@ def compiler(prints, comment=""):
     return script(f'for last; do :; done\nprintf "{program}" > "$last"; chmod +x "$last"{comment}')
 
 
+def llc(cycles, spills=0):
+    assembly = f"{kernel(spills)}; estimated cycles: {cycles}\n"
+    return {"src/llc": script(f"cat > \"$4\" <<'END'\n{assembly}END")}
+
+
 def bench(tops):
     return {"src/bench": script(f'echo gemm {tops} TOPS > "$2"')}
 
@@ -81,9 +87,10 @@ def bench(tops):
 ELF = Path(shutil.which("true")).read_bytes()
 LL, HEADER = "llvm/test/CodeGen/add.ll", "llvm/lib/Target/AMDGPU/SIDefines.h"
 PROJECT = {
-    "Makefile": "all:\n\tmkdir -p bin && cp src/rewrite src/bench src/cc bin/\n",
+    "Makefile": "all:\n\tmkdir -p bin && cp src/rewrite src/bench src/cc src/llc bin/\n",
     **rewriter(),
     **bench(100),
+    **llc(cycles=100),
     "src/cc": compiler("right"),
     "corpus/plain.hsaco": ELF,
     # One float32, which the bytes that a rewrite appends to an object can change in one bank.
@@ -134,13 +141,17 @@ STORIES = {
         | {"corpus/loops/irreducible/loop.hsaco": ELF + b"irreducible"},
         [("rewriter", rewriter('grep -aq irreducible "$1" || exit 3'))],
     ),
-    "docs/reference/gates.md#outputs-that-must-not-change": (
+    "docs/reference/changes.md#outputs-that-must-not-change": (
         {"src/cc": compiler("right", " # Tidied.")},
         [("asm", {"src/cc": compiler("other")})],
     ),
-    "docs/reference/gates.md#a-text-reference": (
+    "docs/reference/changes.md#a-text-reference": (
         {"src/cc": compiler("'right'")},
         [("programs", {"src/cc": compiler("wrong")})],
+    ),
+    "docs/reference/changes.md#limits": (
+        llc(cycles=102),
+        [("kernels", llc(cycles=102, spills=1)), ("kernels", llc(cycles=110, spills=1))],
     ),
     "docs/reference/gates.md#rules": (
         generating("s_wait_xcnt 0x0"),
@@ -183,6 +194,5 @@ def test_the_external_gate_runs_and_awaits_a_lab(project, tmp_path):
 
 def test_no_policy_of_the_reference_is_left_out():
     told = [block for where in [*STORIES, EXTERNAL] for block in page(where).blocks("toml")]
-    assert [
-        block for block in page("docs/reference/gates.md").blocks("toml") if block not in told
-    ] == []
+    pages = (page(f"docs/reference/{name}.md") for name in ("gates", "changes"))
+    assert [block for one in pages for block in one.blocks("toml") if block not in told] == []

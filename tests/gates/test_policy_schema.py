@@ -26,12 +26,12 @@ VALUES = [
     *([], ["word"], ["elf"], [1, 2], [True], [["word"]], [{}], [{"never": "word"}]),
     *({}, {"word": 1}, {"exit": 3}, {"exit": ["3"]}, {"ulp": 1}, {"a b": 1}, {"word": "lower"}),
 ]
-# What takes two keys, or a look at another table, to know.
+# What takes two keys, a look at another table, or the parsing of a regex, to know.
 BEYOND_A_SCHEMA = re.compile(
     r"p: (\S+ names '.*which does not exist|\S+ is used by no gate"
     r"|(gates\.[\w-]+(\.(tolerance|refused|infrastructure)|\.\w+\[\d+\])?|require\[\d+\]"
     r"|builds\.\w+\.infrastructure) (?!is |should )"
-    r"|gates\.[\w-]+\.disassembler would)"
+    r"|gates\.[\w-]+\.disassembler would|gates\.[\w-]+\.metrics\.\w+ needs exactly one group)"
 )
 
 
