@@ -44,8 +44,7 @@ class OutputPair:
     """Whether no `Expect: breaks` claim could excuse a difference."""
 
     def __post_init__(self) -> None:
-        self.baseline = [run for run in self.baseline if run.status in _WITH_OUTPUT]
-        self.candidate = [run for run in self.candidate if run.status in _WITH_OUTPUT]
+        self.baseline, self.candidate = _with_output(self.baseline), _with_output(self.candidate)
 
     @property
     def outputs_differ(self) -> bool:
@@ -101,7 +100,8 @@ class Reruns:
 
     def __init__(self, context: GateContext, ledger: Ledger, pairs: Sequence[OutputPair]) -> None:
         self._context, self._ledger = context, ledger
-        distinct = {(pair.task.key, *pair.cell.values()): pair for pair in pairs}.values()
+        # Items with equal content share one task in each cell.
+        distinct = {id(pair.task): pair for pair in pairs}.values()
         self._differing = [pair for pair in distinct if pair.differs]
         self._saw_noise = not all(pair.is_steady for pair in distinct)
         self._allowed = max(_FEWEST_RERUNS, len(distinct) // _SHARE_RERUN)
@@ -203,6 +203,12 @@ class MaskingReport:
                 result.outcome = outcome_of(result.reasons)
             else:
                 result.notes.append(reason)
+
+
+def _with_output(runs: Runs) -> Runs:
+    # A large corpus would need a lot of memory for copies of lists that lose nothing.
+    kept = [run for run in runs if run.status in _WITH_OUTPUT]
+    return runs if len(kept) == len(runs) else kept
 
 
 def _form(run: Observation) -> object:
