@@ -132,6 +132,11 @@ def needs_excuse(baseline: Runs, candidate: Runs) -> bool:
     return bool(baseline) and not baseline[0].ok and not all(run.ok for run in candidate)
 
 
+def is_fixed(baseline: Runs, candidate: Runs) -> bool:
+    """Whether the item is always ok on the candidate, and never on the baseline."""
+    return all(run.ok for run in candidate) and not any(run.ok for run in baseline)
+
+
 def same_outcomes(baseline: Runs, candidate: Runs) -> bool:
     """Whether the baseline is as flaky as the candidate, and in the same ways."""
     alike = {run.status for run in baseline} == {run.status for run in candidate}

@@ -8,7 +8,7 @@ from wcmatch import glob
 
 from stackqual.core.corpora import Item
 from stackqual.core.gate_context import GateContext, GateResult, outcome_of
-from stackqual.core.observations import Observation, Runs
+from stackqual.core.observations import Observation, Runs, is_fixed
 from stackqual.core.patterns import path_matcher
 from stackqual.core.reasons import Code, Reason
 from stackqual.core.reports import Outcome
@@ -72,8 +72,7 @@ class ChangeEffect:
         self._is_noisy |= len(before) > 1 or len(after) > 1
         if unbuilt or min(len(baseline), len(candidate)) > 1:
             self._exercised |= len(after) == 1 and len(before) <= 1
-            fixed = all(run.ok for run in candidate) and not any(run.ok for run in baseline)
-            self._improved |= fixed
+            self._improved |= is_fixed(baseline, candidate)
 
     def judge(self, result: GateResult) -> None:
         """Check ``must_exercise`` and the pull's claims, and add any reasons to the result."""

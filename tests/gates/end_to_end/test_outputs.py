@@ -3,6 +3,7 @@
 import json
 import re
 
+from tests.support.programs import program
 from tests.support.project import CORPUS_GATE, ITEMS, tool
 
 UNCHANGED = CORPUS_GATE + 'on_change = "fail"\n'
@@ -94,3 +95,18 @@ def test_limits_see_through_ignore_and_need_no_stored_output(project):
     assert [metric["name"] for metric in document.gate("corpus")["changes"]["metrics"]] == [
         "cycles"
     ]
+
+
+def test_a_function_cannot_grow_unseen_in_stripped_code(project):
+    def compiler(first, second):
+        gcc = program("gcc", "gcc")
+        flags = f"-DFIRST={first} -DSECOND={second} -shared -s"
+        return f'#!/bin/sh\nexec {gcc} {flags} -x assembler-with-cpp "$1" -o "$2" -nostdlib\n'
+
+    source = "".join(f".rept {n}\nincl %eax\n.endr\nret\n" for n in ("FIRST", "SECOND"))
+    policy = CORPUS_GATE + "limits = { instructions = 0 }"
+    project.start(policy, tool=compiler(2, 20), **dict.fromkeys(ITEMS, source))
+    project.branch("work", {"tool": compiler(15, 2)})  # The total falls.
+    document = project.check()
+    assert document.codes == ["no_evidence"]
+    assert "code changed that has no symbols" in document.message

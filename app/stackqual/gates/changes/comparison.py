@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from stackqual.core.changes import ChangeSummary
 from stackqual.core.gate_context import GateContext, GateResult, fault_reason, outcome_of
 from stackqual.core.jobs import GateRecipe, Goal
-from stackqual.core.observations import WORSE, Observation, Runs, Transition
+from stackqual.core.observations import WORSE, Observation, Runs, Transition, is_fixed
 from stackqual.core.reasons import Code, Reason
 from stackqual.core.records import digest
 from stackqual.core.text import counted, listed
@@ -89,8 +89,8 @@ class OutputComparison:
         # A baseline that failed by chance would let any output pass as a fix.
         if self.decides and not reruns.run(self._without_baseline):
             return False
-        differing = (pair for pair in self._pairs if pair.outputs_differ)
-        forbidden = (pair for pair in differing if self._is_judged(pair) and not _is_fixed(pair))
+        differing = (pair for pair in self._pairs if pair.outputs_differ and self._is_judged(pair))
+        forbidden = (pair for pair in differing if not is_fixed(pair.baseline, pair.candidate))
         if self.forbids_change and not reruns.prove(forbidden):
             return False
         if not reruns.sample():
@@ -343,10 +343,6 @@ def output_key(run: Observation) -> str:
     """Names a run's output. Its digest is not enough if ``ignore`` masks one of its metrics."""
     hidden = run.detail.get("metric_digests")
     return digest(run.output, hidden) if hidden else run.output or ""
-
-
-def _is_fixed(pair: OutputPair) -> bool:
-    return all(run.ok for run in pair.candidate) and not any(run.ok for run in pair.baseline)
 
 
 def _log_metrics(pair: OutputPair, runs: Runs) -> dict[str, float]:
